@@ -1,0 +1,8 @@
+//! lasthop follows a connection through the kernel, and says where it ends and why.
+//!
+//! `docs/architecture.md` draws the way that data takes through these modules.
+
+pub mod inventory;
+pub mod model;
+pub mod nla;
+pub mod report;

@@ -1,0 +1,128 @@
+//! Questions about the node, and their answers.
+//!
+//! Analysis never reads the node. It asks [`Facts`], which notes each question that it cannot answer. A live trace
+//! answers those from the node, records the answers and analyses again; a replay finds the answers recorded. So a
+//! recording holds just the facts that its flows touched.
+
+use std::cell::RefCell;
+use std::net::IpAddr;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Candidate, Endpoint, Holders, IfIndex, Link, Listener, Mac, Namespace, NearMiss, Neighbour, NetnsId, Protocol,
+    Routing, RuleMatch, ServicePort, TcFilter, VirtualServer,
+};
+
+/// A question whose answer has a known type.
+pub trait Query: Into<Question> {
+    type Answer;
+
+    fn unwrap(answer: &Answer) -> Option<&Self::Answer>;
+}
+
+macro_rules! questions {
+    ($($(#[$doc:meta])* $name:ident { $($field:ident: $kind:ty),* } -> $answer:ty;)*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+            pub struct $name { $(pub $field: $kind),* }
+
+            impl From<$name> for Question {
+                fn from(query: $name) -> Self {
+                    Self::$name(query)
+                }
+            }
+
+            impl Query for $name {
+                type Answer = $answer;
+
+                fn unwrap(answer: &Answer) -> Option<&$answer> {
+                    if let Answer::$name(answer) = answer { Some(answer) } else { None }
+                }
+            }
+        )*
+
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub enum Question { $($name($name)),* }
+
+        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum Answer { $($name($answer)),* }
+    };
+}
+
+questions! {
+    /// What a namespace is called.
+    NameOf { namespace: NetnsId } -> Namespace;
+    LinkAt { namespace: NetnsId, device: IfIndex } -> Option<Link>;
+    /// A namespace's vxlan and geneve devices.
+    TunnelsIn { namespace: NetnsId } -> Vec<Link>;
+    /// As `ip route get fibmatch`. With `input`, for a packet that arrives there.
+    RouteTo { namespace: NetnsId, destination: IpAddr, source: Option<IpAddr>, input: Option<IfIndex>, mark: u32 }
+        -> Routing;
+    NeighbourAt { namespace: NetnsId, device: IfIndex, address: IpAddr } -> Option<Neighbour>;
+    /// The devices, in any namespace, that hold an address.
+    HoldersOf { address: IpAddr } -> Holders;
+    /// The devices, in any namespace, that have a MAC.
+    HoldersOfMac { mac: Mac } -> Holders;
+    /// The far nodes to which a vxlan device sends frames for a MAC, its default entries included.
+    PeersOf { namespace: NetnsId, device: IfIndex, mac: Mac } -> Vec<IpAddr>;
+    /// The sockets that listen on a port, at any address of either family.
+    ListenersOn { namespace: NetnsId, protocol: Protocol, port: u16 } -> Vec<Listener>;
+    VirtualServerAt { namespace: NetnsId, protocol: Protocol, endpoint: Endpoint } -> Option<VirtualServer>;
+    /// A value under `/proc/sys`, by a path such as `net/ipv4/conf/eth0/rp_filter`.
+    Sysctl { namespace: NetnsId, path: String } -> Option<String>;
+    /// Other programs' tc filters and tcx programs.
+    TcFiltersOn { namespace: NetnsId, device: IfIndex } -> Vec<TcFilter>;
+    /// The walk that ends at the DNAT rule which the packet would have met, had `rule` not matched. Empty if none.
+    ShadowedBy { packet: Candidate, rule: RuleMatch } -> Vec<RuleMatch>;
+    /// The nearest rule that would have kept the packet from `rule`, which is a drop or a policy.
+    NearMissOf { packet: Candidate, rule: RuleMatch } -> Option<NearMiss>;
+    /// The Service ports that kube-proxy's rules have at an address, and the NodePort with that number.
+    ServicesAt { namespace: NetnsId, endpoint: Endpoint } -> Vec<ServicePort>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fact {
+    pub question: Question,
+    /// None if the node could not be asked, which is not the same as a "no".
+    pub answer: Option<Answer>,
+}
+
+/// The newest answer to each question.
+#[derive(Debug, Default)]
+pub struct Facts {
+    answers: FxHashMap<Question, Option<Answer>>,
+    /// Every question put since [`Self::take_asked`], while [`Self::note_questions`] is on.
+    asked: RefCell<Option<Vec<Question>>>,
+}
+
+impl Facts {
+    pub fn learn(&mut self, fact: Fact) {
+        self.answers.insert(fact.question, fact.answer);
+    }
+
+    /// Drops an answer that no later flow may rely on.
+    pub fn forget(&mut self, question: &Question) {
+        self.answers.remove(question);
+    }
+
+    /// The answer, or None if it is not known.
+    pub fn ask<Q: Query>(&self, query: Q) -> Option<&Q::Answer> {
+        let question: Question = query.into();
+        let answer = self.answers.get(&question);
+        if let Some(asked) = self.asked.borrow_mut().as_mut().filter(|asked| !asked.contains(&question)) {
+            asked.push(question);
+        }
+        Q::unwrap(answer?.as_ref()?)
+    }
+
+    pub fn note_questions(&self) {
+        self.asked.replace(Some(Vec::new()));
+    }
+
+    pub fn take_asked(&self) -> Vec<Question> {
+        self.asked.take().unwrap_or_default()
+    }
+}

@@ -1,0 +1,260 @@
+//! A packet's headers, decoded. No payload is ever kept.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// An Ethernet address. Text formats hold it as `02:00:00:00:00:01`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
+#[schemars(with = "String")]
+pub struct Mac(pub [u8; 6]);
+
+impl fmt::Display for Mac {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [a, b, c, d, e, f] = self.0;
+        write!(out, "{a:02x}:{b:02x}:{c:02x}:{d:02x}:{e:02x}:{f:02x}")
+    }
+}
+
+impl Serialize for Mac {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        if out.is_human_readable() { out.collect_str(self) } else { self.0.serialize(out) }
+    }
+}
+
+impl<'de> Deserialize<'de> for Mac {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        if !input.is_human_readable() {
+            return <[u8; 6]>::deserialize(input).map(Self);
+        }
+        let text = String::deserialize(input)?;
+        let bytes: Option<Vec<u8>> = text.split(':').map(|byte| u8::from_str_radix(byte, 16).ok()).collect();
+        let bytes = bytes.and_then(|bytes| bytes.try_into().ok());
+        bytes.map(Self).ok_or_else(|| serde::de::Error::custom("not a MAC address"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Ethernet {
+    pub source: Mac,
+    pub destination: Mac,
+}
+
+/// An IP protocol number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Protocol(pub u8);
+
+impl Protocol {
+    pub const ICMP: Self = Self(1);
+    pub const IPIP: Self = Self(4);
+    pub const TCP: Self = Self(6);
+    pub const UDP: Self = Self(17);
+    pub const IPV6: Self = Self(41);
+    pub const ICMPV6: Self = Self(58);
+    pub const SCTP: Self = Self(132);
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::ICMP => out.write_str("icmp"),
+            Self::IPIP => out.write_str("ipip"),
+            Self::TCP => out.write_str("tcp"),
+            Self::UDP => out.write_str("udp"),
+            Self::ICMPV6 => out.write_str("icmpv6"),
+            Self::SCTP => out.write_str("sctp"),
+            Self(number) => write!(out, "protocol {number}"),
+        }
+    }
+}
+
+/// The flags byte of a TCP header.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct TcpFlags(pub u8);
+
+impl TcpFlags {
+    pub const FIN: Self = Self(0x01);
+    pub const SYN: Self = Self(0x02);
+    pub const RST: Self = Self(0x04);
+    pub const PSH: Self = Self(0x08);
+    pub const ACK: Self = Self(0x10);
+
+    pub fn has(self, flag: Self) -> bool {
+        self.0 & flag.0 != 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Tcp {
+    pub source_port: u16,
+    pub destination_port: u16,
+    pub seq: u32,
+    pub ack: u32,
+    pub flags: TcpFlags,
+    pub window: u16,
+    /// Bytes of header, options included.
+    pub header_length: u8,
+    /// Bytes of data.
+    pub payload: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Udp {
+    pub source_port: u16,
+    pub destination_port: u16,
+    /// Bytes of data.
+    pub payload: u32,
+}
+
+/// An ICMP or ICMPv6 header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Icmp {
+    pub kind: u8,
+    pub code: u8,
+    /// The second word: an echo's id and sequence number, or the MTU that an error names.
+    pub rest: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Transport {
+    Tcp(Tcp),
+    Udp(Udp),
+    Icmp(Icmp),
+    /// Another protocol, or a fragment after the first.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Fragment {
+    /// In bytes.
+    pub offset: u16,
+    pub more: bool,
+}
+
+/// An IPv4 or IPv6 header, and the transport header after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Ip {
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    /// The transport's protocol, after any extension headers.
+    pub protocol: Protocol,
+    pub ttl: u8,
+    pub tos: u8,
+    /// The IPv4 id, or an IPv6 fragment's.
+    pub id: u32,
+    pub dont_fragment: bool,
+    /// Bytes, this header included.
+    pub length: u32,
+    pub fragment: Option<Fragment>,
+    pub transport: Transport,
+}
+
+impl Ip {
+    /// The source and destination ports, if the transport has them.
+    pub fn ports(&self) -> Option<(u16, u16)> {
+        match self.transport {
+            Transport::Tcp(tcp) => Some((tcp.source_port, tcp.destination_port)),
+            Transport::Udp(udp) => Some((udp.source_port, udp.destination_port)),
+            Transport::Icmp(_) | Transport::Other => None,
+        }
+    }
+
+    pub fn from(&self) -> Endpoint {
+        Endpoint { address: self.source, port: self.ports().map(|ports| ports.0) }
+    }
+
+    pub fn to(&self) -> Endpoint {
+        Endpoint { address: self.destination, port: self.ports().map(|ports| ports.1) }
+    }
+
+    pub fn tcp(&self) -> Option<&Tcp> {
+        match &self.transport {
+            Transport::Tcp(tcp) => Some(tcp),
+            _ => None,
+        }
+    }
+}
+
+/// An address, with its port where the protocol has ports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Endpoint {
+    pub address: IpAddr,
+    pub port: Option<u16>,
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.port {
+            Some(port) => SocketAddr::new(self.address, port).fmt(out),
+            None => self.address.fmt(out),
+        }
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(socket: SocketAddr) -> Self {
+        Self { address: socket.ip(), port: Some(socket.port()) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum TunnelKind {
+    Vxlan,
+    Geneve,
+    /// IPv4 or IPv6 directly inside either.
+    Ipip,
+}
+
+impl fmt::Display for TunnelKind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Vxlan => "vxlan",
+            Self::Geneve => "geneve",
+            Self::Ipip => "ipip",
+        })
+    }
+}
+
+/// What a tunnel packet carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Inner {
+    pub kind: TunnelKind,
+    pub vni: Option<u32>,
+    pub link: Option<Ethernet>,
+    pub ip: Ip,
+}
+
+/// Every header of a packet, outermost first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Headers {
+    /// Known only at a device.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<Ethernet>,
+    /// The header that netfilter and routing look at.
+    pub ip: Ip,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inner: Option<Inner>,
+    /// The packet that an ICMP error is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quoted: Option<Ip>,
+    /// `ip` is WireGuard's, and the flow's own header is encrypted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub encrypted: bool,
+}
+
+impl Headers {
+    /// The flow's own header: the inner one in a tunnel.
+    pub fn own(&self) -> &Ip {
+        self.inner.as_ref().map_or(&self.ip, |inner| &inner.ip)
+    }
+
+    pub fn tunnelled(&self) -> bool {
+        self.inner.is_some() || self.encrypted
+    }
+}

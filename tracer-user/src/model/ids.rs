@@ -1,0 +1,28 @@
+//! Integers that look alike and must not be mixed.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident($number:ty);)*) => {$(
+        $(#[$doc])*
+        #[derive(
+            Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+        )]
+        #[serde(transparent)]
+        pub struct $name(pub $number);
+    )*};
+}
+
+ids! {
+    /// A network namespace, by its inode number.
+    NetnsId(u32);
+    /// A device's index within its namespace.
+    IfIndex(u32);
+    /// A flow, within one recording.
+    FlowId(u64);
+    /// One kernel buffer, within one recording. A clone or a segment has an id of its own.
+    PacketId(u64);
+    /// A socket, by its inode number.
+    SocketId(u64);
+}

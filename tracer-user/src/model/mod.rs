@@ -1,0 +1,19 @@
+//! What a recording holds: sightings of packets, and facts about the node.
+//!
+//! These types are stored. A field that is added needs `#[serde(default)]`, and none is renamed.
+
+mod event;
+mod facts;
+mod headers;
+mod ids;
+mod node;
+mod record;
+mod rule;
+
+pub use event::*;
+pub use facts::*;
+pub use headers::*;
+pub use ids::*;
+pub use node::*;
+pub use record::*;
+pub use rule::*;

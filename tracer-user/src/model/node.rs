@@ -1,0 +1,126 @@
+//! The node's state, as far as a flow touched it.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::{Endpoint, IfIndex, Mac, NetnsId, RouteKind};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Namespace {
+    /// Its pod's name, else its name under `/run/netns`, else the host's name or a process in it.
+    pub name: String,
+    /// A file for `nsenter --net=`.
+    pub path: Option<String>,
+    /// lasthop ran in it.
+    pub own: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    pub index: IfIndex,
+    pub name: String,
+    /// As `ip -d link` names it. A real card has none.
+    pub kind: Option<String>,
+    pub mtu: u32,
+    pub mac: Option<Mac>,
+    pub up: bool,
+    pub carrier: bool,
+    pub addresses: Vec<IpNet>,
+    /// The bridge or bond that it is a port of.
+    pub master: Option<IfIndex>,
+    /// Of a bridge port.
+    pub hairpin: Option<bool>,
+    /// The other end of a veth.
+    pub peer: Option<(NetnsId, IfIndex)>,
+    pub tunnel: Option<Tunnel>,
+    /// The root qdisc's kind.
+    pub qdisc: Option<String>,
+    /// The attached XDP program's name, or its id.
+    pub xdp: Option<String>,
+}
+
+/// A vxlan or geneve device's settings.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tunnel {
+    /// None if it takes any (`external`).
+    pub vni: Option<u32>,
+    pub port: u16,
+    pub local: Option<IpAddr>,
+    pub remote: Option<IpAddr>,
+}
+
+/// The routing table's entry for a packet.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Routing {
+    Found(Route),
+    /// The lookup fails with this errno.
+    Failed(i32),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Route {
+    pub kind: RouteKind,
+    pub prefix: IpNet,
+    pub table: u32,
+    pub gateway: Option<IpAddr>,
+    pub device: Option<IfIndex>,
+    pub device_name: Option<String>,
+    /// The policy rule that chose the table, as `ip rule` prints it. None for the three default rules.
+    pub rule: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Neighbour {
+    pub mac: Option<Mac>,
+    /// As `ip neigh` prints it: `REACHABLE`, `INCOMPLETE`, `FAILED`, `PERMANENT`.
+    pub state: String,
+}
+
+/// A device that holds an address.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    pub namespace: NetnsId,
+    pub device: IfIndex,
+    pub device_name: String,
+    pub up: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holders {
+    pub found: Vec<Holder>,
+    /// Namespaces that were looked through.
+    pub searched: u32,
+}
+
+/// A listening TCP socket, or a bound UDP one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listener {
+    pub local: Endpoint,
+    /// An IPv6 socket that takes no IPv4.
+    pub v6_only: bool,
+    /// Connections that wait for `accept`, and how many may.
+    pub backlog: u32,
+    pub max_backlog: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VirtualServer {
+    pub scheduler: String,
+    pub backends: Vec<RealServer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RealServer {
+    pub endpoint: Endpoint,
+    pub weight: u32,
+}
+
+/// A tc filter or program on a device.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TcFilter {
+    pub ingress: bool,
+    /// Its kind and, for a program, its name: `matchall pref 49152`, `bpf cil_from_container`.
+    pub text: String,
+}

@@ -1,0 +1,6 @@
+//! Verdicts and hops, ready to be shown.
+
+mod step_text;
+mod types;
+
+pub use types::*;
