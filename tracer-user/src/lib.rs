@@ -2,7 +2,9 @@
 //!
 //! `docs/architecture.md` draws the way that data takes through these modules.
 
+pub mod cli;
 pub mod inventory;
 pub mod model;
 pub mod nla;
+pub mod recording;
 pub mod report;

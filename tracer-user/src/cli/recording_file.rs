@@ -1,0 +1,228 @@
+//! Recordings on disk: opening one, and creating one without losing what was there.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, IsTerminal};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+
+use crate::model::{Header, Record};
+use crate::recording::{Reader, Writer};
+
+const OWNER_ONLY: u32 = 0o600;
+
+fn is_dash(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// What messages call a file that is read.
+pub fn name(path: &Path) -> String {
+    if is_dash(path) { "standard input".into() } else { path.display().to_string() }
+}
+
+/// Opens a recording, or standard input for `-`.
+pub fn open(path: &Path) -> Result<Reader<'static>> {
+    let name = name(path);
+    let reader = if is_dash(path) {
+        if io::stdin().is_terminal() {
+            bail!("standard input is a terminal; name a recording, or pipe one in");
+        }
+        Reader::new(io::stdin())
+    } else if path.is_dir() {
+        bail!("{name} is a folder; name a recording in it");
+    } else {
+        Reader::new(File::open(path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => anyhow!("{name} does not exist; check the path"),
+            ErrorKind::PermissionDenied => {
+                anyhow!("cannot read {name}: permission denied; a recording is for its owner only, so chown it")
+            }
+            _ => anyhow!("cannot read {name}: {error}"),
+        })?)
+    };
+    reader.map_err(|error| anyhow!("{name} {error}"))
+}
+
+/// Refuses to write over the file that is being read, under whatever name.
+pub fn refuse_same(input: &Path, output: &Path) -> Result<()> {
+    let identity = |path: &Path, stream: &str| {
+        let file = fs::metadata(if is_dash(path) { Path::new(stream) } else { path }).ok()?;
+        file.is_file().then(|| (file.dev(), file.ino()))
+    };
+    if identity(input, "/dev/stdin").is_some_and(|input| identity(output, "/dev/stdout") == Some(input)) {
+        bail!("{} is both the input and the output; name another file to write", name(input));
+    }
+    Ok(())
+}
+
+/// A path that is known to be writable, and is still as it was found.
+pub struct Prepared {
+    path: PathBuf,
+    /// None if nothing is there yet.
+    existing: Option<File>,
+    stdout: bool,
+}
+
+/// Checks that `path` can be written, and changes nothing. `-` is standard output; a FIFO waits for its reader.
+pub fn prepare(path: &Path) -> Result<Prepared> {
+    let stdout = io::stdout().as_fd().try_clone_to_owned().map(File::from);
+    let identity = |file: fs::Metadata| (file.dev(), file.ino());
+    let ours = stdout.as_ref().ok().and_then(|stdout| stdout.metadata().ok()).map(identity);
+    let same = ours.is_some() && fs::metadata(path).ok().map(identity) == ours && path != Path::new("/dev/null");
+    let is_stdout = is_dash(path) || same;
+    let existing = match if is_stdout { stdout } else { OpenOptions::new().write(true).open(path) } {
+        Ok(file) if file.is_terminal() => bail!("{} is a terminal; name a file, or redirect it", path.display()),
+        Ok(file) => Some(file),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            // Only creating it proves that it can be created. It goes at once, so that a killed run leaves nothing.
+            let trial = create(path).and_then(|_| fs::remove_file(fs::canonicalize(path)?));
+            trial.map_err(|error| unwritable(path, &error))?;
+            None
+        }
+        Err(error) => return Err(unwritable(path, &error)),
+    };
+    Ok(Prepared { path: path.into(), existing, stdout: is_stdout })
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).create(true).truncate(false).mode(OWNER_ONLY).open(path)
+}
+
+/// The cause and the remedy of a failed write.
+pub fn unwritable(path: &Path, error: &io::Error) -> anyhow::Error {
+    let why = match error.kind() {
+        ErrorKind::NotFound => "its folder does not exist; create it, or name another path".into(),
+        ErrorKind::PermissionDenied => "permission denied; name a path that you may write to".into(),
+        ErrorKind::IsADirectory => "it is a folder; name a file in it".into(),
+        ErrorKind::ReadOnlyFilesystem => "the file system is read-only; name a path on another, such as /tmp".into(),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "the disk is full; free space, or use another".into(),
+        _ => format!("{error}; name another path"),
+    };
+    anyhow!("cannot write {}: {why}", path.display())
+}
+
+impl Prepared {
+    /// The file is standard output, so nothing else may be printed there.
+    pub fn is_stdout(&self) -> bool {
+        self.stdout
+    }
+
+    /// Empties or creates the file, for its owner only.
+    pub fn create(self) -> Result<File> {
+        let claim = || {
+            let file = self.existing.map_or_else(|| create(&self.path).inspect(give_to_sudo_user), Ok)?;
+            let found = file.metadata()?;
+            if found.is_file() {
+                // FAT and some network file systems have no modes, and refuse even the owner.
+                let owned = found.uid() == rustix::process::geteuid().as_raw();
+                file.set_permissions(Permissions::from_mode(OWNER_ONLY)).or_else(|e| owned.then_some(()).ok_or(e))?;
+                if !self.stdout {
+                    file.set_len(0)?;
+                }
+            }
+            Ok(file)
+        };
+        claim().map_err(|error| unwritable(&self.path, &error))
+    }
+
+    /// Begins the recording. Only now is an earlier file at this path lost.
+    pub fn start(self, header: &Header) -> Result<Recorder> {
+        let path = self.path.clone();
+        let writer = Writer::new(self.create()?, header).map_err(|error| unwritable(&path, &error))?;
+        Ok(Recorder { path, writer: Ok(writer) })
+    }
+}
+
+/// After `sudo lasthop trace -w FILE`, `lasthop show FILE` must need no root.
+fn give_to_sudo_user(file: &File) {
+    let id = |name| std::env::var(name).ok()?.parse().ok();
+    if rustix::process::geteuid().is_root() && id("SUDO_UID").is_some() {
+        // If this fails the file stays root's, and opening it names the remedy.
+        let _ = fchown(file, id("SUDO_UID"), id("SUDO_GID"));
+    }
+}
+
+/// A recording that is being written. A failed write ends it, and not the trace.
+pub struct Recorder {
+    path: PathBuf,
+    writer: io::Result<Writer<File>>,
+}
+
+impl Recorder {
+    pub fn write(&mut self, record: &Record) {
+        self.attempt(|writer| writer.write(record));
+    }
+
+    pub fn flush(&mut self) {
+        self.attempt(Writer::flush);
+    }
+
+    /// A write has failed, and [`Self::finish`] will say why.
+    pub fn has_ended(&self) -> bool {
+        self.writer.is_err()
+    }
+
+    /// Flushes. An error says why the recording ended early; a reader that closed its pipe is none.
+    pub fn finish(self) -> Result<()> {
+        match self.writer.and_then(Writer::finish) {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+                bail!("{}. The recording ends there, and what was written opens", unwritable(&self.path, &error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn attempt(&mut self, step: impl FnOnce(&mut Writer<File>) -> io::Result<()>) {
+        if let Ok(writer) = &mut self.writer
+            && let Err(error) = step(writer)
+        {
+            self.writer = Err(error);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::recording::sample;
+
+    #[test]
+    fn nothing_changes_until_the_start() {
+        let folder = tempfile::tempdir().unwrap();
+        let (old, new) = (folder.path().join("old.hop"), folder.path().join("new.hop"));
+        fs::write(&old, vec![7; 9000]).unwrap();
+        let prepared = (prepare(&old).unwrap(), prepare(&new).unwrap());
+        assert_eq!(fs::read(&old).unwrap(), vec![7; 9000]);
+        assert!(!new.exists());
+
+        for (prepared, path) in [(prepared.0, &old), (prepared.1, &new)] {
+            let mut recorder = prepared.start(&sample::header()).unwrap();
+            sample::records(3).iter().for_each(|record| recorder.write(record));
+            recorder.finish().unwrap();
+            assert_eq!(fs::metadata(path).unwrap().mode() & 0o777, 0o600);
+            let mut reader = open(path).unwrap();
+            assert_eq!(reader.by_ref().count(), sample::records(3).len());
+            assert_eq!(reader.ending(), crate::recording::Ending::Whole);
+        }
+    }
+
+    #[test]
+    fn unwritable_paths_are_explained() {
+        let folder = tempfile::tempdir().unwrap();
+        let refusal = |path: &Path| prepare(path).and_then(|file| file.start(&sample::header())).err().unwrap();
+        assert!(refusal(&folder.path().join("no/such.hop")).to_string().contains("folder does not exist"));
+        assert!(refusal(folder.path()).to_string().contains("is a folder"));
+        assert!(refusal(Path::new("/dev/full")).to_string().contains("disk is full"));
+    }
+
+    #[test]
+    fn a_link_to_the_input_is_refused_as_the_output() {
+        let folder = tempfile::tempdir().unwrap();
+        let (input, link) = (folder.path().join("a.hop"), folder.path().join("b.hop"));
+        fs::write(&input, "x").unwrap();
+        assert!(refuse_same(&input, &link).is_ok());
+        fs::hard_link(&input, &link).unwrap();
+        assert!(refuse_same(&input, &link).is_err());
+    }
+}
