@@ -8,3 +8,4 @@ pub mod model;
 pub mod nla;
 pub mod recording;
 pub mod report;
+pub mod view;

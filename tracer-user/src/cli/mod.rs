@@ -1,3 +1,4 @@
 //! The command line.
 
+pub mod output;
 pub mod recording_file;

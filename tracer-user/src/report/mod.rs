@@ -1,5 +1,6 @@
 //! Verdicts and hops, ready to be shown.
 
+mod leading;
 mod step_text;
 mod types;
 

@@ -1,0 +1,161 @@
+//! Prints reports. Live commands and `show` share it, so a replay equals the live output byte for byte.
+
+use std::io::{self, BufWriter, ErrorKind, Write};
+
+use anyhow::{Result, anyhow};
+use serde::Serialize;
+
+use crate::model::{Header, Mode};
+use crate::report::{Coverage, Flow, Outcome, Report, SCHEMA};
+use crate::view::text::{self, Options};
+use crate::view::{json, safe, words};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Text { verbose: bool },
+    Json,
+}
+
+impl Format {
+    pub fn new(json: bool, verbose: bool) -> Self {
+        if json { Self::Json } else { Self::Text { verbose } }
+    }
+}
+
+/// A watch prints each flow as it ends. Anything else is printed whole, at the finish.
+pub struct Printer {
+    format: Format,
+    out: BufWriter<Box<dyn Write>>,
+    /// The header of a watch.
+    watch: Option<Header>,
+    /// Flows printed so far, by their outcome's place in [`Outcome::ALL`].
+    tally: [u64; Outcome::ALL.len()],
+    /// As the last JSON line gave it.
+    told: Option<Coverage>,
+    closed: bool,
+}
+
+/// A [`Report`] that borrows its parts.
+#[derive(Serialize)]
+struct Document<'a> {
+    schema: u32,
+    recordings: &'a [Header],
+    flows: &'a [Flow],
+    coverage: &'a Coverage,
+    notes: &'a [String],
+}
+
+impl Printer {
+    /// Prints to standard output.
+    pub fn new(format: Format, header: &Header) -> Self {
+        Self { watch: matches!(header.mode, Mode::Watch { .. }).then(|| header.clone()), ..Self::whole(format) }
+    }
+
+    /// Prints one whole report to standard output, however it was recorded.
+    pub fn whole(format: Format) -> Self {
+        let out: Box<dyn Write> = match format {
+            Format::Json => Box::new(io::stdout()),
+            Format::Text { .. } => Box::new(anstream::stdout()),
+        };
+        Self { format, out: BufWriter::new(out), watch: None, tally: Default::default(), told: None, closed: false }
+    }
+
+    /// Prints elsewhere, such as to `anstream::stderr()` while the recording takes standard output.
+    pub fn to(self, out: impl Write + 'static) -> Self {
+        Self { out: BufWriter::new(Box::new(out)), ..self }
+    }
+
+    /// If so, a flow that was given to [`Self::flow`] is done with, and must be left out of the final report.
+    pub fn streams(&self) -> bool {
+        self.watch.is_some()
+    }
+
+    /// The reader has closed the pipe, so there is no point in going on.
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    /// Takes a flow that has just ended.
+    pub fn flow(&mut self, flow: &Flow, coverage: &Coverage) -> Result<()> {
+        if !self.streams() {
+            return Ok(());
+        }
+        for (outcome, count) in Outcome::ALL.iter().zip(&mut self.tally) {
+            *count += u64::from(*outcome == flow.verdict.outcome);
+        }
+        match self.format {
+            Format::Json => self.json_line(std::slice::from_ref(flow), coverage, &[]),
+            Format::Text { verbose } => self.text(&(text::flow(flow, Options { verbose }) + "\n")),
+        }
+    }
+
+    /// Prints the rest, and gives the exit status of all that was printed.
+    pub fn finish(&mut self, report: &Report) -> Result<u8> {
+        if !self.streams() {
+            match self.format {
+                Format::Json => self.print(|out| json::write(out, report, true))?,
+                Format::Text { verbose } => self.text(&text::report(report, Options { verbose }))?,
+            }
+            return Ok(report.exit_status());
+        }
+        report.flows.iter().try_for_each(|flow| self.flow(flow, &report.coverage))?;
+        if self.format != Format::Json {
+            self.text(&format!("{}\n{}", self.sum(), text::footer(report)))?;
+        } else if self.told.as_ref().is_none_or(|told| words::warnings(told) != words::warnings(&report.coverage)) {
+            self.json_line(&[], &report.coverage, &report.notes)?;
+        }
+        Ok(self.seen().map(|seen| seen.0).max_by_key(|outcome| outcome.severity()).map_or(0, Outcome::exit_status))
+    }
+
+    /// Prints styled text as it is.
+    pub fn text(&mut self, text: &str) -> Result<()> {
+        self.print(|out| out.write_all(text.as_bytes()))
+    }
+
+    fn seen(&self) -> impl Iterator<Item = (Outcome, u64)> {
+        Outcome::ALL.into_iter().zip(self.tally).filter(|seen| seen.1 > 0)
+    }
+
+    fn sum(&self) -> String {
+        let parts: Vec<String> = self.seen().map(|(outcome, count)| format!("{count} {outcome}")).collect();
+        match self.watch.as_ref().map(|header| &header.mode) {
+            _ if !parts.is_empty() => {
+                format!("{}: {}", words::count(self.tally.iter().sum(), "flow"), parts.join(", "))
+            }
+            Some(Mode::Watch { losses: true, .. }) => "No flow lost a packet".into(),
+            Some(Mode::Watch { filter, .. }) if !filter.is_empty() => {
+                format!("No flow matched `{}`", safe::text(filter))
+            }
+            _ => "No flow was seen".into(),
+        }
+    }
+
+    fn json_line(&mut self, flows: &[Flow], coverage: &Coverage, notes: &[String]) -> Result<()> {
+        let watch = self.watch.clone();
+        self.told = Some(coverage.clone());
+        let document = Document { schema: SCHEMA, recordings: watch.as_slice(), flows, coverage, notes };
+        self.print(|out| json::write(out, &document, false))
+    }
+
+    fn print(&mut self, write: impl FnOnce(&mut BufWriter<Box<dyn Write>>) -> io::Result<()>) -> Result<()> {
+        if self.closed {
+            return Ok(());
+        }
+        match write(&mut self.out).and_then(|()| self.out.flush()) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => self.closed = true,
+            Err(error) => return Err(anyhow!("cannot print the report: {error}")),
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+}
+
+/// Prints styled text to standard output. A closed pipe is no error.
+pub fn print(text: &str) -> Result<()> {
+    Printer::whole(Format::Text { verbose: false }).text(text)
+}
+
+/// Says something on standard error that does not stop the command.
+pub fn warn(message: &str) {
+    let _ = writeln!(io::stderr(), "lasthop: {}", safe::text(message));
+}

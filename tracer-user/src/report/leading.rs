@@ -1,0 +1,20 @@
+//! Which flow and which packet stand for the whole.
+
+use super::{Flow, Report};
+
+impl Report {
+    /// The first of the worst flows. A name lookup leads only if it fared worse than the rest.
+    pub fn leading_flow(&self) -> Option<&Flow> {
+        self.flows.iter().rev().max_by_key(|flow| {
+            let lookup = flow.original.destination.ends_with(":53");
+            (flow.verdict.outcome.severity(), flow.verdict.cause.is_some(), !lookup)
+        })
+    }
+}
+
+impl Flow {
+    /// The index of the packet that the verdict is about, or else of the first.
+    pub fn shown_packet(&self) -> Option<usize> {
+        self.verdict.place.packet.or(Some(0)).filter(|index| *index < self.packets.len())
+    }
+}
