@@ -1,4 +1,19 @@
 //! Reads the node's state, over netlink and from `/proc`, with no other program.
 
+mod ipvs;
+mod links;
+pub mod namespaces;
+mod neighbours;
 pub mod netlink;
 pub mod netns;
+pub mod node;
+mod policy;
+mod procfs;
+mod routes;
+mod rtnetlink;
+mod sockets;
+mod source;
+mod tc;
+
+pub use procfs::has_nfqueue;
+pub use tc::devices_with_tc;

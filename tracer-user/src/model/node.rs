@@ -21,12 +21,13 @@ pub struct Namespace {
 pub struct Link {
     pub index: IfIndex,
     pub name: String,
-    /// As `ip -d link` names it. A real card has none.
+    /// As `ip -d link` names it, or `loopback`. A real card has none.
     pub kind: Option<String>,
     pub mtu: u32,
     pub mac: Option<Mac>,
     pub up: bool,
     pub carrier: bool,
+    /// The first 64.
     pub addresses: Vec<IpNet>,
     /// The bridge or bond that it is a port of.
     pub master: Option<IfIndex>,
@@ -54,8 +55,9 @@ pub struct Tunnel {
 /// The routing table's entry for a packet.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Routing {
+    /// Also a blackhole, unreachable or prohibit entry. A policy rule with such an action has table 0.
     Found(Route),
-    /// The lookup fails with this errno.
+    /// The lookup fails with this errno, and no entry says that it should.
     Failed(i32),
 }
 

@@ -1,0 +1,22 @@
+//! What only `/proc` tells about a namespace.
+
+use std::path::{Component, Path};
+use std::{fs, io};
+
+use super::netns::Netns;
+use super::rtnetlink::optional;
+
+/// None if there is no such setting. `path` is below `/proc/sys`.
+pub fn sysctl(netns: &Netns, path: &str) -> io::Result<Option<String>> {
+    if !Path::new(path).components().all(|part| matches!(part, Component::Normal(_))) {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    let value = netns.enter(|| optional(fs::read_to_string(Path::new("/proc/sys").join(path)), &[libc::ENOENT]))?;
+    Ok(value.map(|value| value.trim_end().into()))
+}
+
+/// Whether a program reads an NFQUEUE there. Also true if that cannot be told, since the caller then does less.
+pub fn has_nfqueue(netns: &Netns) -> bool {
+    let queues = netns.enter(|| optional(fs::read("/proc/thread-self/net/netfilter/nfnetlink_queue"), &[libc::ENOENT]));
+    queues.map_or(true, |queues| queues.is_some_and(|queues| !queues.is_empty()))
+}

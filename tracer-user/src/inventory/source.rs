@@ -1,0 +1,116 @@
+//! Where a trace starts from: what `--from` names.
+
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::{anyhow, bail, ensure};
+
+use super::namespaces::{file_name, open_namespace, path_of_process};
+use super::netns::Netns;
+
+const FORMS: &str = "give a pid, a name that `ip netns` lists, or a path such as /proc/PID/ns/net";
+const MOST_SUGGESTIONS: usize = 5;
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub netns: Netns,
+    /// The folder of its own `hosts` and `resolv.conf`. A file that is not there is the host's.
+    pub etc: Option<PathBuf>,
+}
+
+impl Source {
+    /// `files` are the mounted namespaces. A name wins over a pid that is written alike.
+    pub(super) fn find(text: &str, files: &[&Path]) -> anyhow::Result<Self> {
+        let text = text.trim();
+        ensure!(!text.is_empty(), "--from is empty; {FORMS}");
+        if let Some(path) = files.iter().find(|path| path.file_name().is_some_and(|name| name == text)) {
+            return Self::at(path);
+        }
+        if text.bytes().all(|byte| byte.is_ascii_digit()) {
+            let path = text.parse().ok().map(path_of_process).filter(|path| path.symlink_metadata().is_ok());
+            return Self::at(&path.ok_or_else(|| {
+                anyhow!("no process has pid {text} here; in a container, use the pid that `ps` shows inside it")
+            })?);
+        }
+        if text.starts_with(['/', '.']) || text.contains('/') && Path::new(text).exists() {
+            return Self::at(Path::new(text));
+        }
+        let names: Vec<String> = files.iter().filter_map(|path| file_name(path)).collect();
+        bail!("no network namespace is called {text:?}{}; {FORMS}", suggestions(text, names))
+    }
+
+    fn at(path: &Path) -> anyhow::Result<Self> {
+        let netns = open_namespace(path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => anyhow!("{path:?} does not exist; {FORMS}"),
+            ErrorKind::PermissionDenied => anyhow!("cannot open {path:?}: permission denied; run as root"),
+            ErrorKind::InvalidInput => anyhow!("{path:?} is not a network namespace; {FORMS}"),
+            _ => anyhow!("cannot open {path:?}: {error}; {FORMS}"),
+        })?;
+        ensure!(is_network(&netns), "{path:?} is a namespace of another kind than network; {FORMS}");
+        Ok(Self { netns, etc: etc_of(path).filter(|folder| folder.is_dir()) })
+    }
+}
+
+#[allow(unsafe_code)]
+fn is_network(netns: &Netns) -> bool {
+    const NS_GET_NSTYPE: u16 = 0xb703;
+    // SAFETY: the descriptor is open, and this request takes no argument.
+    unsafe { libc::ioctl(netns.as_fd().as_raw_fd(), NS_GET_NSTYPE.into()) == libc::CLONE_NEWNET }
+}
+
+fn etc_of(path: &Path) -> Option<PathBuf> {
+    if path.ends_with("ns/net") {
+        return Some(path.parent()?.parent()?.join("root/etc"));
+    }
+    Some(Path::new("/etc/netns").join(path.file_name()?))
+}
+
+/// The names that are near to `text`, else the first few that there are.
+fn suggestions(text: &str, mut names: Vec<String>) -> String {
+    let list = |names: &[String]| {
+        let shown: Vec<String> = names.iter().take(MOST_SUGGESTIONS).map(|name| format!("{name:?}")).collect();
+        let more = names.len().saturating_sub(MOST_SUGGESTIONS);
+        shown.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
+    };
+    names.sort();
+    let text: String = text.to_lowercase().chars().take(255).collect();
+    let is_near = |name: &String| {
+        let name = name.to_lowercase();
+        name.contains(&text) || text.contains(&name) || strsim::osa_distance(&name, &text) <= 2
+    };
+    let near: Vec<String> = names.iter().filter(|name| is_near(name)).cloned().collect();
+    match (near.is_empty(), names.is_empty()) {
+        (false, _) => format!(" (did you mean {}?)", list(&near)),
+        (true, false) => format!(" (there are {})", list(&names)),
+        (true, true) => String::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(text: &str) -> String {
+        Source::find(text, &["/run/netns/client", "/run/netns/web"].map(Path::new)).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn a_wrong_source_gets_its_cause_and_a_remedy() {
+        assert!(error("Cleint").contains("did you mean \"client\"?"));
+        assert!(error("database").contains("there are \"client\", \"web\""));
+        assert!(error("99999999999").contains("no process has pid"));
+        assert!(error("/proc/self/ns/uts").contains("another kind"));
+        assert!(error("/dev/null").contains("not a network namespace"));
+        assert!(error("/no/such").contains("does not exist"));
+        assert!(error(" ").contains("is empty"));
+    }
+
+    #[test]
+    fn a_pid_brings_its_own_etc() {
+        let pid = std::process::id();
+        let source = Source::find(&format!(" {pid} "), &[]).unwrap();
+        assert_eq!(source.netns.id(), Netns::current().unwrap().id());
+        assert_eq!(source.etc, Some(format!("/proc/{pid}/root/etc").into()));
+    }
+}
