@@ -3,6 +3,8 @@
 //! `docs/architecture.md` draws the way that data takes through these modules.
 
 pub mod cli;
+pub mod client;
+pub mod filter;
 pub mod inventory;
 pub mod model;
 pub mod nla;

@@ -142,7 +142,7 @@ fn entries() -> BTreeMap<NetnsId, Entry> {
             }
         }
     }
-    for (id, path) in mounts(&fs::read("/proc/self/mountinfo").unwrap_or_default()) {
+    for (id, path) in mounts(&fs::read("/proc/thread-self/mountinfo").unwrap_or_default()) {
         let entry = entries.entry(id).or_default();
         if entry.named.is_empty() {
             entry.mount = Some(path);

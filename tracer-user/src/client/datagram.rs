@@ -1,0 +1,54 @@
+//! One UDP datagram or one echo request, and its answer.
+
+use std::net::IpAddr;
+
+use rustix::net::{SocketType, ipproto, sockopt};
+
+use super::socket::{Patience, Socket};
+use super::{Ending, Target, dns, random};
+
+const DNS_PORT: u16 = 53;
+const GREETING: &[u8] = b"lasthop\n";
+
+pub fn ask(socket: &Socket<'_>, target: &Target) -> Result<(), Ending> {
+    // A DNS server answers only a query. This one it can answer, or refuse, without asking another.
+    let query = dns::Query::new("localhost", dns::A).filter(|_| target.port() == Some(DNS_PORT));
+    socket.send(query.as_ref().map_or(GREETING, dns::Query::bytes))?;
+    socket.receive(&mut [0; 512]).map(drop)
+}
+
+/// A ping socket where `ping_group_range` allows one, else a raw one.
+pub fn echo_socket(peer: IpAddr, patience: Patience<'_>) -> Result<Socket<'_>, Ending> {
+    let protocol = Some(if peer.is_ipv4() { ipproto::ICMP } else { ipproto::ICMPV6 });
+    Socket::new(peer, SocketType::DGRAM, protocol, patience)
+        .or_else(|_| Socket::new(peer, SocketType::RAW, protocol, patience))
+}
+
+pub fn echo(socket: &Socket<'_>, peer: IpAddr) -> Result<(), Ending> {
+    let (request, reply) = if peer.is_ipv4() { (8, 0) } else { (128, 129) };
+    // A ping socket replaces the id, so the reply is known by its payload.
+    let payload = [GREETING, &random::<8>()].concat();
+    let mut message = [&[request, 0, 0, 0][..], &random::<2>(), &[0, 1], &payload].concat();
+    let sum = checksum(&message);
+    message[2..4].copy_from_slice(&sum.to_be_bytes());
+    socket.send(&message)?;
+
+    let with_ip_header = peer.is_ipv4() && sockopt::socket_type(socket)? == SocketType::RAW;
+    let mut buffer = [0; 512];
+    loop {
+        let packet = socket.receive(&mut buffer)?;
+        let start = packet.first().filter(|_| with_ip_header).map_or(0, |first| usize::from(first & 0xf) * 4);
+        if packet.get(start) == Some(&reply) && packet.ends_with(&payload) {
+            return Ok(());
+        }
+    }
+}
+
+/// Of an even number of bytes. For IPv6 the kernel replaces it.
+fn checksum(bytes: &[u8]) -> u16 {
+    let add = |sum: u16, word: &[u8; 2]| {
+        let (sum, carry) = sum.overflowing_add(u16::from_be_bytes(*word));
+        sum + u16::from(carry)
+    };
+    !bytes.as_chunks().0.iter().fold(0, add)
+}

@@ -1,0 +1,126 @@
+//! A socket whose every wait ends at a deadline, or when it is cancelled.
+
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
+
+use super::Ending;
+
+/// How often `cancel` is looked at.
+const SLICE: Timespec = Timespec { tv_sec: 0, tv_nsec: 4_000_000 };
+
+#[derive(Clone, Copy)]
+pub struct Patience<'a> {
+    began: Instant,
+    timeout: Duration,
+    cancel: &'a AtomicBool,
+}
+
+impl<'a> Patience<'a> {
+    pub fn new(timeout: Duration, cancel: &'a AtomicBool) -> Self {
+        Self { began: Instant::now(), timeout, cancel }
+    }
+
+    fn check(&self) -> Result<(), Ending> {
+        if self.cancel.load(Ordering::Relaxed) {
+            return Err(Ending::Cancelled);
+        }
+        if self.began.elapsed() >= self.timeout { Err(Ending::TimedOut) } else { Ok(()) }
+    }
+}
+
+impl From<Errno> for Ending {
+    fn from(errno: Errno) -> Self {
+        Self::Failed(errno.raw_os_error())
+    }
+}
+
+pub struct Socket<'a> {
+    fd: OwnedFd,
+    patience: Patience<'a>,
+}
+
+impl<'a> Socket<'a> {
+    pub fn new(
+        peer: IpAddr,
+        kind: SocketType,
+        protocol: Option<Protocol>,
+        patience: Patience<'a>,
+    ) -> Result<Self, Ending> {
+        let family = if peer.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let fd = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, protocol)?;
+        Ok(Self { fd, patience })
+    }
+
+    pub fn connect(&self, peer: SocketAddr) -> Result<(), Ending> {
+        match rustix::net::connect(&self.fd, &peer) {
+            Err(Errno::INPROGRESS) => {
+                self.wait(PollFlags::OUT)?;
+                Ok(sockopt::socket_error(&self.fd)??)
+            }
+            result => Ok(result?),
+        }
+    }
+
+    pub fn send(&self, mut bytes: &[u8]) -> Result<(), Ending> {
+        while !bytes.is_empty() {
+            match rustix::net::send(&self.fd, bytes, SendFlags::NOSIGNAL) {
+                Err(Errno::AGAIN | Errno::INTR) => self.wait(PollFlags::OUT)?,
+                sent => bytes = &bytes[sent?..],
+            }
+        }
+        Ok(())
+    }
+
+    /// Empty at the end of a stream.
+    pub fn receive<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Ending> {
+        loop {
+            self.wait(PollFlags::IN)?;
+            match rustix::net::recv(&self.fd, &mut *buffer, RecvFlags::empty()) {
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                received => return Ok(&buffer[..received?.0]),
+            }
+        }
+    }
+
+    /// Whether nothing arrives for a while.
+    pub fn stays_quiet(&self, period: Duration) -> Result<bool, Ending> {
+        let began = Instant::now();
+        while began.elapsed() < period {
+            if self.is_ready(PollFlags::IN)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn wait(&self, events: PollFlags) -> Result<(), Ending> {
+        while !self.is_ready(events)? {}
+        Ok(())
+    }
+
+    fn is_ready(&self, events: PollFlags) -> Result<bool, Ending> {
+        self.patience.check()?;
+        match rustix::event::poll(&mut [PollFd::new(&self.fd, events)], Some(&SLICE)) {
+            Err(Errno::INTR) => Ok(false),
+            ready => Ok(ready? > 0),
+        }
+    }
+}
+
+impl AsFd for Socket<'_> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl From<Socket<'_>> for OwnedFd {
+    fn from(socket: Socket<'_>) -> Self {
+        socket.fd
+    }
+}
