@@ -10,4 +10,5 @@ pub mod model;
 pub mod nla;
 pub mod recording;
 pub mod report;
+pub mod rules;
 pub mod view;

@@ -11,6 +11,7 @@ mod policy;
 mod procfs;
 mod routes;
 mod rtnetlink;
+pub mod rules;
 mod sockets;
 mod source;
 mod tc;

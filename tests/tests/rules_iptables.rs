@@ -1,0 +1,56 @@
+//! The text of iptables rules, with `iptables-save` as the oracle.
+
+mod rules_support;
+
+use std::collections::BTreeMap;
+
+use lasthop::model::{Backend, Family};
+use lasthop::rules::Table;
+use rules_support::{Node, ruleset, run};
+
+const ENGINES: [Backend; 1] = [Backend::IptablesNft];
+
+fn tool(engine: Backend, family: Family) -> String {
+    let engine = if engine == Backend::IptablesLegacy { "legacy" } else { "nft" };
+    format!("{family}tables-{engine}")
+}
+
+/// Loads rules, and compares every one with what the real tool prints.
+fn agrees(engine: Backend, family: Family, ipsets: &str, rules: &str) {
+    let mut node = Node::new();
+    run("ipset restore", ipsets);
+    run(&format!("{}-restore", tool(engine, family)), rules);
+    let saved = run(&format!("{}-save", tool(engine, family)), "");
+    let mut chains: BTreeMap<(&str, &str), Vec<&str>> = BTreeMap::new();
+    let mut table = "";
+    for line in saved.lines() {
+        table = line.strip_prefix('*').unwrap_or(table);
+        if let Some(rule) = line.strip_prefix("-A ") {
+            let (chain, text) = rule.split_once(' ').unwrap_or((rule, ""));
+            chains.entry((table, chain)).or_default().push(text.trim_end());
+        }
+    }
+    assert_eq!(chains.values().map(Vec::len).sum::<usize>(), rules.matches("\n-A ").count());
+
+    let mut wrong = Vec::new();
+    for ((table, chain), texts) in chains {
+        let table = Table { family, name: table.to_owned(), legacy: engine == Backend::IptablesLegacy };
+        let ours = node.book.list(&node.netns, &table, chain).unwrap();
+        assert_eq!(ours.len(), texts.len(), "{chain}");
+        for (ours, theirs) in ours.iter().zip(texts) {
+            if (ours.text.as_str(), ours.backend, ours.partial) != (theirs, engine, false) {
+                wrong.push(format!("{}\n  ours   {}\n  theirs {theirs}", ours.place(), ours.text));
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{engine} {family}\n{}", wrong.join("\n"));
+}
+
+#[test]
+fn kube_proxy_and_portmap_rules_read_as_iptables_saves_them() {
+    for engine in ENGINES {
+        for name in ["iptables.save", "ipvs.iptables.save", "portmap-healthy.save", "portmap-stale.save"] {
+            agrees(engine, Family::Ip, &ruleset("ipvs.ipset.save"), &ruleset(name));
+        }
+    }
+}

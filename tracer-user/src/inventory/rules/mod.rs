@@ -1,0 +1,175 @@
+//! Reads the rules that a packet met: single chains, sets and elements, never a whole nftables table.
+
+mod ipset;
+mod modules;
+mod nftables;
+mod routes;
+mod shelf;
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use self::shelf::{Reader, Shelf};
+use super::netns::Netns;
+use crate::model::{Action, Backend, Basis, Candidate, Family, Hook, NetnsId, Rule, RuleMatch};
+pub use crate::rules::Verdict as NftVerdict;
+use crate::rules::{self, Source, Table};
+
+/// lasthop's own tables begin with this.
+const OWN_TABLES: &str = "lasthop";
+
+/// A match, as the kernel reported it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NftHit {
+    pub family: Family,
+    pub table: String,
+    pub table_handle: Option<u64>,
+    pub chain: String,
+    /// None for the base chain's policy.
+    pub handle: Option<u64>,
+    pub verdict: NftVerdict,
+    pub depth: u8,
+    /// Nanoseconds of `CLOCK_MONOTONIC`.
+    pub time: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BaseChain {
+    pub family: Family,
+    pub table: String,
+    pub chain: String,
+    pub hook: Hook,
+    pub priority: i32,
+}
+
+#[derive(Default)]
+pub struct RuleBook {
+    shelves: FxHashMap<NetnsId, Shelf>,
+}
+
+impl RuleBook {
+    fn reader<'a>(&'a mut self, netns: &'a Netns) -> Reader<'a> {
+        let shelf = self.shelves.entry(netns.id()).or_default();
+        if let Err(error) = shelf.connect(netns) {
+            log::debug!("cannot read nftables in namespace {}: {error}", netns.id().0);
+        }
+        Reader { shelf, netns }
+    }
+
+    /// A reader of the ruleset as it is now.
+    fn current<'a>(&'a mut self, netns: &'a Netns) -> Reader<'a> {
+        let reader = self.reader(netns);
+        reader.shelf.look();
+        reader
+    }
+
+    /// Notes the ruleset's generation. Only matches after this can be resolved, so it follows lasthop's own changes.
+    pub fn checkpoint(&mut self, netns: &Netns) {
+        self.has_nft_tables(netns);
+    }
+
+    /// Takes a checkpoint in each namespace that has rules.
+    pub fn refresh(&mut self) {
+        for shelf in self.shelves.values_mut() {
+            shelf.look();
+        }
+    }
+
+    /// Lets go of a namespace, which this book's sockets would otherwise keep alive.
+    pub fn forget(&mut self, netns: NetnsId) {
+        self.shelves.remove(&netns);
+    }
+
+    /// Whether it has tables besides lasthop's own.
+    pub fn has_nft_tables(&mut self, netns: &Netns) -> bool {
+        let Reader { shelf, .. } = self.current(netns);
+        // Reading fails while the ruleset changes, and then there are rules.
+        let has = shelf.tables().map_or_else(
+            || shelf.look().is_some(),
+            |tables| tables.iter().any(|info| !info.dormant && !info.table.name.starts_with(OWN_TABLES)),
+        );
+        if !has {
+            shelf.disconnect();
+        }
+        has
+    }
+
+    /// The legacy tables that exist. Asking the kernel about any other would create it.
+    pub fn legacy_tables(&mut self, netns: &Netns, family: Family) -> Vec<String> {
+        let path = match family {
+            Family::Ip => "/proc/thread-self/net/ip_tables_names",
+            Family::Ip6 => "/proc/thread-self/net/ip6_tables_names",
+            _ => return Vec::new(),
+        };
+        netns.enter(|| std::fs::read_to_string(path)).unwrap_or_default().lines().map(str::to_owned).collect()
+    }
+
+    pub fn base_chain(&mut self, netns: &Netns, family: Family, table: &str, chain: &str) -> Option<BaseChain> {
+        let (mut reader, id) = (self.reader(netns), Table::nft(family, table));
+        let found = reader.chain(&id, chain).or_else(|| reader.shelf.look().and_then(|_| reader.chain(&id, chain)))?;
+        let base = found.base.as_ref()?;
+        Some(BaseChain { family, table: id.name, chain: chain.to_owned(), hook: base.hook, priority: base.priority })
+    }
+
+    pub fn base_chains(&mut self, netns: &Netns) -> Vec<BaseChain> {
+        let hooked = self.current(netns).shelf.hooked().unwrap_or_default();
+        let described = hooked.iter().map(|hooked| BaseChain {
+            family: hooked.table.family,
+            table: hooked.table.name.clone(),
+            chain: hooked.chain.clone(),
+            hook: hooked.base.hook,
+            priority: hooked.base.priority,
+        });
+        described.collect()
+    }
+
+    /// Every rule of a chain.
+    pub fn list(&mut self, netns: &Netns, table: &Table, chain: &str) -> Option<Vec<Rule>> {
+        let mut reader = self.current(netns);
+        let chain = reader.chain(table, chain)?;
+        Some((0..chain.len()).map(|index| rules::describe(&chain, Some(index), &mut reader)).collect())
+    }
+
+    /// An observed match as people know it. If its text or position might be wrong, it has only what the kernel
+    /// said, and `unread` says why.
+    pub fn resolve(&mut self, netns: Option<&Netns>, hit: &NftHit, _packet: &Candidate) -> Arc<RuleMatch> {
+        let read = netns.ok_or("its network namespace cannot be opened").and_then(|netns| self.read(netns, hit));
+        let mut rule = read.unwrap_or_else(|reason| unread(hit, reason));
+        rules::apply_verdict(&mut rule, &hit.verdict);
+        Arc::new(RuleMatch { rule, basis: Basis::Observed, depth: hit.depth, element: None })
+    }
+
+    fn read(&mut self, netns: &Netns, hit: &NftHit) -> Result<Rule, &'static str> {
+        const CHANGED: &str = "the ruleset changed during the trace";
+        let mut reader = self.reader(netns);
+        if !reader.shelf.held_at(hit.time) {
+            return Err(if reader.shelf.look().is_some() { CHANGED } else { "the ruleset cannot be read" });
+        }
+        let chain = reader.chain(&Table::nft(hit.family, &hit.table), &hit.chain).ok_or(CHANGED)?;
+        let tables = reader.shelf.tables().ok_or(CHANGED)?;
+        let handle = tables.iter().find(|info| info.table == chain.table).and_then(|info| info.handle);
+        let index = hit.handle.map(|handle| chain.index_of(handle).ok_or(CHANGED)).transpose()?;
+        let rule = rules::describe(&chain, index, &mut reader);
+        let same_table = hit.table_handle.is_none() || hit.table_handle == handle;
+        if same_table && reader.shelf.held_at(hit.time) { Ok(rule) } else { Err(CHANGED) }
+    }
+}
+
+fn unread(hit: &NftHit, reason: &str) -> Rule {
+    let iptables = Table::nft(hit.family, &hit.table).suits_iptables();
+    Rule {
+        backend: if iptables { Backend::IptablesNft } else { Backend::Nftables },
+        family: hit.family,
+        table: hit.table.clone(),
+        chain: hit.chain.clone(),
+        position: None,
+        text: hit.handle.map(|handle| format!("rule with handle {handle} ({reason})")).unwrap_or_default(),
+        action: Action::Other,
+        policy: hit.handle.is_none(),
+        partial: false,
+        unread: hit.handle.map(|_| reason.to_owned()),
+        service: None,
+        neighbours: Vec::new(),
+    }
+}
