@@ -4,11 +4,14 @@
 
 pub mod cli;
 pub mod client;
+pub mod diff;
 pub mod filter;
 pub mod inventory;
+pub mod join;
 pub mod model;
 pub mod nla;
 pub mod recording;
+pub mod redact;
 pub mod report;
 pub mod rules;
 pub mod view;
