@@ -8,7 +8,7 @@ use lasthop::model::{Backend, Family};
 use lasthop::rules::Table;
 use rules_support::{Node, ruleset, run};
 
-const ENGINES: [Backend; 1] = [Backend::IptablesNft];
+const ENGINES: [Backend; 2] = [Backend::IptablesNft, Backend::IptablesLegacy];
 
 fn tool(engine: Backend, family: Family) -> String {
     let engine = if engine == Backend::IptablesLegacy { "legacy" } else { "nft" };

@@ -1,9 +1,9 @@
 //! Tables and chains. A chain may hold thousands of rules, so each is decoded when it is first needed.
 
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use super::{Program, Source, nft};
+use super::{LegacyTable, Program, Source, nft};
 use crate::model::{Family, Hook};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -51,13 +51,21 @@ pub struct Chain {
     pub base: Option<Base>,
     /// iptables made its table, to judge by the names of that table and of its base chains.
     pub iptables: bool,
+    /// The rules of nftables lie in `bytes`, and those of legacy iptables in their table.
     bytes: Vec<u8>,
+    legacy: Option<Arc<LegacyTable>>,
     rules: Vec<Stored>,
 }
 
 impl Chain {
     pub fn new(table: Table, name: String, base: Option<Base>, iptables: bool) -> Self {
-        Self { table, name, base, iptables, bytes: Vec::new(), rules: Vec::new() }
+        Self { table, name, base, iptables, bytes: Vec::new(), legacy: None, rules: Vec::new() }
+    }
+
+    pub(super) fn legacy(of: Arc<LegacyTable>, name: String, base: Option<Base>, entries: Range<usize>) -> Self {
+        let stored = |entry| Stored { handle: entry as u64, bytes: 0..0, program: OnceLock::new() };
+        let (table, rules) = (of.table.clone(), entries.map(stored).collect());
+        Self { table, name, base, iptables: true, bytes: Vec::new(), legacy: Some(of), rules }
     }
 
     /// Appends a rule, given as the kernel's attributes.
@@ -83,8 +91,11 @@ impl Chain {
     pub fn rule(&self, index: usize, source: &mut dyn Source) -> &Program {
         let stored = &self.rules[index];
         stored.program.get_or_init(|| {
-            let bytes = &self.bytes[stored.bytes.clone()];
-            Box::new(nft::decode_rule(bytes, self.table.family, &mut |index| source.ipset_name(index)))
+            let ipsets = &mut |index| source.ipset_name(index);
+            Box::new(match &self.legacy {
+                Some(table) => table.decode(stored.handle as usize, ipsets),
+                None => nft::decode_rule(&self.bytes[stored.bytes.clone()], self.table.family, ipsets),
+            })
         })
     }
 }

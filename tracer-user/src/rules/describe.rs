@@ -1,8 +1,8 @@
 //! From a place in a chain to a rule as people know it.
 
-use super::{Chain, Effect, Nat, NatKind, Program, Source, Span, Step, Value, Verdict};
+use super::{Chain, Effect, Element, Nat, NatKind, Program, Source, Span, Step, Table, Value, Verdict};
 use super::{address_from, big_endian, iptables, meta, service};
-use crate::model::{Action, Backend, Endpoint, Family, NeighbourRule, Rule};
+use crate::model::{Action, Backend, Endpoint, Family, NeighbourRule, Rule, RuleMatch};
 
 /// How many rules on each side are given as neighbours.
 const AROUND: usize = 2;
@@ -57,6 +57,20 @@ pub fn describe(chain: &Chain, index: Option<usize>, source: &mut dyn Source) ->
         }
     }
     rule
+}
+
+/// Adds the element of a set by which a packet matched, and what that says about a Service.
+pub fn with_element(
+    matched: &mut RuleMatch,
+    _table: &Table,
+    _program: &Program,
+    found: Option<(String, Element)>,
+    _source: &mut dyn Source,
+) {
+    let Some((set, element)) = found else { return };
+    if matched.rule.table == "kube-proxy" {
+        matched.rule.service = service::from_element(&set, &element).or(matched.rule.service.take());
+    }
 }
 
 pub fn policy_text(drops: bool) -> String {

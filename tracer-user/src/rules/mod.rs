@@ -4,14 +4,20 @@
 
 mod chain;
 mod describe;
+mod evaluate;
 mod iptables;
+mod legacy;
 pub mod nft;
-pub mod service;
+mod service;
+mod service_ports;
 mod source;
 mod step;
 mod xt;
 
 pub use chain::*;
 pub use describe::*;
+pub use evaluate::*;
+pub use legacy::LegacyTable;
+pub use service_ports::services_at;
 pub use source::*;
 pub use step::*;

@@ -45,7 +45,7 @@ fn from_verdict(verdict: &Verdict) -> Option<ServiceTag> {
 }
 
 /// In the maps of Services with nothing to offer, kube-proxy drops if other nodes have endpoints, and else rejects.
-pub fn from_element(set: &str, element: &Element) -> Option<ServiceTag> {
+pub(super) fn from_element(set: &str, element: &Element) -> Option<ServiceTag> {
     let verdict = element.verdict.as_ref()?;
     let lack = if *verdict == Verdict::Drop { Lack::LocalEndpoints } else { Lack::Endpoints };
     let lacks = set.starts_with("no-endpoint-").then_some(lack);

@@ -78,6 +78,17 @@ pub enum Step {
     Unknown(String),
 }
 
+impl Step {
+    /// What must hold for the rule to go on.
+    pub fn conditions(&self) -> &[Condition] {
+        match self {
+            Self::Test(condition) => std::slice::from_ref(condition),
+            Self::Match(extension) => &extension.conditions,
+            _ => &[],
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Verdict {
     Accept,
@@ -281,7 +292,6 @@ pub enum Effect {
     Mark(Value),
     /// Changes this value in some way, and goes on.
     Alter(Value),
-    Notrack,
     Accept,
     Reject,
     Queue,

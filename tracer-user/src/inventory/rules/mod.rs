@@ -1,8 +1,10 @@
 //! Reads the rules that a packet met: single chains, sets and elements, never a whole nftables table.
 
 mod ipset;
+mod legacy;
 mod modules;
 mod nftables;
+mod reader;
 mod routes;
 mod shelf;
 
@@ -10,11 +12,15 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use self::shelf::{Reader, Shelf};
+use self::reader::Reader;
+use self::shelf::Shelf;
 use super::netns::Netns;
-use crate::model::{Action, Backend, Basis, Candidate, Family, Hook, NetnsId, Rule, RuleMatch};
-pub use crate::rules::Verdict as NftVerdict;
+use crate::model::{
+    Action, Answer, Backend, Basis, Candidate, Family, Hook, Ip, NearMissOf, NetnsId, Question, Rule, RuleMatch,
+    ServicesAt, ShadowedBy,
+};
 use crate::rules::{self, Source, Table};
+pub use crate::rules::{Engines, Verdict as NftVerdict};
 
 /// lasthop's own tables begin with this.
 const OWN_TABLES: &str = "lasthop";
@@ -61,6 +67,7 @@ impl RuleBook {
     fn current<'a>(&'a mut self, netns: &'a Netns) -> Reader<'a> {
         let reader = self.reader(netns);
         reader.shelf.look();
+        reader.shelf.legacy.doubt();
         reader
     }
 
@@ -97,12 +104,7 @@ impl RuleBook {
 
     /// The legacy tables that exist. Asking the kernel about any other would create it.
     pub fn legacy_tables(&mut self, netns: &Netns, family: Family) -> Vec<String> {
-        let path = match family {
-            Family::Ip => "/proc/thread-self/net/ip_tables_names",
-            Family::Ip6 => "/proc/thread-self/net/ip6_tables_names",
-            _ => return Vec::new(),
-        };
-        netns.enter(|| std::fs::read_to_string(path)).unwrap_or_default().lines().map(str::to_owned).collect()
+        legacy::names(netns, family)
     }
 
     pub fn base_chain(&mut self, netns: &Netns, family: Family, table: &str, chain: &str) -> Option<BaseChain> {
@@ -133,14 +135,15 @@ impl RuleBook {
 
     /// An observed match as people know it. If its text or position might be wrong, it has only what the kernel
     /// said, and `unread` says why.
-    pub fn resolve(&mut self, netns: Option<&Netns>, hit: &NftHit, _packet: &Candidate) -> Arc<RuleMatch> {
-        let read = netns.ok_or("its network namespace cannot be opened").and_then(|netns| self.read(netns, hit));
-        let mut rule = read.unwrap_or_else(|reason| unread(hit, reason));
-        rules::apply_verdict(&mut rule, &hit.verdict);
-        Arc::new(RuleMatch { rule, basis: Basis::Observed, depth: hit.depth, element: None })
+    pub fn resolve(&mut self, netns: Option<&Netns>, hit: &NftHit, packet: &Candidate) -> Arc<RuleMatch> {
+        let netns = netns.ok_or("its network namespace cannot be opened");
+        let read = netns.and_then(|netns| self.read(netns, hit, packet));
+        let mut matched = read.unwrap_or_else(|reason| observed(unread(hit, reason), hit));
+        rules::apply_verdict(&mut matched.rule, &hit.verdict);
+        Arc::new(matched)
     }
 
-    fn read(&mut self, netns: &Netns, hit: &NftHit) -> Result<Rule, &'static str> {
+    fn read(&mut self, netns: &Netns, hit: &NftHit, packet: &Candidate) -> Result<RuleMatch, &'static str> {
         const CHANGED: &str = "the ruleset changed during the trace";
         let mut reader = self.reader(netns);
         if !reader.shelf.held_at(hit.time) {
@@ -150,10 +153,63 @@ impl RuleBook {
         let tables = reader.shelf.tables().ok_or(CHANGED)?;
         let handle = tables.iter().find(|info| info.table == chain.table).and_then(|info| info.handle);
         let index = hit.handle.map(|handle| chain.index_of(handle).ok_or(CHANGED)).transpose()?;
-        let rule = rules::describe(&chain, index, &mut reader);
+        let mut matched = observed(rules::describe(&chain, index, &mut reader), hit);
+        if let Some(index) = index {
+            let program = chain.rule(index, &mut reader);
+            let found = rules::observed_element(&chain.table, program, packet, &hit.verdict, &mut reader);
+            rules::with_element(&mut matched, &chain.table, program, found, &mut reader);
+        }
         let same_table = hit.table_handle.is_none() || hit.table_handle == handle;
-        if same_table && reader.shelf.held_at(hit.time) { Ok(rule) } else { Err(CHANGED) }
+        if same_table && reader.shelf.held_at(hit.time) { Ok(matched) } else { Err(CHANGED) }
     }
+
+    /// Works something out from one generation of the ruleset. None if that keeps changing.
+    fn steadily<T>(&mut self, netns: &Netns, mut work: impl FnMut(&mut Reader<'_>) -> T) -> Option<T> {
+        const ATTEMPTS: usize = 3;
+        (0..ATTEMPTS).find_map(|_| {
+            let mut reader = self.reader(netns);
+            reader.shelf.legacy.doubt();
+            let generation = reader.shelf.look();
+            let result = work(&mut reader);
+            (reader.shelf.look() == generation).then_some(result)
+        })
+    }
+
+    /// The rules that the packet must have matched at its hook, for when the kernel reports none. `after` is its
+    /// header after the hook, or None if it was dropped there. A rule whose match stays unknown is left out, and so
+    /// is all that depends on it.
+    pub fn infer(
+        &mut self,
+        netns: &Netns,
+        engines: Engines,
+        packet: &Candidate,
+        after: Option<&Ip>,
+    ) -> Vec<Arc<RuleMatch>> {
+        let matches = self.steadily(netns, |reader| rules::infer(engines, packet, after, reader));
+        matches.into_iter().flatten().map(Arc::new).collect()
+    }
+
+    /// None if the question is not about rules, or they cannot be read.
+    pub fn answer(&mut self, netns: &Netns, question: &Question) -> Option<Answer> {
+        match question {
+            Question::ShadowedBy(ShadowedBy { packet, rule }) => {
+                self.steadily(netns, |reader| rules::shadowed_by(packet, &rule.rule, reader))?.map(Answer::ShadowedBy)
+            }
+            Question::NearMissOf(NearMissOf { packet, rule }) => {
+                self.steadily(netns, |reader| rules::near_miss(packet, &rule.rule, reader))?.map(Answer::NearMissOf)
+            }
+            Question::ServicesAt(ServicesAt { endpoint, .. }) => self.steadily(netns, |reader| {
+                // A chain that is missing and one that cannot be read look alike from here on.
+                let readable = !modules::has_nftables() || reader.shelf.tables().is_some();
+                readable.then(|| Answer::ServicesAt(rules::services_at(*endpoint, reader)))
+            })?,
+            _ => None,
+        }
+    }
+}
+
+fn observed(rule: Rule, hit: &NftHit) -> RuleMatch {
+    RuleMatch { rule, basis: Basis::Observed, depth: hit.depth, element: None }
 }
 
 fn unread(hit: &NftHit, reason: &str) -> Rule {

@@ -6,7 +6,7 @@ use crate::inventory::netlink::Netlink;
 use crate::inventory::netns::Netns;
 use crate::model::Family;
 use crate::nla::{Attributes, Body};
-use crate::rules::{Base, Chain, Element, Set, Table, nft};
+use crate::rules::{Base, Chain, Element, Hooked, Set, Table, nft};
 
 const SUBSYSTEM: u16 = 10 << 8;
 const GET_TABLE: u16 = SUBSYSTEM | 1;
@@ -23,14 +23,6 @@ pub struct TableInfo {
     pub table: Table,
     pub handle: Option<u64>,
     pub dormant: bool,
-}
-
-/// A chain that is on a hook.
-#[derive(Clone, Debug)]
-pub struct Hooked {
-    pub table: Table,
-    pub chain: String,
-    pub base: Base,
 }
 
 fn any_family() -> Body {

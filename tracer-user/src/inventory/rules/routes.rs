@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::inventory::netlink::Netlink;
-use crate::nla::{Attributes, Body};
+use crate::nla::Body;
 use crate::rules::address_bytes;
 
 /// The address's `RTN_*` type.
@@ -26,10 +26,4 @@ pub fn address_type(socket: &mut Netlink, address: IpAddr) -> Option<u8> {
             },
         },
     }
-}
-
-pub fn device_name(socket: &mut Netlink, index: u32) -> Option<String> {
-    let mut header = [0; 16];
-    header[4..8].copy_from_slice(&index.to_ne_bytes());
-    Attributes::after(&socket.get(libc::RTM_GETLINK, &Body::new(&header)).ok()?, header.len()).text(libc::IFLA_IFNAME)
 }
