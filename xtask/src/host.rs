@@ -1,10 +1,12 @@
 //! This machine: its folders, and running programs on it.
 
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
 
 pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies inside the workspace")
@@ -63,4 +65,16 @@ impl Run for Command {
 fn spell(command: &Command) -> String {
     let words = [command.get_program()].into_iter().chain(command.get_args());
     words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
+}
+
+/// `NAME=VALUE`, as `env` takes it.
+pub fn assignment((name, value): &(&str, &OsStr)) -> OsString {
+    [OsStr::new(name), value].join(OsStr::new("="))
+}
+
+/// A folder that is removed on drop. It is under `target`, since a guest and the lab cover `/run`.
+pub fn scratch() -> Result<TempDir> {
+    let parent = workspace().join("target/scratch");
+    fs::create_dir_all(&parent)?;
+    Ok(tempfile::tempdir_in(parent)?)
 }

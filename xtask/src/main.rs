@@ -1,7 +1,16 @@
 //! `cargo xtask`: builds, tests and measures lasthop. Each task installs what it lacks.
 
+mod artifacts;
+mod bench;
+mod cable;
 mod ebpf;
+mod guest;
 mod host;
+mod kernel;
+mod root;
+mod suites;
+mod tally;
+mod tasks;
 mod toolchain;
 
 use std::process::ExitCode;
@@ -9,9 +18,51 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
+use crate::kernel::Series;
+
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
+    /// Stage a fault in private namespaces, and trace it (needs root)
+    Demo {
+        /// The scenario
+        #[arg(default_value = "stale-hostport")]
+        name: String,
+        /// List the scenarios
+        #[arg(long)]
+        list: bool,
+        /// Stage it in a guest on this Debian kernel
+        #[arg(long)]
+        kernel: Option<Series>,
+        /// Flags for `lasthop trace`, such as -v or --json
+        #[arg(last = true)]
+        flags: Vec<String>,
+    },
+    /// Run every check and test, on this kernel (needs root) and in guests
+    Test,
+    /// Run the end-to-end tests on this kernel (needs root)
+    Native {
+        /// Only the tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Run the end-to-end tests in a QEMU guest on a Debian kernel
+    Vm {
+        kernel: Series,
+        /// Only the tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Join the recordings of two guests that have a cable between them
+    Cable {
+        #[arg(default_value = "6.12")]
+        kernel: Series,
+    },
+    /// Measure time and memory (needs root)
+    Bench,
+    /// Record tests/fixtures anew (needs root)
+    Fixtures {
+        /// Only the scenarios whose names begin with this
+        name: Option<String>,
+    },
     /// Rebuild the committed eBPF object from tracer-ebpf
     Ebpf {
         /// Write nothing; fail if the committed object differs from a new build
@@ -24,9 +75,10 @@ enum Task {
 }
 
 fn main() -> ExitCode {
-    let result = if ebpf::called_as_rustc() { ebpf::wrap_rustc() } else { perform(Task::parse()) };
+    let result = if ebpf::called_as_rustc() { ebpf::wrap_rustc().map(|()| true) } else { perform(Task::parse()) };
     match result {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
         Err(error) => {
             eprintln!("xtask: {error:#}");
             ExitCode::FAILURE
@@ -34,10 +86,19 @@ fn main() -> ExitCode {
     }
 }
 
-fn perform(task: Task) -> Result<()> {
+fn perform(task: Task) -> Result<bool> {
     match task {
-        Task::Ebpf { check: true, .. } => ebpf::check(),
-        Task::Ebpf { clippy: true, .. } => ebpf::clippy(),
-        Task::Ebpf { .. } => ebpf::renew(),
+        Task::Demo { name, list, kernel, flags } => {
+            tasks::demo((!list).then_some(&name), kernel, &flags.iter().map(String::as_str).collect::<Vec<_>>())
+        }
+        Task::Test => tasks::test(),
+        Task::Native { filter } => tasks::e2e(None, filter.as_deref()),
+        Task::Vm { kernel, filter } => tasks::e2e(Some(kernel), filter.as_deref()),
+        Task::Cable { kernel } => tasks::cable(kernel),
+        Task::Bench => bench::run().map(|()| true),
+        Task::Fixtures { name } => tasks::fixtures(name.as_deref()),
+        Task::Ebpf { check: true, .. } => ebpf::check().map(|()| true),
+        Task::Ebpf { clippy: true, .. } => ebpf::clippy().map(|()| true),
+        Task::Ebpf { .. } => ebpf::renew().map(|()| true),
     }
 }

@@ -1,0 +1,28 @@
+//! A scenario's recording, kept with what `lasthop check` is to find in it.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::Expect;
+use crate::tracer;
+
+pub fn save(folder: &Path, name: &str, expected: &[Expect]) -> Result<()> {
+    let lines: String = expected.iter().filter_map(line).collect();
+    // A copy would keep the recording's mode, and only root could read it.
+    fs::write(folder.join(format!("{name}.hop")), fs::read(tracer::file(&format!("{name}.hop")))?)?;
+    Ok(fs::write(folder.join(format!("{name}.expect")), lines)?)
+}
+
+fn line(expect: &Expect) -> Option<String> {
+    let (key, value) = match *expect {
+        Expect::Outcome(outcome) => ("outcome", outcome),
+        Expect::Cause(cause) => ("cause", cause),
+        Expect::NoCause => ("cause", "none"),
+        Expect::Via(name) => ("via", name),
+        Expect::Backend(backend) => ("backend", backend),
+        _ => return None,
+    };
+    Some(format!("{key}={value}\n"))
+}

@@ -1,0 +1,118 @@
+//! A scenario: a fault on the lab, a client that meets it, what lasthop must say, and the repair.
+
+mod client;
+mod expect;
+mod fixture;
+mod step;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+pub use self::client::Client;
+pub use self::expect::{Expect, judge};
+pub use self::step::Step;
+use crate::lab::{Disguise, Finished, Lab};
+
+#[derive(Clone)]
+pub struct Scenario {
+    pub name: &'static str,
+    /// What is going on, in one sentence.
+    pub story: &'static str,
+    /// Needs a module, or a setting of the whole kernel.
+    pub guest_only: bool,
+    pub client: Client,
+    staging: Vec<Step>,
+    expected: Vec<Expect>,
+    repair: Vec<Step>,
+    /// After the repair, if it is not the same.
+    next_client: Option<Client>,
+}
+
+impl Scenario {
+    pub fn new(name: &'static str, story: &'static str, client: Client) -> Self {
+        let (staging, expected, repair) = Default::default();
+        Self { name, story, guest_only: false, client, staging, expected, repair, next_client: None }
+    }
+
+    pub fn guest_only(self) -> Self {
+        Self { guest_only: true, ..self }
+    }
+
+    pub fn stage(mut self, steps: impl IntoIterator<Item = Step>) -> Self {
+        self.staging.extend(steps);
+        self
+    }
+
+    pub fn expect(mut self, expected: impl IntoIterator<Item = Expect>) -> Self {
+        self.expected.extend(expected);
+        self
+    }
+
+    /// The steps that make the scenario's twin, which must be delivered.
+    pub fn repair(mut self, steps: impl IntoIterator<Item = Step>) -> Self {
+        self.repair.extend(steps);
+        self
+    }
+
+    /// For a fault that lies with the client: its twin is another client.
+    pub fn instead(self, client: Client) -> Self {
+        Self { next_client: Some(client), ..self }
+    }
+
+    pub fn build(&self, disguise: Disguise) -> Result<Lab> {
+        let lab = Lab::disguised(disguise)?;
+        self.staging.iter().try_for_each(|step| step.take(&lab)).context("staging failed")?;
+        Ok(lab)
+    }
+
+    /// Shows, without lasthop, that the client fails where there is a fault, and succeeds where there is none.
+    pub fn prove(&self) -> Result<()> {
+        let lab = self.build(Disguise::default())?;
+        let Some(twin) = self.twin() else { return self.client.succeeds(&lab) };
+        self.client.fails(&lab)?;
+        self.mend(&lab)?;
+        twin.succeeds(&lab).context("after the repair")
+    }
+
+    /// Traces the fault and its twin, and judges the answers. `fixtures` is a folder for the recordings.
+    pub fn test(&self, disguise: Disguise, fixtures: Option<&Path>) -> Result<()> {
+        let lab = self.build(disguise)?;
+        let trace = |name: &str, client: &Client, expected: &[Expect]| {
+            let live = lab.lasthop(&client.trace_arguments(&format!("--json -w {name}.hop")))?;
+            judge_trace(&lab, name, &live, expected)?;
+            fixtures.map_or(Ok(()), |folder| fixture::save(folder, name, expected))
+        };
+        trace(self.name, &self.client, &self.expected)?;
+        let Some(twin) = self.twin() else { return Ok(()) };
+        self.mend(&lab)?;
+        trace(&format!("{}-repaired", self.name), twin, &Expect::HEALTHY).context("after the repair")
+    }
+
+    pub fn mend(&self, lab: &Lab) -> Result<()> {
+        self.repair.iter().try_for_each(|step| step.take(lab)).context("the repair failed")
+    }
+
+    /// The client of the repaired twin. A healthy scenario has none.
+    pub fn twin(&self) -> Option<&Client> {
+        self.next_client.as_ref().or((!self.repair.is_empty()).then_some(&self.client))
+    }
+}
+
+fn judge_trace(lab: &Lab, name: &str, live: &Finished, expected: &[Expect]) -> Result<()> {
+    let flows = live.flows()?;
+    let lost = flows.iter().find(|flow| flow["verdict"]["outcome"] != "delivered");
+    let flow = lost.or(flows.last()).with_context(|| format!("no flow: {live:#?}"))?;
+    if let Err(error) = judge(lab, flow, expected) {
+        anyhow::bail!("{error}\n\n{}{}", lab.lasthop(&format!("show {name}.hop"))?.stdout, live.stderr);
+    }
+    let status = match flow["verdict"]["outcome"].as_str() {
+        Some("delivered") => 0,
+        Some("left-node" | "unknown") => 3,
+        _ => 1,
+    };
+    ensure!(live.status == Some(status), "exit status {:?}, not {status}\n{}", live.status, live.stderr);
+    let replay = lab.lasthop(&format!("show --json {name}.hop"))?.expect_status(status)?;
+    ensure!(replay == live.stdout, "`show --json` differs from the live report");
+    Ok(())
+}

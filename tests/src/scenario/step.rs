@@ -1,0 +1,46 @@
+//! The changes that stage a fault, or repair it.
+
+use anyhow::Result;
+
+use crate::lab::{Lab, Proxy};
+
+/// The first field, where there is one, is the namespace.
+#[derive(Clone, Copy)]
+pub enum Step {
+    KubeProxy(Proxy),
+    Run(&'static str, &'static str),
+    /// A command, and its standard input.
+    Feed(&'static str, &'static str, &'static str),
+    /// `ip` commands, one a line.
+    Ip(&'static str, &'static str),
+    /// A path under `/proc/sys/net`, and its value.
+    Sysctl(&'static str, &'static str, &'static str),
+    /// A new pod, its node and its address. It serves HTTP on port 8080.
+    Pod(&'static str, &'static str, &'static str),
+    Serve(&'static str, &'static str),
+    ServeUdp(&'static str, &'static str),
+    StopServers(&'static str),
+    Do(fn(&Lab) -> Result<()>),
+}
+
+impl Step {
+    pub fn take(self, lab: &Lab) -> Result<()> {
+        match self {
+            Self::KubeProxy(mode) => lab.proxy(mode),
+            Self::Run(namespace, line) => lab.run(namespace, line).map(drop),
+            Self::Feed(namespace, line, input) => lab.feed(namespace, line, input).map(drop),
+            Self::Ip(namespace, lines) => lab.ip(namespace, lines),
+            Self::Sysctl(namespace, name, value) => lab.sysctl(namespace, name, value),
+            Self::Pod(name, node, address) => {
+                lab.pod(name, node, address).and_then(|()| lab.serve(name, "0.0.0.0:8080"))
+            }
+            Self::Serve(namespace, address) => lab.serve(namespace, address),
+            Self::ServeUdp(namespace, address) => lab.serve_udp(namespace, address),
+            Self::StopServers(namespace) => {
+                lab.stop_servers(namespace);
+                Ok(())
+            }
+            Self::Do(change) => change(lab),
+        }
+    }
+}

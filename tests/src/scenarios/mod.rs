@@ -1,0 +1,54 @@
+//! Every scenario, by subject.
+
+mod conntrack;
+mod devices;
+mod engines;
+mod firewall;
+mod ipvs;
+mod protocols;
+mod routing;
+mod services;
+mod sockets;
+mod tunnels;
+
+use anyhow::{Context, Result};
+
+use crate::scenario::Scenario;
+
+/// What a file of scenarios is written in.
+mod words {
+    pub use anyhow::Result;
+
+    pub use crate::lab::{Lab, Proxy};
+    pub use crate::scenario::Client::*;
+    pub use crate::scenario::Expect::{self, *};
+    pub use crate::scenario::Step::{self, *};
+    pub use crate::scenario::{Client, Scenario};
+
+    pub const IPTABLES: Step = KubeProxy(Proxy::Iptables);
+    /// From a pod on node-a to the Service shop/web, whose one backend is on node-b.
+    pub const TO_WEB: Client = Target("client", "10.43.0.80:80");
+}
+
+pub fn all() -> Vec<Scenario> {
+    [
+        services::all(),
+        firewall::all(),
+        ipvs::all(),
+        sockets::all(),
+        routing::all(),
+        tunnels::all(),
+        devices::all(),
+        conntrack::all(),
+        engines::all(),
+        protocols::all(),
+    ]
+    .concat()
+}
+
+pub fn named(name: &str) -> Result<Scenario> {
+    all().into_iter().find(|scenario| scenario.name == name).with_context(|| {
+        let names: Vec<_> = all().iter().map(|scenario| scenario.name).collect();
+        format!("no scenario is called {name:?}; there are {}", names.join(", "))
+    })
+}

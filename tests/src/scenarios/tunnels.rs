@@ -1,0 +1,78 @@
+//! The overlay between the nodes: vxlan and its faults, and the other kinds of tunnel.
+
+use super::words::*;
+
+const NO_VXLAN: [Step; 3] = [IPTABLES, Ip("node-a", "link del flannel.1"), Ip("node-b", "link del flannel.1")];
+const ROUTES_BY_TUNNEL: [Step; 2] = [
+    Ip("node-a", "address add 10.42.1.0/32 dev tunnel\nroute add 10.42.2.0/24 via 10.42.2.0 dev tunnel onlink"),
+    Ip("node-b", "address add 10.42.2.0/32 dev tunnel\nroute add 10.42.1.0/24 via 10.42.1.0 dev tunnel onlink"),
+];
+
+pub fn all() -> Vec<Scenario> {
+    vec![
+        Scenario::new("tunnel-no-peer", "No FDB entry says which node has the far end's MAC.", TO_WEB)
+            .stage([IPTABLES, Run("node-a", "bridge fdb del 02:42:00:00:02:00 dev flannel.1")])
+            .expect([Outcome("dropped"), Cause("tunnel-no-peer"), Says("02:42:00:00:02:00"), Says("flannel.1")])
+            .repair([Run("node-a", "bridge fdb add 02:42:00:00:02:00 dev flannel.1 dst 192.0.2.2")]),
+        Scenario::new("tunnel-mac-changed", "udev has given the far flannel.1 another MAC.", TO_WEB)
+            .stage([IPTABLES, Ip("node-b", "link set flannel.1 address 02:42:00:00:02:99")])
+            .expect([
+                Outcome("dropped"),
+                Cause("tunnel-mismatch"),
+                Says("02:42:00:00:02:99"),
+                Says("02:42:00:00:02:00"),
+            ])
+            .repair([Ip("node-b", "link del flannel.1"), Do(|lab| lab.overlay("node-b", 2, 1))]),
+        Scenario::new("tunnel-vni-differs", "The nodes disagree on the VNI.", TO_WEB)
+            .stage([
+                IPTABLES,
+                Run("node-a", "bridge fdb replace 02:42:00:00:02:00 dev flannel.1 dst 192.0.2.2 vni 4096"),
+            ])
+            .expect([Outcome("dropped"), Cause("tunnel-mismatch"), Says("4096"), EndsIn("node-b")])
+            .repair([Run("node-a", "bridge fdb replace 02:42:00:00:02:00 dev flannel.1 dst 192.0.2.2")]),
+        other_tunnel(
+            "ipip",
+            "The overlay is IPIP, as Calico's.",
+            [
+                Ip("node-a", "link add tunnel up type ipip local 192.0.2.1 remote 192.0.2.2"),
+                Ip("node-b", "link add tunnel up type ipip local 192.0.2.2 remote 192.0.2.1"),
+            ],
+        ),
+        other_tunnel(
+            "geneve",
+            "The overlay is geneve.",
+            [
+                Ip("node-a", "link add tunnel up type geneve id 7 remote 192.0.2.2"),
+                Ip("node-b", "link add tunnel up type geneve id 7 remote 192.0.2.1"),
+            ],
+        ),
+        other_tunnel("wireguard", "The overlay is WireGuard.", [Do(wireguard)]),
+    ]
+}
+
+/// A healthy cluster whose nodes are joined by the devices called `tunnel` that `steps` make.
+fn other_tunnel(name: &'static str, story: &'static str, steps: impl IntoIterator<Item = Step>) -> Scenario {
+    Scenario::new(name, story, Target("client", "http://10.43.0.80/"))
+        .guest_only()
+        .stage(NO_VXLAN)
+        .stage(steps)
+        .stage(ROUTES_BY_TUNNEL)
+        .expect(Expect::HEALTHY)
+        .expect([Via("tunnel"), Via("node-b"), Via("web")])
+}
+
+fn wireguard(lab: &Lab) -> Result<()> {
+    let keys = [lab.run("node-a", "wg genkey")?, lab.run("node-b", "wg genkey")?];
+    for (node, own, peer) in [("node-a", 1, 2), ("node-b", 2, 1)] {
+        let public = lab.feed(node, "wg pubkey", &keys[peer - 1])?;
+        let settings = format!(
+            "[Interface]\nListenPort=51820\nPrivateKey={}\n\
+             [Peer]\nEndpoint=192.0.2.{peer}:51820\nAllowedIPs=10.42.{peer}.0/24\nPublicKey={public}",
+            keys[own - 1]
+        );
+        std::fs::write(crate::tracer::file("wg.conf"), lab.spell(&settings))?;
+        lab.ip(node, "link add tunnel up type wireguard")?;
+        lab.run(node, "wg setconf tunnel wg.conf")?;
+    }
+    Ok(())
+}

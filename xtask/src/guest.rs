@@ -1,0 +1,117 @@
+//! Runs one command as root in a QEMU guest, which sees this machine's files and has no way out.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempDir;
+
+use crate::cable::{Cable, Plug};
+use crate::host;
+use crate::kernel::Kernel;
+
+/// Where a guest sees the folder that it may write to.
+pub const SHARED: &str = "/mnt/shared";
+const LIMIT_SECONDS: &str = "1500";
+
+/// What a Kubernetes node has loaded. The kernel asks for the others when it needs them.
+const MODULES: &str = "virtio_net veth br_netfilter vxlan nf_conntrack nf_tables ip_vs ip_vs_rr";
+
+pub struct Guest {
+    exchange: TempDir,
+    _dead_end: Cable,
+    pub qemu: Command,
+}
+
+impl Guest {
+    /// QEMU's standard output is the command's. Without a plug, the guest's card sends into a cable that is cut.
+    pub fn new(kernel: &Kernel, plug: Option<&Plug>, shared: Option<&Path>, command: &[OsString]) -> Result<Self> {
+        let exchange = host::scratch()?;
+        fs::write(exchange.path().join("boot"), boot_script(kernel, shared.is_some(), command)?)?;
+
+        let mut qemu = Command::new("timeout");
+        qemu.args([
+            "--foreground",
+            LIMIT_SECONDS,
+            "qemu-system-x86_64",
+            "-nodefaults",
+            "-no-reboot",
+            "-display",
+            "none",
+        ]);
+        // Emulated, since nested KVM is rare and may hang. With a thread for each CPU, QEMU 7.2 now and then crashes
+        // a kernel that patches its own code, as it does for every probe.
+        qemu.args(["-accel", "tcg,thread=single", "-cpu", "max", "-smp", "2", "-m", "2G"]);
+        qemu.arg("-kernel").arg(kernel.folder.join("vmlinuz")).arg("-initrd").arg(kernel.folder.join("initrd"));
+        qemu.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off"]);
+        qemu.arg("-serial").arg(format!("file:{}/console", exchange.path().display())).args(["-serial", "stdio"]);
+        let mut share = |tag: &str, folder: &Path, options: &str| {
+            qemu.arg("-virtfs")
+                .arg(format!("local,security_model=none,mount_tag={tag},path={}{options}", option(folder)));
+        };
+        share("host", Path::new("/"), ",readonly=on,multidevs=remap");
+        share("exchange", exchange.path(), "");
+        shared.inspect(|folder| share("shared", folder, ""));
+        let dead_end = Cable::lay(exchange.path().to_owned())?;
+        let Plug { card, cable } = plug.unwrap_or(&dead_end.plugs[0]);
+        let (card, cable) = (option(card), option(cable));
+        qemu.args(["-device", "virtio-net-pci,netdev=card", "-netdev"]);
+        qemu.arg(format!("dgram,id=card,local.type=unix,local.path={card},remote.type=unix,remote.path={cable}"));
+        qemu.stdin(Stdio::null());
+        Ok(Self { exchange, _dead_end: dead_end, qemu })
+    }
+
+    /// After QEMU has ended: whether the command succeeded.
+    pub fn result(&self) -> Result<()> {
+        let read = |name| fs::read_to_string(self.exchange.path().join(name));
+        let Ok(status) = read("status") else {
+            bail!("the guest died before its command ended; its console:\n{}", read("console").unwrap_or_default());
+        };
+        ensure!(status.trim() == "0", "the guest's command ended with status {}", status.trim());
+        Ok(())
+    }
+}
+
+/// `env VARIABLES PROGRAM ARGUMENTS`
+pub fn command(variables: &[(&str, &OsStr)], program: &Path, arguments: &[&str]) -> Vec<OsString> {
+    let words = variables.iter().map(host::assignment).chain([program.into()]).chain(arguments.iter().map(Into::into));
+    [OsString::from("env")].into_iter().chain(words).collect()
+}
+
+fn boot_script(kernel: &Kernel, shared: bool, command: &[OsString]) -> Result<String> {
+    let command = quote(command.iter().map(OsString::as_os_str))?;
+    let modprobe = quote(["/sbin/modprobe".as_ref(), "-d".as_ref(), kernel.folder.as_os_str()])?;
+    let shared =
+        if shared { format!("mkdir {SHARED}; mount -t 9p -o trans=virtio shared {SHARED}") } else { String::new() };
+    Ok(format!(
+        r#"set -e
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin LASTHOP_GUEST=1 TMPDIR=/run
+mount() {{ busybox mount "$@"; }}
+mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev; mount -t tmpfs run /run
+mount -t tracefs tracefs /sys/kernel/tracing; mount -t cgroup2 cgroup /sys/fs/cgroup
+{shared}
+cat >/run/modprobe <<'END'
+#!/bin/sh
+exec {modprobe} "$@"
+END
+chmod +x /run/modprobe; echo /run/modprobe >/proc/sys/kernel/modprobe
+/run/modprobe -a {MODULES}
+ip link set eth0 name card
+set +e
+{{ {command}; echo $? >/mnt/status; }} </dev/null 2>&1 | cat >/dev/ttyS1
+busybox poweroff -f
+"#
+    ))
+}
+
+fn quote<'a>(words: impl IntoIterator<Item = &'a OsStr>) -> Result<String> {
+    let words: Option<Vec<_>> = words.into_iter().map(OsStr::to_str).collect();
+    Ok(shlex::try_join(words.context("a path is not UTF-8")?)?)
+}
+
+/// A path as the value of a QEMU option.
+fn option(path: &Path) -> String {
+    path.display().to_string().replace(',', ",,")
+}

@@ -1,0 +1,113 @@
+//! Counts tests and checks across all the programs that run them.
+
+use std::fmt;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    passed: usize,
+    skipped: usize,
+    failures: Vec<String>,
+}
+
+impl Tally {
+    /// Counts a check that is no test harness as one test.
+    pub fn check(&mut self, name: &str, check: impl FnOnce() -> Result<()>) {
+        println!("== {name}");
+        match check() {
+            Ok(()) => self.passed += 1,
+            Err(error) => self.failures.push(format!("{name}: {error:#}")),
+        }
+    }
+
+    pub fn skip(&mut self, name: &str, reason: &str) {
+        println!("== {name}: skipped, since {reason}");
+        self.skipped += 1;
+    }
+
+    /// Counts the tests that `run` shows to the tally. If it fails and none of them did, that is one failure.
+    pub fn suite(&mut self, name: &str, run: impl FnOnce(&mut Self) -> Result<()>) {
+        println!("== {name}");
+        let mut own = Self::default();
+        if let Err(error) = run(&mut own)
+            && own.failures.is_empty()
+        {
+            own.failures.push(format!("{error:#}"));
+        }
+        own.failures = own.failures.iter().map(|failure| format!("{name}: {failure}")).collect();
+        self.add(own);
+    }
+
+    /// Runs a program that prints as Rust's test harness does, and passes its output on.
+    pub fn watch(&mut self, command: &mut Command) -> Result<()> {
+        let child = command.stdout(Stdio::piped()).spawn();
+        let mut child = child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        for line in BufReader::new(child.stdout.take().context("no pipe")?).split(b'\n') {
+            let line = line?;
+            let line = String::from_utf8_lossy(&line);
+            println!("{}", line.trim_end());
+            self.count(line.trim_end());
+        }
+        let status = child.wait()?;
+        ensure!(status.success(), "ended with {status}");
+        Ok(())
+    }
+
+    fn count(&mut self, line: &str) {
+        let Some((name, result)) = line.strip_prefix("test ").and_then(|rest| rest.split_once(" ... ")) else { return };
+        if result.ends_with("FAILED") {
+            self.failures.push(name.trim().to_owned());
+        } else if result.starts_with("ignored") {
+            self.skipped += 1;
+        } else if result.ends_with("ok") {
+            self.passed += 1;
+        }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.passed += other.passed;
+        self.skipped += other.skipped;
+        self.failures.extend(other.failures);
+    }
+
+    /// Prints the result, and tells whether it is a success. A run in which nothing passed is none.
+    pub fn conclude(self) -> bool {
+        println!("\n{self}");
+        self.failures.is_empty() && self.passed > 0
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.failures.iter().try_for_each(|failure| writeln!(out, "FAILED {failure}"))?;
+        write!(out, "{} passed, {} failed, {} skipped", self.passed, self.failures.len(), self.skipped)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tally_of(script: &str) -> String {
+        let mut tally = Tally::default();
+        tally.suite("unit", |tally| tally.watch(Command::new("sh").args(["-c", script])));
+        tally.to_string()
+    }
+
+    #[test]
+    fn a_crash_between_tests_is_a_failure() {
+        assert_eq!(tally_of("exit 3"), "FAILED unit: ended with exit status: 3\n0 passed, 1 failed, 0 skipped");
+    }
+
+    #[test]
+    fn each_result_counts_once() {
+        let mut tally = Tally::default();
+        ["test a ... ok", "test b   ... FAILED", "test c ... ignored, needs IPVS", "test result: FAILED. 1 passed"]
+            .into_iter()
+            .for_each(|line| tally.count(line));
+        assert_eq!(tally.to_string(), "FAILED b\n1 passed, 1 failed, 1 skipped");
+    }
+}
