@@ -27,7 +27,7 @@ pub const LAB_PACKAGES: &[&str] = &[
 pub const GUEST_PACKAGES: &[&str] =
     &["busybox-static", "debian-archive-keyring", "kmod", "qemu-system-x86", "xz-utils"];
 /// What tests compare lasthop with, or drive it by.
-pub const ORACLE_PACKAGES: &[&str] = &["tcpdump", "tmux", "tshark"];
+pub const ORACLE_PACKAGES: &[&str] = &["openssl", "tcpdump", "tmux", "tshark"];
 
 /// The shell stays as process 1, so that the command takes Ctrl-C as usual.
 const PRIVATE: &str = r#"trap 'exit 130' INT TERM; mount -t tmpfs run /run && ip link set lo up && "$@""#;

@@ -1,6 +1,8 @@
 //! lasthop as its user runs it, on a real kernel.
 
+mod client;
 mod harness;
+mod inventory;
 
 use crate::harness::Test;
 
@@ -10,5 +12,5 @@ fn main() -> std::process::ExitCode {
         let test = Test::new(format!("real::{}", scenario.name), move || scenario.prove());
         if guest_only { test.guest_only() } else { test.native_only() }
     });
-    harness::main(tests.collect())
+    harness::main(tests.chain(inventory::tests()).chain(client::tests()).collect())
 }
