@@ -14,4 +14,5 @@ pub mod recording;
 pub mod redact;
 pub mod report;
 pub mod rules;
+pub mod tui;
 pub mod view;

@@ -1,0 +1,26 @@
+//! The full-screen view. It presents a report, and finds nothing out by itself.
+//!
+//! [`App`] is the state: it takes [`Update`]s and keys, draws into a buffer, and does no I/O. `terminal` runs it on a
+//! real terminal. A capture hands it updates through a [`Feed`], which never waits for the screen.
+
+mod app;
+mod canvas;
+mod commands;
+mod contrast;
+mod feed;
+mod flows;
+mod input;
+mod keys;
+mod look;
+mod panels;
+mod search;
+mod selection;
+mod terminal;
+mod text;
+mod tree;
+
+pub use app::{App, Request, Update};
+pub use contrast::Contrast;
+pub use feed::{Feed, Inbox, channel};
+pub use look::Look;
+pub use terminal::{Host, check_terminal, look, run};

@@ -1,0 +1,41 @@
+//! The reasons for the verdict, what to do next, and what lasthop could not see.
+
+use super::verdict;
+use crate::tui::app::App;
+use crate::tui::look::{BAD, PLAIN, STRONG};
+use crate::tui::text::{Sheet, Text};
+use crate::view::words;
+
+const LABEL: usize = 11;
+
+pub fn lines(app: &App, width: u16) -> Vec<Text> {
+    let mut sheet = Sheet::new(app.look, width, LABEL);
+    sheet.add_all("Failed", BAD, app.failure.as_slice());
+    if let Some(flow) = app.selection.as_ref().map(|selection| &selection.flow) {
+        let verdict = &flow.verdict;
+        for (label, rule) in words::verdict_rules(flow) {
+            if label != "Decided by" && Some(rule) == verdict.deciding_rule.as_ref() {
+                continue;
+            }
+            let (place, text) = words::rule(rule);
+            sheet.add(label, Text::new(STRONG, place));
+            sheet.add_all("", PLAIN, text.as_slice());
+        }
+        sheet.add_all("Evidence", PLAIN, &verdict.evidence);
+        sheet.add_all("Not tested", PLAIN, &verdict.untested);
+        sheet.add_all("Next", STRONG, &verdict.next);
+        sheet.add_all("Backend", PLAIN, flow.backend.as_slice());
+        if verdict::is_cut(app) {
+            sheet.add("Verdict", verdict::summary(flow));
+            sheet.add("Flow", Text::plain(words::addresses(flow)));
+        }
+    }
+    sheet.add_all("Note", PLAIN, &app.notes);
+    sheet.add_all("Warning", BAD, &words::warnings(&app.coverage));
+    sheet.add_all("Not seen", PLAIN, &app.coverage.blind);
+    sheet.add_all("Added", PLAIN, &app.coverage.added);
+    let origins: Vec<String> =
+        app.recordings.iter().map(|header| format!("{}, Linux {}", header.host, header.kernel)).collect();
+    sheet.add_all("Recorded", PLAIN, &origins);
+    sheet.lines
+}

@@ -1,0 +1,149 @@
+//! Runs the screen on the terminal, and gives the terminal back however that ends.
+
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{env, panic, thread};
+
+use anyhow::{Context, Result, ensure};
+use crossterm::clipboard::CopyToClipboard;
+use crossterm::event::{
+    self, DisableBracketedPaste, DisableMouseCapture, EnableBracketedPaste, EnableMouseCapture, Event, MouseEventKind,
+};
+use crossterm::terminal::{EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode};
+use crossterm::{cursor, execute};
+use ratatui::Terminal;
+use ratatui::backend::CrosstermBackend;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::app::{App, Request};
+use super::feed::{Feed, Inbox, Message};
+use super::look::Look;
+
+/// News is drawn this much later, together with what else came. A key is answered at once.
+const NEWS_DELAY: Duration = Duration::from_millis(100);
+/// The longest that a backlog is worked off between two frames.
+const CATCH_UP: Duration = Duration::from_millis(10);
+
+static TAKEN: AtomicBool = AtomicBool::new(false);
+
+/// Does what the screen cannot.
+pub trait Host {
+    /// Says what was saved.
+    fn save(&mut self, path: &str) -> Result<String>;
+
+    /// Starts the trace again. Its results, or its failure, come through the feed.
+    fn rerun(&mut self);
+}
+
+pub fn check_terminal() -> Result<()> {
+    const REMEDY: &str = "run it in one (ssh -t, kubectl exec -it), or leave out --tui";
+    ensure!(io::stdout().is_terminal(), "--tui needs a terminal, and standard output is not one; {REMEDY}");
+    ensure!(
+        io::stdin().is_terminal() || File::open("/dev/tty").is_ok(),
+        "--tui needs a terminal to read keys from; {REMEDY}"
+    );
+    ensure!(
+        env::var_os("TERM").is_none_or(|name| name != "dumb"),
+        "--tui needs a terminal that can move its cursor, and TERM is dumb; set TERM, or leave out --tui"
+    );
+    Ok(())
+}
+
+pub fn look() -> Look {
+    Look::detect(|name| env::var(name).ok())
+}
+
+/// Until the user leaves, a signal asks it to, or the terminal is gone.
+pub fn run(mut app: App, inbox: Inbox, host: &mut dyn Host) -> Result<()> {
+    leave_on_signals(inbox.feed.clone()).context("cannot catch signals")?;
+    let _taken = Taken::new(inbox.feed.clone()).context("cannot take over the terminal; leave out --tui")?;
+    read_input(inbox.feed.clone());
+    let terminal = Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(1 << 16, io::stdout())))?;
+    // Its destructor only shows the cursor, as `Taken`'s does, and panics if the terminal has hung up.
+    let mut terminal = std::mem::ManuallyDrop::new(terminal);
+
+    while TAKEN.load(Ordering::Relaxed) && terminal.draw(|frame| app.draw(frame.buffer_mut())).is_ok() {
+        let mut due: Option<Instant> = None;
+        while let Some(message) = inbox.receive(due.map(|due| due.saturating_duration_since(Instant::now()))) {
+            let now = Instant::now();
+            match message {
+                Message::Leave => return Ok(()),
+                Message::Update(update) => {
+                    app.update(update);
+                    due.get_or_insert(now + NEWS_DELAY);
+                }
+                Message::Input(event) => {
+                    match app.handle(&event) {
+                        Some(Request::Quit) => return Ok(()),
+                        Some(Request::Copy(text)) => execute!(io::stdout(), CopyToClipboard::to_clipboard_from(text))?,
+                        Some(Request::Save(path)) => {
+                            app.notify(host.save(&path).unwrap_or_else(|error| format!("Not saved: {error:#}")))
+                        }
+                        Some(Request::Rerun) => host.rerun(),
+                        None => {}
+                    }
+                    due = Some(due.map_or(now, |due| due.min(now)));
+                }
+            }
+            if due.is_some_and(|due| now > due + CATCH_UP) {
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn leave_on_signals(feed: Feed) -> io::Result<()> {
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
+    thread::spawn(move || signals.forever().for_each(|_| feed.leave()));
+    Ok(())
+}
+
+fn read_input(feed: Feed) {
+    thread::spawn(move || {
+        while let Ok(event) = event::read() {
+            if !matches!(event, Event::Mouse(mouse) if matches!(mouse.kind, MouseEventKind::Moved | MouseEventKind::Drag(_)))
+            {
+                feed.post(Message::Input(event));
+            }
+        }
+        feed.leave();
+    });
+}
+
+/// The terminal, for as long as it is the screen's.
+struct Taken;
+
+impl Taken {
+    fn new(feed: Feed) -> io::Result<Self> {
+        // A panic's message is printed before anything unwinds, and would vanish with the alternate screen.
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            give_back();
+            report(panic);
+            feed.leave();
+        }));
+        enable_raw_mode()?;
+        TAKEN.store(true, Ordering::Relaxed);
+        let taken = Self;
+        execute!(io::stdout(), EnterAlternateScreen, EnableMouseCapture, EnableBracketedPaste)?;
+        Ok(taken)
+    }
+}
+
+impl Drop for Taken {
+    fn drop(&mut self) {
+        give_back();
+    }
+}
+
+/// It can fail only if the terminal is gone.
+fn give_back() {
+    if TAKEN.swap(false, Ordering::Relaxed) {
+        let _ = execute!(io::stdout(), DisableBracketedPaste, DisableMouseCapture, LeaveAlternateScreen, cursor::Show);
+        let _ = disable_raw_mode();
+    }
+}
