@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use crate::cable::{Cable, Plug};
-use crate::host;
 use crate::kernel::Kernel;
+use crate::{host, root};
 
 /// Where a guest sees the folder that it may write to.
 pub const SHARED: &str = "/mnt/shared";
@@ -83,11 +83,12 @@ pub fn command(variables: &[(&str, &OsStr)], program: &Path, arguments: &[&str])
 fn boot_script(kernel: &Kernel, shared: bool, command: &[OsString]) -> Result<String> {
     let command = quote(command.iter().map(OsString::as_os_str))?;
     let modprobe = quote(["/sbin/modprobe".as_ref(), "-d".as_ref(), kernel.folder.as_os_str()])?;
+    let ovs = quote([root::unpack("openvswitch-switch")?.as_os_str()])?;
     let shared =
         if shared { format!("mkdir {SHARED}; mount -t 9p -o trans=virtio shared {SHARED}") } else { String::new() };
     Ok(format!(
         r#"set -e
-export PATH=/usr/sbin:/usr/bin:/sbin:/bin LASTHOP_GUEST=1 TMPDIR=/run
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin LASTHOP_GUEST=1 LASTHOP_OVS={ovs}
 mount() {{ busybox mount "$@"; }}
 mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev; mount -t tmpfs run /run
 mount -t tracefs tracefs /sys/kernel/tracing; mount -t cgroup2 cgroup /sys/fs/cgroup
@@ -99,6 +100,7 @@ END
 chmod +x /run/modprobe; echo /run/modprobe >/proc/sys/kernel/modprobe
 /run/modprobe -a {MODULES}
 ip link set eth0 name card
+mkdir /run/upper /run/work; mount -t overlay -o lowerdir=/tmp,upperdir=/run/upper,workdir=/run/work tmp /tmp
 set +e
 {{ {command}; echo $? >/mnt/status; }} </dev/null 2>&1 | cat >/dev/ttyS1
 busybox poweroff -f

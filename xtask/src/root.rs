@@ -1,12 +1,14 @@
 //! What needs root: Debian packages, and tests on this machine's own kernel. Nothing is built as root.
 
 use std::ffi::OsStr;
+use std::fs;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Once;
 
 use anyhow::{Context, Result};
 
-use crate::host::Run;
+use crate::host::{self, Run};
 
 /// What the lab runs.
 pub const LAB_PACKAGES: &[&str] = &[
@@ -20,12 +22,13 @@ pub const LAB_PACKAGES: &[&str] = &[
     "iputils-ping",
     "ipvsadm",
     "nftables",
+    "openvpn",
     "socat",
     "util-linux",
     "wireguard-tools",
 ];
 pub const GUEST_PACKAGES: &[&str] =
-    &["busybox-static", "debian-archive-keyring", "kmod", "qemu-system-x86", "xz-utils"];
+    &["busybox-static", "debian-archive-keyring", "kmod", "openvswitch-common", "qemu-system-x86", "xz-utils"];
 /// What tests compare lasthop with, or drive it by.
 pub const ORACLE_PACKAGES: &[&str] = &["openssl", "tcpdump", "tmux", "tshark"];
 
@@ -55,10 +58,22 @@ pub fn install(packages: &[&str]) -> Result<()> {
     apt().args(["install", "--yes", "--no-install-recommends"]).args(missing).run()
 }
 
+/// The files of a package that would start a daemon on this machine if it were installed.
+pub fn unpack(package: &str) -> Result<PathBuf> {
+    let folder = host::cache()?.join(package);
+    if !folder.exists() {
+        let work = tempfile::tempdir_in(host::cache()?)?;
+        let script = r#"apt-get -qq -oAPT::Sandbox::User=root download "$0" && dpkg-deb --extract ./*.deb files"#;
+        Command::new("sh").args(["-c", script, package]).current_dir(&work).run()?;
+        fs::rename(work.path().join("files"), &folder)?;
+    }
+    Ok(folder)
+}
+
 /// Runs as root in private mount, network and PID namespaces: no packet can leave, and no process outlives it.
 pub fn isolated(variables: &[(&str, &OsStr)], program: impl AsRef<OsStr>) -> Command {
     let mut command = as_root("making network namespaces and loading probes", "env");
-    command.arg("PATH=/usr/sbin:/usr/bin:/sbin:/bin").args(variables.iter().map(crate::host::assignment));
+    command.arg("PATH=/usr/sbin:/usr/bin:/sbin:/bin").args(variables.iter().map(host::assignment));
     command.args(["unshare", "--mount", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]);
     command.args(["sh", "-c", PRIVATE, "sh"]).arg(program);
     command

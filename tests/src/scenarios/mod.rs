@@ -5,11 +5,14 @@ mod devices;
 mod engines;
 mod firewall;
 mod ipvs;
+mod ovs;
 mod protocols;
 mod routing;
 mod services;
 mod sockets;
 mod tunnels;
+mod unlisted;
+mod vpn;
 
 use anyhow::{Context, Result};
 
@@ -42,6 +45,9 @@ pub fn all() -> Vec<Scenario> {
         conntrack::all(),
         engines::all(),
         protocols::all(),
+        vpn::all(),
+        ovs::all(),
+        unlisted::all(),
     ]
     .concat()
 }

@@ -1,0 +1,97 @@
+//! Faults that have no check of their own. Each must still get its place and its facts, and no wrong cause.
+
+use super::words::*;
+
+const TO_LOCAL_POD: Client = Target("client", "10.42.1.11:8080");
+
+pub fn all() -> Vec<Scenario> {
+    vec![
+        Scenario::new("routing-loop", "Each node routes a pod's address to the other.", TO_WEB)
+            .stage([IPTABLES, Ip("node-b", "route add 10.42.2.10 via 10.42.1.0 dev flannel.1 onlink")])
+            .expect([Outcome("dropped"), NoCause, Says("loop")])
+            .repair([Ip("node-b", "route del 10.42.2.10")]),
+        Scenario::new("marked-into-black-hole", "A VPN client's mark selects a table that leads nowhere.", TO_WEB)
+            .stage([
+                IPTABLES,
+                Run("node-b", "iptables-nft -t mangle -A PREROUTING -p tcp -j MARK --set-mark 0x80"),
+                Ip("node-b", "route add blackhole default table 52\nrule add fwmark 0x80 table 52"),
+            ])
+            .expect([Outcome("dropped"), EndsIn("node-b"), Says("0x80"), Says("52")])
+            .repair([Ip("node-b", "rule del fwmark 0x80")]),
+        Scenario::new("stale-mac", "A permanent neighbour entry holds the MAC of an earlier pod.", TO_WEB)
+            .stage([IPTABLES, Ip("node-b", "neighbour add 10.42.2.10 lladdr 02:42:00:00:02:77 dev cni0 nud permanent")])
+            .expect([Outcome("dropped"), NoCause, Says("02:42:00:00:02:77")])
+            .repair([Ip("node-b", "neighbour del 10.42.2.10 dev cni0")]),
+        Scenario::new("address-taken", "A leftover device on the node holds the backend's address.", TO_WEB)
+            .stage([IPTABLES, Ip("node-b", "link add docker0 up type bridge\naddress add 10.42.2.10/32 dev docker0")])
+            .expect([Outcome("rejected"), EndsIn("node-b"), Says("docker0")])
+            .repair([Ip("node-b", "link del docker0")]),
+        Scenario::new("overlapping-route", "Docker's network overlaps the pods', and has the longer prefix.", TO_WEB)
+            .stage([
+                IPTABLES,
+                Ip(
+                    "node-a",
+                    "link add docker0 up type bridge\nlink add idle master docker0 up type veth peer idle-peer",
+                ),
+                Ip("node-a", "link set idle-peer up\naddress add 10.42.2.1/25 dev docker0"),
+            ])
+            .expect([Outcome("dropped"), EndsIn("node-a"), Says("docker0")])
+            .repair([Ip("node-a", "link del docker0")]),
+        Scenario::new("isolated-ports", "Both pods' bridge ports are isolated.", TO_LOCAL_POD)
+            .stage([
+                Ip("local", "link set eth0 address 02:42:00:00:01:11"),
+                Run("client", "ping -c 1 10.42.1.11"),
+                Ip("client", "neighbour replace 10.42.1.11 lladdr 02:42:00:00:01:11 dev eth0 nud permanent"),
+                Ip(
+                    "node-a",
+                    "link set v-client type bridge_slave isolated on\nlink set v-local type bridge_slave isolated on",
+                ),
+            ])
+            .expect([Outcome("dropped"), NoCause, EndsIn("node-a"), Says("bridge")])
+            .repair([Ip("node-a", "link set v-local type bridge_slave isolated off")]),
+        Scenario::new("no-way-back", "The backend has lost its default route.", TO_WEB)
+            .stage([
+                IPTABLES,
+                Sysctl("web", "ipv4/conf/all/rp_filter", "0"),
+                Sysctl("web", "ipv4/conf/eth0/rp_filter", "0"),
+            ])
+            .stage([Ip("web", "route del default")])
+            .expect([Outcome("dropped"), EndsIn("web"), Says("route")])
+            .repair([Ip("web", "route add default via 10.42.2.1")]),
+        Scenario::new(
+            "no-masquerade",
+            "A pod's packet leaves the cluster with the pod's own address.",
+            Target("client", "192.0.2.254:80"),
+        )
+        .stage([Serve("fabric", "0.0.0.0:80")])
+        .expect([Outcome("dropped"), EndsIn("fabric"), Says("10.42.1.10")])
+        .repair([Run("node-a", "iptables-nft -t nat -A POSTROUTING -s 10.42.0.0/16 -o eth0 -j MASQUERADE")]),
+        Scenario::new(
+            "loopback-node-port",
+            "A NodePort is called on 127.0.0.1, without route_localnet.",
+            Target("node-a", "127.0.0.1:30080"),
+        )
+        .stage([IPTABLES])
+        .expect([Outcome("dropped"), EndsIn("node-a"), Says("10.42.2.10")])
+        .repair([Sysctl("node-a", "ipv4/conf/all/route_localnet", "1")]),
+        Scenario::new("no-free-port", "The client has used up its source ports.", TO_WEB)
+            .stage([
+                IPTABLES,
+                Sysctl("client", "ipv4/ip_local_port_range", "40000 40000"),
+                Do(|lab| {
+                    lab.keep(lab.within("client", || std::net::TcpStream::connect(lab.spell("10.43.0.80:80")))?);
+                    Ok(())
+                }),
+            ])
+            .expect([Outcome("not-sent"), NoCause, Says("port")])
+            .repair([Sysctl("client", "ipv4/ip_local_port_range", "40000 50000")]),
+        Scenario::new("ipsec-required", "An IPsec policy demands encryption that the peer does not use.", TO_WEB)
+            .stage([IPTABLES, Ip("node-b", "xfrm policy add dst 10.42.2.0/24 dir fwd tmpl proto esp mode transport")])
+            .expect([Outcome("dropped"), NoCause, EndsIn("node-b"), Says("IPsec")])
+            .repair([Ip("node-b", "xfrm policy flush")]),
+        Scenario::new("ttl-too-low", "The client's packets may cross only one router.", TO_WEB)
+            .stage([IPTABLES, Sysctl("client", "ipv4/ip_default_ttl", "2")])
+            .expect([Outcome("dropped"), NoCause, EndsIn("node-b"), Says("TTL")])
+            .repair([Sysctl("client", "ipv4/ip_default_ttl", "64")]),
+    ]
+}
