@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use lasthop::model::{Backend, Family};
 use lasthop::rules::Table;
+use rules_support::generate::Dice;
 use rules_support::{Node, ruleset, run};
 
 const ENGINES: [Backend; 2] = [Backend::IptablesNft, Backend::IptablesLegacy];
@@ -53,4 +54,48 @@ fn kube_proxy_and_portmap_rules_read_as_iptables_saves_them() {
             agrees(engine, Family::Ip, &ruleset("ipvs.ipset.save"), &ruleset(name));
         }
     }
+}
+
+#[test]
+fn the_rules_of_other_programs_read_as_iptables_saves_them() {
+    for (family, own, other, sets) in [(Family::Ip, "-4 ", "-6 ", "inet"), (Family::Ip6, "-6 ", "-4 ", "inet6")] {
+        let all = ruleset("neighbours.save");
+        let lines = all.lines().filter(|line| !line.starts_with(other)).map(|line| line.trim_start_matches(own));
+        let rules = lines.collect::<Vec<_>>().join("\n") + "\n";
+        let ipsets = format!("create hosts hash:net family {sets}\ncreate ports hash:net,port family {sets}\n");
+        for engine in ENGINES {
+            agrees(engine, family, &ipsets, &rules);
+        }
+    }
+}
+
+#[test]
+fn generated_rules_read_as_iptables_saves_them() {
+    for seed in 0..24 {
+        let family = if seed % 2 == 0 { Family::Ip } else { Family::Ip6 };
+        for engine in ENGINES {
+            agrees(engine, family, "", &Dice(seed).iptables_table(family == Family::Ip6));
+        }
+    }
+}
+
+#[test]
+fn a_match_that_is_not_decoded_is_named_and_marked() {
+    for engine in ENGINES {
+        let mut node = Node::new();
+        run(&format!("{} -A INPUT -p tcp -m ecn --ecn-tcp-ece -j DROP", tool(engine, Family::Ip)), "");
+        let table = Table { family: Family::Ip, name: "filter".to_owned(), legacy: engine == Backend::IptablesLegacy };
+        let rule = node.book.list(&node.netns, &table, "INPUT").unwrap().remove(0);
+        assert_eq!((rule.text.as_str(), rule.partial), ("-p tcp -m ecn [not decoded] -j DROP", true));
+    }
+}
+
+#[test]
+fn asking_about_a_legacy_table_does_not_create_it() {
+    let mut node = Node::new();
+    let table = Table { family: Family::Ip, name: "nat".to_owned(), legacy: true };
+    assert_eq!(node.book.list(&node.netns, &table, "OUTPUT"), None);
+    assert_eq!(node.book.legacy_tables(&node.netns, Family::Ip), [""; 0]);
+    run("iptables-legacy -t nat -S", "");
+    assert_eq!(node.book.legacy_tables(&node.netns, Family::Ip), ["nat"]);
 }

@@ -3,6 +3,8 @@
 // Each test program uses only some of this.
 #![allow(dead_code)]
 
+pub mod generate;
+
 use std::io::Write;
 use std::net::SocketAddr;
 use std::path::Path;

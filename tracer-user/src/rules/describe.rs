@@ -1,7 +1,7 @@
 //! From a place in a chain to a rule as people know it.
 
 use super::{Chain, Effect, Element, Nat, NatKind, Program, Source, Span, Step, Table, Value, Verdict};
-use super::{address_from, big_endian, iptables, meta, service};
+use super::{address_from, big_endian, iptables, meta, nft, service};
 use crate::model::{Action, Backend, Endpoint, Family, NeighbourRule, Rule, RuleMatch};
 
 /// How many rules on each side are given as neighbours.
@@ -23,8 +23,7 @@ fn texts(chain: &Chain, indices: std::ops::Range<usize>, source: &mut dyn Source
     {
         return (if chain.table.legacy { Backend::IptablesLegacy } else { Backend::IptablesNft }, texts);
     }
-    let unrendered = |_| Text { text: "[nftables rule]".to_owned(), partial: true };
-    (Backend::Nftables, programs.iter().map(unrendered).collect())
+    (Backend::Nftables, programs.iter().map(|program| nft::render(program, &chain.table, source)).collect())
 }
 
 /// The rule at an index, or with None the chain's policy.
@@ -62,13 +61,14 @@ pub fn describe(chain: &Chain, index: Option<usize>, source: &mut dyn Source) ->
 /// Adds the element of a set by which a packet matched, and what that says about a Service.
 pub fn with_element(
     matched: &mut RuleMatch,
-    _table: &Table,
-    _program: &Program,
+    table: &Table,
+    program: &Program,
     found: Option<(String, Element)>,
-    _source: &mut dyn Source,
+    source: &mut dyn Source,
 ) {
     let Some((set, element)) = found else { return };
-    if matched.rule.table == "kube-proxy" {
+    matched.element = nft::render_element(program, table, &set, &element, source);
+    if table.name == "kube-proxy" {
         matched.rule.service = service::from_element(&set, &element).or(matched.rule.service.take());
     }
 }
@@ -100,7 +100,7 @@ pub fn action(program: &Program) -> Action {
         Step::Nat(nat) | Step::Target(_, Effect::Nat(nat)) => Some(nat_action(nat)),
         Step::Reject { .. } | Step::Target(_, Effect::Reject) => Some(Action::Reject),
         Step::Queue { .. } | Step::Target(_, Effect::Queue) => Some(Action::Queue),
-        Step::Target(_, Effect::Accept) => Some(Action::Accept),
+        Step::Target(_, Effect::Divert) => Some(Action::Accept),
         Step::Assign { place: Value::Meta(meta::MARK), .. } | Step::Target(_, Effect::Mark(_)) => Some(Action::Mark),
         Step::VerdictMap { .. } | Step::Target(_, Effect::Unknown) | Step::Unknown(_) => Some(Action::Other),
         _ => None,

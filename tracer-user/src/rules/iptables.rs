@@ -3,10 +3,11 @@
 //! iptables-nft writes addresses, devices and the protocol as nftables expressions, and each release does so for
 //! more of its matches. They are turned back into options here.
 
-use super::xt::{icmp_type, limit_rate, marked, network, ports, protocol_name, quoted, tcp_flags};
+use super::xt::{
+    icmp_type, limit_rate, marked, network, nflog_options, packet_type, ports, protocol_name, quoted, tcp_flags,
+};
 use super::{
-    Condition, Extension, Layer, Limit, Log, Operator, Program, Step, Text, Value, Verdict, big_endian, host_endian,
-    meta,
+    Condition, Extension, Layer, Limit, Operator, Program, Step, Text, Value, Verdict, big_endian, host_endian, meta,
 };
 use crate::model::Mac;
 use crate::nla::c_text;
@@ -83,7 +84,9 @@ impl Line {
             Step::Verdict(Verdict::Jump(chain)) => format!("-j {chain}"),
             Step::Verdict(Verdict::Goto(chain)) => format!("-g {chain}"),
             Step::Assign { place: Value::Meta(meta::NFTRACE), .. } => "-j TRACE".to_owned(),
-            Step::Log(log) => nflog(log)?,
+            Step::Log(log) if log.group.is_some() => {
+                [vec!["-j NFLOG".to_owned()], nflog_options(log)].concat().join(" ")
+            }
             _ => return None,
         };
         self.target = Some(target);
@@ -122,8 +125,7 @@ impl Line {
                 Some(())
             }
             (Value::Meta(meta::PKTTYPE), None, &[kind]) => {
-                let kind = ["unicast", "broadcast", "multicast", "otherhost"].get(usize::from(kind))?;
-                self.add("pkttype", not(negated, format!("--pkt-type {kind}")));
+                self.add("pkttype", not(negated, packet_type(kind.into())?));
                 Some(())
             }
             (Value::Payload { layer: Layer::Link, offset: 6, length: 6 }, None, _) => {
@@ -218,15 +220,4 @@ impl Line {
 /// A whole name is compared with its NUL, and a prefix without.
 fn device(name: &[u8]) -> String {
     format!("{}{}", c_text(name), if name.contains(&0) { "" } else { "+" })
-}
-
-fn nflog(log: &Log) -> Option<String> {
-    let mut words = vec!["-j NFLOG".to_owned()];
-    words.extend(
-        log.prefix.iter().filter(|text| !text.is_empty()).map(|text| format!("--nflog-prefix {}", quoted(text))),
-    );
-    words.extend(Some(log.group?).filter(|&group| group != 0).map(|group| format!("--nflog-group {group}")));
-    words.extend((log.snap_length != 0).then(|| format!("--nflog-size {}", log.snap_length)));
-    words.extend((log.threshold != 0).then(|| format!("--nflog-threshold {}", log.threshold)));
-    Some(words.join(" "))
 }

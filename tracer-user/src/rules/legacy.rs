@@ -51,8 +51,11 @@ fn u16_at(bytes: &[u8], offset: usize) -> Option<usize> {
     Some(u16::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?).into())
 }
 
-/// A match's or target's name, revision and structure, and what follows it.
-fn extension(bytes: &[u8]) -> Option<((String, u32, &[u8]), &[u8])> {
+/// A match's or target's name, revision and structure.
+type Raw<'a> = (String, u32, &'a [u8]);
+
+/// The first of a run of extensions, and what follows it.
+fn extension(bytes: &[u8]) -> Option<(Raw<'_>, &[u8])> {
     let (own, rest) = bytes.split_at_checked(u16_at(bytes, 0)?)?;
     let (header, info) = own.split_at_checked(EXTENSION)?;
     Some(((c_text(&header[2..31]), header[31].into(), info), rest))
@@ -109,7 +112,7 @@ impl LegacyTable {
         &self.bytes[self.entries[number].clone()]
     }
 
-    fn target(&self, number: usize) -> Option<(String, u32, &[u8])> {
+    fn target(&self, number: usize) -> Option<Raw<'_>> {
         let entry = self.entry(number);
         Some(extension(entry.get(u16_at(entry, self.layout().offsets)?..)?)?.0)
     }

@@ -12,6 +12,8 @@ mod service;
 mod service_ports;
 mod source;
 mod step;
+#[cfg(test)]
+mod tests;
 mod xt;
 
 pub use chain::*;

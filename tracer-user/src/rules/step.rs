@@ -87,6 +87,18 @@ impl Step {
             _ => &[],
         }
     }
+
+    /// The key and the set, if the step goes on only with an element of a set.
+    pub fn lookup(&self) -> Option<(&Value, &str)> {
+        match self {
+            Self::VerdictMap { key, set } | Self::Test(Condition::Member { value: key, set, negated: false }) => {
+                Some((key, set))
+            }
+            Self::Assign { value: Value::Mapped { key, set }, .. }
+            | Self::Nat(Nat { address: Some(Span { first: Value::Mapped { key, set }, .. }), .. }) => Some((key, set)),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -292,7 +304,8 @@ pub enum Effect {
     Mark(Value),
     /// Changes this value in some way, and goes on.
     Alter(Value),
-    Accept,
+    /// Hands the packet to a local socket, and drops it if there is none.
+    Divert,
     Reject,
     Queue,
     Nat(Nat),

@@ -101,8 +101,7 @@ impl Judge<'_> {
                 Step::VerdictMap { key, set } => return self.verdict_map(key, set, packet, doubtful),
                 Step::Reject { .. } | Step::Target(_, Effect::Reject) => Exit::Verdict(Verdict::Drop),
                 Step::Queue { .. } | Step::Target(_, Effect::Queue) => Exit::Verdict(Verdict::Queue),
-                Step::Target(_, Effect::Accept) => Exit::Verdict(Verdict::Accept),
-                Step::Target(_, Effect::Unknown) => Exit::Unknown,
+                Step::Target(_, Effect::Divert | Effect::Unknown) => Exit::Unknown,
                 Step::Nat(nat) | Step::Target(_, Effect::Nat(nat)) => match self.translation(nat, packet) {
                     Some(translation) => Exit::Nat(translation),
                     None => return Trial::default(),
@@ -201,14 +200,7 @@ impl Judge<'_> {
 
 /// The element by which a packet matched a rule: that of its last map, or else of its last set.
 pub fn found(program: &Program, packet: &Packet, verdict: &Verdict, judge: &mut Judge<'_>) -> Option<Found> {
-    let lookups = program.steps.iter().rev().filter_map(|step| match step {
-        Step::VerdictMap { key, set } => Some((key, set)),
-        Step::Assign { value: Value::Mapped { key, set }, .. }
-        | Step::Nat(Nat { address: Some(Span { first: Value::Mapped { key, set }, .. }), .. }) => Some((&**key, set)),
-        Step::Test(Condition::Member { value, set, negated: false }) => Some((value, set)),
-        _ => None,
-    });
-    let (key, set) = lookups.into_iter().next()?;
+    let (key, set) = program.steps.iter().rev().find_map(Step::lookup)?;
     let element = match packet.find(key, set, judge.table, judge.source) {
         Ok(element) => element.filter(|element| element.verdict.as_ref().is_none_or(|given| given == verdict))?,
         Err(_) => {
@@ -217,7 +209,7 @@ pub fn found(program: &Program, packet: &Packet, verdict: &Verdict, judge: &mut 
             fitting.next().filter(|_| fitting.next().is_none())?.clone()
         }
     };
-    Some((set.clone(), element))
+    Some((set.to_owned(), element))
 }
 
 /// As [`found`], for a match that the kernel reported. The kernel does not say which element it was.

@@ -6,10 +6,14 @@ use crate::nla::Attributes;
 use crate::rules::xt::{self, IpsetNames};
 use crate::rules::{Condition, Layer, Limit, Log, Nat, NatKind, Operator, Program, Span, Step, Value};
 
+/// A rule can double a value with every second expression.
+const HEAVIEST: usize = 64;
+
 /// Decodes the attributes of a rule message. What is not understood becomes an `Unknown` with its name.
 pub fn decode_rule(rule: &[u8], family: Family, ipsets: IpsetNames<'_>) -> Program {
     let rule = Attributes(rule);
-    let mut machine = Machine { registers: Default::default(), steps: Vec::new(), ipv6: family == Family::Ip6, ipsets };
+    let mut machine =
+        Machine { registers: Default::default(), steps: Vec::new(), weight: 0, ipv6: family == Family::Ip6, ipsets };
     for (_, expression) in rule.nested(4).unwrap_or_default().iter() {
         machine.expression(Attributes(expression));
     }
@@ -21,12 +25,16 @@ struct Register {
     value: Value,
     /// Nothing has read it yet.
     fresh: bool,
+    /// How many expressions its value is made of.
+    weight: usize,
 }
 
 struct Machine<'a> {
     /// By 32-bit word.
     registers: [Option<Register>; 16],
     steps: Vec<Step>,
+    /// Of the values that the current expression has read.
+    weight: usize,
     ipv6: bool,
     ipsets: IpsetNames<'a>,
 }
@@ -44,10 +52,12 @@ impl Machine<'_> {
     fn expression(&mut self, expression: Attributes<'_>) {
         let name = expression.text(1).unwrap_or_default();
         let fields = expression.nested(2).unwrap_or_default();
+        self.weight = 1;
         if let Some((register, value)) = self.load(&name, fields)
             && let Some(word) = word(register)
         {
-            self.registers[word] = Some(Register { value, fresh: true });
+            let (value, weight) = if self.weight > HEAVIEST { (Value::Unknown(name), 1) } else { (value, self.weight) };
+            self.registers[word] = Some(Register { value, fresh: true, weight });
         } else if let Some(step) = self.step(&name, fields) {
             self.steps.push(step);
         } else {
@@ -60,6 +70,7 @@ impl Machine<'_> {
     fn read(&mut self, register: Option<u32>) -> Option<Value> {
         let register = self.registers[word(register?)?].as_mut()?;
         register.fresh = false;
+        self.weight += register.weight;
         Some(register.value.clone())
     }
 
@@ -71,9 +82,9 @@ impl Machine<'_> {
     fn key(&mut self, register: Option<u32>) -> Value {
         let mut parts = vec![self.operand(register)];
         let after = register.and_then(word).map_or(self.registers.len(), |word| word + 1);
-        for register in self.registers[after..].iter_mut().flatten().filter(|register| register.fresh) {
-            register.fresh = false;
-            parts.push(register.value.clone());
+        for register in self.registers[after..].iter_mut().filter_map(|word| word.take_if(|register| register.fresh)) {
+            self.weight += register.weight;
+            parts.push(register.value);
         }
         if parts.len() == 1 { parts.remove(0) } else { Value::Concat(parts) }
     }

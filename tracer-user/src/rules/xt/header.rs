@@ -23,7 +23,7 @@ pub fn icmp_type(ipv6: bool, kind: u8, codes: (u8, u8)) -> String {
     }
 }
 
-fn within(value: Value, ranges: &[(u16, u16)], negated: bool) -> Condition {
+pub(super) fn within(value: Value, ranges: &[(u16, u16)], negated: bool) -> Condition {
     let ranges = ranges.iter().map(|range| (range.0.to_be_bytes().to_vec(), range.1.to_be_bytes().to_vec())).collect();
     Condition::Within { value, ranges, negated }
 }
@@ -54,6 +54,15 @@ pub(super) fn udp(decoder: &mut Decoder<'_>) -> Option<()> {
     let negated = decoder.u8(8)?;
     port_range(decoder, 0, true, negated & 1 != 0)?;
     port_range(decoder, 4, false, negated & 2 != 0)
+}
+
+pub(super) fn sctp(decoder: &mut Decoder<'_>) -> Option<()> {
+    let (used, inverted) = (decoder.u32(284)?, decoder.u32(288)?);
+    for (bit, offset) in [(1, 4), (2, 0)].into_iter().filter(|side| used & side.0 != 0) {
+        port_range(decoder, offset, bit == 1, inverted & bit != 0)?;
+    }
+    decoder.omit_if(used & 4 != 0);
+    Some(())
 }
 
 pub(super) fn multiport(decoder: &mut Decoder<'_>) -> Option<()> {
@@ -102,11 +111,13 @@ pub(super) fn addrtype(decoder: &mut Decoder<'_>) -> Option<()> {
             (0..).zip(NAMES.split(' ')).filter(|t| bits >> t.0 & 1 != 0).unzip();
         if bits != 0 {
             let ranges = types.iter().map(|kind| (kind.to_ne_bytes().to_vec(), kind.to_ne_bytes().to_vec())).collect();
+            // IPv6's match has meanings of its own for the other types.
+            let plain = !decoder.ipv6 || names == ["LOCAL"] || names == ["MULTICAST"];
             let value = Value::Fib { flags: side | device, result: fib::ADDRESS_TYPE };
             decoder.test(
                 negated,
                 format!("{option} {}", names.join(",")),
-                Condition::Within { value, ranges, negated },
+                if plain { Condition::Within { value, ranges, negated } } else { Condition::Unknown },
             );
         }
     }

@@ -2,13 +2,20 @@
 //!
 //! Offsets are those of the kernel's `xt_*.h` on a 64-bit machine. A revision that is not listed is shown by name.
 
+mod content;
 mod header;
+mod origin;
+mod passing;
+mod rate;
 mod state;
 mod target;
 mod words;
 
 pub(super) use header::{icmp_type, ports, tcp_flags};
-pub(super) use state::{limit_rate, marked};
+pub(super) use origin::packet_type;
+pub(super) use passing::nflog_options;
+pub(super) use rate::limit_rate;
+pub(super) use state::marked;
 pub(super) use target::decode_target;
 pub(super) use words::{network, protocol_name, quoted};
 
@@ -96,11 +103,28 @@ impl<'a> Decoder<'a> {
         self.test(negated, option, Condition::Unknown);
     }
 
+    /// Adds the options whose bits are in `used`, as with [`Self::opaque`].
+    fn opaque_options(&mut self, used: u8, inverted: u8, options: &[(u8, &str)]) {
+        for &(bit, option) in options.iter().filter(|option| used & option.0 != 0) {
+            self.opaque(inverted & bit != 0, option);
+        }
+    }
+
+    /// Adds the options whose bits are set.
+    fn flags(&mut self, bits: u32, options: &[(u32, &str)]) {
+        options.iter().for_each(|&(bit, option)| self.say_if(bits & bit != 0, option));
+    }
+
+    /// Notes that the match may fail, whatever its options say.
+    fn doubt(&mut self) {
+        self.out.conditions.push(Condition::Unknown);
+    }
+
     /// Notes that an option is in use which is not decoded.
     fn omit_if(&mut self, used: bool) {
         if used {
             self.out.partial = true;
-            self.out.conditions.push(Condition::Unknown);
+            self.doubt();
         }
     }
 }
@@ -112,16 +136,43 @@ fn undecoded(name: &str) -> Extension {
 pub(super) fn decode_match(name: &str, revision: u32, info: &[u8], ipv6: bool, ipsets: IpsetNames<'_>) -> Extension {
     let decode: fn(&mut Decoder<'_>) -> Option<()> = match (name, revision) {
         ("addrtype", 1) => header::addrtype,
+        ("bpf", 0 | 1) => content::bpf,
+        ("cgroup", 0..=2) => origin::cgroup,
         ("comment", 0) => state::comment,
+        ("connlimit", 1) => rate::connlimit,
         ("connmark", 1) => state::connmark,
         ("conntrack", 1..=3) => state::conntrack,
+        ("devgroup", 0) => origin::devgroup,
+        ("dscp", 0) => content::dscp,
+        ("hashlimit", 3) => rate::hashlimit,
+        ("helper", 0) => content::helper,
+        ("hl" | "ttl", 0) => content::hop_limit,
         ("icmp" | "icmp6", 0) => header::icmp,
-        ("limit", 0) => state::limit,
+        ("iprange", 1) => content::iprange,
+        ("ipvs", 0) => origin::ipvs,
+        ("length", 0) => content::length,
+        ("limit", 0) => rate::limit,
+        ("mac", 0) => origin::mac,
         ("mark", 1) => state::mark,
         ("multiport", 1) => header::multiport,
+        ("nfacct", 0 | 1) => rate::nfacct,
+        ("owner", 1) => origin::owner,
+        ("physdev", 0) => origin::physdev,
+        ("pkttype", 0) => origin::pkttype,
+        ("policy", 0) => origin::policy,
+        ("recent", 0 | 1) => rate::recent,
+        ("rpfilter", 0) => origin::rpfilter,
+        ("rt", 0) => content::rt,
+        ("sctp", 0) => header::sctp,
         ("set", 1..=4) => state::set,
-        ("statistic", 0) => state::statistic,
+        ("socket", 0..=3) => origin::socket,
+        ("state", 0) => state::state,
+        ("statistic", 0) => rate::statistic,
+        ("string", 1) => content::string,
         ("tcp", 0) => header::tcp,
+        ("tcpmss", 0) => content::tcpmss,
+        ("tos", 1) => content::tos,
+        ("u32", 0) => content::u32,
         ("udp", 0) => header::udp,
         _ => return undecoded(name),
     };

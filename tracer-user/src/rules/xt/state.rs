@@ -1,4 +1,4 @@
-//! Matches on what the kernel keeps beside a packet: marks, conntrack, sets and rates.
+//! Matches on what the kernel keeps beside a packet: marks, conntrack and sets.
 
 use super::Decoder;
 use super::words::{bit_names, host_or_network, quoted, range};
@@ -7,17 +7,6 @@ use crate::rules::{Condition, Value, ct, meta};
 
 pub fn marked(mark: u32, mask: u32) -> String {
     if mask == u32::MAX { format!("{mark:#x}") } else { format!("{mark:#x}/{mask:#x}") }
-}
-
-/// The options of `-m limit`, from the time between packets in units of 100 µs.
-pub fn limit_rate(period: u32, burst: u32) -> String {
-    const UNITS: [(&str, u32); 4] = [("day", 864_000_000), ("hour", 36_000_000), ("min", 600_000), ("sec", 10_000)];
-    let period = period.max(1);
-    // The shortest unit that still holds the rate without much rounding.
-    let fitting = UNITS[1..].iter().take_while(|unit| period <= unit.1 && unit.1 / period >= unit.1 % period);
-    let (unit, length) = fitting.last().unwrap_or(&UNITS[0]);
-    let burst = if burst == 5 { String::new() } else { format!(" --limit-burst {burst}") };
-    format!("--limit {}/{unit}{burst}", length / period)
 }
 
 pub(super) fn comment(decoder: &mut Decoder<'_>) -> Option<()> {
@@ -65,6 +54,13 @@ fn conntrack_state(decoder: &mut Decoder<'_>, option: &str, bits: u32, negated: 
         }
     };
     decoder.test(negated, format!("{option} {}", bit_names(bits, &NAMES)), condition);
+}
+
+pub(super) fn state(decoder: &mut Decoder<'_>) -> Option<()> {
+    // This older match has its own bit for untracked packets.
+    let bits = decoder.u32(0)?;
+    conntrack_state(decoder, "--state", bits & 15 | (bits & ct::UNTRACKED) << 2, false);
+    Some(())
 }
 
 pub(super) fn conntrack(decoder: &mut Decoder<'_>) -> Option<()> {
@@ -131,22 +127,5 @@ pub(super) fn set(decoder: &mut Decoder<'_>) -> Option<()> {
         let operator = if decoder.revision == 3 { 8 } else { 16 };
         decoder.omit_if(decoder.u8(operator)? != 0 || decoder.u8(operator + 16)? != 0);
     }
-    Some(())
-}
-
-pub(super) fn statistic(decoder: &mut Decoder<'_>) -> Option<()> {
-    let (negated, number) = (decoder.u16(2)? & 1 != 0, decoder.u32(4)?);
-    if decoder.u16(0)? == 0 {
-        decoder.say("--mode random");
-        decoder.opaque(negated, format!("--probability {:.11}", f64::from(number) / f64::from(1u32 << 31)));
-    } else {
-        decoder.say("--mode nth");
-        decoder.opaque(negated, format!("--every {} --packet {}", u64::from(number) + 1, decoder.u32(8)?));
-    }
-    Some(())
-}
-
-pub(super) fn limit(decoder: &mut Decoder<'_>) -> Option<()> {
-    decoder.opaque(false, limit_rate(decoder.u32(0)?, decoder.u32(4)?));
     Some(())
 }

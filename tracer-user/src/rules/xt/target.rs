@@ -1,11 +1,26 @@
 //! Targets that decide a packet's fate, translate it or mark it.
 
-use super::words::range;
-use super::{Decoder, IpsetNames, undecoded};
+use super::words::{network, range};
+use super::{Decoder, IpsetNames, passing, undecoded};
 use crate::rules::{Effect, Nat, NatKind, Span, Step, Value, address_from, meta};
 
 pub fn decode_target(name: &str, revision: u32, info: &[u8], ipv6: bool, ipsets: IpsetNames<'_>) -> Step {
     let decode: fn(&mut Decoder<'_>) -> Option<Effect> = match (name, revision) {
+        ("CHECKSUM", 0) => passing::checksum,
+        ("CLASSIFY", 0) => passing::classify,
+        ("CONNMARK", 1 | 2) => passing::connmark,
+        ("CT", 0..=2) => passing::ct,
+        ("DSCP", 0) => passing::dscp,
+        ("HL" | "TTL", 0) => passing::hop_limit,
+        ("LOG", 0) => passing::log,
+        ("NETMAP", 0) => netmap,
+        ("NFLOG", 0) => passing::nflog,
+        ("NFQUEUE", 1..=3) => nfqueue,
+        ("NOTRACK" | "TRACE", 0) => |_| Some(Effect::Continue),
+        ("SET", 1..=3) => passing::set,
+        ("TCPMSS", 0) => passing::tcpmss,
+        ("TOS", 1) => passing::tos,
+        ("TPROXY", 0 | 1) => tproxy,
         ("DNAT", 0..=2) => |decoder| nat(decoder, NatKind::Destination),
         ("MARK", 2) => mark,
         ("MASQUERADE", 0) => |decoder| nat(decoder, NatKind::Masquerade),
@@ -58,7 +73,7 @@ fn nat(decoder: &mut Decoder<'_>, kind: NatKind) -> Option<Effect> {
 }
 
 /// The packet's mark with the bits of `mask` cleared, and then those of `xor` flipped.
-pub(super) fn remarked(xor: u32, mask: u32) -> Value {
+fn remarked(xor: u32, mask: u32) -> Value {
     let of = Box::new(Value::Meta(meta::MARK));
     Value::Bitwise { of, mask: (!mask).to_ne_bytes().to_vec(), xor: xor.to_ne_bytes().to_vec() }
 }
@@ -77,4 +92,32 @@ fn reject(decoder: &mut Decoder<'_>) -> Option<Effect> {
     let answer = if decoder.ipv6 { IPV6 } else { IPV4 }.split(' ').nth(decoder.u32(0)? as usize)?;
     decoder.say(format!("--reject-with {answer}"));
     Some(Effect::Reject)
+}
+
+fn netmap(decoder: &mut Decoder<'_>) -> Option<Effect> {
+    let (first, last) = if decoder.ipv6 { (4, 20) } else { (8, 12) };
+    let (first, last) = (decoder.address(first)?, decoder.address(last)?);
+    let mask: Vec<u8> = first.iter().zip(last).map(|(first, last)| !(first ^ last)).collect();
+    decoder.say(format!("--to {}", network(first, &mask)?));
+    // Which end it changes depends on the hook.
+    Some(Effect::Unknown)
+}
+
+fn tproxy(decoder: &mut Decoder<'_>) -> Option<Effect> {
+    let (mask, mark, address) = (decoder.u32(0)?, decoder.u32(4)?, address_from(decoder.address(8)?)?);
+    let port = decoder.be16(if decoder.revision == 0 { 12 } else { 24 })?;
+    decoder.say(format!("--on-port {port} --on-ip {address} --tproxy-mark {mark:#x}/{mask:#x}"));
+    Some(Effect::Divert)
+}
+
+fn nfqueue(decoder: &mut Decoder<'_>) -> Option<Effect> {
+    let (first, count) = (u32::from(decoder.u16(0)?), u32::from(decoder.u16(2)?));
+    decoder.say(if count > 1 {
+        format!("--queue-balance {first}:{}", first + count - 1)
+    } else {
+        format!("--queue-num {first}")
+    });
+    let flags = if decoder.revision == 1 { 0 } else { decoder.u16(4)? };
+    decoder.flags(flags.into(), &[(1, "--queue-bypass"), (2, "--queue-cpu-fanout")]);
+    Some(Effect::Queue)
 }
