@@ -1,1 +1,29 @@
-fn main() {}
+//! lasthop's probes. They pick packets, follow them and report; they judge nothing and change nothing.
+//!
+//! Everything here must pass the verifier of Linux 5.10: 512 bytes of stack over all frames, no stack access at a
+//! variable offset, and no atomic but a plain add.
+
+#![no_std]
+#![no_main]
+#![feature(core_intrinsics)]
+#![allow(internal_features, reason = "the BPF target has no other atomic add")]
+
+mod emit;
+mod follow;
+mod headers;
+mod kernel;
+mod probes;
+mod select;
+mod shared;
+
+/// The kernel lets only GPL-compatible programs read its memory.
+#[allow(unsafe_code)]
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    // The verifier refuses an endless loop, so a probe that could panic does not load.
+    loop {}
+}

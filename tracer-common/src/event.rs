@@ -1,0 +1,166 @@
+//! What the probes put in the ring buffer. The first byte of each event is its `kind`.
+
+/// Values of `kind`.
+pub mod kind {
+    pub const SIGHTING: u8 = 1;
+    /// A [`super::RuleEvent`].
+    pub const RULE: u8 = 2;
+    pub const CALL: u8 = 3;
+}
+
+/// Values of [`Sighting::stage`], and what `args` then holds.
+pub mod stage {
+    /// Family and hook number.
+    pub const HOOK: u8 = 1;
+    /// Family and hook number.
+    pub const HOOK_PASSED: u8 = 2;
+    pub const RULE: u8 = 3;
+    pub const CONFIRM: u8 = 4;
+    pub const IPVS_SCHEDULE: u8 = 5;
+    pub const IPVS_NO_BACKEND: u8 = 6;
+    pub const IPVS_NAT: u8 = 7;
+    pub const IPVS_DIRECT: u8 = 8;
+    pub const IPVS_TUNNEL: u8 = 9;
+    pub const OUTPUT: u8 = 10;
+    pub const NEIGHBOUR: u8 = 11;
+    pub const TC_EGRESS: u8 = 12;
+    pub const TC_INGRESS: u8 = 13;
+    pub const QUEUE: u8 = 14;
+    pub const TRANSMIT: u8 = 15;
+    pub const RECEIVE: u8 = 16;
+    pub const UPCALL: u8 = 17;
+    pub const LOCAL: u8 = 18;
+    /// The socket's state; and its backlog, with the limit in the upper half.
+    pub const SOCKET: u8 = 19;
+    /// The address of the code that freed it, and the reason.
+    pub const DROPPED: u8 = 20;
+    pub const CONSUMED: u8 = 21;
+    pub const UNREPORTED: u8 = 22;
+}
+
+/// Bits of [`Sighting::flags`].
+pub mod flag {
+    pub const REPLY: u8 = 1;
+    /// The packet is inside WireGuard's.
+    pub const ENCRYPTED: u8 = 2;
+    /// `link` holds an Ethernet header.
+    pub const LINK: u8 = 4;
+    /// The device has tc programs or filters in the packet's direction.
+    pub const TC: u8 = 8;
+}
+
+/// Enough for IPv6 in geneve with options in IPv6, or for an ICMP error that quotes vxlan.
+pub const HEADER_BYTES: usize = 192;
+pub const NAME_BYTES: usize = 16;
+/// nftables' own limit.
+pub const NFT_NAME_BYTES: usize = 256;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Device {
+    /// 0 if there is no device.
+    pub index: u32,
+    pub mtu: u32,
+    /// `ARPHRD_*`.
+    pub hardware: u16,
+    pub _pad: u16,
+    pub name: [u8; NAME_BYTES],
+    pub kind: [u8; NAME_BYTES],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Route {
+    /// `AF_INET` or `AF_INET6`; 0 if the packet has no route.
+    pub family: u8,
+    /// `RTN_*`.
+    pub kind: u8,
+    /// 0 if there is no gateway.
+    pub gateway_family: u8,
+    pub _pad: u8,
+    pub error: i32,
+    pub gateway: [u8; 16],
+    pub device: u32,
+    pub device_name: [u8; NAME_BYTES],
+}
+
+/// A followed packet at one place.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Sighting {
+    pub kind: u8,
+    pub stage: u8,
+    pub flags: u8,
+    /// The low bits of `skb->_nfct`, plus 1; 0 if it has no entry.
+    pub conntrack: u8,
+    pub namespace: u32,
+    /// `CLOCK_MONOTONIC`.
+    pub time: u64,
+    pub flow: u64,
+    pub packet: u64,
+    /// The inode of the traced socket, on the packet that opens a flow.
+    pub socket: u64,
+    pub args: [u64; 2],
+    pub fingerprint: u32,
+    pub mark: u32,
+    pub conntrack_status: u32,
+    /// Bytes from the network header to the packet's end, and how many of them are in `bytes`.
+    pub length: u32,
+    pub captured: u16,
+    pub segment_size: u16,
+    /// At a hook, the input device.
+    pub device: Device,
+    /// At a hook, the output device.
+    pub output: Device,
+    pub route: Route,
+    pub link: [u8; 12],
+    pub _pad: u32,
+    /// From the network header on. User space keeps the headers and discards the rest.
+    pub bytes: [u8; HEADER_BYTES],
+}
+
+/// One step of a walk through an nftables base chain.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct RuleEvent {
+    pub sighting: Sighting,
+    /// The word of the rule that holds its handle.
+    pub rule: u64,
+    /// 0 if the kernel's layout is not known.
+    pub table_handle: u64,
+    /// `NFT_TRACETYPE_*`.
+    pub step: u32,
+    pub verdict: i32,
+    /// The base chain's.
+    pub priority: i32,
+    pub family: u8,
+    pub hook: u8,
+    pub _pad: u16,
+    /// Empty if the kernel's layout is not known.
+    pub table: [u8; NFT_NAME_BYTES],
+    pub base_chain: [u8; NFT_NAME_BYTES],
+    /// Where a jump or goto leads.
+    pub target: [u8; NFT_NAME_BYTES],
+}
+
+/// A traced process's `connect`, or its first send from a socket; and again if the call fails.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub kind: u8,
+    pub connect: u8,
+    pub protocol: u16,
+    pub namespace: u32,
+    pub time: u64,
+    /// The socket's inode.
+    pub socket: u64,
+    pub error: i32,
+    /// A `sockaddr_in` or `sockaddr_in6`.
+    pub address: [u8; 28],
+    pub process: [u8; NAME_BYTES],
+}
+
+const _: () = assert!(size_of::<Device>() == 44 && size_of::<Route>() == 44);
+const _: () = assert!(size_of::<Sighting>() == 76 + 3 * 44 + 12 + HEADER_BYTES + 4);
+const _: () = assert!(size_of::<RuleEvent>() == size_of::<Sighting>() + 32 + 3 * NFT_NAME_BYTES);
+const _: () = assert!(size_of::<Call>() == 72);

@@ -1,0 +1,56 @@
+//! What user space tells the probes before it loads them, and the counters that both can see afterwards.
+
+use crate::filter::{MAX_TESTS, Test};
+use crate::offsets::Offsets;
+
+/// Read-only once loaded, so the verifier drops the code that a setting turns off.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub offsets: Offsets,
+    /// 1 if `filter` selects flows; 0 if the traced processes' sockets do.
+    pub watch: u32,
+    /// 1 if the `kfree_skb` tracepoint has a reason. Reading one that is not there fails the attach.
+    pub drop_reasons: u32,
+    /// One of [`nft_layout`].
+    pub nft_layout: u32,
+    /// The offset, within a rule, of the word that holds its handle.
+    pub nft_rule_word: u32,
+    pub filter_length: u32,
+    pub filter: [Test; MAX_TESTS],
+}
+
+impl Settings {
+    pub const EMPTY: Self = Self {
+        offsets: Offsets::NONE,
+        watch: 0,
+        drop_reasons: 0,
+        nft_layout: nft_layout::ARGUMENTS,
+        nft_rule_word: 0,
+        filter_length: 0,
+        filter: [Test { kind: 0, on_true: 0, on_false: 0, _pad: 0, low: 0, high: 0, address: [0; 4], mask: [0; 4] };
+            MAX_TESTS],
+    };
+}
+
+/// How `__nft_trace_packet` gets what it knows.
+pub mod nft_layout {
+    /// `(pkt, verdict, rule, info, type)`.
+    pub const ARGUMENTS: u32 = 0;
+    /// `(info, chain, type)`, with the rest in `info`.
+    pub const INFO: u32 = 1;
+    /// As `INFO`, on a kernel whose modules have no BTF. The first byte of `info` tells its two layouts apart.
+    pub const INFO_WITHOUT_BTF: u32 = 2;
+}
+
+/// Mapped into user space, because a map lookup from there makes the kernel skip kprobes on that processor.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Counters {
+    /// Not 0 once any flow is followed. Until then most probes leave after this one test.
+    pub active: u64,
+    /// Events for which the ring buffer had no room.
+    pub lost: u64,
+}
+
+const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 20 + MAX_TESTS * size_of::<Test>());

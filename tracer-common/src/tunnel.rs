@@ -1,0 +1,33 @@
+//! Knowing a UDP tunnel by its shape, on whatever port. Both sides must agree on where the inner packet starts.
+
+const ETHERNET: usize = 14;
+const HEADER: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Vxlan,
+    Geneve,
+}
+
+/// From the first bytes of a UDP payload: the tunnel that it may be, and where its inner IP header would start.
+#[inline(always)]
+pub const fn shape(header: &[u8; HEADER]) -> Option<(Shape, usize)> {
+    const VXLAN_VNI_VALID: u8 = 0x08;
+    const VXLAN_GROUP_POLICY: u8 = 0x80;
+    const GENEVE_OPTION_WORDS: u8 = 0x3f;
+    if header[7] != 0 {
+        None
+    } else if header[0] <= GENEVE_OPTION_WORDS && header[2] == 0x65 && header[3] == 0x58 {
+        Some((Shape::Geneve, HEADER + (header[0] & GENEVE_OPTION_WORDS) as usize * 4 + ETHERNET))
+    } else if header[0] & !VXLAN_GROUP_POLICY == VXLAN_VNI_VALID {
+        Some((Shape::Vxlan, HEADER + ETHERNET))
+    } else {
+        None
+    }
+}
+
+/// Whether an Ethernet type and the byte after it begin an IP packet.
+#[inline(always)]
+pub const fn begins_ip(bytes: [u8; 3]) -> bool {
+    matches!(bytes, [0x08, 0x00, 0x45..=0x4f] | [0x86, 0xdd, 0x60..=0x6f])
+}

@@ -1,0 +1,211 @@
+//! Reads as much of a packet's headers as following it takes.
+
+use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
+use network_types::udp::UdpHdr;
+use tracer_common::tunnel;
+
+use crate::kernel::read;
+
+const ICMP: u8 = 1;
+const IPIP: u8 = 4;
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+const IPV6: u8 = 41;
+const FRAGMENT: u8 = 44;
+const ICMPV6: u8 = 58;
+/// The third word of an IPv4 address in its IPv6 form.
+const MAPPED: u32 = u32::from_ne_bytes([0, 0, 0xff, 0xff]);
+
+pub const FIN: u8 = 0x01;
+pub const SYN: u8 = 0x02;
+pub const RST: u8 = 0x04;
+pub const ACK: u8 = 0x10;
+
+/// The addresses of one direction of a flow, in one place.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Default)]
+pub struct Tuple {
+    pub source: [u32; 4],
+    pub destination: [u32; 4],
+    /// Usually the namespace, so that equal addresses in two namespaces are two flows.
+    pub scope: u32,
+    pub protocol: u32,
+    /// In host order. An echo request has its id as the source port, and a reply as the destination port.
+    pub source_port: u32,
+    pub destination_port: u32,
+}
+
+impl Tuple {
+    #[inline(always)]
+    pub fn reverse(&mut self) {
+        core::mem::swap(&mut self.source, &mut self.destination);
+        core::mem::swap(&mut self.source_port, &mut self.destination_port);
+    }
+
+    /// Makes it the name of a fragmented datagram, whose later fragments have no ports.
+    #[inline(always)]
+    pub fn name_fragments(&mut self, id: u32) {
+        (self.protocol, self.source_port, self.destination_port) = (FRAGMENT.into(), id, 0);
+    }
+
+    #[inline(always)]
+    pub fn is_ipv4(&self) -> bool {
+        self.source[0] | self.source[1] == 0 && self.source[2] == MAPPED
+    }
+}
+
+#[repr(u8)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Plain,
+    /// It carries the packet at `next`.
+    Tunnel,
+    /// An ICMP error about the packet at `next`.
+    Error,
+    /// UDP whose payload starts as WireGuard's data does.
+    Sealed,
+    LaterFragment,
+}
+
+/// One IP header, and the transport header after it.
+#[derive(Clone, Copy, Default)]
+pub struct Layer {
+    pub tuple: Tuple,
+    pub next: u64,
+    /// Of what NAT leaves alone, and what tells a retransmission from its original.
+    pub fingerprint: u32,
+    pub sequence: u32,
+    pub id: u32,
+    pub tcp_flags: u8,
+    pub role: Role,
+    pub first_fragment: bool,
+}
+
+#[inline(always)]
+pub fn mix(hash: u32, word: u32) -> u32 {
+    (hash ^ word).wrapping_mul(0x9e37_79b1).rotate_left(15)
+}
+
+impl Layer {
+    /// Reads the packet at `address`. False if it is not IP.
+    #[inline(never)]
+    pub fn parse(&mut self, address: u64) -> bool {
+        (self.role, self.first_fragment, self.tcp_flags) = (Role::Plain, false, 0);
+        (self.tuple.source_port, self.tuple.destination_port) = (0, 0);
+        let v4: Ipv4Hdr = read(address);
+        let (transport, offset) = match v4.vihl >> 4 {
+            4 => self.ipv4(&v4, address),
+            6 => self.ipv6(address),
+            _ => return false,
+        };
+        self.fingerprint = mix(mix(self.tuple.protocol, self.id), offset.into());
+        if offset != 0 {
+            self.role = Role::LaterFragment;
+            return true;
+        }
+        match self.tuple.protocol as u8 {
+            TCP => self.tcp(transport),
+            UDP => self.udp(transport),
+            ICMP | ICMPV6 => self.icmp(transport),
+            IPIP | IPV6 => (self.role, self.next) = (Role::Tunnel, transport),
+            _ => {}
+        }
+        true
+    }
+
+    /// Returns the transport header's address, and the fragment's offset.
+    #[inline(always)]
+    fn ipv4(&mut self, header: &Ipv4Hdr, address: u64) -> (u64, u16) {
+        self.tuple.source = [0, 0, MAPPED, u32::from_ne_bytes(header.src_addr)];
+        self.tuple.destination = [0, 0, MAPPED, u32::from_ne_bytes(header.dst_addr)];
+        self.tuple.protocol = header.proto.into();
+        self.id = u16::from_be_bytes(header.id).into();
+        let fragment = u16::from_be_bytes(header.frags);
+        self.first_fragment = fragment & 0x3fff == 0x2000;
+        (address + u64::from(header.vihl & 0xf) * 4, fragment & 0x1fff)
+    }
+
+    #[inline(always)]
+    fn ipv6(&mut self, address: u64) -> (u64, u16) {
+        const HOP_BY_HOP: u8 = 0;
+        const ROUTING: u8 = 43;
+        const DESTINATION_OPTIONS: u8 = 60;
+        crate::kernel::read_into(&mut self.tuple.source, address + core::mem::offset_of!(Ipv6Hdr, src_addr) as u64);
+        crate::kernel::read_into(
+            &mut self.tuple.destination,
+            address + core::mem::offset_of!(Ipv6Hdr, dst_addr) as u64,
+        );
+        let mut protocol: u8 = read(address + core::mem::offset_of!(Ipv6Hdr, next_hdr) as u64);
+        let (mut next, mut offset) = (address + Ipv6Hdr::LEN as u64, 0);
+        self.id = 0;
+        for _ in 0..3 {
+            if !matches!(protocol, HOP_BY_HOP | ROUTING | DESTINATION_OPTIONS) {
+                break;
+            }
+            let [following, words]: [u8; 2] = read(next);
+            (protocol, next) = (following, next + 8 + u64::from(words) * 8);
+        }
+        if protocol == FRAGMENT {
+            let [following, _, high, low, id @ ..]: [u8; 8] = read(next);
+            offset = u16::from_be_bytes([high, low]) >> 3;
+            (self.id, self.first_fragment) = (u32::from_be_bytes(id), offset == 0);
+            (protocol, next) = (following, next + 8);
+        }
+        self.tuple.protocol = protocol.into();
+        (next, offset)
+    }
+
+    #[inline(always)]
+    fn tcp(&mut self, address: u64) {
+        // Linux writes the timestamp after two NOPs, or in a SYN after the MSS and SACK options.
+        const AFTER_NOPS: u32 = u32::from_ne_bytes([1, 1, 8, 10]);
+        const AFTER_SACK: u32 = u32::from_ne_bytes([4, 2, 8, 10]);
+        let [ports, sequence, ack, control, _, option, second, third]: [u32; 8] = read(address);
+        let (ports, control) = (u32::from_be(ports), u32::from_be(control));
+        (self.tuple.source_port, self.tuple.destination_port) = (ports >> 16, ports & 0xffff);
+        (self.sequence, self.tcp_flags) = (sequence, (control >> 16) as u8);
+        let timestamp = match control >> 28 {
+            8.. if option == AFTER_NOPS => second,
+            8.. if second == AFTER_SACK => third,
+            _ => 0,
+        };
+        self.fingerprint = mix(mix(mix(self.fingerprint, sequence), ack), timestamp);
+    }
+
+    #[inline(always)]
+    fn udp(&mut self, address: u64) {
+        const WIREGUARD_DATA: u32 = 4_u32.to_le();
+        let header: UdpHdr = read(address);
+        self.tuple.source_port = u16::from_be_bytes(header.src).into();
+        self.tuple.destination_port = u16::from_be_bytes(header.dst).into();
+        let payload = address + UdpHdr::LEN as u64;
+        let length = u32::from(u16::from_be_bytes(header.len)).saturating_sub(UdpHdr::LEN as u32);
+        let start: u64 = read(payload);
+        if let Some((_, inner)) = tunnel::shape(&start.to_ne_bytes()).filter(|shape| shape.1 < length as usize)
+            && tunnel::begins_ip(read(payload + inner as u64 - 2))
+        {
+            (self.role, self.next) = (Role::Tunnel, payload + inner as u64);
+        } else if start as u32 == WIREGUARD_DATA {
+            self.role = Role::Sealed;
+        }
+        // Unconnected sockets send id 0, so the payload must count. Recordings keep the fingerprint: 8 bits of a
+        // hash of 8 bytes tell datagrams apart well enough, and give nothing away.
+        let digest = if length >= 8 { mix(mix(0, start as u32), (start >> 32) as u32) & 0xff } else { 0 };
+        self.fingerprint = mix(mix(self.fingerprint, length), digest);
+    }
+
+    #[inline(always)]
+    fn icmp(&mut self, address: u64) {
+        let [kind, _, _, _, id_high, id_low, high, low]: [u8; 8] = read(address);
+        let id = u32::from(u16::from_be_bytes([id_high, id_low]));
+        match (self.tuple.protocol as u8, kind) {
+            (ICMP, 8) | (ICMPV6, 128) => self.tuple.source_port = id,
+            (ICMP, 0) | (ICMPV6, 129) => self.tuple.destination_port = id,
+            (ICMP, 3 | 11 | 12) | (ICMPV6, 1..=4) => (self.role, self.next) = (Role::Error, address + 8),
+            // Far from any id, so that redirects and neighbour discovery join no echo.
+            _ => self.tuple.source_port = 1 << 16,
+        }
+        self.fingerprint = mix(self.fingerprint, u32::from_be_bytes([kind, 0, high, low]));
+    }
+}

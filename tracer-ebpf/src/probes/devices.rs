@@ -1,0 +1,53 @@
+//! Devices: tracepoints see every device of every namespace; tc programs add the far side of another program's.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::{classifier, raw_tracepoint};
+use aya_ebpf::programs::{RawTracePointContext, TcContext};
+use tracer_common::event::stage;
+
+use crate::emit::Place;
+use crate::follow::{gate, pass};
+use crate::kernel::{Device, Skb, address_of};
+use crate::shared::active;
+
+/// Leaves the verdict to the next program. `TC_ACT_OK` would skip Cilium's or Calico's, and their policy.
+const TCX_NEXT: i32 = -1;
+
+#[raw_tracepoint]
+pub fn lasthop_receive(context: RawTracePointContext) {
+    let skb = Skb(context.arg(0));
+    gate(skb, &mut Place::new(stage::RECEIVE, skb.device()), true);
+}
+
+#[raw_tracepoint]
+pub fn lasthop_queue(context: RawTracePointContext) {
+    let skb = Skb(context.arg(0));
+    gate(skb, &mut Place::new(stage::QUEUE, skb.device()), true);
+}
+
+/// A gate, because software segmentation happens just before it.
+#[raw_tracepoint]
+pub fn lasthop_transmit(context: RawTracePointContext) {
+    gate(Skb(context.arg(0)), &mut Place::new(stage::TRANSMIT, Device(context.arg(1))), false);
+}
+
+#[inline(always)]
+fn at_tc(context: &TcContext, stage: u8) -> i32 {
+    if active() {
+        let skb = Skb(address_of(context.as_ptr()));
+        pass(skb, &mut Place::new(stage, skb.device()));
+    }
+    TCX_NEXT
+}
+
+/// Goes first on egress.
+#[classifier]
+pub fn lasthop_tc_out(context: TcContext) -> i32 {
+    at_tc(&context, stage::TC_EGRESS)
+}
+
+/// Goes last on ingress.
+#[classifier]
+pub fn lasthop_tc_in(context: TcContext) -> i32 {
+    at_tc(&context, stage::TC_INGRESS)
+}

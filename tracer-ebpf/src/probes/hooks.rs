@@ -1,0 +1,67 @@
+//! Netfilter hooks: by a kprobe, or else by programs that sit first and last on each hook.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::{kprobe, socket_filter};
+use aya_ebpf::programs::{ProbeContext, SkBuffContext};
+use tracer_common::event::stage;
+
+use super::stage_kprobe;
+use crate::emit::Place;
+use crate::follow::{gate, pass, reported};
+use crate::kernel::{Device, Net, Skb, address_of, field, read};
+use crate::shared::{active, offset, setting};
+
+const NF_ACCEPT: i64 = 1;
+
+#[inline(always)]
+fn place(stage: u8, state: u64) -> Place {
+    let mut place = Place::new(stage, Device(field(state, offset!(hook_in))));
+    place.args = [field::<u8>(state, offset!(hook_family)).into(), field::<u8>(state, offset!(hook_number)).into()];
+    place.output = Device(field(state, offset!(hook_out)));
+    place.net = Net(field(state, offset!(hook_net)));
+    place
+}
+
+#[inline(always)]
+fn at_hook(skb: Skb, state: u64) {
+    const PREROUTING: u8 = 0;
+    const POSTROUTING: u8 = 4;
+    // The gate before each of these two has shown the filter the same headers.
+    let may_open = setting!(watch) != 0 && !matches!(field(state, offset!(hook_number)), PREROUTING | POSTROUTING);
+    if may_open || active() {
+        gate(skb, &mut place(stage::HOOK, state), may_open);
+    }
+}
+
+#[kprobe]
+pub fn lasthop_hook(context: ProbeContext) -> u32 {
+    at_hook(Skb(context.arg(0).unwrap_or(0)), context.arg(1).unwrap_or(0));
+    0
+}
+
+stage_kprobe!(lasthop_confirm, 0, CONFIRM);
+
+// aya knows no netfilter programs, so these two pose as socket filters, and user space loads them itself.
+// Their context is the kernel's `bpf_nf_ctx`: the hook's state, then the packet.
+
+#[socket_filter]
+pub fn lasthop_first(context: SkBuffContext) -> i64 {
+    let [state, skb]: [u64; 2] = read(context.as_ptr() as u64);
+    at_hook(Skb(skb), state);
+    NF_ACCEPT
+}
+
+#[socket_filter]
+pub fn lasthop_last(context: SkBuffContext) -> i64 {
+    if active() {
+        let [state, skb]: [u64; 2] = read(context.as_ptr() as u64);
+        pass(Skb(skb), &mut place(stage::HOOK_PASSED, state));
+    }
+    NF_ACCEPT
+}
+
+/// The match of the one rule in lasthop's trace table, so that only followed packets get the trace flag.
+#[socket_filter]
+pub fn lasthop_match(context: SkBuffContext) -> i64 {
+    (active() && reported(Skb(address_of(context.as_ptr()))).is_some()).into()
+}

@@ -1,0 +1,94 @@
+//! nftables rules, from the function through which every match passes while tracing is on anywhere.
+
+use aya_ebpf::macros::kprobe;
+use aya_ebpf::programs::ProbeContext;
+use tracer_common::event::{RuleEvent, kind, stage};
+use tracer_common::offsets::ABSENT;
+use tracer_common::settings::nft_layout;
+
+use crate::emit::{self, Place};
+use crate::follow::reported;
+use crate::kernel::{Device, Skb, field, read, read_text};
+use crate::shared::{active, offset, setting};
+
+const POLICY: u32 = 1;
+
+/// What `__nft_trace_packet` was called with.
+struct Step {
+    packet: u64,
+    verdict: u64,
+    rule: u64,
+    base_chain: u64,
+    kind: u32,
+}
+
+/// None if tracing was turned on in the middle of this walk, which leaves the rest of `info` unset.
+#[inline(always)]
+fn step(context: &ProbeContext) -> Option<Step> {
+    let layout = setting!(nft_layout);
+    if layout == nft_layout::INFO_WITHOUT_BTF {
+        // Either five pointers and then the flags, or a word of flags and then the five pointers.
+        let info: u64 = context.arg(0)?;
+        let flags_first = read::<u8>(info) == 1;
+        let [packet, base_chain, _, rule, verdict]: [u64; 5] = read(info + 8 * u64::from(flags_first));
+        let on = flags_first || read::<u8>(info + 45) == 1;
+        return on.then_some(Step { packet, verdict, rule, base_chain, kind: context.arg(2)? });
+    }
+    let info: u64 = if layout == nft_layout::INFO { context.arg(0)? } else { context.arg(3)? };
+    if field::<u8>(info, offset!(nft_info_trace)) == 0 {
+        return None;
+    }
+    let base_chain = field(info, offset!(nft_info_base_chain));
+    Some(if layout == nft_layout::INFO {
+        Step {
+            packet: field(info, offset!(nft_info_packet)),
+            verdict: field(info, offset!(nft_info_verdict)),
+            rule: field(info, offset!(nft_info_rule)),
+            base_chain,
+            kind: context.arg(2)?,
+        }
+    } else {
+        let (packet, verdict, rule) = (context.arg(0)?, context.arg(1)?, context.arg(2)?);
+        Step { packet, verdict, rule, base_chain, kind: context.arg(4)? }
+    })
+}
+
+#[inline(always)]
+fn describe(event: &mut RuleEvent, step: &Step) {
+    event.sighting.kind = kind::RULE;
+    event.step = step.kind;
+    event.rule = field(step.rule, setting!(nft_rule_word));
+    event.verdict = match (step.kind, offset!(nft_base_policy)) {
+        (POLICY, ABSENT) => -1,
+        (POLICY, policy) => field::<u8>(step.base_chain, policy).into(),
+        _ => read(step.verdict),
+    };
+    read_text(&mut event.target, field(field(step.verdict, offset!(nft_verdict_chain)), offset!(nft_chain_name)));
+
+    // A base chain begins with its hook's registration, which points to the chain proper.
+    event.family = field(step.base_chain, offset!(ops_family));
+    event.hook = field(step.base_chain, offset!(ops_hook));
+    event.priority = field(step.base_chain, offset!(ops_priority));
+    let chain: u64 = field(step.base_chain, offset!(ops_chain));
+    read_text(&mut event.base_chain, field(chain, offset!(nft_chain_name)));
+    let table: u64 = field(chain, offset!(nft_chain_table));
+    read_text(&mut event.table, field(table, offset!(nft_table_name)));
+    event.table_handle = field(table, offset!(nft_table_handle));
+}
+
+#[kprobe]
+pub fn lasthop_nft(context: ProbeContext) -> u32 {
+    if active()
+        && let Some(step) = step(&context)
+        && let skb = Skb(field(step.packet, offset!(nft_packet_skb)))
+        && let Some(packet) = reported(skb)
+    {
+        let mut place = Place::new(stage::RULE, Device::NONE);
+        place.namespace = packet.namespace;
+        emit::event(|event: &mut RuleEvent| {
+            emit::describe(&mut event.sighting, skb, packet, &place);
+            describe(event, &step);
+        });
+    }
+    0
+}

@@ -1,0 +1,147 @@
+//! The traced processes, and their sockets.
+//!
+//! A task is known by its kernel address, which no PID namespace and no `exec` changes.
+
+use aya_ebpf::helpers::bpf_get_current_comm;
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::LruHashMap;
+use aya_ebpf::programs::RawTracePointContext;
+use aya_log_ebpf::debug;
+use tracer_common::event::{Call, kind};
+
+use crate::emit;
+use crate::kernel::{Net, Sock, Task, field, now, read, read_user_into};
+use crate::select::SOCKETS;
+use crate::shared::{activate, count_lost, entry, offset};
+
+/// x86-64's system calls, and where `pt_regs` keeps their number and arguments.
+mod syscall {
+    pub const CONNECT: u64 = 42;
+    pub const SENDTO: u64 = 44;
+    pub const SENDMSG: u64 = 46;
+    pub const SENDMMSG: u64 = 307;
+    pub const NUMBER: u64 = 120;
+    pub const FIRST: u64 = 112;
+    pub const SECOND: u64 = 104;
+    pub const FIFTH: u64 = 72;
+}
+
+const NO_CALL: Call = Call {
+    kind: 0,
+    connect: 0,
+    protocol: 0,
+    namespace: 0,
+    time: 0,
+    socket: 0,
+    error: 0,
+    address: [0; 28],
+    process: [0; 16],
+};
+
+/// Each traced task, with the call that it is in.
+#[map]
+static TASKS: LruHashMap<u64, Call> = LruHashMap::with_max_entries(8192, 0);
+
+#[inline(always)]
+fn trace_task(task: Task) {
+    if TASKS.insert(task.0, &NO_CALL, 0).is_err() {
+        count_lost();
+    }
+}
+
+/// Returns whether the socket is new.
+#[inline(always)]
+fn trace_socket(inode: u64) -> bool {
+    let new = entry(&SOCKETS, &inode).is_none();
+    if new && SOCKETS.insert(inode, 1, 0).is_err() {
+        count_lost();
+    }
+    activate();
+    new
+}
+
+/// Never attached: a thread of lasthop runs it, to be traced with all that it starts.
+#[raw_tracepoint]
+pub fn lasthop_adopt(context: RawTracePointContext) {
+    trace_task(Task::current());
+    debug!(&context, "tracing this thread and its children");
+}
+
+#[raw_tracepoint]
+pub fn lasthop_fork(context: RawTracePointContext) {
+    if entry(&TASKS, &context.arg(0)).is_some() {
+        trace_task(Task(context.arg(1)));
+    }
+}
+
+#[raw_tracepoint]
+pub fn lasthop_exit(context: RawTracePointContext) {
+    let _ = TASKS.remove(context.arg::<u64>(0));
+}
+
+/// Finds the TCP connections that are opened without a native `connect` call, as through io_uring.
+#[raw_tracepoint]
+pub fn lasthop_state(context: RawTracePointContext) {
+    const SYN_SENT: u32 = 2;
+    if context.arg::<u32>(2) == SYN_SENT && entry(&TASKS, &Task::current().0).is_some() {
+        trace_socket(Sock(context.arg(0)).inode());
+    }
+}
+
+#[inline(always)]
+fn opens_flows(number: u64) -> bool {
+    matches!(number, syscall::CONNECT | syscall::SENDTO | syscall::SENDMSG | syscall::SENDMMSG)
+}
+
+#[raw_tracepoint]
+pub fn lasthop_call(context: RawTracePointContext) {
+    let (registers, number): (u64, u64) = (context.arg(0), context.arg(1));
+    if !opens_flows(number) {
+        return;
+    }
+    let task = Task::current();
+    let Some(call) = entry(&TASKS, &task.0) else { return };
+    call.kind = 0;
+    let Some(sock) = task.ip_socket(read(registers + syscall::FIRST)) else { return };
+    call.socket = sock.inode();
+    let new = trace_socket(call.socket);
+
+    let mut address: u64 = read(registers + if number == syscall::SENDTO { syscall::FIFTH } else { syscall::SECOND });
+    if matches!(number, syscall::SENDMSG | syscall::SENDMMSG) {
+        // A message header begins with its address.
+        let header = address;
+        read_user_into(&mut address, header);
+    }
+    if address == 0 {
+        return;
+    }
+    read_user_into(&mut call.address, address);
+    if call.address[0] == 0
+        && let Some(ipv4) = call.address.first_chunk_mut::<8>()
+    {
+        // A short address at the end of a page.
+        read_user_into(ipv4, address);
+    }
+    (call.kind, call.connect, call.error) = (kind::CALL, u8::from(number == syscall::CONNECT), 0);
+    (call.time, call.protocol) = (now(), sock.protocol());
+    call.namespace = Net(field(sock.0, offset!(sk_net))).inode();
+    call.process = bpf_get_current_comm().unwrap_or_default();
+    if new || number == syscall::CONNECT {
+        emit::event(|event: &mut Call| *event = *call);
+    }
+}
+
+#[raw_tracepoint]
+pub fn lasthop_return(context: RawTracePointContext) {
+    // Not failures: EINTR, EAGAIN, EISCONN, EALREADY and EINPROGRESS; and from 512 on, restarts.
+    let error = context.arg::<i64>(1).wrapping_neg();
+    if !(1..512).contains(&error) || matches!(error, 4 | 11 | 106 | 114 | 115) {
+        return;
+    }
+    if opens_flows(read(context.arg::<u64>(0) + syscall::NUMBER))
+        && let Some(call) = entry(&TASKS, &Task::current().0).filter(|call| call.kind != 0)
+    {
+        call.error = error as i32;
+        emit::event(|event: &mut Call| *event = *call);
+    }
+}

@@ -1,0 +1,61 @@
+//! Which packets open a flow: those of the traced processes' sockets, or those that match the filter.
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::LruHashMap;
+use tracer_common::filter::{self, MAX_TESTS, Test};
+
+use crate::headers::{ACK, Layer, Role, SYN, TCP, Tuple, UDP};
+use crate::kernel::Skb;
+use crate::shared::{SETTINGS, entry, load, setting};
+
+/// The sockets that traced processes have connected or sent from, by inode.
+#[map]
+pub static SOCKETS: LruHashMap<u64, u8> = LruHashMap::with_max_entries(8192, 0);
+
+/// The inode of the traced socket whose flow this packet opens, or 0.
+///
+/// The current task cannot say: other flows' packets are handled in softirqs on top of it.
+#[inline(always)]
+pub fn opening_socket(skb: Skb, layer: &Layer) -> u64 {
+    if layer.tuple.protocol == u32::from(TCP) && layer.tcp_flags & (SYN | ACK) != SYN {
+        return 0;
+    }
+    let inode = skb.sock().inode();
+    if inode != 0 && entry(&SOCKETS, &inode).is_some() { inode } else { 0 }
+}
+
+#[inline(always)]
+fn masked_equal(address: &[u32; 4], test: &'static Test) -> bool {
+    (0..4).fold(0, |differences, word| {
+        differences | ((address[word] & load(&test.mask[word])) ^ load(&test.address[word]))
+    }) == 0
+}
+
+#[inline(always)]
+fn passes(test: &'static Test, tuple: &Tuple, has_ports: bool) -> bool {
+    let (low, high) = (u32::from(load(&test.low)), u32::from(load(&test.high)));
+    match load(&test.kind) {
+        filter::VERSION => tuple.is_ipv4() == (low == 4),
+        filter::PROTOCOL => tuple.protocol == low,
+        filter::SOURCE_PORT => has_ports && (low..=high).contains(&tuple.source_port),
+        filter::DESTINATION_PORT => has_ports && (low..=high).contains(&tuple.destination_port),
+        filter::SOURCE => masked_equal(&tuple.source, test),
+        filter::DESTINATION => masked_equal(&tuple.destination, test),
+        _ => false,
+    }
+}
+
+/// Runs the filter. Its tests are constants to the verifier, which so checks only the paths that they allow.
+#[inline(never)]
+pub fn matches_filter(layer: &Layer) -> bool {
+    if setting!(filter_length) == 0 {
+        return true;
+    }
+    let has_ports = matches!(layer.tuple.protocol as u8, TCP | UDP) && layer.role != Role::LaterFragment;
+    let mut next = 0;
+    for _ in 0..MAX_TESTS {
+        let Some(test) = SETTINGS.filter.get(usize::from(next)) else { break };
+        next = if passes(test, &layer.tuple, has_ports) { load(&test.on_true) } else { load(&test.on_false) };
+    }
+    next == filter::ACCEPT
+}
