@@ -2,17 +2,22 @@
 //!
 //! `docs/architecture.md` draws the way that data takes through these modules.
 
+pub mod capture;
 pub mod cli;
 pub mod client;
+pub mod diagnosis;
 pub mod diff;
 pub mod filter;
 pub mod inventory;
 pub mod join;
+pub mod journey;
+pub mod kernel;
 pub mod model;
 pub mod nla;
 pub mod recording;
 pub mod redact;
 pub mod report;
 pub mod rules;
+pub mod session;
 pub mod tui;
 pub mod view;

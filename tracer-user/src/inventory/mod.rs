@@ -17,4 +17,5 @@ mod source;
 mod tc;
 
 pub use procfs::has_nfqueue;
+pub use source::Source;
 pub use tc::devices_with_tc;

@@ -142,6 +142,7 @@ fn at_end(way: &Way, index: usize, outcome: Outcome, summary: String) -> Verdict
         ..Place::default()
     };
     Verdict {
+        repaired_losses: 0,
         outcome,
         cause: None,
         summary,

@@ -26,6 +26,29 @@ pub struct Sighting {
     pub state: Arc<PacketState>,
 }
 
+impl Sighting {
+    pub fn rule(&self) -> Option<&Arc<RuleMatch>> {
+        if let Stage::Rule(rule) = &self.stage { Some(rule) } else { None }
+    }
+
+    pub fn discard(&self) -> Option<&Arc<Discard>> {
+        if let Stage::Dropped(discard) = &self.stage { Some(discard) } else { None }
+    }
+
+    /// Whether a packet that this namespace has just made can be seen first here.
+    pub fn is_local_output(&self) -> bool {
+        match &self.stage {
+            Stage::Hook(visit) => visit.hook == Hook::Output && matches!(visit.family, Family::Ip | Family::Ip6),
+            stage => *stage == Stage::Output,
+        }
+    }
+
+    /// Whether the outermost header has been handed to its protocol.
+    pub fn is_delivery(&self) -> bool {
+        matches!(self.stage, Stage::Local | Stage::Socket(_) | Stage::HookPassed(Hook::Input))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Direction {
@@ -35,6 +58,10 @@ pub enum Direction {
 }
 
 impl Direction {
+    pub fn is_reply(self) -> bool {
+        self == Self::Reply
+    }
+
     pub fn opposite(self) -> Self {
         match self {
             Self::Request => Self::Reply,
@@ -54,6 +81,11 @@ pub struct Device {
 }
 
 impl Device {
+    /// Whether it is a real card, or a tunnel program's device.
+    pub fn leads_away(&self) -> bool {
+        self.kind.is_none() || self.is("tun")
+    }
+
     pub fn is(&self, kind: &str) -> bool {
         self.kind.as_deref() == Some(kind)
     }
@@ -94,6 +126,13 @@ impl Conntrack {
     pub const DST_NAT: u32 = 1 << 5;
     pub const SRC_NAT_DONE: u32 = 1 << 7;
     pub const DST_NAT_DONE: u32 = 1 << 8;
+
+    /// The entry as the rules of the hook that made or found it saw it, given how it is after that hook.
+    #[must_use]
+    pub fn as_on_arrival(self) -> Self {
+        let set_by_nat = Self::SRC_NAT | Self::DST_NAT | Self::SRC_NAT_DONE | Self::DST_NAT_DONE;
+        if self.has(Self::CONFIRMED) { self } else { Self { status: self.status & !set_by_nat, ..self } }
+    }
 
     pub fn has(&self, bit: u32) -> bool {
         self.status & bit != 0
@@ -246,6 +285,41 @@ pub struct Discard {
     pub function: Option<String>,
 }
 
+impl Discard {
+    /// Whether its reason is one of these. A kernel that gives none is judged by the function instead.
+    pub fn is(&self, reasons: &[&str], functions: &[&str]) -> bool {
+        match &self.reason {
+            Some(reason) => reasons.contains(&reason.as_str()),
+            None => self.is_in(functions),
+        }
+    }
+
+    pub fn is_in(&self, functions: &[&str]) -> bool {
+        self.function.as_deref().is_some_and(|function| functions.contains(&function))
+    }
+
+    pub fn is_by_netfilter(&self) -> bool {
+        self.is(&["NETFILTER_DROP"], &["nf_hook_slow", "nft_do_chain", "nf_reinject"])
+    }
+
+    /// A socket or a sniffer let go of a packet that it had taken, which is no loss.
+    pub fn is_routine(&self) -> bool {
+        let functions = [
+            "skb_queue_purge",
+            "skb_queue_purge_reason",
+            "__skb_queue_purge",
+            "inet_sock_destruct",
+            "udp_destruct_sock",
+            "udp_destruct_common",
+            "sk_stream_kill_queues",
+            "packet_rcv",
+            "packet_rcv_spkt",
+            "tpacket_rcv",
+        ];
+        self.is(&["QUEUE_PURGE", "PACKET_SOCK_ERROR"], &functions)
+    }
+}
+
 /// The socket that took a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Receiver {
@@ -312,4 +386,15 @@ pub struct Call {
     pub connect: bool,
     /// None as the call begins; it is reported again, with its errno, if it fails.
     pub error: Option<i32>,
+}
+
+impl Call {
+    /// Whether a socket program sent the call's packet elsewhere. An unspecified address means loopback anyway.
+    pub fn was_redirected_to(&self, actual: Endpoint) -> bool {
+        let named = self.destination;
+        self.connect
+            && named != actual
+            && !named.address.is_unspecified()
+            && named.port.is_some() == actual.port.is_some()
+    }
 }

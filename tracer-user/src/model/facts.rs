@@ -118,6 +118,11 @@ impl Facts {
         Q::unwrap(answer?.as_ref()?)
     }
 
+    /// What a namespace is called.
+    pub fn name(&self, namespace: NetnsId) -> String {
+        self.ask(NameOf { namespace }).map_or_else(|| namespace.fallback_name(), |described| described.name.clone())
+    }
+
     pub fn note_questions(&self) {
         self.asked.replace(Some(Vec::new()));
     }

@@ -102,6 +102,16 @@ pub struct Tcp {
     pub payload: u32,
 }
 
+impl Tcp {
+    pub fn is_syn(&self) -> bool {
+        self.flags.has(TcpFlags::SYN) && !self.flags.has(TcpFlags::ACK)
+    }
+
+    pub fn is_syn_ack(&self) -> bool {
+        self.flags.has(TcpFlags::SYN) && self.flags.has(TcpFlags::ACK)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Udp {
     pub source_port: u16,
@@ -172,6 +182,53 @@ impl Ip {
         Endpoint { address: self.destination, port: self.ports().map(|ports| ports.1) }
     }
 
+    pub fn icmp(&self) -> Option<&Icmp> {
+        match &self.transport {
+            Transport::Icmp(icmp) => Some(icmp),
+            _ => None,
+        }
+    }
+
+    /// Whether it is an ICMP message that quotes a packet which was not delivered.
+    pub fn is_icmp_error(&self) -> bool {
+        let kind = self.icmp().map(|icmp| (self.protocol, icmp.kind));
+        matches!(kind, Some((Protocol::ICMP, 3 | 11 | 12) | (Protocol::ICMPV6, 1..=4)))
+    }
+
+    /// The MTU that an ICMP "too big" names.
+    pub fn mtu_named(&self) -> Option<u32> {
+        match (self.protocol, self.icmp()?) {
+            (Protocol::ICMP, Icmp { kind: 3, code: 4, rest }) => Some(rest & 0xffff),
+            (Protocol::ICMPV6, Icmp { kind: 2, rest, .. }) => Some(*rest),
+            _ => None,
+        }
+    }
+
+    pub fn is_time_exceeded(&self) -> bool {
+        matches!(self.icmp().map(|icmp| (self.protocol, icmp.kind)), Some((Protocol::ICMP, 11) | (Protocol::ICMPV6, 3)))
+    }
+
+    /// With its two ends exchanged.
+    #[must_use]
+    pub fn reversed(mut self) -> Self {
+        std::mem::swap(&mut self.source, &mut self.destination);
+        match &mut self.transport {
+            Transport::Tcp(Tcp { source_port, destination_port, .. })
+            | Transport::Udp(Udp { source_port, destination_port, .. }) => {
+                std::mem::swap(source_port, destination_port)
+            }
+            Transport::Icmp(_) | Transport::Other => {}
+        }
+        self
+    }
+
+    pub fn is_echo_reply(&self) -> bool {
+        matches!(
+            self.icmp().map(|icmp| (self.protocol, icmp.kind)),
+            Some((Protocol::ICMP, 0) | (Protocol::ICMPV6, 129))
+        )
+    }
+
     pub fn tcp(&self) -> Option<&Tcp> {
         match &self.transport {
             Transport::Tcp(tcp) => Some(tcp),
@@ -211,13 +268,19 @@ pub enum TunnelKind {
     Ipip,
 }
 
-impl fmt::Display for TunnelKind {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
+impl TunnelKind {
+    pub fn name(self) -> &'static str {
+        match self {
             Self::Vxlan => "vxlan",
             Self::Geneve => "geneve",
             Self::Ipip => "ipip",
-        })
+        }
+    }
+}
+
+impl fmt::Display for TunnelKind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.name())
     }
 }
 
@@ -252,6 +315,17 @@ impl Headers {
     /// The flow's own header: the inner one in a tunnel.
     pub fn own(&self) -> &Ip {
         self.inner.as_ref().map_or(&self.ip, |inner| &inner.ip)
+    }
+
+    /// Whether both can be one packet at neighbouring places, between which only NAT may have changed it.
+    pub fn is_same_packet(&self, other: &Self) -> bool {
+        let mark = |ip: &Ip| (ip.protocol, ip.id, ip.tcp().map(|tcp| tcp.seq));
+        mark(&self.ip) == mark(&other.ip)
+    }
+
+    /// `vxlan`, `geneve`, `ipip` or `wireguard`, if the outermost header is a tunnel's.
+    pub fn tunnel_name(&self) -> Option<&'static str> {
+        if self.encrypted { Some("wireguard") } else { self.inner.map(|inner| inner.kind.name()) }
     }
 
     pub fn tunnelled(&self) -> bool {

@@ -26,3 +26,10 @@ ids! {
     /// A socket, by its inode number.
     SocketId(u64);
 }
+
+impl NetnsId {
+    /// What it is called when nothing names it: as `/proc/PID/ns/net` and `lsns` show it.
+    pub fn fallback_name(self) -> String {
+        format!("net:[{}]", self.0)
+    }
+}

@@ -7,6 +7,7 @@ mod facts;
 mod headers;
 mod ids;
 mod node;
+mod outcome;
 mod record;
 mod rule;
 
@@ -15,5 +16,6 @@ pub use facts::*;
 pub use headers::*;
 pub use ids::*;
 pub use node::*;
+pub use outcome::*;
 pub use record::*;
 pub use rule::*;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Conntrack, Endpoint, Family, HookVisit, Ip, NetnsId, Protocol};
+use super::{Conntrack, Endpoint, Family, HookVisit, Ip, NetnsId, Protocol, Sighting};
 
 /// A rule engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -147,6 +147,13 @@ pub struct Candidate {
     pub mark: u32,
     /// None if it has no entry, or that is not known.
     pub conntrack: Option<Conntrack>,
+}
+
+impl Candidate {
+    pub fn new(sighting: &Sighting, visit: Arc<HookVisit>) -> Self {
+        let (ip, mark, conntrack) = (sighting.headers.ip, sighting.state.mark, sighting.state.conntrack);
+        Self { namespace: sighting.namespace, visit, ip, mark, conntrack }
+    }
 }
 
 /// A rule that would have saved a packet, but for one condition.

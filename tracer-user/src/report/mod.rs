@@ -1,7 +1,17 @@
 //! Verdicts and hops, ready to be shown.
 
+mod analysis;
+mod evidence;
+mod flow;
+mod hops;
 mod leading;
+mod not_sent;
+mod notes;
 mod step_text;
+mod summary;
 mod types;
+mod untested;
+mod verdict;
 
+pub use analysis::Analysis;
 pub use types::*;

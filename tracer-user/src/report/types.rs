@@ -2,7 +2,6 @@
 //!
 //! Its strings come from rules, packets and recordings. A view makes them safe for its medium.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -13,6 +12,7 @@ use crate::model::{
     Basis, Conntrack, Device, Direction, Discard, Endpoint, Family, Header, Headers, Hook, IpvsStep, Mac, PacketState,
     RuleMatch,
 };
+pub use crate::model::{Fate, Outcome};
 
 /// The version of the JSON document. Fields are added without changing it.
 pub const SCHEMA: u32 = 1;
@@ -72,52 +72,6 @@ pub struct Original {
     pub destination: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Outcome {
-    Delivered,
-    Dropped,
-    Rejected,
-    NotSent,
-    LeftNode,
-    Unknown,
-}
-
-impl Outcome {
-    pub const ALL: [Self; 6] =
-        [Self::Delivered, Self::Dropped, Self::Rejected, Self::NotSent, Self::LeftNode, Self::Unknown];
-
-    pub fn exit_status(self) -> u8 {
-        match self {
-            Self::Delivered => 0,
-            Self::Dropped | Self::Rejected | Self::NotSent => 1,
-            Self::LeftNode | Self::Unknown => 3,
-        }
-    }
-
-    /// Higher is worse.
-    pub fn severity(self) -> u8 {
-        match self {
-            Self::Delivered => 0,
-            Self::LeftNode | Self::Unknown => 1,
-            Self::Dropped | Self::Rejected | Self::NotSent => 2,
-        }
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::Delivered => "delivered",
-            Self::Dropped => "dropped",
-            Self::Rejected => "rejected",
-            Self::NotSent => "not-sent",
-            Self::LeftNode => "left-node",
-            Self::Unknown => "unknown",
-        })
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Verdict {
     pub outcome: Outcome,
@@ -134,6 +88,9 @@ pub struct Verdict {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shadowed_rule: Option<PlacedRule>,
     pub evidence: Vec<String>,
+    /// Packets that a delivered flow lost, and got over.
+    #[serde(default)]
+    pub repaired_losses: u64,
     /// What this trace did not test.
     pub untested: Vec<String>,
     /// Commands to run next, quoted for a shell.
@@ -173,18 +130,6 @@ pub struct Packet {
     pub fingerprints: Vec<u32>,
     /// The way of the first of them.
     pub hops: Vec<Hop>,
-}
-
-/// How one packet's way ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Fate {
-    /// It reached a socket, or the protocol that answers it.
-    Arrived,
-    Dropped,
-    /// It left by a card or a tunnel program.
-    Left,
-    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,0 +1,168 @@
+//! Attaches what this kernel offers, found by trying, and says what stays unseen.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::annotate::Annotator;
+use super::programs::{Adopter, Link, Programs};
+use super::table::{self, Kprobe, When};
+use super::{Options, hook_programs, monotonic, trace_table};
+use crate::inventory::devices_with_tc;
+use crate::inventory::netns::Netns;
+use crate::model::{ProbeSet, Record};
+
+/// Each tcx attach and detach holds the kernel's routing lock for a grace period, which stalls the CNI meanwhile.
+const MAX_TC_DEVICES: usize = 4;
+/// Most detaching is waiting for a grace period, and threads can share one.
+const DETACHING_THREADS: usize = 16;
+
+pub struct Attached {
+    pub set: ProbeSet,
+    pub adopter: Option<Adopter>,
+    links: Vec<Link>,
+}
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        let mut shares: Vec<Vec<Link>> = (0..DETACHING_THREADS).map(|_| Vec::new()).collect();
+        for (index, link) in self.links.drain(..).enumerate() {
+            shares[index % DETACHING_THREADS].push(link);
+        }
+        std::thread::scope(|scope| {
+            for share in shares {
+                // If no thread can be had, the closure is dropped here, and its links with it.
+                let _ = std::thread::Builder::new().spawn_scoped(scope, move || drop(share));
+            }
+        });
+        log::debug!("detached the probes");
+    }
+}
+
+/// What the steps of attaching share.
+pub struct Attaching<'a> {
+    pub programs: &'a mut Programs,
+    pub annotator: &'a mut Annotator,
+    pub options: &'a Options,
+    pub links: Vec<Link>,
+    unloaded: BTreeSet<&'static str>,
+}
+
+pub fn attach(programs: &mut Programs, annotator: &mut Annotator, options: &Options) -> Result<Attached> {
+    let mut work = Attaching { programs, annotator, options, links: Vec::new(), unloaded: BTreeSet::new() };
+    let set = if work.kprobes() { ProbeSet::Kprobes } else { ProbeSet::Hooks };
+    if set == ProbeSet::Hooks {
+        hook_programs::attach(&mut work);
+    }
+    log::debug!("attached the {set:?} probes");
+    work.tc_programs();
+    let Annotator { namespaces, rules, .. } = &mut *work.annotator;
+    namespaces.each().for_each(|netns| rules.book.checkpoint(&netns));
+    if !work.annotator.layout.has_drop_reasons() {
+        work.blind("this kernel gives no reason for a drop, so the function that freed the packet stands in".into());
+    }
+
+    // Under `watch`, flows open as soon as the first gate is attached. What they do before the last is discarded.
+    work.tracepoints(set)?;
+    let adopter = options.filter.is_none().then(|| work.programs.load_adopter()).transpose()?;
+    work.annotator.began = monotonic();
+    Ok(Attached { set, adopter, links: work.links })
+}
+
+impl Attaching<'_> {
+    pub fn blind(&mut self, what: String) {
+        self.annotator.records.push(Record::Blind(what));
+    }
+
+    fn tracepoints(&mut self, set: ProbeSet) -> Result<()> {
+        for probe in table::TRACEPOINTS {
+            let wanted = match probe.when {
+                When::Always => true,
+                When::Processes => self.options.filter.is_none(),
+                When::WithoutKprobes => set == ProbeSet::Hooks,
+            };
+            if wanted && self.annotator.layout.lacks_tracepoint(probe.name) {
+                self.blind(format!("some receiving sockets: this kernel has no tracepoint {}", probe.name));
+            } else if wanted {
+                self.links.push(self.programs.attach_tracepoint(probe.program, probe.name)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns false, with nothing attached, if the kernel offers no kprobes.
+    fn kprobes(&mut self) -> bool {
+        // Without this, aya would make its probes in tracefs, where they outlive `kill -9`.
+        if self.options.no_kprobes || !Path::new("/sys/bus/event_source/devices/kprobe").exists() {
+            return false;
+        }
+        if !self.kprobe(&table::HOOKS) {
+            return false;
+        }
+        for probe in table::KPROBES {
+            self.kprobe(probe);
+        }
+        if self.kprobe(&table::NFT_RULES) {
+            match trace_table::switch_tracing_on() {
+                Ok(switch) => {
+                    self.links.push(Box::new(switch));
+                    self.annotator.rules.probed = true;
+                }
+                Err(error) => self.blind(format!("nftables rules are inferred: cannot turn tracing on: {error}")),
+            }
+        }
+        if !self.unloaded.is_empty() {
+            let modules: Vec<&str> = self.unloaded.iter().copied().collect();
+            self.blind(format!("not loaded at the start, so not probed: {}", modules.join(", ")));
+        }
+        true
+    }
+
+    /// Returns whether all of its functions are probed.
+    fn kprobe(&mut self, probe: &Kprobe) -> bool {
+        // A built-in module may have no folder here, so this only spares a verifier run, and explains a failure.
+        let loaded = |module: &str| Path::new("/sys/module").join(module).exists();
+        let absent = probe.module.filter(|module| !loaded(module));
+        if let Some(module) = absent.filter(|module| !self.annotator.layout.has_built_in(module)) {
+            self.unloaded.insert(module);
+            return false;
+        }
+        let mut all = true;
+        for function in probe.functions {
+            match self.programs.attach_kprobe(probe.program, function) {
+                Ok(link) => self.links.push(link),
+                Err(error) => {
+                    self.blind(format!("{}: cannot probe {function}: {}", probe.shows, error.root_cause()));
+                    all = false;
+                }
+            }
+        }
+        all
+    }
+
+    /// Tracepoints show a packet before ingress tc and after egress tc. These programs show the other two sides,
+    /// which differ only where another program is attached.
+    fn tc_programs(&mut self) {
+        if !self.annotator.layout.has_tcx() {
+            return;
+        }
+        let own = self.annotator.namespaces.own();
+        let source = self.options.source.clone().filter(|source| source.id() != own.id());
+        let namespaces: Vec<Netns> = source.into_iter().chain([own]).collect();
+        let devices = namespaces.iter().flat_map(|netns| devices_with_tc(netns).into_iter().map(move |at| (netns, at)));
+        for (netns, index) in devices.take(MAX_TC_DEVICES) {
+            let attached = netns.enter(|| {
+                let socket = std::os::unix::net::UnixDatagram::unbound()?;
+                let name = rustix::net::netdevice::index_to_name(&socket, index.0)?;
+                Ok([true, false].map(|ingress| self.programs.attach_tc(&name, ingress)))
+            });
+            for link in attached.into_iter().flatten() {
+                match link {
+                    Ok(link) => self.links.push(link),
+                    Err(error) => log::debug!("no tc program on device {}: {error:#}", index.0),
+                }
+            }
+        }
+    }
+}

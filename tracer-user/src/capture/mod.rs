@@ -1,0 +1,220 @@
+//! Attaches the probes, and turns what they report into records.
+
+mod annotate;
+mod attach;
+mod event;
+mod headers;
+mod hook_programs;
+mod nft_trace;
+mod programs;
+mod rule_hops;
+mod table;
+mod trace_table;
+mod walk;
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{Context, Result, bail};
+use aya::maps::{MapData, RingBuf};
+use aya_log::EbpfLogger;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::CapabilitySet;
+use rustix::time::{ClockId, clock_gettime};
+
+use self::annotate::Annotator;
+use self::attach::Attached;
+pub use self::programs::Adopter;
+use self::programs::Programs;
+use crate::filter::Filter;
+use crate::inventory::namespaces::Namespaces;
+use crate::inventory::netns::Netns;
+use crate::inventory::node::Node;
+use crate::kernel::bpf::MappedCounters;
+use crate::kernel::layout::Layout;
+use crate::model::{Answer, FlowId, IfIndex, NetnsId, ProbeSet, Question, Record};
+
+/// So that one call of [`Capture::read`] ends, however fast events come.
+const BATCH: usize = 4096;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// What selects flows. Without it, the sockets of adopted threads and their children do.
+    pub filter: Option<Filter>,
+    /// Where the traced process starts.
+    pub source: Option<Netns>,
+    /// Add no nftables table to the node's namespaces.
+    pub read_only: bool,
+    pub no_kprobes: bool,
+    /// Use hook programs even where removing them drops the packets that wait in an NFQUEUE.
+    pub despite_nfqueue: bool,
+    pub kernel_btf: Option<std::path::PathBuf>,
+    /// A power of two.
+    pub ring_bytes: u32,
+}
+
+/// Nanoseconds on the probes' clock.
+fn monotonic() -> u64 {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// Fails unless this process may load probes and enter namespaces.
+pub fn check_privileges() -> Result<()> {
+    let held = rustix::thread::capabilities(None).map(|sets| sets.effective).unwrap_or(CapabilitySet::empty());
+    if !held.contains(CapabilitySet::SYS_ADMIN | CapabilitySet::NET_ADMIN) {
+        bail!(
+            "tracing needs root, with CAP_SYS_ADMIN and CAP_NET_ADMIN; run it with sudo, or in a privileged container"
+        );
+    }
+    Ok(())
+}
+
+/// Hook programs take descriptors in each namespace, and before 5.11 maps count as locked memory.
+fn raise_limits() {
+    for resource in [Resource::Nofile, Resource::Memlock] {
+        let maximum = getrlimit(resource).maximum;
+        let unlimited = Rlimit { current: None, maximum: None };
+        let _ = setrlimit(resource, unlimited).or_else(|_| setrlimit(resource, Rlimit { current: maximum, maximum }));
+    }
+}
+
+/// The probes at work. Dropping it, or the death of the process, removes all that it added.
+pub struct Capture {
+    attached: Attached,
+    programs: Programs,
+    events: RingBuf<MapData>,
+    log: EbpfLogger<&'static dyn log::Log>,
+    counters: MappedCounters,
+    lost: u64,
+    /// When a loss was last noticed, and the time up to which events have been read.
+    last_loss: u64,
+    horizon: u64,
+    annotator: Annotator,
+}
+
+impl Capture {
+    pub fn start(options: &Options, namespaces: Namespaces) -> Result<Self> {
+        if !cfg!(target_arch = "x86_64") {
+            bail!("the probes are built for x86-64 only; `lasthop show` works here");
+        }
+        check_privileges()?;
+        raise_limits();
+        let layout = Layout::read(options.kernel_btf.as_deref())?;
+        let mut settings = layout.settings;
+        if let Some(filter) = &options.filter {
+            let tests = filter.program();
+            settings.filter.get_mut(..tests.len()).context("the filter is too long")?.copy_from_slice(&tests);
+            (settings.watch, settings.filter_length) = (1, tests.len() as u32);
+        }
+        log::debug!("read the kernel's layout");
+        let mut programs = Programs::load(&settings, options.ring_bytes)?;
+        log::debug!("created the maps");
+        let mut annotator = Annotator::new(layout, namespaces, options.filter.is_some());
+        let attached = attach::attach(&mut programs, &mut annotator, options)?;
+        let counters = programs.counters()?;
+        let (events, log) = programs.take_rings()?;
+        log::debug!("attached the probes");
+        Ok(Self { attached, programs, events, log, counters, lost: 0, last_loss: 0, horizon: 0, annotator })
+    }
+
+    pub fn probe_set(&self) -> ProbeSet {
+        self.attached.set
+    }
+
+    /// Nanoseconds since the capture began.
+    pub fn now(&self) -> u64 {
+        monotonic().saturating_sub(self.annotator.began)
+    }
+
+    pub fn adopter(&mut self) -> Option<Adopter> {
+        self.attached.adopter.take()
+    }
+
+    /// Appends the records of some of the waiting events. Returns the time up to which all have now been read, and
+    /// whether more are waiting.
+    pub fn read(&mut self, records: &mut Vec<Record>) -> (u64, bool) {
+        let (asked, behind_a_loss) = (self.now(), self.horizon < self.last_loss);
+        let mut taken = 0;
+        while taken < BATCH {
+            let Some(bytes) = self.events.next() else { break };
+            let event = event::decode(&bytes);
+            drop(bytes);
+            if let Some(event) = event {
+                self.horizon = self.horizon.max(event.time().saturating_sub(self.annotator.began));
+                self.annotator.take(&event);
+            }
+            taken += 1;
+        }
+        if taken < BATCH {
+            self.horizon = self.horizon.max(asked);
+        }
+        self.log.flush();
+        records.append(&mut self.annotator.records);
+
+        // A flow whose first events were still in the ring at a loss is affected too, so the loss is told again.
+        let lost = self.counters.lost() + self.annotator.rules.lost();
+        if lost > self.lost {
+            self.last_loss = self.now();
+        }
+        if lost > self.lost || behind_a_loss {
+            records.push(Record::Lost(lost - std::mem::replace(&mut self.lost, lost)));
+        }
+        (self.horizon, taken == BATCH)
+    }
+
+    /// Notes that the rulesets still stand, which keeps later matches readable.
+    pub fn heartbeat(&mut self) {
+        self.annotator.rules.book.refresh();
+    }
+
+    /// Lets go of a flow. Should more of its packets come, they open a new one that [`Self::continues`] it.
+    pub fn end_flow(&mut self, flow: FlowId) {
+        self.annotator.end_flow(flow);
+    }
+
+    /// Lets go of a flow, and ignores its further packets.
+    pub fn shed_flow(&mut self, flow: FlowId) {
+        self.annotator.shed_flow(flow);
+    }
+
+    /// The first flow of the connection of which an open flow is a later part.
+    pub fn continues(&self, flow: FlowId) -> Option<FlowId> {
+        self.annotator.continues(flow)
+    }
+
+    /// The devices of lasthop's own namespace.
+    pub fn own_devices(&self) -> Vec<(NetnsId, IfIndex)> {
+        let own = self.annotator.namespaces.own().id();
+        let list = std::fs::read_to_string("/proc/thread-self/net/dev").unwrap_or_default();
+        let Ok(socket) = std::os::unix::net::UnixDatagram::unbound() else { return Vec::new() };
+        let names = list.lines().filter_map(|line| Some(line.split_once(':')?.0.trim()));
+        names
+            .filter_map(|name| Some((own, IfIndex(rustix::net::netdevice::name_to_index(&socket, name).ok()?))))
+            .collect()
+    }
+
+    pub fn answer(&mut self, question: &Question) -> Option<Answer> {
+        let Annotator { namespaces, rules, .. } = &mut self.annotator;
+        let about_rules_in = match question {
+            Question::ShadowedBy(query) => query.packet.namespace,
+            Question::NearMissOf(query) => query.packet.namespace,
+            Question::ServicesAt(query) => query.namespace,
+            _ => return Node::default().answer(namespaces, question),
+        };
+        rules.book.answer(&namespaces.get(about_rules_in)?, question)
+    }
+
+    /// What is known only at the end about what was not seen.
+    pub fn last_records(&self) -> Vec<Record> {
+        let skipped = self.programs.skipped_runs();
+        let note = format!("the kernel skipped {skipped} probe runs that interrupted others; a hop may be missing");
+        (skipped > 0).then_some(Record::Blind(note)).into_iter().collect()
+    }
+}
+
+impl AsFd for Capture {
+    /// Readable while events are waiting.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.events.as_fd()
+    }
+}

@@ -1,0 +1,94 @@
+//! Where each program is attached.
+
+/// When a probe is attached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum When {
+    Always,
+    /// Under `trace`, which finds flows through processes.
+    Processes,
+    WithoutKprobes,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Tracepoint {
+    pub program: &'static str,
+    pub name: &'static str,
+    pub when: When,
+}
+
+const fn tracepoint(program: &'static str, name: &'static str, when: When) -> Tracepoint {
+    Tracepoint { program, name, when }
+}
+
+pub const TRACEPOINTS: &[Tracepoint] = &[
+    tracepoint("lasthop_consume", "consume_skb", When::Always),
+    tracepoint("lasthop_drop", "kfree_skb", When::Always),
+    tracepoint("lasthop_transmit", "net_dev_start_xmit", When::Always),
+    tracepoint("lasthop_queue", "net_dev_queue", When::Always),
+    tracepoint("lasthop_receive", "netif_receive_skb", When::Always),
+    tracepoint("lasthop_tcp", "tcp_probe", When::WithoutKprobes),
+    tracepoint("lasthop_queued", "sk_data_ready", When::WithoutKprobes),
+    tracepoint("lasthop_exit", "sched_process_exit", When::Processes),
+    tracepoint("lasthop_fork", "sched_process_fork", When::Processes),
+    tracepoint("lasthop_state", "inet_sock_set_state", When::Processes),
+    tracepoint("lasthop_call", "sys_enter", When::Processes),
+    tracepoint("lasthop_return", "sys_exit", When::Processes),
+];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Kprobe {
+    pub program: &'static str,
+    pub functions: &'static [&'static str],
+    /// The module that has the functions, unless every kernel does.
+    pub module: Option<&'static str>,
+    /// What is not seen without it.
+    pub shows: &'static str,
+}
+
+const fn kprobe(
+    program: &'static str,
+    functions: &'static [&'static str],
+    module: Option<&'static str>,
+    shows: &'static str,
+) -> Kprobe {
+    Kprobe { program, functions, module, shows }
+}
+
+/// If this one attaches, the kernel has kprobes.
+pub const HOOKS: Kprobe = kprobe("lasthop_hook", &["nf_hook_slow"], None, "netfilter hooks");
+
+pub const NFT_RULES: Kprobe = kprobe("lasthop_nft", &["__nft_trace_packet"], Some("nf_tables"), "nftables rules");
+
+pub const KPROBES: &[Kprobe] = &[
+    kprobe("lasthop_output", &["ip_output"], None, "IPv4 output"),
+    kprobe("lasthop_output", &["ip6_output"], Some("ipv6"), "IPv6 output"),
+    kprobe("lasthop_neighbour", &["__neigh_event_send"], None, "waiting for a neighbour"),
+    kprobe("lasthop_local", &["ip_protocol_deliver_rcu"], None, "IPv4 delivery"),
+    kprobe("lasthop_local", &["ip6_protocol_deliver_rcu"], Some("ipv6"), "IPv6 delivery"),
+    kprobe("lasthop_socket", &["tcp_v4_do_rcv", "__udp_enqueue_schedule_skb"], None, "receiving sockets"),
+    kprobe("lasthop_socket", &["tcp_v6_do_rcv"], Some("ipv6"), "receiving IPv6 sockets"),
+    kprobe("lasthop_confirm", &["__nf_conntrack_confirm"], Some("nf_conntrack"), "new conntrack entries"),
+    kprobe("lasthop_vs_schedule", &["ip_vs_schedule"], Some("ip_vs"), "IPVS scheduling"),
+    kprobe("lasthop_vs_leave", &["ip_vs_leave"], Some("ip_vs"), "IPVS without a backend"),
+    kprobe("lasthop_vs_nat", &["ip_vs_nat_xmit", "ip_vs_nat_xmit_v6"], Some("ip_vs"), "IPVS NAT"),
+    kprobe("lasthop_vs_direct", &["ip_vs_dr_xmit", "ip_vs_dr_xmit_v6"], Some("ip_vs"), "IPVS direct routing"),
+    kprobe("lasthop_vs_tunnel", &["ip_vs_tunnel_xmit", "ip_vs_tunnel_xmit_v6"], Some("ip_vs"), "IPVS tunnelling"),
+    kprobe("lasthop_upcall", &["ovs_dp_upcall"], Some("openvswitch"), "Open vSwitch upcalls"),
+];
+
+#[cfg(test)]
+mod tests {
+    use object::{Object, ObjectSymbol};
+
+    use super::*;
+
+    #[test]
+    fn the_object_has_every_program_in_the_table() {
+        let object = object::File::parse(super::super::programs::OBJECT).unwrap();
+        let symbols: Vec<&str> = object.symbols().filter_map(|symbol| symbol.name().ok()).collect();
+        let kprobes = KPROBES.iter().chain([&HOOKS, &NFT_RULES]).map(|probe| probe.program);
+        for program in TRACEPOINTS.iter().map(|probe| probe.program).chain(kprobes) {
+            assert!(symbols.contains(&program), "{program}");
+        }
+    }
+}

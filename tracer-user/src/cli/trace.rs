@@ -1,0 +1,61 @@
+//! `lasthop trace`
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+use super::live::{self, Common};
+use crate::session::{CommandOutput, Job};
+
+/// Open one connection, or run a command, and explain where its packets end
+///
+/// Needs root. The exit status is 0 if every flow was delivered; 1 if one was dropped, rejected or not sent; 3 if one
+/// left this node unanswered or its end is unknown; and 2 if nothing could be traced.
+#[derive(clap::Args, Clone, Debug)]
+#[command(
+    override_usage = "lasthop trace [OPTIONS] TARGET\n       lasthop trace [OPTIONS] -- COMMAND...",
+    after_help = "Examples:
+  sudo lasthop trace 192.0.2.80:80
+  sudo lasthop trace http://192.0.2.80/large --from 4711 -w incident.hop
+  sudo lasthop trace 192.0.2.80:80 --repeat 20
+  sudo lasthop trace -- curl -m 5 http://192.0.2.80"
+)]
+pub struct Args {
+    /// HOST:PORT, [IPV6]:PORT, a URL, udp://HOST:PORT or icmp://HOST
+    pub target: Option<String>,
+    /// A command, each of whose flows is explained
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+    /// Start in this network namespace: a pid, or a namespace's name or path
+    #[arg(long, value_name = "SOURCE")]
+    pub from: Option<String>,
+    /// Open this many connections to TARGET, and sum them up by backend
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub repeat: Option<u32>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+impl Args {
+    pub fn job(&self, output: CommandOutput) -> Result<Job> {
+        let from = self.from.clone();
+        match (&self.target, self.command.is_empty()) {
+            (Some(target), true) => Ok(Job::Target { target: target.parse()?, from, repeat: self.repeat.unwrap_or(1) }),
+            (None, false) if self.repeat.is_some() => {
+                bail!("--repeat needs a TARGET; let COMMAND do its own repeating")
+            }
+            (None, false) => Ok(Job::Command { words: self.command.clone(), from, output }),
+            (None, true) => bail!("nothing to trace; give a TARGET such as 192.0.2.80:80, or a COMMAND after --"),
+            (Some(_), false) => bail!("give a TARGET or a COMMAND after --, not both"),
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let recording = args.common.prepare()?;
+    let stdout_is_taken = args.common.json || recording.as_ref().is_some_and(|file| file.is_stdout());
+    let job = args.job(if stdout_is_taken { CommandOutput::ToStderr } else { CommandOutput::Inherited })?;
+    let ended = live::run(&args.common.plan(job), args.common.format(), recording)?;
+    Ok(ended.status.into())
+}

@@ -1,0 +1,47 @@
+//! `lasthop watch`
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::live::{self, Common};
+use crate::filter::Filter;
+use crate::session::Job;
+
+/// Send nothing, and explain the flows that match a tcpdump filter
+///
+/// Needs root. A flow is followed once any of its packets matches, anywhere on this node: before or after NAT, and
+/// inside a tunnel or around it. Each verdict is printed as soon as it is known. The exit status is the worst flow's.
+#[derive(clap::Args, Clone, Debug)]
+#[command(after_help = "Examples:
+  sudo lasthop watch port 30080
+  sudo lasthop watch -c 1 -w far.hop 'host 192.0.2.10 and tcp port 8080'
+  sudo lasthop watch --losses --duration 10m")]
+pub struct Args {
+    /// host, net, port, portrange, src, dst, tcp, udp, icmp, ip, ip6, and, or, not, and brackets
+    pub filter: Vec<String>,
+    /// Stop after this many flows
+    #[arg(short, long, value_name = "FLOWS", value_parser = clap::value_parser!(u64).range(1..))]
+    pub count: Option<u64>,
+    /// Stop after this long, such as 30s
+    #[arg(long, value_name = "TIME", value_parser = super::duration::parse)]
+    pub duration: Option<Duration>,
+    /// Print and record only the flows that lost a packet
+    #[arg(long)]
+    pub losses: bool,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+impl Args {
+    pub fn job(&self) -> Result<Job> {
+        let Self { losses, count, duration, .. } = *self;
+        Ok(Job::Watch { filter: Filter::parse(&self.filter)?, losses, count, duration })
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let plan = args.common.plan(args.job()?);
+    Ok(live::run(&plan, args.common.format(), args.common.prepare()?)?.status.into())
+}

@@ -1,0 +1,50 @@
+use crate::diagnosis::{Case, Check, Diagnosis};
+use crate::journey::Kind;
+use crate::model::{Direction, Listener, ListenersOn, Protocol};
+
+pub const CHECK: Check = Check {
+    id: "no-listener",
+    meaning: "The request reaches its pod or host, where nothing listens on that address and port.",
+    recognised: "The kernel found no socket for a SYN or a datagram, and the socket list agrees.",
+    fix: "Start the server, bind it to all addresses, or correct the Service's targetPort.",
+    run,
+};
+
+fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let request = matches!(case.trail.kind, Kind::Syn | Kind::Datagram) && case.trail.direction() == Direction::Request;
+    if !request || !case.trail.met_a_closed_port() {
+        return None;
+    }
+    let (protocol, to) = (case.trail.final_ip().protocol, case.trail.final_ip().to());
+    let listeners = case.facts.ask(ListenersOn { namespace: case.here(), protocol, port: to.port? });
+    let takes_it = |listener: &Listener| {
+        let address = listener.local.address.to_canonical();
+        let family = address.is_ipv4() == to.address.is_ipv4() || (address.is_ipv6() && !listener.v6_only);
+        address == to.address || (address.is_unspecified() && family)
+    };
+    let named_by_the_kernel = case.trail.discard()?.reason.is_some();
+    let evidence = match listeners {
+        // A function's name alone does not tell a closed port from a wrong checksum.
+        None if !named_by_the_kernel => return None,
+        Some(all) if !named_by_the_kernel && all.iter().any(takes_it) => return None,
+        None => Vec::new(),
+        Some(all) => all.iter().take(3).map(|other| describe(other, takes_it(other))).collect(),
+    };
+    let flags = if protocol == Protocol::TCP { "-ltnp" } else { "-lunp" };
+    Some(Diagnosis {
+        summary: format!("{}: nothing listens on {protocol} {to}", case.headline()),
+        evidence,
+        next: vec![case.command(&["ss", flags])],
+        ..Diagnosis::default()
+    })
+}
+
+fn describe(listener: &Listener, takes_it: bool) -> String {
+    let why = match listener.local.address {
+        _ if takes_it => "but it came later, or is bound to another device or peer",
+        address if address.to_canonical().is_loopback() => "which only its own namespace can reach",
+        _ if listener.v6_only => "for IPv6 only",
+        _ => "which is another address",
+    };
+    format!("a socket listens on {}, {why}", listener.local)
+}

@@ -1,0 +1,139 @@
+//! What the probes must know about this kernel's structures, chosen by their shape and never by version.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use rustc_hash::FxHashMap;
+use tracer_common::offsets::{ABSENT, Offsets};
+use tracer_common::settings::{Settings, nft_layout};
+
+use super::btf::Btf;
+
+const BTF_FOLDER: &str = "/sys/kernel/btf";
+/// The modules whose types the probes read, or which have drop reasons of their own.
+const MODULES: [&str; 3] = ["nf_tables", "nf_conntrack", "openvswitch"];
+/// Larger than any kernel's debug build.
+const MAX_FILE_BYTES: u64 = 2 << 30;
+/// A function by which each probed module is known.
+const MODULE_FUNCTIONS: [(&str, &str); 5] = [
+    ("ipv6", "ip6_output"),
+    ("nf_tables", "nft_do_chain"),
+    ("nf_conntrack", "nf_conntrack_in"),
+    ("ip_vs", "ip_vs_schedule"),
+    ("openvswitch", "ovs_dp_upcall"),
+];
+const TRACEPOINTS_TO_CHECK: [&str; 2] = ["sk_data_ready", "tcp_probe"];
+
+#[derive(Debug)]
+pub struct Layout {
+    /// Complete but for what selects flows.
+    pub settings: Settings,
+    reasons: FxHashMap<u32, String>,
+    /// Rules are `nft_rule_dp`s, among which one marks a chain's end.
+    packed_rules: bool,
+    missing_tracepoints: Vec<&'static str>,
+    built_in: Vec<&'static str>,
+    tcx: bool,
+}
+
+impl Layout {
+    /// Reads the running kernel's BTF, or `file` in its place.
+    pub fn read(file: Option<&Path>) -> Result<Self> {
+        let kernel = match file {
+            Some(file) => read_given(file).with_context(|| {
+                format!("cannot use {} as BTF; give this kernel's own BTF or vmlinux file", file.display())
+            })?,
+            None => read_own()?,
+        };
+        let module = |name: &&str| Btf::parse(fs::read(Path::new(BTF_FOLDER).join(name)).ok()?, Some(&kernel)).ok();
+        let modules: Vec<Btf<'_>> = MODULES.iter().filter_map(module).collect();
+        let all: Vec<&Btf<'_>> = std::iter::once(&kernel).chain(&modules).collect();
+        let offset = |path: &str| all.iter().find_map(|btf| btf.offset(path));
+
+        let mut missing = None;
+        let mut offsets = Offsets::from_fn(|field| {
+            let found = field.paths.iter().find_map(|path| offset(path));
+            if found.is_none() && field.required {
+                missing = missing.or(field.paths.first());
+            }
+            found.unwrap_or(ABSENT)
+        });
+        if let Some(path) = missing {
+            bail!("the kernel's BTF has no {path}; lasthop needs Linux 5.10 or newer, and that kernel's own BTF");
+        }
+
+        let nft_layout = match (offsets.nft_info_trace, offsets.nft_info_packet) {
+            (ABSENT, _) => nft_layout::INFO_WITHOUT_BTF,
+            (_, ABSENT) => nft_layout::ARGUMENTS,
+            _ => nft_layout::INFO,
+        };
+        if nft_layout == nft_layout::INFO_WITHOUT_BTF {
+            // These have not moved in any 5.10. A table's fields have, so user space finds the table by its chain.
+            (offsets.nft_packet_skb, offsets.nft_verdict_chain, offsets.nft_chain_name) = (0, 8, 88);
+        }
+        let packed_rules = offset("nft_rule_dp.is_last").is_some();
+        let settings = Settings {
+            offsets,
+            drop_reasons: kernel.tracepoint_arguments("kfree_skb").is_some_and(|count| count > 2).into(),
+            nft_layout,
+            nft_rule_word: if packed_rules { 0 } else { 16 },
+            ..Settings::EMPTY
+        };
+        let enums = ["skb_drop_reason", "ovs_drop_reason", "qdisc_drop_reason"];
+        let reasons = all.iter().flat_map(|btf| enums.map(|name| btf.enumeration(name))).flatten().collect();
+        let missing_tracepoints =
+            TRACEPOINTS_TO_CHECK.into_iter().filter(|name| kernel.tracepoint_arguments(name).is_none()).collect();
+        let built_in = MODULE_FUNCTIONS.iter().filter(|row| kernel.has_function(row.1)).map(|row| row.0).collect();
+        let tcx = kernel.offset("net_device.tcx_ingress").is_some();
+        Ok(Self { settings, reasons, packed_rules, missing_tracepoints, built_in, tcx })
+    }
+
+    pub fn has_drop_reasons(&self) -> bool {
+        self.settings.drop_reasons != 0
+    }
+
+    pub fn has_tcx(&self) -> bool {
+        self.tcx
+    }
+
+    /// Whether the kernel proper has a module's code.
+    pub fn has_built_in(&self, module: &str) -> bool {
+        self.built_in.contains(&module)
+    }
+
+    pub fn lacks_tracepoint(&self, name: &str) -> bool {
+        self.missing_tracepoints.contains(&name)
+    }
+
+    /// A drop reason's name without its prefix. None if the kernel gave none.
+    pub fn reason(&self, number: u32) -> Option<String> {
+        if !self.has_drop_reasons() {
+            return None;
+        }
+        let Some(name) = self.reasons.get(&number) else { return Some(format!("{number:#x}")) };
+        let name = name.strip_prefix("SKB_DROP_REASON_").unwrap_or(name);
+        (name != "NOT_SPECIFIED").then(|| name.to_owned())
+    }
+
+    /// The handle in a rule's word. None for the marker at a chain's end.
+    pub fn rule_handle(&self, word: u64) -> Option<u64> {
+        const HANDLE: u64 = (1 << 42) - 1;
+        if self.packed_rules { (word & 1 == 0).then_some((word >> 13) & HANDLE) } else { Some(word & HANDLE) }
+    }
+}
+
+fn read_own() -> Result<Btf<'static>> {
+    let path = Path::new(BTF_FOLDER).join("vmlinux");
+    let remedy = "mount /sys, use a kernel built with CONFIG_DEBUG_INFO_BTF, or pass --kernel-btf FILE";
+    let read = fs::read(&path).map_err(anyhow::Error::from).and_then(|bytes| Btf::parse(bytes, None));
+    read.map_err(|error| anyhow::anyhow!("no BTF: cannot read {}: {error:#}; {remedy}", path.display()))
+}
+
+fn read_given(file: &Path) -> Result<Btf<'static>> {
+    let metadata = fs::metadata(file)?;
+    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
+        bail!("it is not a regular file of at most 2 GiB");
+    }
+    Btf::parse(fs::read(file)?, None)
+}

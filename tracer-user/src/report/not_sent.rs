@@ -1,0 +1,58 @@
+//! A flow whose `connect` or send failed before any packet existed.
+
+use super::{Flow, Original, Place, Verdict};
+use crate::diagnosis::{commands, words};
+use crate::model::{Call, Facts, Outcome, RouteKind, RouteTo, Routing};
+
+pub fn flow(call: &Call, errno: i32, facts: &Facts) -> Flow {
+    let (namespace, to) = (call.namespace, call.destination);
+    let place = facts.name(namespace);
+    let failure = format!("{} failed: {}", if call.connect { "connect" } else { "send" }, words::errno(errno));
+    let routing = facts.ask(RouteTo { namespace, destination: to.address, source: None, input: None, mark: 0 });
+    let dead_end = match routing {
+        Some(Routing::Found(route))
+            if matches!(route.kind, RouteKind::Blackhole | RouteKind::Unreachable | RouteKind::Prohibit) =>
+        {
+            Some(format!("route {} {}", format!("{:?}", route.kind).to_lowercase(), route.prefix))
+        }
+        _ => None,
+    };
+    let no_route = dead_end.is_some() || routing == Some(&Routing::Failed(errno));
+    let hint = match errno {
+        libc::EADDRNOTAVAIL | libc::EAGAIN => Some("no local port or source address is free for this destination"),
+        libc::EPERM | libc::EACCES if !no_route => Some("a cgroup program or a security module may forbid it"),
+        _ => None,
+    };
+    let summary = match no_route {
+        true => format!("Not sent: {place} has no route to {}; {failure}", to.address),
+        false => format!("Not sent from {place}: {failure}"),
+    };
+    let route_get = ["ip", "route", "get", &to.address.to_string()];
+    Flow {
+        original: Original { protocol: call.protocol.to_string(), source: String::new(), destination: to.to_string() },
+        began: call.time,
+        service: None,
+        backend: None,
+        verdict: Verdict {
+            outcome: Outcome::NotSent,
+            cause: no_route.then(|| "no-route".to_owned()),
+            summary,
+            place: Place { namespace: place, ..Place::default() },
+            last_rule: None,
+            deciding_rule: None,
+            shadowed_rule: None,
+            evidence: dead_end
+                .into_iter()
+                .chain(
+                    no_route
+                        .then(|| "the route is looked up before any DNAT, so a Service address needs one too".into()),
+                )
+                .chain(hint.map(str::to_owned))
+                .collect(),
+            repaired_losses: 0,
+            untested: Vec::new(),
+            next: no_route.then(|| commands::within(facts, namespace, &route_get)).into_iter().collect(),
+        },
+        packets: Vec::new(),
+    }
+}
