@@ -47,7 +47,11 @@ impl<'a> Case<'a> {
 
     /// A command to run where the packet ended.
     pub fn command(&self, command: &[&str]) -> String {
-        commands::within(self.facts, self.here(), command)
+        self.command_in(self.here(), command)
+    }
+
+    pub fn command_in(&self, namespace: NetnsId, command: &[&str]) -> String {
+        commands::within(self.facts, namespace, command)
     }
 
     pub fn sysctl(&self, namespace: NetnsId, path: &str) -> Option<&'a str> {
@@ -56,7 +60,11 @@ impl<'a> Case<'a> {
 
     /// The settings of a device where the packet ended.
     pub fn link(&self, device: &Device) -> Option<&'a Link> {
-        self.facts.ask(LinkAt { namespace: self.here(), device: device.index })?.as_ref()
+        self.link_in(self.here(), device)
+    }
+
+    pub fn link_in(&self, namespace: NetnsId, device: &Device) -> Option<&'a Link> {
+        self.facts.ask(LinkAt { namespace, device: device.index })?.as_ref()
     }
 
     /// `eth0 in NAMESPACE`.

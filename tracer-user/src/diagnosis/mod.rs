@@ -6,7 +6,7 @@ pub mod commands;
 pub mod words;
 
 pub use case::Case;
-pub use checks::CHECKS;
+pub use checks::{CHECKS, dead_end};
 
 use crate::model::{RuleMatch, Sighting};
 
@@ -30,6 +30,8 @@ pub struct Diagnosis<'a> {
     pub shadowed: Option<&'a RuleMatch>,
     pub evidence: Vec<String>,
     pub next: Vec<String>,
+    /// The packet was dropped in a way that the kernel does not report, so its trail alone says "unknown".
+    pub drops_silently: bool,
 }
 
 /// The id of every cause.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rustc_hash::FxHasher;
 
 use crate::model::{
-    Action, Candidate, Device, Direction, Discard, Endpoint, Family, Fate, Hook, HookVisit, Ip, IpvsStep, NextHop,
-    Receiver, RuleMatch, Sighting, Stage, Tcp, TcpFlags, Transport,
+    Action, Candidate, Device, Direction, Discard, Endpoint, Fate, Hook, HookVisit, Ip, IpvsStep, NextHop, Receiver,
+    RuleMatch, Sighting, Stage, Tcp, TcpFlags, Transport,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -277,8 +277,7 @@ impl<'a> Trail<'a> {
 
     /// Whether it met IP's own hook of this name in the namespace where it ended.
     pub fn met_hook(&self, hook: Hook) -> bool {
-        self.last_stretch().any(|sighting| {
-            matches!(&sighting.stage, Stage::Hook(visit) if visit.hook == hook && matches!(visit.family, Family::Ip | Family::Ip6))
-        })
+        self.last_stretch()
+            .any(|sighting| matches!(&sighting.stage, Stage::Hook(visit) if visit.hook == hook && visit.is_ip()))
     }
 }

@@ -38,7 +38,7 @@ impl Sighting {
     /// Whether a packet that this namespace has just made can be seen first here.
     pub fn is_local_output(&self) -> bool {
         match &self.stage {
-            Stage::Hook(visit) => visit.hook == Hook::Output && matches!(visit.family, Family::Ip | Family::Ip6),
+            Stage::Hook(visit) => visit.hook == Hook::Output && visit.is_ip(),
             stage => *stage == Stage::Output,
         }
     }
@@ -164,6 +164,16 @@ pub enum RouteKind {
 }
 
 impl RouteKind {
+    /// Its name, if it leads nowhere.
+    pub fn dead_end(self) -> Option<&'static str> {
+        match self {
+            Self::Blackhole => Some("blackhole"),
+            Self::Unreachable => Some("unreachable"),
+            Self::Prohibit => Some("prohibit"),
+            _ => None,
+        }
+    }
+
     /// From the kernel's `RTN_*` number.
     pub fn from_kernel(number: u8) -> Self {
         match number {
@@ -262,6 +272,13 @@ pub struct HookVisit {
     pub hook: Hook,
     pub input: Option<Arc<Device>>,
     pub output: Option<Arc<Device>>,
+}
+
+impl HookVisit {
+    /// Whether the hook is IPv4's or IPv6's own, not a bridge's or a device's.
+    pub fn is_ip(&self) -> bool {
+        matches!(self.family, Family::Ip | Family::Ip6)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

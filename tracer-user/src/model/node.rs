@@ -107,6 +107,15 @@ pub struct Listener {
     pub max_backlog: u32,
 }
 
+impl Listener {
+    /// Whether it is bound so as to take a packet for this address.
+    pub fn takes(&self, destination: IpAddr) -> bool {
+        let bound = self.local.address.to_canonical();
+        let family = bound.is_ipv4() == destination.is_ipv4() || (bound.is_ipv6() && !self.v6_only);
+        bound == destination || (bound.is_unspecified() && family)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VirtualServer {
     pub scheduler: String,

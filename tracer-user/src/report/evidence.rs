@@ -1,9 +1,9 @@
 //! Evidence that needs no check: the decisions that sent a packet where it ended, and what came back.
 
 use super::{Hop, Packet, Step};
-use crate::diagnosis::{Case, words};
+use crate::diagnosis::{self, Case, words};
 use crate::journey::{Kind, Remark};
-use crate::model::{Action, Direction, Fate, HoldersOfMac, Mac, Outcome, RouteKind, RouteTo, Routing};
+use crate::model::{Action, Direction, Fate, HoldersOfMac, Mac, Outcome, RouteTo};
 
 /// A packet that comes in by one device this often is going round.
 const ARRIVALS_IN_A_LOOP: usize = 3;
@@ -27,6 +27,9 @@ pub fn decisions(case: &Case<'_>, packet: &Packet) -> Vec<String> {
     chosen.dedup();
     evidence.extend(chosen.into_iter().map(|index| decision(case, hops, index)));
     evidence.extend(dead_end(case));
+    if case.finding.remark == Some(Remark::Unanswered) {
+        evidence.extend(no_way_back(case));
+    }
 
     let ip = &case.trail.last().headers.ip;
     if case.trail.fate != Fate::Left {
@@ -96,19 +99,23 @@ fn dead_end(case: &Case<'_>) -> Option<String> {
         input,
         mark: last.state.mark,
     };
-    Some(match case.facts.ask(query)? {
-        Routing::Found(route)
-            if matches!(route.kind, RouteKind::Blackhole | RouteKind::Unreachable | RouteKind::Prohibit) =>
-        {
-            let rule = route.rule.as_ref().map(|rule| format!(", by rule {rule}")).unwrap_or_default();
-            let kind = format!("{:?}", route.kind).to_lowercase();
-            format!("in {}: route {kind} {} in table {}{rule}", case.place(), route.prefix, route.table)
-        }
-        Routing::Found(_) => return None,
-        Routing::Failed(errno) => {
-            format!("in {}: the route lookup for {} fails: {}", case.place(), ip.destination, words::errno(*errno))
-        }
-    })
+    Some(format!(
+        "in {}, for {} from {}: {}",
+        case.place(),
+        ip.destination,
+        ip.source,
+        diagnosis::dead_end(case.facts, query)?
+    ))
+}
+
+/// A server that has no route for its answer sends none, and nothing reports that.
+fn no_way_back(case: &Case<'_>) -> Option<String> {
+    let destination = case.trail.final_ip().source;
+    let why = diagnosis::dead_end(
+        case.facts,
+        RouteTo { namespace: case.here(), destination, source: None, input: None, mark: 0 },
+    )?;
+    Some(format!("{} cannot answer {destination}: {why}", case.place()))
 }
 
 /// What the sender was told, and the losses that a healthy flow got over.

@@ -6,8 +6,8 @@ use super::{Hop, Step, Translation};
 use crate::diagnosis::words;
 use crate::journey::Trail;
 use crate::model::{
-    Action, Basis, Call, Conntrack, Device, Endpoint, Facts, Family, Fate, Hook, IpvsStep, LinkAt, NetnsId, NextHop,
-    RouteKind, RouteTo, Routing, Sighting, Stage, VirtualServerAt,
+    Action, Basis, Call, Conntrack, Device, Endpoint, Facts, Fate, Hook, IpvsStep, LinkAt, NetnsId, NextHop, RouteKind,
+    RouteTo, Routing, Sighting, Stage, VirtualServerAt,
 };
 
 /// What the hops of one flow's packets share.
@@ -143,7 +143,7 @@ impl<'b> Builder<'_, 'b> {
             self.push(now, Step::Conntrack { conntrack });
         }
         let routed = match &now.stage {
-            Stage::Hook(visit) => matches!(visit.family, Family::Ip | Family::Ip6) && visit.hook != Hook::Prerouting,
+            Stage::Hook(visit) => visit.is_ip() && visit.hook != Hook::Prerouting,
             Stage::Output | Stage::Local | Stage::Neighbour | Stage::Queue { .. } | Stage::Dropped(_) => true,
             _ => false,
         };

@@ -1,25 +1,19 @@
 //! A flow whose `connect` or send failed before any packet existed.
 
 use super::{Flow, Original, Place, Verdict};
-use crate::diagnosis::{commands, words};
-use crate::model::{Call, Facts, Outcome, RouteKind, RouteTo, Routing};
+use crate::diagnosis::{self, commands, words};
+use crate::model::{Call, Facts, Outcome, RouteTo};
 
 pub fn flow(call: &Call, errno: i32, facts: &Facts) -> Flow {
     let (namespace, to) = (call.namespace, call.destination);
     let place = facts.name(namespace);
     let failure = format!("{} failed: {}", if call.connect { "connect" } else { "send" }, words::errno(errno));
-    let routing = facts.ask(RouteTo { namespace, destination: to.address, source: None, input: None, mark: 0 });
-    let dead_end = match routing {
-        Some(Routing::Found(route))
-            if matches!(route.kind, RouteKind::Blackhole | RouteKind::Unreachable | RouteKind::Prohibit) =>
-        {
-            Some(format!("route {} {}", format!("{:?}", route.kind).to_lowercase(), route.prefix))
-        }
-        _ => None,
-    };
-    let no_route = dead_end.is_some() || routing == Some(&Routing::Failed(errno));
+    let lookup = RouteTo { namespace, destination: to.address, source: None, input: None, mark: 0 };
+    let routing_error = matches!(errno, libc::ENETUNREACH | libc::EHOSTUNREACH | libc::EINVAL | libc::EACCES);
+    let dead_end = routing_error.then(|| diagnosis::dead_end(facts, lookup)).flatten();
+    let no_route = dead_end.is_some();
     let hint = match errno {
-        libc::EADDRNOTAVAIL | libc::EAGAIN => Some("no local port or source address is free for this destination"),
+        libc::EADDRNOTAVAIL => Some("no local port or source address is free for this destination"),
         libc::EPERM | libc::EACCES if !no_route => Some("a cgroup program or a security module may forbid it"),
         _ => None,
     };

@@ -44,7 +44,11 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packet: &Pac
         .map(|(rule, deciding)| PlacedRule { matched: Arc::new(rule.clone()), namespace: deciding.namespace.clone() });
     let trail = case.trail;
     Verdict {
-        outcome: if doubt.is_some() { Outcome::Unknown } else { found },
+        outcome: match found {
+            _ if doubt.is_some() => Outcome::Unknown,
+            Outcome::Unknown if diagnosis.drops_silently => Outcome::Dropped,
+            _ => found,
+        },
         cause,
         summary: diagnosis.summary,
         place: Place {

@@ -9,12 +9,64 @@ macro_rules! checks {
     };
 }
 
+mod accept_queue_full;
+mod bad_checksum;
+mod bridge_nat_bypassed;
+mod conntrack_full;
+mod conntrack_invalid;
+mod conntrack_race;
+mod conntrack_stale;
+mod forwarding_off;
+mod hairpin_off;
 mod ipvs_no_backend;
+mod ipvs_stale_connection;
+mod mtu;
 mod neighbour_unreachable;
 mod no_endpoints;
 mod no_listener;
+mod no_local_endpoints;
+mod no_route;
+mod ovs_drop;
 mod policy_drop;
+mod qdisc_drop;
+mod rp_filter;
 mod rule_drop;
+mod snat_exhausted;
 mod stale_dnat;
+mod tc_drop;
+mod tunnel_mismatch;
+mod tunnel_no_peer;
+mod xdp_drop;
 
-checks![no_endpoints, ipvs_no_backend, policy_drop, rule_drop, stale_dnat, neighbour_unreachable, no_listener];
+pub use no_route::dead_end;
+
+checks![
+    ipvs_stale_connection,
+    conntrack_invalid,
+    no_endpoints,
+    no_local_endpoints,
+    ipvs_no_backend,
+    policy_drop,
+    rule_drop,
+    conntrack_full,
+    conntrack_race,
+    snat_exhausted,
+    conntrack_stale,
+    stale_dnat,
+    neighbour_unreachable,
+    bridge_nat_bypassed,
+    no_listener,
+    accept_queue_full,
+    forwarding_off,
+    rp_filter,
+    no_route,
+    hairpin_off,
+    tunnel_no_peer,
+    tunnel_mismatch,
+    mtu,
+    xdp_drop,
+    tc_drop,
+    qdisc_drop,
+    ovs_drop,
+    bad_checksum,
+];

@@ -17,11 +17,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     }
     let (protocol, to) = (case.trail.final_ip().protocol, case.trail.final_ip().to());
     let listeners = case.facts.ask(ListenersOn { namespace: case.here(), protocol, port: to.port? });
-    let takes_it = |listener: &Listener| {
-        let address = listener.local.address.to_canonical();
-        let family = address.is_ipv4() == to.address.is_ipv4() || (address.is_ipv6() && !listener.v6_only);
-        address == to.address || (address.is_unspecified() && family)
-    };
+    let takes_it = |listener: &Listener| listener.takes(to.address);
     let named_by_the_kernel = case.trail.discard()?.reason.is_some();
     let evidence = match listeners {
         // A function's name alone does not tell a closed port from a wrong checksum.

@@ -1,0 +1,54 @@
+use crate::diagnosis::{Case, Check, Diagnosis};
+use crate::model::{Facts, RouteTo, Routing};
+
+pub const CHECK: Check = Check {
+    id: "no-route",
+    meaning: "A route lookup fails. On a node it comes before DNAT, so even a Service address needs a route.",
+    recognised: "connect or send failed, or the kernel dropped the packet in routing, and the same lookup fails now or ends at a blackhole.",
+    fix: "Add the missing route. For Service addresses any default route will do.",
+    run,
+};
+
+/// Why a lookup leads nowhere, if it does.
+pub fn dead_end(facts: &Facts, query: RouteTo) -> Option<String> {
+    const BLACKHOLE: i32 = 22;
+    const PROHIBITED: i32 = 13;
+    const UNREACHABLE: [i32; 2] = [101, 113];
+    match facts.ask(query)? {
+        Routing::Found(route) => {
+            let rule = route.rule.as_ref().map(|rule| format!(", chosen by rule {rule}")).unwrap_or_default();
+            Some(format!("its route is {} {} in table {}{rule}", route.kind.dead_end()?, route.prefix, route.table))
+        }
+        Routing::Failed(errno) if UNREACHABLE.contains(errno) => Some("no route matches it".into()),
+        Routing::Failed(BLACKHOLE) => Some("its route, or a policy rule, is a blackhole".into()),
+        Routing::Failed(PROHIBITED) => Some("its route, or a policy rule, prohibits it".into()),
+        Routing::Failed(_) => None,
+    }
+}
+
+fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let (discard, last) = (case.trail.discard()?, case.trail.last());
+    let functions = ["ip_error", "ip_rcv_finish_core", "dst_discard", "dst_discard_out", "ip6_pkt_drop"];
+    let in_routing = discard.is(&["IP_INNOROUTES", "IP_OUTNOROUTES"], &[]) || discard.is_in(&functions);
+    // After a DNAT in OUTPUT the kernel routes again, and blames netfilter if that fails.
+    let rerouted = discard.is_by_netfilter()
+        && case.dropping_rule().is_none()
+        && case.trail.rewrites().next_back().is_some_and(|one| one.index + 2 == case.trail.sightings.len());
+    if !in_routing && !rerouted {
+        return None;
+    }
+    let (namespace, destination, mark) = (case.here(), last.headers.ip.destination, last.state.mark);
+    let input = case.trail.input_device().map(|device| device.index);
+    let query = RouteTo { namespace, destination, source: None, input: None, mark };
+    // With an input device the lookup also fails for a bad source or with forwarding off, so both must fail.
+    let why = dead_end(case.facts, query.clone())?;
+    if input.is_some() {
+        dead_end(case.facts, RouteTo { source: Some(last.headers.ip.source), input, ..query })?;
+    }
+    Some(Diagnosis {
+        summary: format!("{}: there is no route for {} to {destination}", case.headline(), case.packet()),
+        evidence: [why].into_iter().chain(case.who_holds(destination)).collect(),
+        next: vec![case.command(&["ip", "route", "get", &destination.to_string()])],
+        ..Diagnosis::default()
+    })
+}
