@@ -27,7 +27,12 @@ impl Dice {
 
     /// Each of these, with this chance in eight.
     fn some(&mut self, chance: u32, makers: &[&dyn Fn(&mut Self) -> String]) -> String {
-        let made: Vec<String> = makers.iter().filter_map(|make| (self.below(8) < chance).then(|| make(self))).collect();
+        let mut made = Vec::new();
+        for make in makers {
+            if self.below(8) < chance {
+                made.push(make(self));
+            }
+        }
         made.join(" ")
     }
 

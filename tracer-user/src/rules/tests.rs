@@ -78,7 +78,7 @@ fn exercise(chain: Chain, set: Set, elements: Vec<Element>) -> Vec<crate::model:
     };
     let visit = Arc::new(HookVisit { family: Family::Ip, hook: Hook::Input, input: None, output: None });
     let packet = Candidate { namespace: NetnsId(1), visit, ip, mark: 0, conntrack: None };
-    if let Some(last) = infer(Engines::BOTH, &packet, None, source).last() {
+    if let Some(last) = infer(Engines::BOTH, true, &packet, None, source).last() {
         near_miss(&packet, &last.rule, source);
     }
     (0..chain.len()).map(|index| describe(&chain, Some(index), source)).collect()
@@ -151,7 +151,7 @@ proptest! {
     #[test]
     fn a_damaged_legacy_table_is_refused_or_read(damage in vec((0usize..456, any::<u8>()), 0..6), cut in 0usize..2000) {
         // Three entries of 152 bytes, each with the standard target's ACCEPT.
-        let mut entry = vec![0; 152];
+        let mut entry = [0; 152];
         entry[88..92].copy_from_slice(&[112u16.to_ne_bytes(), 152u16.to_ne_bytes()].concat());
         entry[112..114].copy_from_slice(&40u16.to_ne_bytes());
         entry[144..148].copy_from_slice(&(-2i32).to_ne_bytes());

@@ -76,16 +76,31 @@ pub struct Legacy {
     copies: FxHashMap<Table, Copy>,
     /// The tables that have been compared with the kernel's since [`Self::doubt`], and whether they exist.
     checked: FxHashMap<Table, bool>,
+    names: FxHashMap<Family, Vec<String>>,
+    doubted: Option<Instant>,
 }
 
 impl Legacy {
     /// Has each table checked again when it is next used. Between two calls, a table does not change.
     pub fn doubt(&mut self) {
         self.checked.clear();
+        self.names.clear();
+        self.doubted = Some(Instant::now());
+    }
+
+    /// As [`Self::doubt`], but seldom enough to be called for every packet.
+    pub fn doubt_if_old(&mut self) {
+        if self.doubted.is_none_or(|doubted| doubted.elapsed() > FRESH) {
+            self.doubt();
+        }
+    }
+
+    pub fn names(&mut self, netns: &Netns, family: Family) -> Vec<String> {
+        self.names.entry(family).or_insert_with(|| names(netns, family)).clone()
     }
 
     fn renew(&mut self, netns: &Netns, table: &Table) -> io::Result<()> {
-        if !names(netns, table.family).contains(&table.name) {
+        if !self.names(netns, table.family).contains(&table.name) {
             return Err(io::ErrorKind::NotFound.into());
         }
         let domain = if table.family == Family::Ip6 { AddressFamily::INET6 } else { AddressFamily::INET };

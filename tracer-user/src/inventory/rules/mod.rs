@@ -1,5 +1,6 @@
 //! Reads the rules that a packet met: single chains, sets and elements, never a whole nftables table.
 
+mod changes;
 mod ipset;
 mod legacy;
 mod modules;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use self::changes::Part;
 use self::reader::Reader;
 use self::shelf::Shelf;
 use super::netns::Netns;
@@ -71,15 +73,22 @@ impl RuleBook {
         reader
     }
 
-    /// Notes the ruleset's generation. Only matches after this can be resolved, so it follows lasthop's own changes.
+    /// Notes the ruleset's generation. Only matches after this can be resolved.
     pub fn checkpoint(&mut self, netns: &Netns) {
-        self.has_nft_tables(netns);
+        let Reader { shelf, .. } = self.current(netns);
+        if shelf.tables().is_some_and(|tables| !tables.is_empty())
+            && let Err(error) = shelf.listen(netns)
+        {
+            log::debug!("cannot hear of changes to the rules in namespace {}: {error}", netns.id().0);
+        }
+        shelf.rest();
     }
 
     /// Takes a checkpoint in each namespace that has rules.
     pub fn refresh(&mut self) {
         for shelf in self.shelves.values_mut() {
             shelf.look();
+            shelf.rest();
         }
     }
 
@@ -91,14 +100,8 @@ impl RuleBook {
     /// Whether it has tables besides lasthop's own.
     pub fn has_nft_tables(&mut self, netns: &Netns) -> bool {
         let Reader { shelf, .. } = self.current(netns);
-        // Reading fails while the ruleset changes, and then there are rules.
-        let has = shelf.tables().map_or_else(
-            || shelf.look().is_some(),
-            |tables| tables.iter().any(|info| !info.dormant && !info.table.name.starts_with(OWN_TABLES)),
-        );
-        if !has {
-            shelf.disconnect();
-        }
+        let has = shelf.tables().is_some_and(|tables| tables.iter().any(|info| !info.dormant));
+        shelf.rest();
         has
     }
 
@@ -109,7 +112,7 @@ impl RuleBook {
 
     pub fn base_chain(&mut self, netns: &Netns, family: Family, table: &str, chain: &str) -> Option<BaseChain> {
         let (mut reader, id) = (self.reader(netns), Table::nft(family, table));
-        let found = reader.chain(&id, chain).or_else(|| reader.shelf.look().and_then(|_| reader.chain(&id, chain)))?;
+        let found = reader.chain(&id, chain)?;
         let base = found.base.as_ref()?;
         Some(BaseChain { family, table: id.name, chain: chain.to_owned(), hook: base.hook, priority: base.priority })
     }
@@ -145,33 +148,35 @@ impl RuleBook {
 
     fn read(&mut self, netns: &Netns, hit: &NftHit, packet: &Candidate) -> Result<RuleMatch, &'static str> {
         const CHANGED: &str = "the ruleset changed during the trace";
-        let mut reader = self.reader(netns);
-        if !reader.shelf.held_at(hit.time) {
-            return Err(if reader.shelf.look().is_some() { CHANGED } else { "the ruleset cannot be read" });
+        let (mut reader, table) = (self.reader(netns), Table::nft(hit.family, &hit.table));
+        let stood = |reader: &mut Reader<'_>, part, name: &str| reader.shelf.stood_at(hit.time, part, &table, name);
+        if !stood(&mut reader, Part::Chain, &hit.chain) {
+            return Err(if reader.shelf.look() { CHANGED } else { "the ruleset cannot be read" });
         }
-        let chain = reader.chain(&Table::nft(hit.family, &hit.table), &hit.chain).ok_or(CHANGED)?;
+        let chain = reader.chain(&table, &hit.chain).ok_or(CHANGED)?;
         let tables = reader.shelf.tables().ok_or(CHANGED)?;
-        let handle = tables.iter().find(|info| info.table == chain.table).and_then(|info| info.handle);
+        let handle = tables.iter().find(|info| info.table == table).and_then(|info| info.handle);
         let index = hit.handle.map(|handle| chain.index_of(handle).ok_or(CHANGED)).transpose()?;
         let mut matched = observed(rules::describe(&chain, index, &mut reader), hit);
         if let Some(index) = index {
             let program = chain.rule(index, &mut reader);
-            let found = rules::observed_element(&chain.table, program, packet, &hit.verdict, &mut reader);
-            rules::with_element(&mut matched, &chain.table, program, found, &mut reader);
+            let found = rules::observed_element(&table, program, packet, &hit.verdict, &mut reader);
+            let found = found.filter(|(set, _)| stood(&mut reader, Part::Set, set));
+            rules::with_element(&mut matched, &table, program, found, &mut reader);
         }
         let same_table = hit.table_handle.is_none() || hit.table_handle == handle;
-        if same_table && reader.shelf.held_at(hit.time) { Ok(matched) } else { Err(CHANGED) }
+        if same_table && stood(&mut reader, Part::Chain, &hit.chain) { Ok(matched) } else { Err(CHANGED) }
     }
 
-    /// Works something out from one generation of the ruleset. None if that keeps changing.
+    /// Works something out from rules that do not change meanwhile. None if they keep changing.
     fn steadily<T>(&mut self, netns: &Netns, mut work: impl FnMut(&mut Reader<'_>) -> T) -> Option<T> {
         const ATTEMPTS: usize = 3;
         (0..ATTEMPTS).find_map(|_| {
-            let mut reader = self.reader(netns);
-            reader.shelf.legacy.doubt();
-            let generation = reader.shelf.look();
+            let mut reader = self.current(netns);
+            let before = reader.shelf.disturbances;
             let result = work(&mut reader);
-            (reader.shelf.look() == generation).then_some(result)
+            reader.shelf.look();
+            (reader.shelf.disturbances == before).then_some(result)
         })
     }
 
@@ -185,7 +190,15 @@ impl RuleBook {
         packet: &Candidate,
         after: Option<&Ip>,
     ) -> Vec<Arc<RuleMatch>> {
-        let matches = self.steadily(netns, |reader| rules::infer(engines, packet, after, reader));
+        let matches = if engines.nft {
+            self.steadily(netns, |reader| rules::infer(engines, engines.legacy, packet, after, reader))
+        } else {
+            // This is asked at every hook, so where there are no legacy tables it makes no system call.
+            let shelf = self.shelves.entry(netns.id()).or_default();
+            shelf.legacy.doubt_if_old();
+            let alone = shelf.is_without_nftables();
+            Some(rules::infer(engines, alone, packet, after, &mut Reader { shelf, netns }))
+        };
         matches.into_iter().flatten().map(Arc::new).collect()
     }
 

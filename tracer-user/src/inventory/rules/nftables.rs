@@ -16,7 +16,7 @@ const GET_SET: u16 = SUBSYSTEM | 10;
 const GET_ELEMENT: u16 = SUBSYSTEM | 13;
 const GET_GENERATION: u16 = SUBSYSTEM | 16;
 /// The length of `nfgenmsg`.
-const HEADER: usize = 4;
+pub const HEADER: usize = 4;
 const DORMANT: u32 = 1;
 
 pub struct TableInfo {
@@ -34,11 +34,11 @@ fn within(table: &Table) -> Body {
     Body::new(&[table.family.to_kernel(), 0, 0, 0]).text(1, &table.name)
 }
 
-fn table_of(message: &[u8]) -> Option<Table> {
+pub fn table_of(message: &[u8]) -> Option<Table> {
     Some(Table::nft(Family::from_kernel(*message.first()?)?, &Attributes::after(message, HEADER).text(1)?))
 }
 
-pub struct Nftables(pub Netlink);
+pub struct Nftables(Netlink);
 
 impl Nftables {
     pub fn open(netns: &Netns) -> io::Result<Self> {
@@ -54,12 +54,14 @@ impl Nftables {
         Attributes::after(&answer, HEADER).be32(1).ok_or_else(|| io::ErrorKind::InvalidData.into())
     }
 
+    /// All but lasthop's own.
     pub fn tables(&mut self) -> io::Result<Vec<TableInfo>> {
         let mut tables = Vec::new();
         self.0.dump(GET_TABLE, &any_family(), |message| {
             let fields = Attributes::after(message, HEADER);
             let dormant = fields.be32(2).unwrap_or(0) & DORMANT != 0;
-            tables.extend(table_of(message).map(|table| TableInfo { table, handle: fields.be64(4), dormant }));
+            let table = table_of(message).filter(|table| !table.name.starts_with(super::OWN_TABLES));
+            tables.extend(table.map(|table| TableInfo { table, handle: fields.be64(4), dormant }));
         })?;
         Ok(tables)
     }
@@ -84,11 +86,18 @@ impl Nftables {
         Ok(nft::decode_base(Attributes::after(&answer, HEADER), table.family))
     }
 
+    /// Dumps one chain or set. A change elsewhere does not tear that, and callers learn of one within it.
+    fn dump_one(&mut self, kind: u16, body: &Body, each: impl FnMut(&[u8])) -> io::Result<()> {
+        self.0
+            .dump(kind, body, each)
+            .or_else(|error| if error.kind() == io::ErrorKind::Interrupted { Ok(()) } else { Err(error) })
+    }
+
     pub fn chain(&mut self, table: &Table, name: &str, iptables: bool) -> io::Result<Chain> {
         let base = self.base(table, name)?;
         let iptables = iptables && base.as_ref().is_none_or(|base| base.hook.to_string() == name);
         let mut chain = Chain::new(table.clone(), name.to_owned(), base, iptables);
-        self.0.dump(GET_RULE, &within(table).text(2, name), |message| {
+        self.dump_one(GET_RULE, &within(table).text(2, name), |message| {
             let fields = Attributes::after(message, HEADER);
             chain.push(fields.be64(3).unwrap_or(0), fields.0);
         })?;
@@ -102,7 +111,7 @@ impl Nftables {
 
     pub fn elements(&mut self, table: &Table, name: &str, set: &Set) -> io::Result<Vec<Element>> {
         let mut elements = Vec::new();
-        self.0.dump(GET_ELEMENT, &within(table).text(2, name), |message| {
+        self.dump_one(GET_ELEMENT, &within(table).text(2, name), |message| {
             elements.extend(nft::decode_elements(Attributes::after(message, HEADER)));
         })?;
         Ok(nft::join_intervals(set, elements))

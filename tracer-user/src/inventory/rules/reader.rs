@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::shelf::{Cache, Named, Shelf};
-use super::{OWN_TABLES, ipset, legacy, modules, routes};
+use super::{ipset, modules, routes};
 use crate::inventory::links;
 use crate::inventory::netlink::Netlink;
 use crate::inventory::netns::Netns;
@@ -53,13 +53,10 @@ impl Source for Reader<'_> {
         let mut chains = Vec::new();
         if engines.nft && modules::has_nftables() {
             let tables = self.shelf.tables()?;
-            let active = |hooked: &&Hooked| {
-                !hooked.table.name.starts_with(OWN_TABLES)
-                    && tables.iter().any(|info| info.table == hooked.table && !info.dormant)
-            };
+            let active = |hooked: &&Hooked| tables.iter().any(|info| info.table == hooked.table && !info.dormant);
             chains.extend(self.shelf.hooked()?.iter().filter(active).cloned());
         }
-        for name in if engines.legacy { legacy::names(self.netns, family) } else { Vec::new() } {
+        for name in if engines.legacy { self.shelf.legacy.names(self.netns, family) } else { Vec::new() } {
             let table = Table { family, name, legacy: true };
             for (chain, base) in self.shelf.legacy.table(self.netns, &table)?.base_chains() {
                 chains.push(Hooked { table: table.clone(), chain: chain.to_owned(), base: base.clone() });

@@ -1,11 +1,14 @@
-//! What has been read of one namespace's rules, and the generations that its ruleset has had.
+//! What has been read of one namespace's rules, and since when each part of them has stood.
+//!
+//! The kernel does not say when a change was made. It is taken to be as late as it was noticed, so a match that came
+//! before that is never given the text of what the chain holds now.
 
-use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::changes::{Changed, Listener, Part};
 use super::legacy::Legacy;
 use super::nftables::{Nftables, TableInfo};
 use crate::inventory::netlink::Netlink;
@@ -13,12 +16,13 @@ use crate::inventory::netns::Netns;
 use crate::model::Hook;
 use crate::rules::{Chain, Element, Hooked, Set, Table};
 
-/// A match older than this many changes of the ruleset is not resolved.
-const HISTORY: usize = 64;
+/// With more changed chains and sets than this, everything counts as changed.
+const REMEMBERED: usize = 16_384;
+/// A list of all tables or chains is torn by any change, and is asked for this often.
+const ATTEMPTS: usize = 3;
 
 pub type Named<T> = FxHashMap<(Table, String), T>;
 
-/// Holds for one generation.
 #[derive(Default)]
 pub struct Cache {
     tables: Option<Arc<[TableInfo]>>,
@@ -33,14 +37,19 @@ pub struct Cache {
 pub struct Shelf {
     /// A socket keeps its namespace alive, so these are held only where there are rules.
     nftables: Option<Nftables>,
+    listener: Option<Listener>,
     pub routing: Option<Netlink>,
     pub ipset: Option<Netlink>,
     pub legacy: Legacy,
-    /// Each generation, with a time by which it had begun.
-    generations: VecDeque<(u64, u32)>,
-    /// When the newest generation was last known to hold.
-    confirmed: u64,
     pub cache: Cache,
+    generation: Option<u32>,
+    /// Every change before this time has been noticed, also any that what is cached may hold.
+    confirmed: u64,
+    /// When everything last changed, and each part that has changed since.
+    upheaval: u64,
+    changes: FxHashMap<(Part, Table, String), u64>,
+    /// How often something that had been read has changed.
+    pub disturbances: u64,
 }
 
 fn now() -> u64 {
@@ -56,36 +65,78 @@ impl Shelf {
         Ok(())
     }
 
-    pub fn disconnect(&mut self) {
-        (self.nftables, self.routing, self.ipset) = (None, None, None);
-    }
-
-    /// Reads the generation, and forgets what was read in another.
-    pub fn look(&mut self) -> Option<u32> {
-        let before = now();
-        let generation = self.nftables.as_mut()?.generation().ok()?;
-        self.confirmed = before;
-        if self.generations.back().is_none_or(|newest| newest.1 != generation) {
-            self.generations.push_back((now(), generation));
-            self.generations.drain(..self.generations.len().saturating_sub(HISTORY));
-            self.cache = Cache::default();
-        }
-        Some(generation)
-    }
-
-    /// Whether the newest generation is known to have held at a time.
-    pub fn held_at(&mut self, time: u64) -> bool {
-        if self.confirmed < time {
+    /// Without this, any change counts as a change of everything.
+    pub fn listen(&mut self, netns: &Netns) -> io::Result<()> {
+        if self.listener.is_none() {
+            self.listener = Some(Listener::open(netns)?);
+            self.generation = None;
             self.look();
         }
-        self.confirmed >= time && self.generations.back().is_some_and(|newest| newest.0 <= time)
+        Ok(())
     }
 
-    /// Runs a request, and gives its answer only if that is of the newest generation.
-    pub fn read<T>(&mut self, request: impl FnOnce(&mut Nftables) -> io::Result<T>) -> Option<T> {
-        let generation = self.generations.back()?.1;
-        let answer = request(self.nftables.as_mut()?);
-        answer.ok().filter(|_| self.look() == Some(generation))
+    /// Closes the sockets that are not needed to notice changes.
+    pub fn rest(&mut self) {
+        (self.routing, self.ipset) = (None, None);
+        if self.listener.is_none() && self.is_without_nftables() {
+            self.nftables = None;
+        }
+    }
+
+    /// Whether it is known to have had no nftables table when it was last read.
+    pub fn is_without_nftables(&self) -> bool {
+        self.cache.tables.as_ref().map_or(self.nftables.is_none(), |tables| tables.is_empty())
+    }
+
+    /// Notices what has changed. False if the ruleset cannot be read.
+    pub fn look(&mut self) -> bool {
+        let before = now();
+        let Some(Ok(generation)) = self.nftables.as_mut().map(Nftables::generation) else { return false };
+        self.confirmed = before;
+        match self.generation.replace(generation) {
+            Some(known) if known == generation => {}
+            known => match known.and_then(|_| self.listener.as_mut()?.until(generation)) {
+                Some(changed) if !changed.tables && self.changes.len() < REMEMBERED => self.forget(changed),
+                _ => {
+                    (self.upheaval, self.changes, self.cache) = (now(), FxHashMap::default(), Cache::default());
+                    self.disturbances += 1;
+                }
+            },
+        }
+        true
+    }
+
+    fn forget(&mut self, Changed { parts, mut hooks, .. }: Changed) {
+        let (time, cache) = (now(), &mut self.cache);
+        for (part, table, name) in parts {
+            let key = (table, name);
+            let was_read = match part {
+                Part::Chain => cache.chains.remove(&key).is_some(),
+                Part::Set => cache.sets.remove(&key).is_some() | cache.elements.remove(&key).is_some(),
+            };
+            hooks |= cache.hooked.iter().flat_map(|all| all.iter()).any(|one| one.chain == key.1 && one.table == key.0);
+            self.disturbances += u64::from(was_read);
+            self.changes.insert((part, key.0, key.1), time);
+        }
+        if hooks {
+            (cache.hooked, cache.iptables) = (None, FxHashMap::default());
+        }
+    }
+
+    /// Whether a chain or set was, at a time, what it is in the cache.
+    pub fn stood_at(&mut self, time: u64, part: Part, table: &Table, name: &str) -> bool {
+        (self.confirmed >= time || self.look())
+            && self.upheaval <= time
+            && self.changes.get(&(part, table.clone(), name.to_owned())).is_none_or(|&changed| changed <= time)
+    }
+
+    /// Runs a request. Its answer may hold a change that is not yet noticed.
+    pub fn read<T>(&mut self, mut request: impl FnMut(&mut Nftables) -> io::Result<T>) -> Option<T> {
+        self.confirmed = 0;
+        let socket = self.nftables.as_mut()?;
+        let torn =
+            |answer: &io::Result<T>| answer.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted);
+        (0..ATTEMPTS).map(|_| request(socket)).find(|answer| !torn(answer))?.ok()
     }
 
     pub fn tables(&mut self) -> Option<Arc<[TableInfo]>> {

@@ -184,24 +184,32 @@ fn settle_nat(passages: &mut Vec<Passage>, translated: Option<bool>) {
 }
 
 /// Keeps the chains up to the one that dropped the packet, or none if no rule can have done so.
-fn settle_drop(passages: &mut Vec<Passage>) {
+fn settle_drop(passages: &mut Vec<Passage>, complete: bool) {
     let able = |passage: &Passage| passage.may(|end| matches!(end, End::Drop | End::Unknown));
     let Some(first) = passages.iter().position(able) else { return passages.clear() };
-    if !passages[first + 1..].iter().any(able) {
+    if complete && !passages[first + 1..].iter().any(able) {
         passages[first].walks.retain(|walk| matches!(walk.end, End::Drop | End::Unknown));
     }
     passages.truncate(first + 1);
 }
 
 /// `after` is the header that was seen after the hook, or None if the packet was dropped there.
-pub fn infer(engines: Engines, candidate: &Candidate, after: Option<&Ip>, source: &mut dyn Source) -> Vec<RuleMatch> {
+///
+/// Unless `complete`, another engine has rules here too, so a drop does not show that a doubtful rule matched.
+pub fn infer(
+    engines: Engines,
+    complete: bool,
+    candidate: &Candidate,
+    after: Option<&Ip>,
+    source: &mut dyn Source,
+) -> Vec<RuleMatch> {
     let chains = on_hook(&candidate.visit, engines, source).unwrap_or_default();
     let mut passages = passages(chains, candidate, after, source);
     let before = &candidate.ip;
     // Conntrack changes a source port with no rule, to keep flows apart.
     settle_nat(&mut passages, after.map(|after| after.source != before.source || after.to() != before.to()));
     if after.is_none() {
-        settle_drop(&mut passages);
+        settle_drop(&mut passages, complete);
     }
     let mut matches = Vec::new();
     for passage in &passages {
