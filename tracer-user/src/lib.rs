@@ -7,6 +7,7 @@ pub mod cli;
 pub mod client;
 pub mod diagnosis;
 pub mod diff;
+pub mod expect;
 pub mod filter;
 pub mod inventory;
 pub mod join;

@@ -1,10 +1,17 @@
 //! The command line.
 
+pub mod as_test;
+pub mod check;
 mod debug_log;
+pub mod diff;
 mod duration;
+pub mod export;
 pub mod live;
 pub mod output;
 pub mod recording_file;
+pub mod redact;
+pub mod replay;
+pub mod show;
 pub mod trace;
 pub mod watch;
 
@@ -25,6 +32,11 @@ pub struct Cli {
 enum Command {
     Trace(trace::Args),
     Watch(watch::Args),
+    Show(show::Args),
+    Check(check::Args),
+    Diff(diff::Args),
+    Redact(redact::Args),
+    Export(export::Args),
 }
 
 impl Cli {
@@ -32,6 +44,11 @@ impl Cli {
         match self.command {
             Command::Trace(args) => trace::run(args),
             Command::Watch(args) => watch::run(args),
+            Command::Show(args) => show::run(args),
+            Command::Check(args) => check::run(args),
+            Command::Diff(args) => diff::run(args),
+            Command::Redact(args) => redact::run(args),
+            Command::Export(args) => export::run(args),
         }
     }
 }

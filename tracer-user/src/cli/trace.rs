@@ -35,6 +35,8 @@ pub struct Args {
     pub repeat: Option<u32>,
     #[command(flatten)]
     pub common: Common,
+    #[command(flatten)]
+    pub test: super::as_test::Args,
 }
 
 impl Args {
@@ -53,9 +55,11 @@ impl Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let test = args.test.prepare(args.common.write.as_deref())?;
     let recording = args.common.prepare()?;
     let stdout_is_taken = args.common.json || recording.as_ref().is_some_and(|file| file.is_stdout());
     let job = args.job(if stdout_is_taken { CommandOutput::ToStderr } else { CommandOutput::Inherited })?;
     let ended = live::run(&args.common.plan(job), args.common.format(), recording)?;
-    Ok(ended.status.into())
+    let judged = test.map(|test| test.judge(&ended.report, args.common.format(), stdout_is_taken));
+    Ok(judged.unwrap_or(Ok(ended.status))?.into())
 }

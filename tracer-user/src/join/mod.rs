@@ -18,26 +18,32 @@ use self::clock::Clocks;
 use self::crossing::Crossings;
 use crate::model::Mode;
 use crate::report::{Coverage, Report, SCHEMA};
-use crate::view::words::count;
 
 /// A flow, by its node's index and its own.
 type FlowAt = (usize, usize);
 /// A packet, by its flow and its index there.
 type PacketAt = (FlowAt, usize);
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    /// The recordings ran at the same time, whatever their clocks say. Shared packets still know better.
+    pub overlapping: bool,
+}
+
 /// What every part of a join looks at.
 struct Cluster {
     nodes: Vec<Node>,
     crossings: Crossings,
     clocks: Clocks,
+    options: Options,
 }
 
-pub fn join(mut nodes: Vec<Node>) -> Report {
+pub fn join(mut nodes: Vec<Node>, options: Options) -> Report {
     node::drop_doubles(&mut nodes);
     node::name_apart(&mut nodes);
     let crossings = Crossings::find(&nodes);
     let clocks = Clocks::calibrate(&nodes, &crossings);
-    let cluster = Cluster { nodes, crossings, clocks };
+    let cluster = Cluster { nodes, crossings, clocks, options };
     let nodes = &cluster.nodes;
 
     // A trace asks about its own flows. What else a watch saw must not decide the answer.
@@ -57,7 +63,7 @@ pub fn join(mut nodes: Vec<Node>) -> Report {
     }
     notes.extend(cluster.clocks.notes(nodes));
     if !unrelated.is_empty() {
-        let flows = count(unrelated.len() as u64, "watched flow");
+        let flows = format!("{} watched flow{}", unrelated.len(), if unrelated.len() == 1 { "" } else { "s" });
         notes.push(format!("left out: {flows} that the trace did not send; show the watch's recording alone"));
     }
     let recordings = nodes.iter().map(|node| node.header().clone()).collect();

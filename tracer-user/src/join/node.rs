@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::{Answer, Header, Mac, Record, Stage};
+use crate::model::{Answer, FlowId, Header, Mac, Record, Stage};
 use crate::report::{Flow, Report};
 
 /// What a join needs from a recording that its report does not keep.
@@ -20,11 +20,18 @@ pub struct Witness {
     /// Some flow was too busy for each of its packets to be reported.
     pub(super) sampled: bool,
     pub(super) end: Option<u64>,
+    /// When each flow got its verdict, by when it began. A watch may leave out what a connection does after that.
+    pub(super) flow_ends: FxHashMap<u64, u64>,
+    open: FxHashMap<FlowId, u64>,
 }
 
 impl Witness {
     pub fn see(&mut self, record: &Record) {
+        if let Record::Sighting(sighting) = record {
+            self.open.entry(sighting.flow).or_insert(sighting.time);
+        }
         match record {
+            Record::FlowEnd { flow, time } => self.flow_ends.extend(self.open.remove(flow).map(|began| (began, *time))),
             Record::Sighting(sighting) => match sighting.stage {
                 Stage::Receive { .. } => drop(self.received.entry(sighting.state.fingerprint).or_insert(sighting.time)),
                 Stage::Transmit => drop(self.transmitted.insert(sighting.state.fingerprint, sighting.time)),

@@ -87,7 +87,7 @@ fn prove(cluster: &Cluster, group: &[FlowAt], at: PacketAt, far: usize) -> Resul
         return Err((*gap).into());
     }
     let watched = if knows_flow { "was following this flow".into() } else { watches(node, last.headers.own())? };
-    let clocks = was_on(cluster, at, far)?;
+    let clocks = was_on(cluster, group, at, far)?;
     Ok(vec![
         format!("{} {watched}, lost no events, and saw no copy of this packet", node.name),
         clocks,
@@ -108,24 +108,32 @@ fn watches(node: &Node, ip: &crate::model::Ip) -> Result<String, String> {
 }
 
 /// How it is known that some copy was sent while `far` recorded.
-fn was_on(cluster: &Cluster, at: PacketAt, far: usize) -> Result<String, String> {
-    let (near, clocks) = (at.0.0, &cluster.clocks);
-    let end = i128::from(cluster.nodes[far].witness.end.ok_or("that recording is incomplete")?) - IN_FLIGHT;
-    let times = packet(&cluster.nodes, at)
-        .fingerprints
-        .iter()
-        .filter_map(|print| cluster.nodes[near].witness.transmitted.get(print));
+fn was_on(cluster: &Cluster, group: &[FlowAt], at: PacketAt, far: usize) -> Result<String, String> {
+    let (near, clocks, witness) = (at.0.0, &cluster.clocks, &cluster.nodes[far].witness);
+    let calibrated = clocks.calibrated(near, far);
+    if cluster.options.overlapping && !calibrated {
+        return Ok("it was recording at the time, by your word (--overlapping)".into());
+    }
+    let parts = group.iter().filter(|member| member.0 == far).map(|member| flow(&cluster.nodes, *member).began);
+    let followed = parts.map(|began| witness.flow_ends.get(&began).copied().unwrap_or(began)).max();
+    let end = i128::from(followed.or(witness.end).ok_or("that recording is incomplete")?) - IN_FLIGHT;
+    let sent = &cluster.nodes[near].witness.transmitted;
+    let times = packet(&cluster.nodes, at).fingerprints.iter().filter_map(|print| sent.get(print));
     let times = times.map(|time| clocks.convert(*time, near, far));
     let miss = times.map(|time| if time < 0 { time } else { (time - end).max(0) }).min_by_key(|miss| miss.abs());
-    match (miss.ok_or("the time at which it left is not known")?, clocks.calibrated(near, far)) {
+    match (miss.ok_or("the time at which it left is not known")?, calibrated) {
         (0, true) => Ok("it was recording at the time, by clocks set with the packets that both saw".into()),
         (0, false) => {
-            Ok("it was recording at the time, assuming that the two clocks agree: no shared packet checks them".into())
+            Ok("it was recording at the time if the two clocks agree, which no shared packet could check".into())
         }
-        (miss, calibrated) => {
-            let when = if miss < 0 { "began" } else { "ended" };
-            let (order, unsure) = (if miss < 0 { "after" } else { "before" }, ", if the two clocks agree");
-            Err(format!("that {when} {} {order} it was sent{}", span(miss), if calibrated { "" } else { unsure }))
+        (miss, _) => {
+            let (what, when) = if miss < 0 { ("began", "after") } else { ("stopped", "before") };
+            let unsure = ", by the two clocks; if they are off and both ran at once, add --overlapping";
+            Err(format!(
+                "it {what} recording {} {when} this was sent{}",
+                span(miss),
+                if calibrated { "" } else { unsure }
+            ))
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Presents a report. A view adds no finding of its own.
 
 pub mod diff;
+pub mod findings;
 pub mod fold;
 mod frame;
 pub mod html;

@@ -1,0 +1,63 @@
+//! A trace as a test: `--expect` and `--against`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::output::{Format, Printer};
+use super::recording_file;
+use super::replay::Replay;
+use crate::expect::{self, Expectation};
+use crate::report::Report;
+use crate::{diff, view};
+
+#[derive(clap::Args, Clone, Debug)]
+#[group(skip)]
+#[command(next_help_heading = "As a test, with status 0 if all holds and 1 if not")]
+pub struct Args {
+    /// What must hold, as for check: outcome, cause, via or backend; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',')]
+    pub expect: Vec<Expectation>,
+    /// Show where the path parts from the one in this recording
+    #[arg(long, value_name = "GOOD")]
+    pub against: Option<PathBuf>,
+    /// Count another backend of the same Service as a difference
+    #[arg(long, requires = "against")]
+    pub strict: bool,
+}
+
+pub struct Test {
+    expect: Vec<Expectation>,
+    pub good: Option<Report>,
+    options: diff::Options,
+}
+
+impl Args {
+    /// Reads the good recording before anything is traced. None if this trace is no test.
+    pub fn prepare(&self, write: Option<&Path>) -> Result<Option<Test>> {
+        let read = |path: &PathBuf| {
+            write.map_or(Ok(()), |write| recording_file::refuse_same(path, write))?;
+            let good = Replay::open(path)?.report()?;
+            ensure!(!good.flows.is_empty(), "{} holds no flow to compare with", recording_file::name(path));
+            Ok(good)
+        };
+        let good = self.against.as_ref().map(read).transpose()?;
+        let test = Test { expect: self.expect.clone(), good, options: diff::Options { strict: self.strict } };
+        Ok((test.good.is_some() || !test.expect.is_empty()).then_some(test))
+    }
+}
+
+impl Test {
+    /// Prints the result below the report, or to standard error, and gives the exit status.
+    pub fn judge(&self, report: &Report, format: Format, to_stderr: bool) -> Result<u8> {
+        let findings = expect::judge(report, &self.expect);
+        let comparison = self.good.as_ref().map(|good| diff::compare(good, report, self.options));
+        let verbose = format == Format::Text { verbose: true };
+        let parting = comparison.as_ref().map(|comparison| view::diff::comparison(comparison, verbose));
+        let text = format!("\n{}{}", parting.unwrap_or_default(), view::findings::findings(&findings, ""));
+        let printer = Printer::whole(Format::Text { verbose });
+        if to_stderr { printer.to(anstream::stderr()) } else { printer }.text(&text)?;
+        let holds = findings.iter().all(|finding| finding.holds) && comparison.is_none_or(|found| found.is_equal());
+        Ok(u8::from(!holds))
+    }
+}
