@@ -25,16 +25,19 @@ struct Step {
 /// None if tracing was turned on in the middle of this walk, which leaves the rest of `info` unset.
 #[inline(always)]
 fn step(context: &ProbeContext) -> Option<Step> {
+    // Read up front: the compiler would merge the branches' reads into one at a computed offset, which is refused.
+    let argument = |index| core::hint::black_box(context.arg::<u64>(index).unwrap_or(0));
+    let [first, second, third, fourth, fifth] = [argument(0), argument(1), argument(2), argument(3), argument(4)];
     let layout = setting!(nft_layout);
     if layout == nft_layout::INFO_WITHOUT_BTF {
         // Either five pointers and then the flags, or a word of flags and then the five pointers.
-        let info: u64 = context.arg(0)?;
+        let info = first;
         let flags_first = read::<u8>(info) == 1;
         let [packet, base_chain, _, rule, verdict]: [u64; 5] = read(info + 8 * u64::from(flags_first));
         let on = flags_first || read::<u8>(info + 45) == 1;
-        return on.then_some(Step { packet, verdict, rule, base_chain, kind: context.arg(2)? });
+        return on.then_some(Step { packet, verdict, rule, base_chain, kind: third as u32 });
     }
-    let info: u64 = if layout == nft_layout::INFO { context.arg(0)? } else { context.arg(3)? };
+    let info = if layout == nft_layout::INFO { first } else { fourth };
     if field::<u8>(info, offset!(nft_info_trace)) == 0 {
         return None;
     }
@@ -45,11 +48,10 @@ fn step(context: &ProbeContext) -> Option<Step> {
             verdict: field(info, offset!(nft_info_verdict)),
             rule: field(info, offset!(nft_info_rule)),
             base_chain,
-            kind: context.arg(2)?,
+            kind: third as u32,
         }
     } else {
-        let (packet, verdict, rule) = (context.arg(0)?, context.arg(1)?, context.arg(2)?);
-        Step { packet, verdict, rule, base_chain, kind: context.arg(4)? }
+        Step { packet: first, verdict: second, rule: third, base_chain, kind: fifth as u32 }
     })
 }
 
