@@ -235,3 +235,20 @@ fn ipsets_of_the_ipvs_mode_are_tested_by_the_kernel() {
         assert!(!passes(Hook::Postrouting, CLIENT, "10.42.1.11:8080", "nat KUBE-POSTROUTING #1"));
     }
 }
+
+#[test]
+fn a_service_may_choose_its_backend_from_one_map() {
+    let rules = "table ip kube-proxy {
+        chain service-ABCDEFGH-shop/web/tcp/http {
+            meta l4proto tcp dnat ip to numgen random mod 2 map { 0 : 10.42.1.11 . 8080, 1 : 10.42.2.10 . 8081 }
+        }
+        map service-ips {
+            type ipv4_addr . inet_proto . inet_service : verdict
+            elements = { 10.43.0.80 . tcp . 80 : goto service-ABCDEFGH-shop/web/tcp/http }
+        }
+    }";
+    let mut node = node_with("nft -f -", rules);
+    let question = ServicesAt { namespace: node.netns.id(), endpoint: endpoint("10.43.0.80:80") }.into();
+    let Some(Answer::ServicesAt(ports)) = node.book.answer(&node.netns, &question) else { panic!("no answer") };
+    assert_eq!(ports[0].backends, ["10.42.1.11:8080", "10.42.2.10:8081"].map(endpoint));
+}

@@ -6,6 +6,8 @@ pub mod kind {
     /// A [`super::RuleEvent`].
     pub const RULE: u8 = 2;
     pub const CALL: u8 = 3;
+    /// A [`super::LegacyEvent`].
+    pub const LEGACY: u8 = 4;
 }
 
 /// Values of [`Sighting::stage`], and what `args` then holds.
@@ -143,6 +145,28 @@ pub struct RuleEvent {
     pub target: [u8; NFT_NAME_BYTES],
 }
 
+/// The most entries of a legacy table whose counters are sampled.
+pub const LEGACY_ENTRIES: usize = 8192;
+
+/// One pass through a table of legacy iptables. If it could be counted, a byte for each entry follows: how often
+/// that entry matched.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct LegacyEvent {
+    pub sighting: Sighting,
+    /// `Counters::replacements` at the time.
+    pub generation: u64,
+    /// The table's bytes, and its entries.
+    pub size: u32,
+    pub entries: u32,
+    pub table: [u8; 32],
+    pub family: u8,
+    pub hook: u8,
+    /// 1 if the table is known to have dropped the packet.
+    pub dropped: u8,
+    pub _pad: [u8; 5],
+}
+
 /// A traced process's `connect`, or its first send from a socket; and again if the call fails.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -163,4 +187,5 @@ pub struct Call {
 const _: () = assert!(size_of::<Device>() == 44 && size_of::<Route>() == 44);
 const _: () = assert!(size_of::<Sighting>() == 76 + 3 * 44 + 12 + HEADER_BYTES + 4);
 const _: () = assert!(size_of::<RuleEvent>() == size_of::<Sighting>() + 32 + 3 * NFT_NAME_BYTES);
+const _: () = assert!(size_of::<LegacyEvent>() == size_of::<Sighting>() + 56);
 const _: () = assert!(size_of::<Call>() == 72);

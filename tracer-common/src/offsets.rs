@@ -99,6 +99,7 @@ offsets! {
         ops_hook: "nf_hook_ops.hooknum",
         ops_priority: "nf_hook_ops.priority",
         ops_chain: "nf_hook_ops.priv",
+        array_values: "bpf_array.pptrs",
         nft_packet_skb: "nft_pktinfo.skb",
         nft_info_trace: "nft_traceinfo.trace",
         nft_info_packet: "nft_traceinfo.pkt",

@@ -51,6 +51,8 @@ pub struct Counters {
     pub active: u64,
     /// Events for which the ring buffer had no room.
     pub lost: u64,
+    /// Grows as any legacy iptables table is replaced, which is how each change to one is made.
+    pub replacements: u64,
 }
 
 const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 20 + MAX_TESTS * size_of::<Test>());

@@ -70,6 +70,14 @@ pub fn event<T: 'static>(fill: impl FnOnce(&mut T)) {
     }
 }
 
+/// Copies an event whose length varies, or counts it as lost.
+#[inline(always)]
+pub fn bytes(event: &[u8]) {
+    if EVENTS.output::<[u8]>(event, 0).is_err() {
+        count_lost();
+    }
+}
+
 #[inline(never)]
 pub fn sighting(skb: Skb, packet: &Packet, place: &Place) {
     event(|event: &mut Sighting| describe(event, skb, packet, place));

@@ -56,6 +56,20 @@ pub fn count_lost() {
     }
 }
 
+#[inline(always)]
+pub fn count_replacement() {
+    use core::intrinsics::{AtomicOrdering, atomic_xadd};
+    if let Some(counters) = COUNTERS.get_ptr_mut(0) {
+        // SAFETY: the map's one element lives as long as the program, and is aligned.
+        unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(&raw mut (*counters).replacements, 1) };
+    }
+}
+
+#[inline(always)]
+pub fn replacements() -> u64 {
+    COUNTERS.get(0).map_or(0, |counters| counters.replacements)
+}
+
 /// An element of a map, to read and change in place.
 #[inline(always)]
 pub fn entry<K, V>(map: &'static LruHashMap<K, V>, key: &K) -> Option<&'static mut V> {

@@ -4,6 +4,7 @@ mod devices;
 mod ends;
 mod hooks;
 mod ipvs;
+mod legacy;
 mod nft;
 mod processes;
 mod stack;

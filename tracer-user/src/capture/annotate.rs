@@ -28,6 +28,8 @@ struct Followed {
     /// Its arrival at the hook that it is in.
     visit: Option<(Sighting, Arc<HookVisit>)>,
     walker: Walker,
+    /// The legacy tables of this visit whose counters showed no walk.
+    uncounted: Vec<String>,
 }
 
 /// A flow as the kernel knows it, which lasts as long as its connection.
@@ -126,8 +128,9 @@ impl Annotator {
 
     pub fn take(&mut self, event: &Event) {
         match event {
-            Event::Sighting(sighting) => self.sighting(sighting, None),
-            Event::Rule(rule) => self.sighting(&rule.sighting, Some(rule)),
+            Event::Sighting(sighting) => self.sighting(sighting, event),
+            Event::Rule(rule) => self.sighting(&rule.sighting, event),
+            Event::Legacy(walk, _) => self.sighting(&walk.sighting, event),
             Event::Call(call) => self.call(call),
         };
     }
@@ -163,7 +166,7 @@ impl Annotator {
         (flow, connection.reversed)
     }
 
-    fn sighting(&mut self, event: &raw::Sighting, rule: Option<&raw::RuleEvent>) -> Option<()> {
+    fn sighting(&mut self, event: &raw::Sighting, whole: &Event) -> Option<()> {
         let time = event.time.checked_sub(self.began)?;
         let mut known = match self.connections.get_mut(&event.flow) {
             Some(connection) if connection.shed => return None,
@@ -201,15 +204,20 @@ impl Annotator {
                 .push(Record::Sighting(Sighting { stage: Stage::Opened(SocketId(event.socket)), ..sighting.clone() }));
         }
 
-        let stage = match (rule, &mut known) {
-            (Some(rule), Some(known)) => self.probed_rule(rule, known, &sighting),
+        let stage = match (whole, &mut known) {
+            (Event::Rule(rule), Some(known)) => self.probed_rule(rule, known, &sighting),
+            (Event::Legacy(walk, counts), Some(known)) => self.probed_table(walk, counts, known, &sighting).and(None),
             _ => self.stage(event, &sighting, output),
         };
-        let mut followed =
-            known.unwrap_or_else(|| Followed { last: sighting.clone(), visit: None, walker: Walker::default() });
+        let mut followed = known.unwrap_or_else(|| Followed {
+            last: sighting.clone(),
+            visit: None,
+            walker: Walker::default(),
+            uncounted: Vec::new(),
+        });
         if let Some(stage) = stage {
             sighting.stage = stage;
-            if rule.is_none() {
+            if matches!(whole, Event::Sighting(_)) {
                 self.finish_visit(&mut followed, &sighting);
             }
             if let Stage::Hook(visit) = &sighting.stage {
@@ -298,16 +306,37 @@ impl Annotator {
         self.rules.probed_rule(netns.as_ref(), event, &self.layout, &mut followed.walker, &packet).map(Stage::Rule)
     }
 
+    /// Records the rules of one pass through a legacy table.
+    fn probed_table(
+        &mut self,
+        event: &raw::LegacyEvent,
+        counts: &[u8],
+        followed: &mut Followed,
+        now: &Sighting,
+    ) -> Option<()> {
+        let family = Family::from_kernel(event.family)?;
+        let visit = HookVisit { family, hook: family.hook(event.hook)?, input: None, output: None };
+        let netns = self.namespaces.get(now.namespace);
+        match self.rules.legacy_walk(netns.as_ref(), event, counts, &Candidate::new(now, Arc::new(visit))) {
+            Some(matches) => self.record_rules(now, matches),
+            None => followed.uncounted.push(c_text(&event.table)),
+        }
+        followed.last.time = now.time;
+        self.records.extend(self.rules.too_large(event).map(Record::Blind));
+        Some(())
+    }
+
     /// Records the rules that no probe reported, now that `next` shows how the packet's visit to a hook ended.
     fn finish_visit(&mut self, followed: &mut Followed, next: &Sighting) -> Option<()> {
         let dropped = matches!(&next.stage, Stage::Dropped(discard) if discard.is_by_netfilter());
+        let uncounted = std::mem::take(&mut followed.uncounted);
         let (arrival, matches) = match followed.visit.take() {
             Some((arrival, visit)) => {
                 let netns = self.namespaces.get(arrival.namespace)?;
                 let mut packet = Candidate::new(&arrival, visit);
                 packet.conntrack = packet.conntrack.or(next.state.conntrack.map(|seen| seen.as_on_arrival()));
                 let after = (!dropped).then_some(&next.headers.ip);
-                let matches = self.rules.after_visit(&netns, &packet, after, arrival.time + self.began);
+                let matches = self.rules.after_visit(&netns, &packet, after, arrival.time + self.began, &uncounted);
                 (arrival, matches)
             }
             None if dropped && self.hooked.is_some() => {

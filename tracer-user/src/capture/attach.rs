@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::annotate::Annotator;
 use super::programs::{Adopter, Link, Programs};
 use super::table::{self, Kprobe, When};
-use super::{Options, hook_programs, monotonic, trace_table};
+use super::{Options, hook_programs, legacy, monotonic, trace_table};
 use crate::inventory::devices_with_tc;
 use crate::inventory::netns::Netns;
 use crate::model::{ProbeSet, Record};
@@ -112,6 +112,7 @@ impl Attaching<'_> {
                 Err(error) => self.blind(format!("nftables rules are inferred: cannot turn tracing on: {error}")),
             }
         }
+        legacy::attach(self);
         if !self.unloaded.is_empty() {
             let modules: Vec<&str> = self.unloaded.iter().copied().collect();
             self.blind(format!("not loaded at the start, so not probed: {}", modules.join(", ")));
@@ -120,7 +121,7 @@ impl Attaching<'_> {
     }
 
     /// Returns whether all of its functions are probed.
-    fn kprobe(&mut self, probe: &Kprobe) -> bool {
+    pub fn kprobe(&mut self, probe: &Kprobe) -> bool {
         // A built-in module may have no folder here, so this only spares a verifier run, and explains a failure.
         let loaded = |module: &str| Path::new("/sys/module").join(module).exists();
         let absent = probe.module.filter(|module| !loaded(module));

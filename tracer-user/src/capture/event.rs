@@ -17,6 +17,8 @@ const LOOPBACK: u16 = 772;
 pub enum Event {
     Sighting(raw::Sighting),
     Rule(Box<raw::RuleEvent>),
+    /// With its counts.
+    Legacy(Box<raw::LegacyEvent>, Vec<u8>),
     Call(raw::Call),
 }
 
@@ -25,6 +27,7 @@ impl Event {
         match self {
             Self::Sighting(sighting) => sighting.time,
             Self::Rule(rule) => rule.sighting.time,
+            Self::Legacy(walk, _) => walk.sighting.time,
             Self::Call(call) => call.time,
         }
     }
@@ -34,6 +37,7 @@ impl Event {
 trait Raw: Copy {}
 impl Raw for raw::Sighting {}
 impl Raw for raw::RuleEvent {}
+impl Raw for raw::LegacyEvent {}
 impl Raw for raw::Call {}
 
 #[allow(unsafe_code)]
@@ -46,6 +50,7 @@ pub fn decode(bytes: &[u8]) -> Option<Event> {
     match *bytes.first()? {
         kind::SIGHTING => read(bytes).map(Event::Sighting),
         kind::RULE => read(bytes).map(|event| Event::Rule(Box::new(event))),
+        kind::LEGACY => Some(Event::Legacy(Box::new(read(bytes)?), bytes[size_of::<raw::LegacyEvent>()..].to_vec())),
         kind::CALL => read(bytes).map(Event::Call),
         _ => None,
     }

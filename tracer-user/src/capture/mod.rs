@@ -5,6 +5,7 @@ mod attach;
 mod event;
 mod headers;
 mod hook_programs;
+mod legacy;
 mod nft_trace;
 mod programs;
 mod rule_hops;

@@ -128,7 +128,9 @@ impl Programs {
 
     fn map(&self, name: &str) -> Result<BorrowedFd<'_>> {
         match self.ebpf.map(name) {
-            Some(Map::Array(map) | Map::LruHashMap(map) | Map::RingBuf(map)) => Ok(map.fd().as_fd()),
+            Some(Map::Array(map) | Map::PerCpuArray(map) | Map::LruHashMap(map) | Map::RingBuf(map)) => {
+                Ok(map.fd().as_fd())
+            }
             _ => bail!("the probes' object has no map {name}"),
         }
     }

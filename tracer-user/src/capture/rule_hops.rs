@@ -5,12 +5,13 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tracer_common::event::RuleEvent;
 
+use super::legacy::LegacyProbe;
 use super::nft_trace::{TraceStream, Walk};
 use super::walk::{Base, Step, Walker};
 use crate::inventory::netns::Netns;
 use crate::inventory::rules::{Engines, RuleBook};
 use crate::kernel::layout::Layout;
-use crate::model::{Candidate, Family, Ip, NetnsId, RuleMatch};
+use crate::model::{Backend, Candidate, Family, Ip, NetnsId, RuleMatch};
 use crate::nla::c_text;
 
 /// A match, with the packet's mark after it if that is known.
@@ -21,6 +22,7 @@ pub struct RuleHops {
     pub book: RuleBook,
     /// The nftables probe is attached and switched on.
     pub probed: bool,
+    pub legacy: Option<LegacyProbe>,
     streams: FxHashMap<NetnsId, TraceStream>,
     /// Walks that were forgotten for want of room.
     forgotten: u64,
@@ -66,10 +68,22 @@ impl RuleHops {
     }
 
     /// The rules of a finished visit to a hook that no probe reported. `after` is None if the packet was dropped.
-    pub fn after_visit(&mut self, netns: &Netns, packet: &Candidate, after: Option<&Ip>, time: u64) -> Vec<Matched> {
+    pub fn after_visit(
+        &mut self,
+        netns: &Netns,
+        packet: &Candidate,
+        after: Option<&Ip>,
+        time: u64,
+        uncounted: &[String],
+    ) -> Vec<Matched> {
         let traced = self.streams.contains_key(&netns.id());
-        let engines = Engines { nft: !self.probed && !traced, legacy: true };
-        let inferred = self.book.infer(netns, engines, packet, after).into_iter().map(|rule| (rule, None));
+        let counted = self.probes_legacy(packet.visit.family);
+        let engines = Engines { nft: !self.probed && !traced, legacy: !counted || !uncounted.is_empty() };
+        let mut inferred = self.book.infer(netns, engines, packet, after);
+        inferred.retain(|one| {
+            !counted || one.rule.backend != Backend::IptablesLegacy || uncounted.contains(&one.rule.table)
+        });
+        let inferred = inferred.into_iter().map(|rule| (rule, None));
         let hook = packet.visit.hook;
         let observed = self.traced(netns, packet, time, |book, Walk { base, .. }| {
             matches!(base.family, Family::Ip | Family::Ip6 | Family::Inet)

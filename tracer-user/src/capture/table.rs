@@ -1,5 +1,7 @@
 //! Where each program is attached.
 
+use crate::model::Family;
+
 /// When a probe is attached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum When {
@@ -59,6 +61,31 @@ pub const HOOKS: Kprobe = kprobe("lasthop_hook", &["nf_hook_slow"], None, "netfi
 
 pub const NFT_RULES: Kprobe = kprobe("lasthop_nft", &["__nft_trace_packet"], Some("nf_tables"), "nftables rules");
 
+const LEGACY: &str = "legacy iptables rules";
+
+pub const LEGACY_CHANGES: [Kprobe; 2] = [
+    kprobe("lasthop_swap", &["xt_replace_table"], None, LEGACY),
+    kprobe("lasthop_swapped", &["xt_replace_table"], None, LEGACY),
+];
+
+/// The return comes first, so that no sample is opened that nothing would close.
+pub const LEGACY_RULES: [(Family, [Kprobe; 2]); 2] = [
+    (
+        Family::Ip,
+        [
+            kprobe("lasthop_xt_end", &["ipt_do_table"], None, LEGACY),
+            kprobe("lasthop_xt", &["ipt_do_table"], None, LEGACY),
+        ],
+    ),
+    (
+        Family::Ip6,
+        [
+            kprobe("lasthop_xt_end", &["ip6t_do_table"], None, LEGACY),
+            kprobe("lasthop_xt", &["ip6t_do_table"], None, LEGACY),
+        ],
+    ),
+];
+
 pub const KPROBES: &[Kprobe] = &[
     kprobe("lasthop_output", &["ip_output"], None, "IPv4 output"),
     kprobe("lasthop_output", &["ip6_output"], Some("ipv6"), "IPv6 output"),
@@ -86,7 +113,12 @@ mod tests {
     fn the_object_has_every_program_in_the_table() {
         let object = object::File::parse(super::super::programs::OBJECT).unwrap();
         let symbols: Vec<&str> = object.symbols().filter_map(|symbol| symbol.name().ok()).collect();
-        let kprobes = KPROBES.iter().chain([&HOOKS, &NFT_RULES]).map(|probe| probe.program);
+        let kprobes = KPROBES
+            .iter()
+            .chain([&HOOKS, &NFT_RULES])
+            .chain(&LEGACY_CHANGES)
+            .chain(&LEGACY_RULES[0].1)
+            .map(|probe| probe.program);
         for program in TRACEPOINTS.iter().map(|probe| probe.program).chain(kprobes) {
             assert!(symbols.contains(&program), "{program}");
         }

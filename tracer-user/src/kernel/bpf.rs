@@ -106,6 +106,11 @@ impl MappedCounters {
         // SAFETY: the mapping lives as long as `self` and is aligned, and the probes only add atomically.
         unsafe { AtomicU64::from_ptr(&raw mut (*self.0.as_ptr()).lost) }.load(Ordering::Relaxed)
     }
+
+    pub fn replacements(&self) -> u64 {
+        // SAFETY: as for `lost`.
+        unsafe { AtomicU64::from_ptr(&raw mut (*self.0.as_ptr()).replacements) }.load(Ordering::Relaxed)
+    }
 }
 
 impl Drop for MappedCounters {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::{LegacyTable, Program, Source, nft};
-use crate::model::{Family, Hook};
+use crate::model::{Family, Hook, Rule};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Table {
@@ -37,11 +37,12 @@ pub struct Base {
     pub devices: Vec<String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Stored {
     handle: u64,
     bytes: Range<usize>,
     program: OnceLock<Box<Program>>,
+    described: OnceLock<Box<Rule>>,
 }
 
 #[derive(Debug)]
@@ -55,24 +56,34 @@ pub struct Chain {
     bytes: Vec<u8>,
     legacy: Option<Arc<LegacyTable>>,
     rules: Vec<Stored>,
+    policy: OnceLock<Box<Rule>>,
 }
 
 impl Chain {
     pub fn new(table: Table, name: String, base: Option<Base>, iptables: bool) -> Self {
-        Self { table, name, base, iptables, bytes: Vec::new(), legacy: None, rules: Vec::new() }
+        Self {
+            table,
+            name,
+            base,
+            iptables,
+            bytes: Vec::new(),
+            legacy: None,
+            rules: Vec::new(),
+            policy: OnceLock::new(),
+        }
     }
 
     pub(super) fn legacy(of: Arc<LegacyTable>, name: String, base: Option<Base>, entries: Range<usize>) -> Self {
-        let stored = |entry| Stored { handle: entry as u64, bytes: 0..0, program: OnceLock::new() };
+        let stored = |entry| Stored { handle: entry as u64, ..Stored::default() };
         let (table, rules) = (of.table.clone(), entries.map(stored).collect());
-        Self { table, name, base, iptables: true, bytes: Vec::new(), legacy: Some(of), rules }
+        Self { table, name, base, iptables: true, bytes: Vec::new(), legacy: Some(of), rules, policy: OnceLock::new() }
     }
 
     /// Appends a rule, given as the kernel's attributes.
     pub fn push(&mut self, handle: u64, rule: &[u8]) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(rule);
-        self.rules.push(Stored { handle, bytes: start..self.bytes.len(), program: OnceLock::new() });
+        self.rules.push(Stored { handle, bytes: start..self.bytes.len(), ..Stored::default() });
     }
 
     pub fn len(&self) -> usize {
@@ -85,6 +96,11 @@ impl Chain {
 
     pub fn index_of(&self, handle: u64) -> Option<usize> {
         self.rules.iter().position(|rule| rule.handle == handle)
+    }
+
+    /// Where the description of a rule, or of the policy, is kept.
+    pub(super) fn described(&self, index: Option<usize>) -> &OnceLock<Box<Rule>> {
+        index.map_or(&self.policy, |index| &self.rules[index].described)
     }
 
     /// The rule at an index below [`Self::len`].

@@ -28,6 +28,10 @@ fn texts(chain: &Chain, indices: std::ops::Range<usize>, source: &mut dyn Source
 
 /// The rule at an index, or with None the chain's policy.
 pub fn describe(chain: &Chain, index: Option<usize>, source: &mut dyn Source) -> Rule {
+    Rule::clone(chain.described(index).get_or_init(|| Box::new(worded(chain, index, source))))
+}
+
+fn worded(chain: &Chain, index: Option<usize>, source: &mut dyn Source) -> Rule {
     let at = index.unwrap_or(chain.len());
     let first = at.saturating_sub(AROUND);
     let (backend, texts) = texts(chain, first..chain.len().min(at + AROUND + 1), source);

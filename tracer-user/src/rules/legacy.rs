@@ -133,6 +133,22 @@ impl LegacyTable {
         Some(Chain::legacy(self.clone(), run.name.clone(), run.base.clone(), run.entries.start..run.entries.end - 1))
     }
 
+    /// In bytes.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// The numbers of a chain's entries, of which the last is its policy or its closing RETURN.
+    pub(super) fn entries_of(&self, name: &str) -> Option<Range<usize>> {
+        Some(self.runs[*self.by_name.get(name)?].entries.clone())
+    }
+
+    /// The chain that an entry jumps or goes to.
+    pub(super) fn jump_of(&self, number: usize) -> Option<&str> {
+        self.entries.get(number)?;
+        self.chain_at(self.verdict(number)?.try_into().ok()?)
+    }
+
     fn chain_at(&self, offset: usize) -> Option<&str> {
         let index = self.runs.binary_search_by_key(&offset, |run| self.entries[run.entries.start].start).ok()?;
         Some(&self.runs[index].name)

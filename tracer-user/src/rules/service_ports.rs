@@ -108,6 +108,16 @@ fn backends(table: &Table, mut chains: Vec<String>, source: &mut dyn Source) -> 
             if let Action::Dnat(Some(backend)) = action(program) {
                 backends.push(backend);
             }
+            // One rule may also choose among all the backends, from a map to addresses and ports.
+            if let Some(step @ Step::Nat(_)) = program.steps.last()
+                && let Some((_, map)) = step.lookup()
+            {
+                let elements = source.elements(table, map).unwrap_or_default();
+                backends.extend(elements.iter().filter_map(|element| {
+                    let (address, &[high, low, _, _]) = element.data.as_deref()?.split_last_chunk()?;
+                    Some(Endpoint { address: address_from(address)?, port: Some(u16::from_be_bytes([high, low])) })
+                }));
+            }
         }
     }
     backends.sort();

@@ -66,6 +66,8 @@ fn entries(socket: &OwnedFd, table: &Table, info: &[u8]) -> io::Result<LegacyTab
 struct Copy {
     info: Vec<u8>,
     expires: Instant,
+    /// The probes' count of replaced tables, if that was the same before and after it was read.
+    generation: Option<u64>,
     table: Arc<LegacyTable>,
     chains: FxHashMap<String, Arc<Chain>>,
 }
@@ -114,7 +116,8 @@ impl Legacy {
         self.copies.remove(table);
         let read = Arc::new(entries(&socket, table, &info)?);
         let expires = Instant::now() + FRESH.max(start.elapsed() * FRESH_PER_COST);
-        self.copies.insert(table.clone(), Copy { info, expires, table: read, chains: FxHashMap::default() });
+        self.copies
+            .insert(table.clone(), Copy { info, expires, generation: None, table: read, chains: FxHashMap::default() });
         Ok(())
     }
 
@@ -125,6 +128,24 @@ impl Legacy {
             self.checked.insert(table.clone(), exists);
         }
         self.copies.get_mut(table).filter(|_| self.checked[table])
+    }
+
+    /// The table as it was in a generation, if that is still at hand. [`Self::chain`] then gives its chains.
+    pub fn as_of(
+        &mut self,
+        netns: &Netns,
+        table: &Table,
+        generation: u64,
+        now: impl Fn() -> u64,
+    ) -> Option<Arc<LegacyTable>> {
+        if self.copies.get(table).is_none_or(|copy| copy.generation != Some(generation)) {
+            (now() == generation).then_some(())?;
+            self.copies.remove(table);
+            self.doubt();
+            self.copy(netns, table)?.generation = Some(Some(now()).filter(|&now| now == generation)?);
+        }
+        self.checked.insert(table.clone(), true);
+        self.table(netns, table)
     }
 
     pub fn table(&mut self, netns: &Netns, table: &Table) -> Option<Arc<LegacyTable>> {

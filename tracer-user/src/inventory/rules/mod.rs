@@ -1,6 +1,7 @@
 //! Reads the rules that a packet met: single chains, sets and elements, never a whole nftables table.
 
 mod changes;
+mod counted;
 mod ipset;
 mod legacy;
 mod modules;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use self::changes::Part;
+pub use self::counted::LegacyWalk;
 use self::reader::Reader;
 use self::shelf::Shelf;
 use super::netns::Netns;
@@ -26,6 +28,9 @@ pub use crate::rules::{Engines, Verdict as NftVerdict};
 
 /// lasthop's own tables begin with this.
 const OWN_TABLES: &str = "lasthop";
+
+const CHANGED: &str = "the ruleset changed during the trace";
+const UNOPENED: &str = "its network namespace cannot be opened";
 
 /// A match, as the kernel reported it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -139,7 +144,7 @@ impl RuleBook {
     /// An observed match as people know it. If its text or position might be wrong, it has only what the kernel
     /// said, and `unread` says why.
     pub fn resolve(&mut self, netns: Option<&Netns>, hit: &NftHit, packet: &Candidate) -> Arc<RuleMatch> {
-        let netns = netns.ok_or("its network namespace cannot be opened");
+        let netns = netns.ok_or(UNOPENED);
         let read = netns.and_then(|netns| self.read(netns, hit, packet));
         let mut matched = read.unwrap_or_else(|reason| observed(unread(hit, reason), hit));
         rules::apply_verdict(&mut matched.rule, &hit.verdict);
@@ -147,7 +152,6 @@ impl RuleBook {
     }
 
     fn read(&mut self, netns: &Netns, hit: &NftHit, packet: &Candidate) -> Result<RuleMatch, &'static str> {
-        const CHANGED: &str = "the ruleset changed during the trace";
         let (mut reader, table) = (self.reader(netns), Table::nft(hit.family, &hit.table));
         let stood = |reader: &mut Reader<'_>, part, name: &str| reader.shelf.stood_at(hit.time, part, &table, name);
         if !stood(&mut reader, Part::Chain, &hit.chain) {

@@ -3,6 +3,7 @@
 //! Where it is unknown, [`walk`] goes both ways. Callers discard the walks that what was seen rules out, and report
 //! only what all the others share.
 
+mod counted;
 mod explain;
 mod infer;
 mod near_miss;
@@ -11,6 +12,7 @@ mod shadow;
 mod trial;
 mod walk;
 
+pub use counted::{Marked, counted_walk, mark_dropped};
 pub use infer::{Engines, infer};
 pub use near_miss::near_miss;
 pub use shadow::shadowed_by;
