@@ -11,9 +11,6 @@ fn main() -> io::Result<()> {
     for input in sources::INPUTS {
         println!("cargo::rerun-if-changed=../{input}");
     }
-    if !Path::new("probes/probes.o").exists() {
-        return Ok(());
-    }
     let built_from = fs::read_to_string("probes/sources.sha256").unwrap_or_default();
     if built_from != sources::digest(Path::new(".."))? {
         println!("cargo::error=the probes' sources changed since probes/probes.o was built; run `cargo xtask ebpf`");

@@ -22,6 +22,7 @@ pub const LAB_PACKAGES: &[&str] = &[
     "iputils-ping",
     "ipvsadm",
     "nftables",
+    "openssl",
     "openvpn",
     "socat",
     "util-linux",

@@ -67,7 +67,7 @@ pub fn judge(lab: &Lab, flow: &Value, expected: &[Expect]) -> Result<()> {
     Ok(())
 }
 
-fn hops(flow: &Value) -> impl Iterator<Item = &Value> {
+pub fn hops(flow: &Value) -> impl Iterator<Item = &Value> {
     flow["packets"].as_array().into_iter().flatten().filter_map(|packet| packet["hops"].as_array()).flatten()
 }
 

@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 pub use self::client::Client;
-pub use self::expect::{Expect, judge};
+pub use self::expect::{Expect, hops, judge};
 pub use self::step::Step;
 use crate::lab::{Disguise, Finished, Lab};
 

@@ -40,6 +40,10 @@ impl Test {
         Self { native_only: true, ..self }
     }
 
+    pub fn alone(self) -> Self {
+        Self { alone: true, ..self }
+    }
+
     fn run(self) -> Result<()> {
         if in_guest() {
             return thread::spawn(self.body).join().map_err(|_| anyhow!("the test panicked"))?;

@@ -1,16 +1,52 @@
 //! lasthop as its user runs it, on a real kernel.
 
+mod bad_input;
+mod busy_node;
+mod cable;
 mod client;
 mod harness;
 mod inventory;
+mod regression;
+mod staged;
+mod trace;
+mod watch;
 
-use crate::harness::Test;
+use std::env;
+use std::process::ExitCode;
 
-fn main() -> std::process::ExitCode {
-    let tests = tests::scenarios::all().into_iter().map(|scenario| {
-        let guest_only = scenario.guest_only;
-        let test = Test::new(format!("real::{}", scenario.name), move || scenario.prove());
-        if guest_only { test.guest_only() } else { test.native_only() }
-    });
-    harness::main(tests.chain(inventory::tests()).chain(client::tests()).collect())
+use anyhow::Result;
+use tests::lab::{Lab, Proxy};
+
+const DROP_AT_WEB: &str = "iptables-nft -A INPUT -p tcp --dport 8080 -j DROP";
+
+fn main() -> ExitCode {
+    if let Ok(end) = env::var("LASTHOP_CABLE_END") {
+        return harness::main(vec![cable::end(&end)]);
+    }
+    let groups = [
+        inventory::tests(),
+        client::tests(),
+        staged::all(),
+        trace::all(),
+        bad_input::all(),
+        busy_node::all(),
+        watch::all(),
+        regression::all(),
+    ];
+    harness::main(groups.into_iter().flatten().collect())
 }
+
+/// The healthy cluster, with kube-proxy's rules.
+fn cluster() -> Result<Lab> {
+    let lab = Lab::new()?;
+    lab.proxy(Proxy::Iptables)?;
+    Ok(lab)
+}
+
+/// An array of tests, each called after its group and its function.
+macro_rules! group {
+    ($group:literal: $($function:ident),+ $(,)?) => {
+        [$(Test::new(concat!($group, "::", stringify!($function)), $function)),+]
+    };
+}
+use group;

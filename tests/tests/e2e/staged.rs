@@ -1,0 +1,51 @@
+//! The tests that each scenario gives.
+
+use std::env;
+use std::path::PathBuf;
+
+use tests::lab::Disguise;
+use tests::scenario::Scenario;
+use tests::scenarios;
+
+use crate::harness::Test;
+
+/// Faults that are real, and that lasthop does not yet explain in full.
+const UNEXPLAINED: &[&str] = &[
+    "no-service-rule",
+    "ping-cluster-ip",
+    "overlay-gone",
+    "vpn-restarted",
+    "snat-exhausted",
+    "address-taken",
+    "isolated-ports",
+    "no-way-back",
+    "no-masquerade",
+    "ipvs-never-synced",
+];
+
+pub fn all() -> Vec<Test> {
+    let fixtures = env::var_os("LASTHOP_FIXTURES").map(PathBuf::from);
+    let first_seed: u64 = env::var("LASTHOP_SEED").map_or(0, |seed| seed.parse().expect("LASTHOP_SEED is a number"));
+    let mut tests = Vec::new();
+    for (seed, scenario) in (first_seed..).zip(scenarios::all()) {
+        let Scenario { name, guest_only, .. } = scenario;
+        // A guest is slow, so what does not depend on the kernel is done there only if it cannot be done natively.
+        let once = |test: Test| if guest_only { test.guest_only() } else { test.native_only() };
+
+        let real = scenario.clone();
+        tests.push(once(Test::new(format!("real::{name}"), move || real.prove())));
+        if UNEXPLAINED.contains(&name) {
+            continue;
+        }
+
+        let (traced, folder) = (scenario.clone(), fixtures.clone());
+        let test = Test::new(format!("scenario::{name}"), move || traced.test(Disguise::default(), folder.as_deref()));
+        tests.push(if guest_only || fixtures.is_some() { once(test) } else { test });
+
+        if !guest_only && scenario.twin().is_some() {
+            let disguised = move || scenario.test(Disguise::from_seed(seed), None);
+            tests.push(Test::new(format!("disguised::{name}"), disguised).native_only());
+        }
+    }
+    tests
+}
