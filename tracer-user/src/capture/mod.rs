@@ -165,7 +165,9 @@ impl Capture {
 
     /// Notes that the rulesets still stand, which keeps later matches readable.
     pub fn heartbeat(&mut self) {
-        self.annotator.rules.book.refresh();
+        let Annotator { namespaces, rules, .. } = &mut self.annotator;
+        rules.book.refresh();
+        rules.book.prune(|id| namespaces.get(id).is_some());
     }
 
     /// Lets go of a flow. Should more of its packets come, they open a new one that [`Self::continues`] it.

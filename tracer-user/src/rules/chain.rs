@@ -108,10 +108,12 @@ impl Chain {
         let stored = &self.rules[index];
         stored.program.get_or_init(|| {
             let ipsets = &mut |index| source.ipset_name(index);
-            Box::new(match &self.legacy {
+            let mut program = match &self.legacy {
                 Some(table) => table.decode(stored.handle as usize, ipsets),
                 None => nft::decode_rule(&self.bytes[stored.bytes.clone()], self.table.family, ipsets),
-            })
+            };
+            program.steps.shrink_to_fit();
+            Box::new(program)
         })
     }
 }

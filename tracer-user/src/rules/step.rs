@@ -41,7 +41,7 @@ pub enum Step {
         place: Value,
         value: Value,
     },
-    Nat(Nat),
+    Nat(Box<Nat>),
     Reject {
         kind: u32,
         code: u8,
@@ -94,8 +94,11 @@ impl Step {
             Self::VerdictMap { key, set } | Self::Test(Condition::Member { value: key, set, negated: false }) => {
                 Some((key, set))
             }
-            Self::Assign { value: Value::Mapped { key, set }, .. }
-            | Self::Nat(Nat { address: Some(Span { first: Value::Mapped { key, set }, .. }), .. }) => Some((key, set)),
+            Self::Assign { value: Value::Mapped { key, set }, .. } => Some((key, set)),
+            Self::Nat(nat) => match &nat.address.as_ref()?.first {
+                Value::Mapped { key, set } => Some((key, set)),
+                _ => None,
+            },
             _ => None,
         }
     }
@@ -308,7 +311,7 @@ pub enum Effect {
     Divert,
     Reject,
     Queue,
-    Nat(Nat),
+    Nat(Box<Nat>),
     Unknown,
 }
 

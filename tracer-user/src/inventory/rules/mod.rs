@@ -11,6 +11,7 @@ mod routes;
 mod shelf;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
@@ -59,6 +60,7 @@ pub struct BaseChain {
 #[derive(Default)]
 pub struct RuleBook {
     shelves: FxHashMap<NetnsId, Shelf>,
+    pruned: Option<Instant>,
 }
 
 impl RuleBook {
@@ -97,9 +99,18 @@ impl RuleBook {
         }
     }
 
-    /// Lets go of a namespace, which this book's sockets would otherwise keep alive.
+    /// Lets go of one namespace.
     pub fn forget(&mut self, netns: NetnsId) {
         self.shelves.remove(&netns);
+    }
+
+    /// Lets go of the namespaces that are gone, which this book's sockets would otherwise keep alive. It asks
+    /// `exists` about once a second, however often it is called.
+    pub fn prune(&mut self, mut exists: impl FnMut(NetnsId) -> bool) {
+        if self.pruned.get_or_insert_with(Instant::now).elapsed() >= Duration::from_secs(1) {
+            self.shelves.retain(|&id, _| exists(id));
+            self.pruned = None;
+        }
     }
 
     /// Whether it has tables besides lasthop's own.

@@ -163,13 +163,13 @@ impl Machine<'_> {
                 let place = Value::Conntrack { key: number(2)?, direction: fields.u8(3) };
                 Step::Assign { place, value: self.operand(number(4)) }
             }
-            "nat" => Step::Nat(Nat {
+            "nat" => Step::Nat(Box::new(Nat {
                 kind: if number(1)? == 0 { NatKind::Source } else { NatKind::Destination },
                 family: number(2)? as u8,
                 address: self.span(number(3), number(4)),
                 port: self.span(number(5), number(6)),
                 flags: number(7).unwrap_or(0),
-            }),
+            })),
             "masq" => self.port_nat(NatKind::Masquerade, number(2), number(3), number(1)),
             "redir" => self.port_nat(NatKind::Redirect, number(1), number(2), number(3)),
             "reject" => Step::Reject { kind: number(1)?, code: fields.u8(2).unwrap_or(0) },
@@ -217,7 +217,8 @@ impl Machine<'_> {
     }
 
     fn port_nat(&mut self, kind: NatKind, first: Option<u32>, last: Option<u32>, flags: Option<u32>) -> Step {
-        Step::Nat(Nat { kind, family: 0, address: None, port: self.span(first, last), flags: flags.unwrap_or(0) })
+        let (port, flags) = (self.span(first, last), flags.unwrap_or(0));
+        Step::Nat(Box::new(Nat { kind, family: 0, address: None, port, flags }))
     }
 
     fn update(&mut self, fields: Attributes<'_>) -> Option<Step> {

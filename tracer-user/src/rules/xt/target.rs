@@ -69,7 +69,7 @@ fn nat(decoder: &mut Decoder<'_>, kind: NatKind) -> Option<Effect> {
     };
     let address = has_address.then(|| span(first, last));
     let port = has_port.then(|| span(&low.to_be_bytes(), &high.to_be_bytes()));
-    Some(Effect::Nat(Nat { kind, family: 0, address, port, flags }))
+    Some(Effect::Nat(Box::new(Nat { kind, family: 0, address, port, flags })))
 }
 
 /// The packet's mark with the bits of `mask` cleared, and then those of `xor` flipped.
