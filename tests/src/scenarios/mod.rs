@@ -5,6 +5,7 @@ mod devices;
 mod engines;
 mod firewall;
 mod ipvs;
+mod kubernetes;
 mod ovs;
 mod protocols;
 mod routing;
@@ -36,6 +37,7 @@ mod words {
 pub fn all() -> Vec<Scenario> {
     [
         services::all(),
+        kubernetes::all(),
         firewall::all(),
         ipvs::all(),
         sockets::all(),

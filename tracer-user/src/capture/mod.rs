@@ -196,6 +196,11 @@ impl Capture {
             .collect()
     }
 
+    /// What it knows of the node, for questions that others answer.
+    pub fn inventory(&mut self) -> (&mut Namespaces, &mut crate::inventory::rules::RuleBook) {
+        (&mut self.annotator.namespaces, &mut self.annotator.rules.book)
+    }
+
     pub fn answer(&mut self, question: &Question) -> Option<Answer> {
         let Annotator { namespaces, rules, .. } = &mut self.annotator;
         let about_rules_in = match question {

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use indicatif::ProgressBar;
+use ipnet::IpNet;
 
 use super::output::{self, Format, Printer};
 use super::recording_file::{self, Prepared, Recorder};
 use crate::capture;
+use crate::inventory::kubernetes;
 use crate::model::{Header, Mode, Record};
 use crate::report::{Coverage, Flow, Report};
 use crate::session::{self, Job, Observer, Plan, Progress, Stop};
@@ -37,6 +39,9 @@ pub struct Common {
     /// How long a packet may go unanswered; a neighbour takes 3s to fail
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = super::duration::parse)]
     pub timeout: Duration,
+    /// The cluster's Service range, to know a Service address that has no rule
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = service_range, help_heading = "Kubernetes")]
+    pub service_cidr: Vec<IpNet>,
     /// Create this file once the probes are attached
     #[arg(long, value_name = "FILE", help_heading = "Probes")]
     pub ready_file: Option<PathBuf>,
@@ -58,6 +63,14 @@ pub struct Common {
     pub buffer: u32,
 }
 
+fn service_range(text: &str) -> Result<IpNet, &'static str> {
+    match text.trim().parse::<IpNet>() {
+        Ok(range) if range.prefix_len() >= 8 => Ok(range.trunc()),
+        Ok(_) => Err("no Service range is that large; give kube-apiserver's --service-cluster-ip-range"),
+        Err(_) => Err("write an address and a prefix length, such as 198.51.100.0/24"),
+    }
+}
+
 impl Common {
     pub fn format(&self) -> Format {
         Format::new(self.json, self.every_hop || self.verbose)
@@ -73,7 +86,8 @@ impl Common {
             kernel_btf: self.kernel_btf.clone(),
             ring_bytes: self.buffer.next_power_of_two() * 1024,
         };
-        Plan { job, capture, timeout: self.timeout, ready_file: self.ready_file.clone() }
+        let kubernetes = kubernetes::Options { service_ranges: self.service_cidr.clone() };
+        Plan { job, capture, kubernetes, timeout: self.timeout, ready_file: self.ready_file.clone() }
     }
 
     /// Fails now if the recording could not be written.

@@ -3,6 +3,7 @@
 mod case;
 mod checks;
 pub mod commands;
+pub mod kubernetes;
 pub mod words;
 
 pub use case::Case;

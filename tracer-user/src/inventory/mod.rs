@@ -1,6 +1,7 @@
 //! Reads the node's state, over netlink and from `/proc`, with no other program.
 
 mod ipvs;
+pub mod kubernetes;
 mod links;
 pub mod namespaces;
 mod neighbours;

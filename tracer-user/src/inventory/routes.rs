@@ -74,6 +74,12 @@ pub fn default_devices(netlink: &mut Netlink) -> io::Result<Vec<IfIndex>> {
     Ok(defaults.iter().filter_map(|entry| entry.route.device).collect())
 }
 
+/// The routes, in any table, to parts of a network.
+pub fn within(netlink: &mut Netlink, network: IpNet) -> io::Result<Vec<Route>> {
+    let found = entries(netlink, family(network.addr()), |route| network.contains(&route.prefix))?;
+    Ok(found.into_iter().map(|entry| entry.route).collect())
+}
+
 fn errno_of(kind: RouteKind) -> Option<i32> {
     match kind {
         RouteKind::Blackhole => Some(libc::EINVAL),

@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Candidate, Endpoint, Holders, IfIndex, Link, Listener, Mac, Namespace, NearMiss, Neighbour, NetnsId, Protocol,
-    Routing, RuleMatch, ServicePort, TcFilter, VirtualServer,
+    ApiService, Candidate, Endpoint, Holders, IfIndex, Link, Listener, Mac, Namespace, NearMiss, Neighbour, NetnsId,
+    Overlay, Protocol, Proxy, ProxyProcess, Routing, RuleMatch, ServiceHint, ServicePort, TcFilter, VirtualServer,
 };
 
 /// A question whose answer has a known type.
@@ -81,6 +81,14 @@ questions! {
     NearMissOf { packet: Candidate, rule: RuleMatch } -> Option<NearMiss>;
     /// The Service ports that kube-proxy's rules have at an address, and the NodePort with that number.
     ServicesAt { namespace: NetnsId, endpoint: Endpoint } -> Vec<ServicePort>;
+    /// What kube-proxy has written, in sum and for one address.
+    ProxyAt { namespace: NetnsId, address: IpAddr } -> Proxy;
+    ProxyProcessIn { namespace: NetnsId } -> ProxyProcess;
+    ServiceHintsFor { address: IpAddr } -> Vec<ServiceHint>;
+    /// The Service with this ClusterIP. There is no answer without a kubeconfig.
+    ServiceInApi { address: IpAddr } -> Option<ApiService>;
+    /// The signs that an address is a pod's, and should be reached through a tunnel.
+    OverlaysFor { namespace: NetnsId, address: IpAddr } -> Vec<Overlay>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

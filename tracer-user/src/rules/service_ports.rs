@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use rustc_hash::FxHashSet;
 
-use super::{Condition, Operator, Program, Source, Step, Table, Value, Verdict};
-use super::{action, address_bytes, address_from, big_endian, meta, service};
+use super::{Condition, Element, Operator, Program, Source, Step, Table, Value, Verdict};
+use super::{action, address_from, big_endian, meta, service};
 use crate::model::{Action, Endpoint, Family, Protocol, ServicePort};
 
 /// The ports at an address, and the NodePort with the endpoint's number. A port with backends comes from nat rules,
@@ -47,37 +47,41 @@ fn required<'a>(program: &'a Program, subject: &Value) -> Option<&'a [u8]> {
     })
 }
 
+/// The port that an iptables rule is for, without its backends.
+pub(super) fn in_rule(table: &Table, chain: &str, program: &Program) -> Option<ServicePort> {
+    let ipv6 = table.family == Family::Ip6;
+    let address = required(program, &Value::address(ipv6, false)).and_then(address_from);
+    let port = big_endian(required(program, &Value::port(false))?) as u16;
+    let in_header = Value::network(if ipv6 { 6 } else { 9 }, 1);
+    let &[protocol] = required(program, &Value::Meta(meta::L4PROTO)).or(required(program, &in_header))? else {
+        return None;
+    };
+    let name = service::from_rule(&table.name, chain, program)?.name;
+    Some(ServicePort { name, protocol: Protocol(protocol), address, port, backends: Vec::new() })
+}
+
+/// A key is an address, unless the map is of NodePorts, then a protocol and a port in four bytes each.
+pub(super) fn in_element(map: &str, element: &Element) -> Option<ServicePort> {
+    let (address, &[protocol, _, _, _, high, low, _, _]) = element.key.as_deref()?.split_last_chunk()?;
+    let (name, port) = (service::from_element(map, element)?.name, u16::from_be_bytes([high, low]));
+    Some(ServicePort { name, protocol: Protocol(protocol), address: address_from(address), port, backends: Vec::new() })
+}
+
 fn from_chain(table: &Table, name: &str, endpoint: Endpoint, source: &mut dyn Source, ports: &mut Vec<ServicePort>) {
     let Some(chain) = source.chain(table, name) else { return };
-    let ipv6 = table.family == Family::Ip6;
     for index in 0..chain.len() {
         let program = chain.rule(index, source);
-        let address = required(program, &Value::address(ipv6, false)).and_then(address_from);
-        let port = required(program, &Value::port(false)).map(|port| big_endian(port) as u16);
-        let in_header = Value::network(if ipv6 { 6 } else { 9 }, 1);
-        if let Some(port) = port.filter(|&port| wanted(endpoint, address, port))
-            && let Some(&[protocol]) = required(program, &Value::Meta(meta::L4PROTO)).or(required(program, &in_header))
-            && let Some(tag) = service::from_rule(&table.name, name, program)
-        {
-            let backends = backends(table, jumps(table, program, source), source);
-            ports.push(ServicePort { name: tag.name, protocol: Protocol(protocol), address, port, backends });
+        if let Some(port) = in_rule(table, name, program).filter(|port| wanted(endpoint, port.address, port.port)) {
+            ports.push(ServicePort { backends: backends(table, jumps(table, program, source), source), ..port });
         }
     }
 }
 
-/// A key is an address, unless the map is of NodePorts, then a protocol and a port in four bytes each.
 fn from_map(table: &Table, map: &str, endpoint: Endpoint, source: &mut dyn Source, ports: &mut Vec<ServicePort>) {
-    let ours = address_bytes(endpoint.address);
     for element in source.elements(table, map).unwrap_or_default().iter() {
-        if let Some((address, &[protocol, _, _, _, high, low, _, _])) =
-            element.key.as_deref().and_then(<[u8]>::split_last_chunk)
-            && (address.is_empty() || address == ours)
-            && let (address, port) = (address_from(address), u16::from_be_bytes([high, low]))
-            && wanted(endpoint, address, port)
-            && let Some(tag) = service::from_element(map, element)
-        {
+        if let Some(port) = in_element(map, element).filter(|port| wanted(endpoint, port.address, port.port)) {
             let backends = backends(table, element.verdict.iter().filter_map(target).collect(), source);
-            ports.push(ServicePort { name: tag.name, protocol: Protocol(protocol), address, port, backends });
+            ports.push(ServicePort { backends, ..port });
         }
     }
 }

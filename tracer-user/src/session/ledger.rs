@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::status::Status;
 use super::{Observer, Progress};
 use crate::capture::Capture;
+use crate::inventory::kubernetes::Cluster;
 use crate::model::{Answer, End, Fact, FlowId, Header, NameOf, NetnsId, Question, Record};
 use crate::report::{Analysis, Flow};
 
@@ -38,6 +39,7 @@ pub struct Open {
 
 pub struct Ledger<'a> {
     pub capture: Capture,
+    cluster: Cluster,
     pub analysis: Analysis,
     pub open: BTreeMap<FlowId, Open>,
     /// Every event before this time has been read.
@@ -58,9 +60,10 @@ pub struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(capture: Capture, header: Header, observer: &'a mut dyn Observer) -> Self {
+    pub fn new(capture: Capture, cluster: Cluster, header: Header, observer: &'a mut dyn Observer) -> Self {
         Self {
             capture,
+            cluster,
             analysis: Analysis::new(header),
             open: BTreeMap::new(),
             horizon: 0,
@@ -108,7 +111,10 @@ impl<'a> Ledger<'a> {
                     Some(held) => (Some(sighting.namespace), held),
                     None => continue,
                 },
-                Record::Call(call) => (Some(call.namespace), false),
+                Record::Call(call) => {
+                    self.cluster.notice(call);
+                    (Some(call.namespace), false)
+                }
                 _ => (None, false),
             };
             // Asked at once, since a namespace may be gone by the time its flow ends.
@@ -158,7 +164,8 @@ impl<'a> Ledger<'a> {
         if known.is_some_and(|(time, _)| now - time < FRESH) {
             return false;
         }
-        let answer = self.capture.answer(&question);
+        let (namespaces, rules) = self.capture.inventory();
+        let answer = self.cluster.answer(namespaces, rules, &question).or_else(|| self.capture.answer(&question));
         // A namespace that is gone keeps its name.
         let same = known
             .is_some_and(|(_, old)| *old == answer || (answer.is_none() && matches!(question, Question::NameOf(_))));

@@ -3,6 +3,7 @@
 mod launcher;
 mod ledger;
 mod progress;
+mod secrets;
 mod source_files;
 mod status;
 mod trace;
@@ -24,6 +25,7 @@ pub use self::progress::Progress;
 use crate::capture::{self, Capture};
 use crate::client::Target;
 use crate::filter::Filter;
+use crate::inventory::kubernetes::{self, Cluster};
 use crate::inventory::namespaces::Namespaces;
 use crate::model::{Header, Mode, Record};
 use crate::report::{Coverage, Flow, Report};
@@ -32,6 +34,7 @@ use crate::report::{Coverage, Flow, Report};
 pub struct Plan {
     pub job: Job,
     pub capture: capture::Options,
+    pub kubernetes: kubernetes::Options,
     /// How long a packet may go unanswered.
     pub timeout: Duration,
     pub ready_file: Option<PathBuf>,
@@ -116,13 +119,13 @@ impl Job {
         let from = self.from().map(str::to_owned);
         match self {
             Self::Target { target, repeat, .. } => Mode::Target {
-                target: target.to_string(),
+                target: secrets::mask_word(&target.to_string()),
                 from,
                 repeat: *repeat,
                 handshake_only: target.handshake_only(),
             },
             Self::Command { words, .. } => {
-                Mode::Command { words: words.iter().map(|word| word.to_string_lossy().into_owned()).collect(), from }
+                Mode::Command { words: secrets::mask(words.iter().map(|word| word.to_string_lossy())), from }
             }
             Self::Watch { filter, losses, .. } => Mode::Watch { filter: filter.to_string(), losses: *losses },
         }
@@ -138,6 +141,13 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
             [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
         let mut namespaces = Namespaces::scan().context("cannot list network namespaces; is /proc mounted?")?;
         let source = plan.job.from().map(|from| namespaces.source(from)).transpose()?;
+        let mut cluster = Cluster::new(&plan.kubernetes);
+        if let Some(source) = source.as_ref().filter(|source| source.netns.id() != namespaces.own().id()) {
+            cluster.notice_source(source.netns.id());
+        }
+        if let Job::Command { words, .. } = &plan.job {
+            cluster.notice_command(words);
+        }
         let filter = if let Job::Watch { filter, .. } = &plan.job { Some(filter.clone()) } else { None };
         let options = capture::Options {
             filter,
@@ -158,7 +168,7 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
             })?;
         }
         let header = header(&capture, plan.job.mode());
-        let ledger = Ledger::new(capture, header, observer);
+        let ledger = Ledger::new(capture, cluster, header, observer);
         match &plan.job {
             Job::Watch { losses, count, duration, .. } => {
                 let limits =

@@ -26,6 +26,9 @@ mod no_endpoints;
 mod no_listener;
 mod no_local_endpoints;
 mod no_route;
+mod no_service_rule;
+mod not_a_service_port;
+mod overlay_route_missing;
 mod ovs_drop;
 mod policy_drop;
 mod qdisc_drop;
@@ -46,6 +49,9 @@ checks![
     no_endpoints,
     no_local_endpoints,
     ipvs_no_backend,
+    no_service_rule,
+    not_a_service_port,
+    overlay_route_missing,
     policy_drop,
     rule_drop,
     conntrack_full,

@@ -21,8 +21,8 @@ use self::reader::Reader;
 use self::shelf::Shelf;
 use super::netns::Netns;
 use crate::model::{
-    Action, Answer, Backend, Basis, Candidate, Family, Hook, Ip, NearMissOf, NetnsId, Question, Rule, RuleMatch,
-    ServicesAt, ShadowedBy,
+    Action, Answer, Backend, Basis, Candidate, Endpoint, Family, Hook, Ip, NearMissOf, NetnsId, Protocol, Question,
+    Rule, RuleMatch, ServicesAt, ShadowedBy,
 };
 use crate::rules::{self, Source, Table};
 pub use crate::rules::{Engines, Verdict as NftVerdict};
@@ -215,6 +215,21 @@ impl RuleBook {
             Some(rules::infer(engines, alone, packet, after, &mut Reader { shelf, netns }))
         };
         matches.into_iter().flatten().map(Arc::new).collect()
+    }
+
+    /// What kube-proxy's iptables or nftables mode has written. None if the rules cannot be read.
+    pub fn proxy_rules(&mut self, netns: &Netns, family: Family) -> Option<rules::ProxyRules> {
+        self.steadily(netns, |reader| {
+            let readable = !modules::has_nftables() || reader.shelf.tables().is_some();
+            readable.then(|| rules::proxy_rules(family, reader))
+        })?
+    }
+
+    /// Whether the ipset of kube-proxy's IPVS mode has this port of a ClusterIP. None if there is no such set.
+    pub fn is_cluster_port(&mut self, netns: &Netns, protocol: Protocol, endpoint: Endpoint) -> Option<bool> {
+        let set = if endpoint.address.is_ipv4() { "KUBE-CLUSTER-IP" } else { "KUBE-6-CLUSTER-IP" };
+        let key = rules::IpsetKey { address: Some(endpoint.address), port: endpoint.port };
+        self.reader(netns).ipset_holds(set, protocol, &[key, key])
     }
 
     /// None if the question is not about rules, or they cannot be read.
