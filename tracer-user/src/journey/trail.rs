@@ -95,6 +95,8 @@ impl<'a> Trail<'a> {
             Stage::Dropped(_) => Fate::Dropped,
             _ if trail.delivered() => Fate::Arrived,
             Stage::Transmit if trail.last().device.as_deref().is_some_and(Device::leads_away) => Fate::Left,
+            // A card that is stalled keeps it queued, which is as far as this kernel takes it.
+            Stage::Queue { .. } if trail.last().device.as_ref().is_some_and(|card| card.kind.is_none()) => Fate::Left,
             _ => Fate::Unknown,
         };
         trail.way = trail.hash_way();

@@ -3,7 +3,7 @@
 use super::{Hop, Packet, Step};
 use crate::diagnosis::{self, Case, words};
 use crate::journey::{Kind, Remark};
-use crate::model::{Action, Direction, Fate, HoldersOfMac, Mac, Outcome, RouteTo};
+use crate::model::{Action, Direction, Fate, HoldersOfMac, Mac, Outcome, RouteTo, Stage};
 
 /// A packet that comes in by one device this often is going round.
 const ARRIVALS_IN_A_LOOP: usize = 3;
@@ -122,6 +122,9 @@ fn no_way_back(case: &Case<'_>) -> Option<String> {
 pub fn answers(case: &Case<'_>) -> Vec<String> {
     let (journey, finding) = (case.journey, case.finding);
     let mut evidence = Vec::new();
+    if case.trail.fate == Fate::Left && matches!(case.trail.last().stage, Stage::Queue { .. }) {
+        evidence.push("it was last seen in the card's queue; the card was not seen to send it".to_owned());
+    }
     match finding.refusal {
         Some(refusal) if case.trail.fate != Fate::Dropped && refusal.got_through() => {}
         Some(refusal) if refusal.got_through() => {
