@@ -12,7 +12,7 @@ use libtest_mimic::{Arguments, Trial};
 use tests::lab::in_guest;
 
 /// Names the one test that a re-executed process is to run.
-const INSIDE: &str = "LASTHOP_INSIDE";
+pub const INSIDE: &str = "LASTHOP_INSIDE";
 
 /// Probes see the whole kernel, so a test that watches or floods must have it to itself.
 static KERNEL: RwLock<()> = RwLock::new(());

@@ -9,6 +9,7 @@ mod inventory;
 mod regression;
 mod staged;
 mod trace;
+mod tui;
 mod watch;
 
 use std::env;
@@ -32,6 +33,7 @@ fn main() -> ExitCode {
         busy_node::all(),
         watch::all(),
         regression::all(),
+        tui::tests(),
     ];
     harness::main(groups.into_iter().flatten().collect())
 }

@@ -29,7 +29,7 @@ pub struct Args {
 pub struct Test {
     expect: Vec<Expectation>,
     pub good: Option<Report>,
-    options: diff::Options,
+    pub options: diff::Options,
 }
 
 impl Args {

@@ -24,15 +24,23 @@ pub struct Args {
     /// Count another backend of the same Service as a difference
     #[arg(long)]
     pub strict: bool,
+    /// Show the two paths side by side, on a full screen
+    #[arg(long)]
+    pub tui: bool,
     /// Show every flow that differs, with all its hops
     #[arg(short, long)]
     pub verbose: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.tui.then(super::tui::check_terminal).transpose()?;
     replay::once_from_stdin(&[&args.good, &args.bad])?;
     let (good, bad) = (Replay::open(&args.good)?.report()?, Replay::open(&args.bad)?.report()?);
-    let comparison = diff::compare(&good, &bad, diff::Options { strict: args.strict });
+    let options = diff::Options { strict: args.strict };
+    if args.tui {
+        super::tui::diff(&good, &bad, options)?;
+    }
+    let comparison = diff::compare(&good, &bad, options);
     output::print(&view::diff::comparison(&comparison, args.verbose))?;
     Ok(u8::from(!comparison.is_equal()).into())
 }

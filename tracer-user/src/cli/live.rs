@@ -27,6 +27,9 @@ pub struct Common {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    /// Explore the hops on a full screen
+    #[arg(long, conflicts_with_all = ["json", "verbose"])]
+    pub tui: bool,
     /// Show every flow, packet, hop and rule
     #[arg(short)]
     pub every_hop: bool,

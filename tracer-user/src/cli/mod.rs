@@ -13,6 +13,7 @@ pub mod redact;
 pub mod replay;
 pub mod show;
 pub mod trace;
+mod tui;
 pub mod watch;
 
 use std::process::ExitCode;

@@ -89,6 +89,11 @@ impl Printer {
         }
     }
 
+    /// Adds flows that were shown elsewhere to a watch's sum. They are counted in the order of [`Outcome::ALL`].
+    pub fn count_unprinted(&mut self, counts: [u64; Outcome::ALL.len()]) {
+        self.tally.iter_mut().zip(counts).for_each(|(tally, count)| *tally += count);
+    }
+
     /// Prints the rest, and gives the exit status of all that was printed.
     pub fn finish(&mut self, report: &Report) -> Result<u8> {
         if !self.streams() {

@@ -103,6 +103,10 @@ pub fn unwritable(path: &Path, error: &io::Error) -> anyhow::Error {
 }
 
 impl Prepared {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// The file is standard output, so nothing else may be printed there.
     pub fn is_stdout(&self) -> bool {
         self.stdout

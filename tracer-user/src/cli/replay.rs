@@ -44,8 +44,13 @@ impl Replay {
 
     /// The whole report, which holds every flow in memory.
     pub fn report(self) -> Result<Report> {
+        self.report_seeing(|_| {})
+    }
+
+    /// As [`Self::report`], and shows each record to `see`.
+    pub fn report_seeing(self, see: impl FnMut(&Record)) -> Result<Report> {
         let header = self.header().clone();
-        self.analyse(header, |_| {})
+        self.analyse(header, see)
     }
 
     /// Prints what the live command printed, and gives its exit status. A watch's flows are not kept.

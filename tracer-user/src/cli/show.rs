@@ -22,6 +22,9 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    /// Explore the hops on a full screen
+    #[arg(long, conflicts_with = "json")]
+    pub tui: bool,
     /// Show every flow, packet, hop and rule
     #[arg(short, long)]
     pub verbose: bool,
@@ -29,7 +32,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let format = Format::new(args.json, args.verbose);
-    let status = if let [path] = &args.files.paths[..] {
+    let status = if args.tui {
+        super::tui::show(&args.files, format)?
+    } else if let [path] = &args.files.paths[..] {
         let replay = Replay::open(path)?;
         let mut printer = Printer::new(format, replay.header());
         replay.print(&mut printer)?

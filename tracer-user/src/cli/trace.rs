@@ -59,7 +59,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let recording = args.common.prepare()?;
     let stdout_is_taken = args.common.json || recording.as_ref().is_some_and(|file| file.is_stdout());
     let job = args.job(if stdout_is_taken { CommandOutput::ToStderr } else { CommandOutput::Inherited })?;
-    let ended = live::run(&args.common.plan(job), args.common.format(), recording)?;
+    let (plan, format) = (args.common.plan(job), args.common.format());
+    let ended = if args.common.tui {
+        super::tui::live(
+            &plan,
+            format,
+            recording,
+            test.as_ref().and_then(|test| Some((test.good.clone()?, test.options))),
+        )?
+    } else {
+        live::run(&plan, format, recording)?
+    };
     let judged = test.map(|test| test.judge(&ended.report, args.common.format(), stdout_is_taken));
     Ok(judged.unwrap_or(Ok(ended.status))?.into())
 }

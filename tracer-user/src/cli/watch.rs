@@ -43,5 +43,11 @@ impl Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let plan = args.common.plan(args.job()?);
-    Ok(live::run(&plan, args.common.format(), args.common.prepare()?)?.status.into())
+    let (format, recording) = (args.common.format(), args.common.prepare()?);
+    let ended = if args.common.tui {
+        super::tui::live(&plan, format, recording, None)?
+    } else {
+        live::run(&plan, format, recording)?
+    };
+    Ok(ended.status.into())
 }

@@ -29,6 +29,8 @@ pub enum Update {
     /// A watch has ended by itself, with these notes.
     Ended(Vec<String>),
     Compared(Box<Contrast>),
+    /// Something went wrong, and the capture goes on.
+    Warning(String),
     Failed(String),
 }
 
@@ -69,7 +71,8 @@ pub struct App {
     pub(super) look: Look,
     pub(super) recordings: Vec<Header>,
     pub(super) flows: Flows,
-    pub(super) coverage: Coverage,
+    /// None until a capture has said what it can see.
+    pub(super) coverage: Option<Coverage>,
     pub(super) notes: Vec<String>,
     pub(super) output: Output,
     pub(super) comparison: Option<Contrast>,
@@ -105,7 +108,7 @@ impl App {
             look,
             recordings: Vec::new(),
             flows: Flows::default(),
-            coverage: Coverage::default(),
+            coverage: None,
             notes: Vec::new(),
             output: Output::default(),
             comparison: None,
@@ -137,7 +140,10 @@ impl App {
             Update::Started(header) => {
                 let can_rerun = !matches!(header.mode, Mode::Watch { .. });
                 let focus = if can_rerun { Pane::Hops } else { Pane::Flows };
-                *self = Self { recordings: vec![*header], running: true, can_rerun, focus, ..Self::new(self.look) };
+                // COMMAND may have printed already.
+                let output = std::mem::take(&mut self.output);
+                *self =
+                    Self { output, recordings: vec![*header], running: true, can_rerun, focus, ..Self::new(self.look) };
             }
             Update::Flow(flow) => {
                 self.flows.add(Arc::from(flow));
@@ -145,7 +151,7 @@ impl App {
                 self.keep_selection_listed();
             }
             Update::Skipped(count) => self.flows.forgotten += count,
-            Update::Coverage(coverage) => self.coverage = coverage,
+            Update::Coverage(coverage) => self.coverage = Some(coverage),
             Update::Output(bytes) => {
                 self.output.write(&bytes);
                 if self.focus != Pane::Output {
@@ -155,6 +161,7 @@ impl App {
             Update::Report(report) => self.load(*report),
             Update::Ended(notes) => (self.notes, self.running) = (notes, false),
             Update::Compared(contrast) => (self.comparison, self.focus) = (Some(*contrast), Pane::Compare),
+            Update::Warning(why) => (self.notice, self.failure) = (Some(why.clone()), Some(why)),
             Update::Failed(why) => {
                 self.notice = Some(why.clone());
                 (self.failure, self.running) = (Some(why), false);
@@ -186,7 +193,7 @@ impl App {
         flows.losses_only = self.flows.losses_only;
         report.flows.into_iter().for_each(|flow| flows.add(flow.into()));
         (self.flows, self.recordings, self.coverage, self.notes) =
-            (flows, report.recordings, report.coverage, report.notes);
+            (flows, report.recordings, Some(report.coverage), report.notes);
         (self.selection, self.running) = (kept, false);
         if let Some(leading) = leading.filter(|_| self.selection.is_none()) {
             self.select(leading);

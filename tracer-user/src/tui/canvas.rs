@@ -119,12 +119,18 @@ impl Canvas<'_> {
 
     /// Takes a row off `area` for a rule with the pane's name. Gives the part of that row after the name.
     pub fn heading(&mut self, area: &mut Rect, name: &str, pane: Pane, focused: bool) -> Rect {
+        let mut line = self.rule(area, pane, focused);
+        self.append(&mut line, &Text::new(STRONG, format!(" {name} ")), None);
+        line
+    }
+
+    /// A heading that has no name yet.
+    pub fn rule(&mut self, area: &mut Rect, pane: Pane, focused: bool) -> Rect {
         self.spots.push((*area, Spot::Pane(pane)));
         let mut line = take_top(area, 1);
         let (style, rule) = if focused { (STRONG, "━") } else { (FAINT, "─") };
         self.put(line, &Text::new(style, rule.repeat(line.width.into())));
         take_left(&mut line, 1);
-        self.append(&mut line, &Text::new(STRONG, format!(" {name} ")), None);
         line
     }
 

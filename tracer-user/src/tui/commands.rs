@@ -37,6 +37,10 @@ impl App {
             Command::PreviousPane => self.turn_pane(TAB_ORDER.len() - 1),
             Command::Open => self.open(),
             Command::OpenAll => self.steer(Selection::toggle_all),
+            Command::Verdict if pane == Pane::Hops && self.selection.as_ref().is_some_and(Selection::is_at_verdict) => {
+                self.steer(Selection::go_to_blamed_rule);
+            }
+            Command::Verdict if pane == Pane::Compare => self.turn_flow(0),
             Command::Verdict => {
                 self.focus = Pane::Hops;
                 self.steer(Selection::go_to_verdict);
@@ -66,7 +70,7 @@ impl App {
             Command::Rerun if !self.can_rerun => self.notify("Only a live trace can be run again".into()),
             Command::Rerun if self.running => self.notify("The trace is still running".into()),
             Command::Rerun => {
-                self.running = true;
+                (self.running, self.output) = (true, Default::default());
                 return Some(Request::Rerun);
             }
             Command::Compare if !self.has(Pane::Compare) => {

@@ -23,9 +23,8 @@ pub struct Contrast {
 pub struct Pair {
     /// Each side's flow, and the packet that is compared.
     pub sides: [Option<(Flow, usize)>; 2],
-    /// Each side's hop.
-    pub rows: Vec<[Option<usize>; 2]>,
-    /// The first row that only one side has.
+    pub rows: Vec<Row>,
+    /// The first row that differs.
     pub parting: Option<usize>,
     pub equal: bool,
     pub other_backend: bool,
@@ -33,18 +32,40 @@ pub struct Pair {
     number: Option<Number>,
 }
 
+#[derive(Clone, Copy)]
+pub struct Row {
+    /// Each side's hop.
+    hops: [Option<usize>; 2],
+    pub differs: bool,
+}
+
+/// Puts the hops that only one side has beside those that only the other has.
+fn side_by_side(aligned: &[diff::Row]) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for run in aligned.chunk_by(|row, next| row.is_shared() == next.is_shared()) {
+        let good = run.iter().filter_map(|row| row.good).collect();
+        let bad = run.iter().filter_map(|row| row.bad).collect();
+        rows.extend(zipped([good, bad], !run[0].is_shared()));
+    }
+    rows
+}
+
+fn zipped(sides: [Vec<usize>; 2], differs: bool) -> Vec<Row> {
+    let row = |index: usize| Row { hops: [0, 1].map(|side| sides[side].get(index).copied()), differs };
+    (0..sides[0].len().max(sides[1].len())).map(row).collect()
+}
+
 impl Pair {
     fn new(pair: &diff::Pair<'_>, second: &Report) -> Self {
         let packets = pair.parting.as_ref().map_or([0, 0], |parting| [parting.good_packet, parting.bad_packet]);
         let flows = [pair.good, pair.bad];
-        let rows = match &pair.parting {
-            Some(parting) => parting.rows.iter().map(|row| [row.good, row.bad]).collect(),
-            None => {
-                let lengths =
-                    flows.map(|flow| flow.and_then(|flow| flow.packets.first()).map_or(0, |packet| packet.hops.len()));
-                (0..lengths[0].max(lengths[1])).map(|hop| lengths.map(|length| (hop < length).then_some(hop))).collect()
-            }
+        let every_hop = |flow: Option<&Flow>| {
+            (0..flow.and_then(|flow| flow.packets.first()).map_or(0, |packet| packet.hops.len())).collect()
         };
+        let rows = pair
+            .parting
+            .as_ref()
+            .map_or_else(|| zipped(flows.map(every_hop), false), |parting| side_by_side(&parting.rows));
         let number = pair.bad.and_then(|bad| second.flows.iter().position(|flow| std::ptr::eq(flow, bad)));
         Self {
             sides: [0, 1].map(|side| flows[side].map(|flow| (flow.clone(), packets[side]))),
@@ -59,7 +80,7 @@ impl Pair {
     pub fn hops(&self, row: usize) -> [Option<&Hop>; 2] {
         [0, 1].map(|side| {
             let (flow, packet) = self.sides[side].as_ref()?;
-            flow.packets.get(*packet)?.hops.get(self.rows.get(row)?[side]?)
+            flow.packets.get(*packet)?.hops.get(self.rows.get(row)?.hops[side]?)
         })
     }
 }
@@ -100,6 +121,6 @@ impl Contrast {
     /// The selected row's flow, packet and hop in the second report.
     pub(super) fn second_hop(&self) -> Option<(Number, usize, usize)> {
         let pair = self.pair()?;
-        Some((pair.number?, pair.sides[1].as_ref()?.1, pair.rows.get(self.row)?[1]?))
+        Some((pair.number?, pair.sides[1].as_ref()?.1, pair.rows.get(self.row)?.hops[1]?))
     }
 }

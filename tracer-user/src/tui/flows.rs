@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::report::{Fate, Flow, Outcome};
+use crate::report::{Flow, Outcome};
 use crate::view::words;
 
 /// A watch may run for days on a node that is short of memory. A hop takes about 200 bytes.
@@ -48,9 +48,8 @@ impl Entry {
             words.extend([" ", more]);
         }
         words.make_ascii_lowercase();
-        let lost = flow.packets.iter().any(|packet| packet.fate == Fate::Dropped);
         let hops = flow.packets.iter().map(|packet| packet.hops.len()).sum();
-        Self { loss: lost || verdict.outcome != Outcome::Delivered, flow, words, hops }
+        Self { loss: flow.lost_a_packet(), flow, words, hops }
     }
 }
 

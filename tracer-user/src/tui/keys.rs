@@ -63,7 +63,7 @@ pub const BINDINGS: [Binding; 28] = [
     bind(Command::PreviousPane, &[BackTab], "pane", "previous pane"),
     bind(Command::Open, &[Enter, Char(' ')], "open", "unfold, fold or open"),
     bind(Command::OpenAll, &[Char('a')], "all", "unfold or fold all rules"),
-    bind(Command::Verdict, &[Char('v')], "verdict", "back to the verdict's hop"),
+    bind(Command::Verdict, &[Char('v')], "verdict", "verdict's hop, then rule"),
     bind(Command::Explain, &[Char('e')], "why", "evidence and blind spots"),
     bind(Command::Search, &[Char('/')], "search", "search the pane's list"),
     bind(Command::NextMatch, &[Char('n')], "next", "next match"),

@@ -46,14 +46,22 @@ impl Selection {
         self.go_to_packet(self.flow.shown_packet().unwrap_or(0));
     }
 
+    pub fn is_at_verdict(&self) -> bool {
+        Some(self.packet) == self.flow.shown_packet() && self.hop == ending(&self.flow, self.packet).0
+    }
+
+    /// Stays if this packet did not meet the rule to blame.
+    pub fn go_to_blamed_rule(&mut self) {
+        if let Some(hop) = self.hops().iter().position(|hop| is_rule(hop, self.flow.verdict.deciding_rule.as_ref())) {
+            self.go_to_hop(self.packet, hop);
+        }
+    }
+
     /// To where it ends, with the rule to blame in sight.
     pub fn go_to_packet(&mut self, packet: usize) {
         self.packet = packet.min(self.flow.packets.len().saturating_sub(1));
         self.open.clear();
-        if let Some(blamed) = self.hops().iter().position(|hop| is_rule(hop, self.flow.verdict.deciding_rule.as_ref()))
-        {
-            self.go_to_hop(self.packet, blamed);
-        }
+        self.go_to_blamed_rule();
         self.go_to_hop(self.packet, ending(&self.flow, self.packet).0);
     }
 

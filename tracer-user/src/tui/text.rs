@@ -131,6 +131,14 @@ impl Sheet {
         self.lines.extend(text.wrapped(self.look, margin, self.width));
     }
 
+    /// Sentences, each behind a dash if there are several.
+    pub fn add_list(&mut self, label: &str, items: &[String]) {
+        for (index, item) in items.iter().enumerate() {
+            let dash = Text::new(FAINT, if items.len() > 1 { "- " } else { "" });
+            self.add_after(if index == 0 { label } else { "" }, dash, Text::plain(item));
+        }
+    }
+
     /// Only the first gets the label.
     pub fn add_all(&mut self, label: &str, style: Style, items: &[String]) {
         for (index, item) in items.iter().enumerate() {
@@ -143,8 +151,9 @@ impl Sheet {
 pub fn duration(nanoseconds: u64) -> String {
     match nanoseconds / 1000 {
         micros @ ..1000 => format!("{micros}µs"),
-        micros @ ..1_000_000 => format!("{:.1}ms", micros as f64 / 1e3),
-        micros @ ..100_000_000 => format!("{:.3}s", micros as f64 / 1e6),
+        micros @ ..99_990 => format!("{:.2}ms", micros as f64 / 1e3),
+        micros @ ..999_900 => format!("{:.1}ms", micros as f64 / 1e3),
+        micros @ ..99_999_000 => format!("{:.3}s", micros as f64 / 1e6),
         micros => format!("{}s", micros / 1_000_000),
     }
 }

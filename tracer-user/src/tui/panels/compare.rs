@@ -46,7 +46,7 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
     let mut above = [None, None];
     for (offset, index) in shown.enumerate() {
         let hops = pair.hops(index);
-        let alone = pair.parting.is_some() && hops.contains(&None);
+        let alone = pair.rows[index].differs;
         let cells = [0, 1].map(|side| {
             let Some(hop) = hops[side] else { return Text::default() };
             let entered = above[side].replace(&hop.namespace) != Some(&hop.namespace);
@@ -75,7 +75,7 @@ fn headline(contrast: &Contrast, pair: Option<&Pair>) -> String {
         ([Some(_), Some((flow, packet))], Some(hop)) => {
             let label = flow.packets.get(*packet).map_or("packet", |packet| &packet.label);
             format!(
-                "The paths part in {}: {label} of {} to {}",
+                "The paths part in {}: {label}, {} to {}",
                 hop.namespace, flow.original.protocol, flow.original.destination
             )
         }

@@ -8,26 +8,38 @@ use crate::tui::selection::{Selection, is_rule};
 use crate::tui::text::{Sheet, Text, duration};
 use crate::view::words;
 
-const LABEL: usize = 10;
+const LABEL: usize = 11;
 
-pub fn lines(look: Look, width: u16, selection: &Selection) -> Vec<Text> {
+/// Unless `whole`, a rule's neighbours get a line each, so that they do not push the rule out of view.
+pub fn lines(look: Look, width: u16, selection: &Selection, whole: bool) -> Vec<Text> {
     let mut sheet = Sheet::new(look, width, LABEL);
     let Some(hop) = selection.hops().get(selection.hop) else { return Vec::new() };
+    let verdict = &selection.flow.verdict;
+    if let Some((hop, matched)) = selection.rule() {
+        let blamed = is_rule(hop, verdict.deciding_rule.as_ref());
+        rule(&mut sheet, matched, blamed, verdict.shadowed_rule.as_ref().filter(|_| blamed), whole);
+    }
     if !matches!(hop.step, Step::Rule { .. }) {
         sheet.add(basis(hop.basis), hops::line(hop));
     }
-    if let Some((hop, matched)) = selection.rule() {
-        let verdict = &selection.flow.verdict;
-        let blamed = is_rule(hop, verdict.deciding_rule.as_ref());
-        rule(&mut sheet, matched, blamed, verdict.shadowed_rule.as_ref().filter(|_| blamed));
+    if matches!(hop.step, Step::Drop { .. }) && !selection.flow.lost_a_packet() {
+        sheet.add("No loss", Text::plain("the flow was delivered, and the verdict does not count this drop"));
     }
-    if let Step::Drop { discard, .. } = &hop.step {
-        let reason = discard.reason.as_deref().unwrap_or("no reason given");
-        let function = discard.function.as_ref().map(|function| format!(", in {function}")).unwrap_or_default();
-        sheet.add("Kernel", Text::plain(format!("{reason}{function}")));
+    if let Some(blamed) = verdict.deciding_rule.as_ref().filter(|_| selection.is_at_verdict())
+        && selection.rule().is_none_or(|(hop, _)| !is_rule(hop, Some(blamed)))
+    {
+        let (place, text) = words::rule(blamed);
+        sheet.add("Decided by", Text::new(STRONG, place));
+        sheet.add_all("", PLAIN, text.as_slice());
     }
     let before = selection.hop.checked_sub(1).map(|before| &*selection.hops()[before].headers);
     headers::add(&mut sheet, before, &hop.headers);
+    if let Step::Drop { discard, meaning } = &hop.step {
+        let untold: Vec<&str> = discard.reason.iter().chain(&discard.function).map(String::as_str).collect();
+        if untold.iter().any(|word| !meaning.contains(word)) {
+            sheet.add("Kernel", Text::plain(untold.join(" in ")));
+        }
+    }
     sheet.add("Where", place(hop));
     state(&mut sheet, hop);
     if let Some(packet) = selection.current_packet().filter(|packet| packet.count > 1) {
@@ -43,11 +55,13 @@ fn basis(basis: Basis) -> &'static str {
     }
 }
 
-fn rule(sheet: &mut Sheet, matched: &RuleMatch, blamed: bool, shadowed: Option<&PlacedRule>) {
+fn rule(sheet: &mut Sheet, matched: &RuleMatch, blamed: bool, shadowed: Option<&PlacedRule>, whole: bool) {
     let rule = &matched.rule;
     let heading = Text::new(STRONG, rule.place()).and(PLAIN, format!(" ({})", rule.backend));
-    sheet.add(basis(matched.basis), heading.and(BAD, if blamed { "  decided the verdict" } else { "" }));
-    chain(sheet, rule, shadowed.map(|shadowed| &shadowed.matched.rule));
+    sheet.add(basis(matched.basis), heading.and(BAD, if blamed { "  to blame" } else { "" }));
+    if !rule.policy || !rule.neighbours.is_empty() {
+        chain(sheet, rule, shadowed.map(|shadowed| &shadowed.matched.rule), whole);
+    }
     sheet.add_all("Element", PLAIN, matched.element.as_slice());
     sheet.add_all("Not read", PLAIN, rule.unread.as_slice());
     if rule.partial {
@@ -60,7 +74,7 @@ fn rule(sheet: &mut Sheet, matched: &RuleMatch, blamed: bool, shadowed: Option<&
 }
 
 /// The rule among its neighbours.
-fn chain(sheet: &mut Sheet, rule: &Rule, shadowed: Option<&Rule>) {
+fn chain(sheet: &mut Sheet, rule: &Rule, shadowed: Option<&Rule>, whole: bool) {
     let shadowed = shadowed.filter(|other| (&other.table, &other.chain) == (&rule.table, &rule.chain));
     let neighbours = rule.neighbours.iter().map(|neighbour| (Some(neighbour.position), &neighbour.text));
     let mut rules: Vec<_> = neighbours.chain([(rule.position, &rule.text)]).collect();
@@ -72,7 +86,9 @@ fn chain(sheet: &mut Sheet, rule: &Rule, shadowed: Option<&Rule>) {
             _ if shadowed.is_some_and(|shadowed| shadowed.position == position) => ("shadowed", "! ", PLAIN),
             _ => ("", "  ", FAINT),
         };
-        sheet.add_after(label, Text::new(style, format!("{pointer}{number}")), Text::new(style, text));
+        let (lead, text) = (Text::new(style, format!("{pointer}{number}")), Text::new(style, text));
+        let room = sheet.width.saturating_sub(1 + LABEL + lead.width(sheet.look));
+        sheet.add_after(label, lead, if whole || !label.is_empty() { text } else { text.clipped(sheet.look, room) });
     }
 }
 
@@ -86,10 +102,10 @@ fn place(hop: &Hop) -> Text {
 
 fn state(sheet: &mut Sheet, hop: &Hop) {
     let state = &hop.state;
-    let conntrack = state.conntrack.map_or("no conntrack entry seen".into(), |entry| format!("conntrack {entry}"));
+    let conntrack = state.conntrack.map(|entry| format!(" · conntrack {entry}")).unwrap_or_default();
     let segments =
         if state.segment_size > 0 { format!(" · segments of {} bytes", state.segment_size) } else { String::new() };
-    sheet.add("State", Text::plain(format!("mark {:#x} · {conntrack}{segments}", state.mark)));
+    sheet.add("State", Text::plain(format!("mark {:#x}{conntrack}{segments}", state.mark)));
     if let Some(route) = &state.route {
         let gateway = route.gateway.map(|gateway| format!(" via {gateway}")).unwrap_or_default();
         let kind = format!("{:?}", route.kind).to_lowercase();

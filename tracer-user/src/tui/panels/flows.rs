@@ -42,6 +42,10 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
             .and(STRONG, format!("  {}", verdict.cause.clone().unwrap_or_else(|| verdict.outcome.to_string())))
             .and(PLAIN, if verdict.place.namespace.is_empty() { "" } else { " in " })
             .and(PLAIN, &verdict.place.namespace)
+            .and(
+                STRONG,
+                if verdict.repaired_losses > 0 { format!(", {} lost", verdict.repaired_losses) } else { String::new() },
+            )
             .and(FAINT, flow.service.as_ref().map(|service| format!("  Service {service}")).unwrap_or_default());
         canvas.item(row(area, offset), text, index == selected, focused, Spot::Row(Pane::Flows, index));
     }

@@ -3,7 +3,7 @@
 use ratatui::layout::Rect;
 
 use super::packets;
-use crate::model::{Action, IpvsStep};
+use crate::model::{Action, IpvsStep, Rule};
 use crate::report::{Hop, Step};
 use crate::tui::app::{App, Pane};
 use crate::tui::canvas::{Canvas, Spot, row};
@@ -99,5 +99,33 @@ pub fn line(hop: &Hop) -> Text {
         step if changes_address(step) => CHANGED,
         _ => PLAIN,
     };
-    Text::new(style, words::hop(hop))
+    let text = words::hop(hop);
+    // A rule's target is at its end, where a list would cut it off.
+    let parts = tree::rule(hop).and_then(|matched| {
+        let place = matched.rule.place();
+        Some((text.strip_prefix(&place)?, place, target(&matched.rule)?))
+    });
+    match parts {
+        Some((rest, place, target)) => Text::new(style, place + &target).and(FAINT, rest),
+        None => Text::new(style, text),
+    }
+}
+
+fn target(rule: &Rule) -> Option<String> {
+    let word = match &rule.action {
+        _ if rule.policy => return None,
+        Action::Jump(chain) | Action::Goto(chain) => return Some(format!(" → {chain}")),
+        Action::Accept => "ACCEPT",
+        Action::Drop => "DROP",
+        Action::Reject => "REJECT",
+        Action::Return => "RETURN",
+        Action::Dnat(_) => "DNAT",
+        Action::Redirect => "REDIRECT",
+        Action::Snat => "SNAT",
+        Action::Masquerade => "MASQUERADE",
+        Action::Queue => "QUEUE",
+        Action::Mark => "MARK",
+        Action::Continue | Action::Other => return None,
+    };
+    Some(format!(", {word}"))
 }

@@ -21,7 +21,7 @@ use ratatui::layout::Rect;
 
 use super::app::{App, Pane};
 use super::canvas::{Canvas, Spot, row, take_bottom, take_left, take_top};
-use super::look::FAINT;
+use super::look::{FAINT, STRONG};
 use super::text::Text;
 
 const WIDE: u16 = 140;
@@ -29,6 +29,8 @@ const TALL: u16 = 36;
 /// Below these heights, there is no room for the map, and for more than one pane.
 const MAP_HEIGHT: u16 = 18;
 const SPLIT_HEIGHT: u16 = 9;
+/// So that the first flows of a watch do not move the panes below them.
+const FEWEST_FLOW_ROWS: u64 = 8;
 
 pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
     let height = area.height;
@@ -72,11 +74,12 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
     }
     if app.has(Pane::Flows) {
         let most = match app.focus {
+            Pane::Flows if height >= TALL => area.height * 2 / 5,
             Pane::Flows => area.height * 3 / 5,
             _ if height >= TALL => area.height / 5,
             _ => 1,
         };
-        let needed = if app.is_watch() { most } else { app.flows.count.min(most.into()) as u16 + 1 };
+        let needed = app.flows.count.max(if app.is_watch() { FEWEST_FLOW_ROWS } else { 0 }).min(most.into()) as u16 + 1;
         flows::draw(canvas, take_top(&mut area, needed.min(most)), app);
     }
     if area.width >= WIDE { side_by_side(canvas, area, app) } else { stacked(canvas, area, app) }
@@ -110,7 +113,8 @@ fn side_by_side(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
     }
     hops::draw(canvas, left, app);
     let needed = why::lines(app, area.width).len() + 1;
-    let most = if app.focus == Pane::Why { area.height * 3 / 4 } else { area.height / 2 };
+    let spare = usize::from(area.height).saturating_sub(lines_of(app, Pane::Detail, area.width).len() + 2) as u16;
+    let most = spare.max(if app.focus == Pane::Why { area.height * 3 / 4 } else { area.height / 3 });
     page(canvas, take_bottom(&mut area, needed.min(most.into()) as u16), app, Pane::Why, false);
     page(canvas, area, app, Pane::Detail, false);
 }
@@ -118,17 +122,23 @@ fn side_by_side(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
 /// A pane of text. If it `shares` its place, its heading names the others.
 fn page(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App, pane: Pane, shares: bool) {
     const PAGES: [(Pane, &str); 3] = [(Pane::Detail, "This hop"), (Pane::Why, "Why"), (Pane::Output, "Output")];
-    let name = PAGES.iter().find(|page| page.0 == pane).map_or("", |page| page.1);
-    let mut heading = canvas.heading(&mut area, name, pane, app.focus == pane);
-    let lines = match (pane, &app.selection) {
-        (Pane::Why, _) => why::lines(app, area.width),
-        (Pane::Output, _) => app.output.lines(app.look, area.width),
-        (_, Some(selection)) => detail::lines(app.look, area.width, selection),
-        (_, None) => Vec::new(),
-    };
+    let mut heading = canvas.rule(&mut area, pane, app.focus == pane);
+    for (other, name) in PAGES.into_iter().filter(|page| page.0 == pane || shares && app.has(page.0)) {
+        let tab = match (other == pane, shares) {
+            (true, true) => Text::new(STRONG, format!("[{name}]")),
+            (active, _) => Text::new(if active { STRONG } else { FAINT }, format!(" {name} ")),
+        };
+        canvas.append(&mut heading, &tab, Some(Spot::Pane(other)));
+    }
+    let lines = lines_of(app, pane, area.width);
     canvas.page(area, &mut heading, &lines, &mut app.scrolls[pane as usize]);
-    for (other, name) in PAGES.into_iter().filter(|page| shares && page.0 != pane && app.has(page.0)) {
-        take_left(&mut heading, 2);
-        canvas.append(&mut heading, &Text::new(FAINT, format!(" {name} ")), Some(Spot::Pane(other)));
+}
+
+fn lines_of(app: &App, pane: Pane, width: u16) -> Vec<Text> {
+    match (pane, &app.selection) {
+        (Pane::Why, _) => why::lines(app, width),
+        (Pane::Output, _) => app.output.lines(app.look, width),
+        (_, Some(selection)) => detail::lines(app.look, width, selection, app.focus == pane),
+        (_, None) => Vec::new(),
     }
 }

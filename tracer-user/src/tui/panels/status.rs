@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use crate::tui::app::{App, Pane, Purpose};
 use crate::tui::canvas::{Canvas, Spot, take_left};
 use crate::tui::keys::{self, BINDINGS, Command};
-use crate::tui::look::{BAD, FAINT, PLAIN, SELECTED, STRONG, UNSURE};
+use crate::tui::look::{BAD, FAINT, PLAIN, SELECTED, STRONG};
 use crate::tui::text::Text;
 use crate::view::words;
 
@@ -13,13 +13,13 @@ pub fn coverage(canvas: &mut Canvas<'_>, mut line: Rect, app: &App) {
     canvas.spots.push((line, Spot::Pane(Pane::Why)));
     let activity = match app.flows.paused_at {
         Some(paused_at) => Some(format!(" PAUSED, {} new ", app.flows.count - paused_at)),
-        None if app.failure.is_some() => Some(" FAILED ".into()),
+        None if app.failure.is_some() => Some(" ERROR, see Why ".into()),
         None => app.running.then(|| if app.is_watch() { " LIVE " } else { " TRACING " }.into()),
     };
     if let Some(activity) = activity {
         canvas.append(&mut line, &Text::new(SELECTED, activity), None);
     }
-    let coverage = &app.coverage;
+    let Some(coverage) = &app.coverage else { return };
     let mut text = Text::plain(" ");
     if coverage.incomplete {
         text = text.and(BAD, "recording incomplete").and(FAINT, " · ");
@@ -32,7 +32,7 @@ pub fn coverage(canvas: &mut Canvas<'_>, mut line: Rect, app: &App) {
     text = match coverage.blind.len() {
         0 => text.and(FAINT, "no blind spots"),
         count => text
-            .and(UNSURE, words::count(count as u64, "blind spot"))
+            .and(STRONG, words::count(count as u64, "blind spot"))
             .and(FAINT, format!(": {}", coverage.blind.join("; "))),
     };
     canvas.put(line, &text);

@@ -10,7 +10,7 @@ const LABEL: usize = 11;
 
 pub fn lines(app: &App, width: u16) -> Vec<Text> {
     let mut sheet = Sheet::new(app.look, width, LABEL);
-    sheet.add_all("Failed", BAD, app.failure.as_slice());
+    sheet.add_all("Error", BAD, app.failure.as_slice());
     if let Some(flow) = app.selection.as_ref().map(|selection| &selection.flow) {
         let verdict = &flow.verdict;
         for (label, rule) in words::verdict_rules(flow) {
@@ -21,8 +21,8 @@ pub fn lines(app: &App, width: u16) -> Vec<Text> {
             sheet.add(label, Text::new(STRONG, place));
             sheet.add_all("", PLAIN, text.as_slice());
         }
-        sheet.add_all("Evidence", PLAIN, &verdict.evidence);
-        sheet.add_all("Not tested", PLAIN, &verdict.untested);
+        sheet.add_list("Evidence", &verdict.evidence);
+        sheet.add_list("Not tested", &verdict.untested);
         sheet.add_all("Next", STRONG, &verdict.next);
         sheet.add_all("Backend", PLAIN, flow.backend.as_slice());
         if verdict::is_cut(app) {
@@ -30,10 +30,12 @@ pub fn lines(app: &App, width: u16) -> Vec<Text> {
             sheet.add("Flow", Text::plain(words::addresses(flow)));
         }
     }
-    sheet.add_all("Note", PLAIN, &app.notes);
-    sheet.add_all("Warning", BAD, &words::warnings(&app.coverage));
-    sheet.add_all("Not seen", PLAIN, &app.coverage.blind);
-    sheet.add_all("Added", PLAIN, &app.coverage.added);
+    sheet.add_list("Note", &app.notes);
+    if let Some(coverage) = &app.coverage {
+        sheet.add_all("Warning", BAD, &words::warnings(coverage));
+        sheet.add_list("Not seen", &coverage.blind);
+        sheet.add_list("Added", &coverage.added);
+    }
     let origins: Vec<String> =
         app.recordings.iter().map(|header| format!("{}, Linux {}", header.host, header.kernel)).collect();
     sheet.add_all("Recorded", PLAIN, &origins);

@@ -1,0 +1,53 @@
+//! The time from a key to its frame, with 10,000 flows loaded.
+
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use crossterm::event::{Event, KeyCode};
+use lasthop::cli::replay::Replay;
+use lasthop::report::Flow;
+use lasthop::tui::{App, Look};
+use ratatui::backend::CrosstermBackend;
+use ratatui::layout::Rect;
+use ratatui::{Terminal, TerminalOptions, Viewport};
+
+const FLOWS: usize = 10_000;
+const ROUNDS: usize = 50;
+/// Through the hops, then through the flows, with a search that reads every flow and finds none.
+const KEYS: &str = "kkajjlhv]]e\t\x1bjjjGgxx/nowhere\rn\x1b\r\x1b\r";
+
+fn main() -> Result<()> {
+    let recordings = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/tui/recordings");
+    let mut report = Replay::open(&recordings.join("healthy.hop"))?.report()?;
+    report.flows.extend(Replay::open(&recordings.join("stale-hostport.hop"))?.report()?.flows);
+    let flows = report.flows.iter().cycle().take(FLOWS).zip(0..);
+    report.flows = flows.map(|(flow, index)| Flow { began: index * 1_000_000, ..flow.clone() }).collect();
+    let mut app = App::showing(Look::FULL, report);
+
+    for (width, height) in [(80, 24), (160, 48)] {
+        let options = TerminalOptions { viewport: Viewport::Fixed(Rect::new(0, 0, width, height)) };
+        let mut terminal = Terminal::with_options(CrosstermBackend::new(io::sink()), options)?;
+        let mut times: Vec<Duration> = Vec::new();
+        for letter in KEYS.repeat(ROUNDS).chars() {
+            let key = match letter {
+                '\t' => KeyCode::Tab,
+                '\r' => KeyCode::Enter,
+                '\x1b' => KeyCode::Esc,
+                letter => KeyCode::Char(letter),
+            };
+            let start = Instant::now();
+            app.handle(&Event::Key(key.into()));
+            terminal.draw(|frame| app.draw(frame.buffer_mut()))?;
+            times.push(start.elapsed());
+        }
+        times.sort();
+        let (median, slow, slowest) =
+            (times[times.len() / 2], times[times.len() * 99 / 100], times.last().context("no keys")?);
+        println!(
+            "tui {width}x{height}, {FLOWS} flows, key to frame: median {median:.2?}, 99% {slow:.2?}, slowest {slowest:.2?} (aim: 16ms)"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,231 @@
+//! A live session behind the screen. It has a thread of its own, and never waits for the terminal.
+
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Result, anyhow};
+
+use super::Tally;
+use super::tape::Tape;
+use crate::cli::live::Ended;
+use crate::cli::output::Format;
+use crate::cli::recording_file::Prepared;
+use crate::diff;
+use crate::model::{Header, Mode, Record};
+use crate::recording::Writer;
+use crate::report::{Coverage, Flow, Report};
+use crate::session::{self, CommandOutput, Job, Observer, Plan, Progress, Stop};
+use crate::tui::{self, App, Contrast, Feed, Host, Update};
+
+/// Runs a session on the screen, and prints the last run's verdict on leaving. `recording` gets the first run, so
+/// that a second one, made after a fix, does not replace the record of the fault. Each run is compared with
+/// `good`, or else with the run before it.
+pub fn run(
+    plan: &Plan,
+    format: Format,
+    recording: Option<Prepared>,
+    good: Option<(Report, diff::Options)>,
+) -> Result<Ended> {
+    tui::check_terminal()?;
+    let (feed, inbox) = tui::channel();
+    let mut plan = plan.clone();
+    if let Job::Command { output, .. } = &mut plan.job {
+        *output = relay_output(feed.clone())?;
+    }
+    let (tell, news) = mpsc::channel();
+    let first =
+        Run { recording, good: good.map(Box::new), has_news: Some(tell), ..Run::new(feed.clone(), Tape::default()) };
+    let mut runs = Runs { plan, feed, tape: first.tape.clone(), stop: Stop::default(), thread: None };
+    runs.start(move || first);
+    // What keeps a session from starting is said in the usual way, with no screen.
+    let shown = news.recv().map_or(Ok(()), |()| tui::run(App::new(tui::look()), inbox, &mut runs));
+
+    let last = runs.finish().ok_or_else(|| anyhow!("the capture crashed"))?;
+    let ended = last.report.map(|report| last.tally.print(&report, format).map(|status| Ended { report, status }));
+    shown?;
+    match last.failure {
+        Some(failure) => Err(failure),
+        None => ended.unwrap_or_else(|| Err(anyhow!("the session ended without a report"))),
+    }
+}
+
+fn relay_output(feed: Feed) -> io::Result<CommandOutput> {
+    let (mut reader, writer) = io::pipe()?;
+    thread::spawn(move || {
+        let mut buffer = [0; 4096];
+        while let Ok(length @ 1..) = reader.read(&mut buffer) {
+            feed.send(Update::Output(buffer[..length].to_vec()));
+        }
+    });
+    Ok(CommandOutput::To(Arc::new(writer.into())))
+}
+
+/// The runs of one plan, one after another. Dropping it ends the current one in good order, also in a panic.
+struct Runs {
+    plan: Plan,
+    feed: Feed,
+    tape: Tape,
+    stop: Stop,
+    thread: Option<JoinHandle<Run>>,
+}
+
+impl Runs {
+    fn start(&mut self, prepare: impl FnOnce() -> Run + Send + 'static) {
+        self.stop = Stop::default();
+        let (plan, stop) = (self.plan.clone(), self.stop.clone());
+        self.thread = Some(thread::spawn(move || {
+            let mut run = prepare();
+            if let Err(error) = session::run(&plan, &mut run, stop) {
+                run.feed.send(Update::Failed(format!("{error:#}")));
+                run.failure = Some(error);
+            }
+            run.has_news = None;
+            run
+        }));
+    }
+
+    fn finish(&mut self) -> Option<Run> {
+        self.stop.request();
+        self.thread.take()?.join().ok()
+    }
+}
+
+impl Drop for Runs {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+impl Host for Runs {
+    fn save(&mut self, path: &str) -> Result<String> {
+        self.tape.save(path)
+    }
+
+    fn rerun(&mut self) {
+        let (former, run) = (self.thread.take(), Run::new(self.feed.clone(), self.tape.clone()));
+        // The former run may still be removing its probes, so the waiting is left to the new thread.
+        self.start(move || match former.and_then(|former| former.join().ok()) {
+            Some(former) => Run { report: former.report, good: former.good, ..run },
+            None => run,
+        });
+    }
+}
+
+/// One session's observer.
+struct Run {
+    feed: Feed,
+    tape: Tape,
+    recording: Option<Prepared>,
+    good: Option<Box<(Report, diff::Options)>>,
+    /// Told once there is something to show.
+    has_news: Option<mpsc::Sender<()>>,
+    writer: Option<Writer<Tape>>,
+    watching: bool,
+    coverage: Option<Coverage>,
+    tally: Tally,
+    /// Until this run has finished, the former run's.
+    report: Option<Report>,
+    failure: Option<anyhow::Error>,
+}
+
+impl Run {
+    fn new(feed: Feed, tape: Tape) -> Self {
+        Self {
+            feed,
+            tape,
+            recording: None,
+            good: None,
+            has_news: None,
+            writer: None,
+            watching: false,
+            coverage: None,
+            tally: Tally::default(),
+            report: None,
+            failure: None,
+        }
+    }
+
+    fn send(&mut self, update: Update) {
+        self.feed.send(update);
+        if let Some(tell) = self.has_news.take() {
+            let _ = tell.send(());
+        }
+    }
+
+    fn cover(&mut self, coverage: &Coverage) {
+        if self.coverage.as_ref() != Some(coverage) {
+            self.coverage = Some(coverage.clone());
+            self.feed.send(Update::Coverage(coverage.clone()));
+        }
+    }
+
+    /// A recording that fails is told of, and the session goes on.
+    fn write(&mut self, step: impl FnOnce(&mut Writer<Tape>) -> io::Result<()>) {
+        let refusal = self.writer.as_mut().and_then(|writer| step(writer).err());
+        let refusal = refusal.inspect(|_| self.writer = None).map(|error| format!("the recording ends early: {error}"));
+        for why in refusal.into_iter().chain(self.tape.take_failures()) {
+            self.feed.send(Update::Warning(why.clone()));
+            self.failure = Some(anyhow!(why));
+        }
+    }
+}
+
+impl Observer for Run {
+    fn started(&mut self, header: &Header) -> Result<()> {
+        let open = |file: Prepared| Ok::<(PathBuf, _), anyhow::Error>((file.path().into(), file.create()?));
+        self.tape.begin(self.recording.take().map(open).transpose()?);
+        self.writer = Some(Writer::new(self.tape.clone(), header)?);
+        self.watching = matches!(header.mode, Mode::Watch { .. });
+        self.send(Update::Started(header.clone().into()));
+        Ok(())
+    }
+
+    fn record(&mut self, record: &Record) {
+        self.write(|writer| writer.write(record));
+    }
+
+    fn tick(&mut self, progress: &Progress) -> bool {
+        self.write(Writer::flush);
+        self.cover(&progress.coverage);
+        true
+    }
+
+    fn flow(&mut self, flow: Flow, coverage: &Coverage) -> Option<Flow> {
+        self.cover(coverage);
+        let kept = (!self.watching).then(|| flow.clone());
+        if self.watching {
+            self.tally.add(&flow);
+        }
+        self.feed.send(Update::Flow(flow.into()));
+        kept
+    }
+
+    fn finished(&mut self, mut report: Report, interrupted: bool) -> Result<()> {
+        self.write(Writer::flush);
+        self.writer.take().map(Writer::finish).transpose()?;
+        self.tape.end();
+        if self.watching {
+            for flow in std::mem::take(&mut report.flows) {
+                self.flow(flow, &report.coverage);
+            }
+            self.cover(&report.coverage);
+            self.send(Update::Ended(report.notes.clone()));
+        } else {
+            self.send(Update::Report(report.clone().into()));
+        }
+        let good = self.good.as_ref().map(|good| ("good", &good.0, good.1));
+        if let Some((name, other, options)) =
+            good.or(self.report.as_ref().map(|former| ("before", former, diff::Options::default())))
+        {
+            let contrast = Contrast::new([name.into(), "now".into()], other, &report, options);
+            self.send(Update::Compared(contrast.into()));
+        }
+        self.report = Some(report);
+        if interrupted {
+            self.feed.leave();
+        }
+        Ok(())
+    }
+}
