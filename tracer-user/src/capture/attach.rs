@@ -21,6 +21,8 @@ const DETACHING_THREADS: usize = 16;
 pub struct Attached {
     pub set: ProbeSet,
     pub adopter: Option<Adopter>,
+    /// What is attached, for `doctor`.
+    pub names: Vec<String>,
     links: Vec<Link>,
 }
 
@@ -46,11 +48,18 @@ pub struct Attaching<'a> {
     pub annotator: &'a mut Annotator,
     pub options: &'a Options,
     pub links: Vec<Link>,
+    pub names: Vec<String>,
     unloaded: BTreeSet<&'static str>,
 }
 
+/// Whether kprobes can be had as perf events. Those made in tracefs would outlive `kill -9`.
+pub fn kernel_has_kprobes() -> bool {
+    Path::new("/sys/bus/event_source/devices/kprobe").exists()
+}
+
 pub fn attach(programs: &mut Programs, annotator: &mut Annotator, options: &Options) -> Result<Attached> {
-    let mut work = Attaching { programs, annotator, options, links: Vec::new(), unloaded: BTreeSet::new() };
+    let mut work =
+        Attaching { programs, annotator, options, links: Vec::new(), names: Vec::new(), unloaded: BTreeSet::new() };
     let set = if work.kprobes() { ProbeSet::Kprobes } else { ProbeSet::Hooks };
     if set == ProbeSet::Hooks {
         hook_programs::attach(&mut work);
@@ -67,7 +76,7 @@ pub fn attach(programs: &mut Programs, annotator: &mut Annotator, options: &Opti
     work.tracepoints(set)?;
     let adopter = options.filter.is_none().then(|| work.programs.load_adopter()).transpose()?;
     work.annotator.began = monotonic();
-    Ok(Attached { set, adopter, links: work.links })
+    Ok(Attached { set, adopter, names: work.names, links: work.links })
 }
 
 impl Attaching<'_> {
@@ -86,6 +95,7 @@ impl Attaching<'_> {
                 self.blind(format!("some receiving sockets: this kernel has no tracepoint {}", probe.name));
             } else if wanted {
                 self.links.push(self.programs.attach_tracepoint(probe.program, probe.name)?);
+                self.names.push(probe.name.to_owned());
             }
         }
         Ok(())
@@ -93,11 +103,7 @@ impl Attaching<'_> {
 
     /// Returns false, with nothing attached, if the kernel offers no kprobes.
     fn kprobes(&mut self) -> bool {
-        // Without this, aya would make its probes in tracefs, where they outlive `kill -9`.
-        if self.options.no_kprobes || !Path::new("/sys/bus/event_source/devices/kprobe").exists() {
-            return false;
-        }
-        if !self.kprobe(&table::HOOKS) {
+        if self.options.no_kprobes || !kernel_has_kprobes() || !self.kprobe(&table::HOOKS) {
             return false;
         }
         for probe in table::KPROBES {
@@ -132,7 +138,10 @@ impl Attaching<'_> {
         let mut all = true;
         for function in probe.functions {
             match self.programs.attach_kprobe(probe.program, function) {
-                Ok(link) => self.links.push(link),
+                Ok(link) => {
+                    self.links.push(link);
+                    self.names.push((*function).to_owned());
+                }
                 Err(error) => {
                     self.blind(format!("{}: cannot probe {function}: {}", probe.shows, error.root_cause()));
                     all = false;

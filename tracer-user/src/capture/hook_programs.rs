@@ -29,6 +29,7 @@ pub fn attach(work: &mut Attaching<'_>) {
         Ok(programs) => programs,
         Err(error) => return work.blind(format!("netfilter hooks and rules: hook programs need Linux 6.4: {error:#}")),
     };
+    work.names.push("netfilter hooks".into());
     let table = format!("{TABLE_PREFIX}-{:08x}", RandomState::new().hash_one(0) as u32);
     let (mut matcher, mut tables) = (None, 0);
     for netns in work.annotator.namespaces.all() {

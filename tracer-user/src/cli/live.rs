@@ -31,7 +31,7 @@ pub struct Common {
     #[arg(long, conflicts_with_all = ["json", "verbose"])]
     pub tui: bool,
     /// Show every flow, packet, hop and rule
-    #[arg(short)]
+    #[arg(short = 'v')]
     pub every_hop: bool,
     /// As -v, and also log what the probes and the kernel's verifier say
     #[arg(long)]
@@ -46,22 +46,28 @@ pub struct Common {
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = service_range, help_heading = "Kubernetes")]
     pub service_cidr: Vec<IpNet>,
     /// Create this file once the probes are attached
-    #[arg(long, value_name = "FILE", help_heading = "Probes")]
+    #[arg(long, value_name = "FILE")]
     pub ready_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub probes: Probes,
+}
+
+#[derive(clap::Args, Clone, Debug)]
+pub struct Probes {
     /// Never add an nftables trace table; without kprobes, rules are then inferred
-    #[arg(long, help_heading = "Probes")]
+    #[arg(help_heading = "Probes", long)]
     pub read_only: bool,
     /// Do without kprobes, even if the kernel has them
-    #[arg(long, help_heading = "Probes")]
+    #[arg(help_heading = "Probes", long)]
     pub no_kprobes: bool,
     /// Without kprobes, probe hooks even where leaving drops the packets that wait in an NFQUEUE
-    #[arg(long, help_heading = "Probes")]
+    #[arg(help_heading = "Probes", long)]
     pub despite_nfqueue: bool,
     /// This kernel's BTF, raw or in an ELF kernel, if /sys/kernel/btf lacks it
-    #[arg(long, value_name = "FILE", help_heading = "Probes")]
+    #[arg(help_heading = "Probes", long, value_name = "FILE")]
     pub kernel_btf: Option<PathBuf>,
     /// The size of the probes' event buffer, rounded up to a power of two
-    #[arg(long, value_name = "KiB", default_value_t = 4096, help_heading = "Probes")]
+    #[arg(help_heading = "Probes", long, value_name = "KiB", default_value_t = 4096)]
     #[arg(value_parser = clap::value_parser!(u32).range(4..=1 << 20))]
     pub buffer: u32,
 }
@@ -74,13 +80,9 @@ fn service_range(text: &str) -> Result<IpNet, &'static str> {
     }
 }
 
-impl Common {
-    pub fn format(&self) -> Format {
-        Format::new(self.json, self.every_hop || self.verbose)
-    }
-
-    pub fn plan(&self, job: Job) -> Plan {
-        let capture = capture::Options {
+impl Probes {
+    pub fn options(&self) -> capture::Options {
+        capture::Options {
             filter: None,
             source: None,
             read_only: self.read_only,
@@ -88,7 +90,17 @@ impl Common {
             despite_nfqueue: self.despite_nfqueue,
             kernel_btf: self.kernel_btf.clone(),
             ring_bytes: self.buffer.next_power_of_two() * 1024,
-        };
+        }
+    }
+}
+
+impl Common {
+    pub fn format(&self) -> Format {
+        Format::new(self.json, self.every_hop || self.verbose)
+    }
+
+    pub fn plan(&self, job: Job) -> Plan {
+        let capture = self.probes.options();
         let kubernetes = kubernetes::Options { service_ranges: self.service_cidr.clone() };
         Plan { job, capture, kubernetes, timeout: self.timeout, ready_file: self.ready_file.clone() }
     }

@@ -4,7 +4,9 @@ pub mod as_test;
 pub mod check;
 mod debug_log;
 pub mod diff;
+pub mod doctor;
 mod duration;
+pub mod explain;
 pub mod export;
 pub mod live;
 pub mod output;
@@ -38,6 +40,8 @@ enum Command {
     Diff(diff::Args),
     Redact(redact::Args),
     Export(export::Args),
+    Doctor(doctor::Args),
+    Explain(explain::Args),
 }
 
 impl Cli {
@@ -50,6 +54,8 @@ impl Cli {
             Command::Diff(args) => diff::run(args),
             Command::Redact(args) => redact::run(args),
             Command::Export(args) => export::run(args),
+            Command::Doctor(args) => doctor::run(args),
+            Command::Explain(args) => explain::run(args),
         }
     }
 }

@@ -111,12 +111,12 @@ fn unrepaired_drop<'a>(journey: &'a Journey<'a>) -> Option<&'a Trail<'a>> {
 
 /// Data that was sent again and again with no drop in sight, and never acknowledged.
 fn stall<'a>(journey: &'a Journey<'a>) -> Option<&'a Trail<'a>> {
-    let mut data = in_earnest(journey).filter(|(trail, _)| trail.kind == Kind::Data);
+    let mut data = in_earnest(journey).filter(|(trail, _)| trail.kind == Kind::Data && trail.fate != Fate::Dropped);
     let all = data.clone();
     let stuck = data.rfind(|(trail, tcp)| {
         let sendings =
             all.clone().filter(|(other, again)| other.direction() == trail.direction() && again.seq == tcp.seq);
-        trail.fate != Fate::Dropped && !acknowledged(journey, trail, tcp) && sendings.count() >= SENDINGS_IN_A_STALL
+        !acknowledged(journey, trail, tcp) && sendings.count() >= SENDINGS_IN_A_STALL
     });
     stuck.map(|(trail, _)| trail)
 }
