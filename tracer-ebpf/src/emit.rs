@@ -78,9 +78,15 @@ pub fn bytes(event: &[u8]) {
     }
 }
 
-#[inline(never)]
-pub fn sighting(skb: Skb, packet: &Packet, place: &Place) {
-    event(|event: &mut Sighting| describe(event, skb, packet, place));
+#[inline(always)]
+pub fn sighting(skb: Skb, packet: &Packet, place: &Place, stage: u8) {
+    event(
+        #[inline(always)]
+        |event: &mut Sighting| {
+            describe(event, skb, packet, place);
+            event.stage = stage;
+        },
+    );
 }
 
 #[inline(always)]

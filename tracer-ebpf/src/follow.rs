@@ -18,7 +18,7 @@ use tracer_common::event::{flag, stage};
 
 use crate::emit::{self, Place};
 use crate::headers::{ACK, FIN, Layer, RST, Role, SYN, TCP, Tuple, mix};
-use crate::kernel::{Device, Skb, now, random_id, read};
+use crate::kernel::{Device, Skb, blur, now, random_id, read};
 use crate::select::{matches_filter, opening_socket};
 use crate::shared::{activate, active, count_lost, entry, setting};
 
@@ -94,7 +94,7 @@ pub fn pass(skb: Skb, place: &mut Place) {
         packet.passed = passed::DELIVERY;
     }
     if packet.quiet == 0 {
-        emit::sighting(skb, packet, place);
+        emit::sighting(skb, packet, place, place.stage);
     }
     if place.stage == stage::CONSUMED {
         let _ = PACKETS.remove(skb.0);
@@ -114,6 +114,7 @@ struct Parsed {
     tunnelled: bool,
     error: bool,
     selected: bool,
+    first_unreported: bool,
 }
 
 impl Parsed {
@@ -124,6 +125,7 @@ impl Parsed {
             if !self.own.parse(address) {
                 return false;
             }
+            blur(self);
             if depth == 0 && (self.own.first_fragment || self.own.role == Role::LaterFragment) {
                 (self.outer, self.outer_id, self.fragmented) = (self.own.tuple, self.own.id, true);
             }
@@ -163,6 +165,7 @@ pub fn gate(skb: Skb, place: &mut Place, may_open: bool) {
 
 #[inline(always)]
 fn enter(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
+    blur(parsed);
     place.locate();
     let mut known = entry(&PACKETS, &skb.0);
     if known.as_mut().is_some_and(|packet| !still_the_same(packet, place, parsed)) {
@@ -171,27 +174,32 @@ fn enter(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
     }
     let Some(packet) = known.or_else(|| adopt(skb, place, parsed)) else { return };
 
-    if place.stage == stage::DROPPED {
+    blur(parsed);
+    let dropped = place.stage == stage::DROPPED;
+    let mut report = packet.quiet == 0;
+    if dropped {
         if packet.passed == passed::DELIVERY || place.namespace == 0 {
             // A socket reuses the device pointer's memory.
             (place.namespace, place.device) = (packet.namespace, Device::NONE);
         }
-        if packet.quiet == 0 || (packet.passed != passed::DELIVERY && allow_drop(packet.flow)) {
-            emit::sighting(skb, packet, place);
-        }
+        report = report || (packet.passed != passed::DELIVERY && allow_drop(packet.flow));
+    } else {
+        packet.namespace = place.namespace;
+        packet.passed = match place.stage {
+            stage::TRANSMIT if leads_to_a_program(place.device) => passed::TUNNEL_DEVICE,
+            stage::TRANSMIT => passed::DEVICE,
+            _ => passed::STACK,
+        };
+    }
+    // One place to emit from, as the verifier checks each anew.
+    if report || parsed.first_unreported {
+        emit::sighting(skb, packet, place, if report { place.stage } else { stage::UNREPORTED });
+    }
+    if dropped {
         let _ = PACKETS.remove(skb.0);
-        return;
+    } else {
+        learn(packet, parsed);
     }
-    packet.namespace = place.namespace;
-    packet.passed = match place.stage {
-        stage::TRANSMIT if leads_to_a_program(place.device) => passed::TUNNEL_DEVICE,
-        stage::TRANSMIT => passed::DEVICE,
-        _ => passed::STACK,
-    };
-    if packet.quiet == 0 {
-        emit::sighting(skb, packet, place);
-    }
-    learn(packet, parsed);
 }
 
 #[inline(always)]
@@ -241,11 +249,7 @@ fn adopt(skb: Skb, place: &mut Place, parsed: &mut Parsed) -> Option<&'static mu
         quiet: u8::from(!report),
         ..Packet::default()
     };
-    if !report && flow.told == 0 {
-        let stage = core::mem::replace(&mut place.stage, stage::UNREPORTED);
-        emit::sighting(skb, &packet, place);
-        place.stage = stage;
-    }
+    parsed.first_unreported = !report && flow.told == 0;
     flow.told = u32::from(!report);
     if PACKETS.insert(skb.0, &packet, 0).is_err() {
         count_lost();
@@ -313,7 +317,7 @@ fn allow_drop(flow: u64) -> bool {
     })
 }
 
-#[inline(never)]
+#[inline(always)]
 fn remember(tuple: &Tuple, flow: u64, reply: u64) {
     if entry(&TUPLES, tuple).is_none_or(|member| member.flow != flow) {
         let _ = TUPLES.insert(tuple, Member { flow, reply }, 0);

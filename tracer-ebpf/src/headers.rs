@@ -89,7 +89,7 @@ pub fn mix(hash: u32, word: u32) -> u32 {
 
 impl Layer {
     /// Reads the packet at `address`. False if it is not IP.
-    #[inline(never)]
+    #[inline(always)]
     pub fn parse(&mut self, address: u64) -> bool {
         (self.role, self.first_fragment, self.tcp_flags) = (Role::Plain, false, 0);
         (self.tuple.source_port, self.tuple.destination_port) = (0, 0);

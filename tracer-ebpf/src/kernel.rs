@@ -60,6 +60,17 @@ pub fn field<T: Plain + Default>(base: u64, offset: u32) -> T {
     if offset == ABSENT { T::default() } else { read(base.wrapping_add(offset.into())) }
 }
 
+/// Copies a value onto itself through a helper, so that the verifier forgets what it knew about it.
+///
+/// Paths that differ only in the value then merge. Without this, 5.10 checks the rest of a gate once for every
+/// combination of protocols.
+#[inline(always)]
+pub fn blur<T>(value: &mut T) {
+    let pointer = (&raw mut *value).cast();
+    // SAFETY: the source is readable, so the copy succeeds and changes nothing.
+    unsafe { helper::bpf_probe_read_kernel(pointer, size_of::<T>() as u32, pointer) };
+}
+
 /// A pointer that the verifier tracks, as a number that it does not.
 #[inline(always)]
 pub fn address_of<T>(pointer: *const T) -> u64 {

@@ -1,7 +1,8 @@
 //! lasthop's probes. They pick packets, follow them and report; they judge nothing and change nothing.
 //!
 //! Everything here must pass the verifier of Linux 5.10: 512 bytes of stack over all frames, no stack access at a
-//! variable offset, and no atomic but a plain add.
+//! variable offset, and no atomic but a plain add. That verifier also cannot merge states in a program that calls a
+//! function of its own, and then never finishes a gate; so everything is inlined, `memset` too.
 
 #![no_std]
 #![no_main]

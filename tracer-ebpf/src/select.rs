@@ -46,7 +46,7 @@ fn passes(test: &'static Test, tuple: &Tuple, has_ports: bool) -> bool {
 }
 
 /// Runs the filter. Its tests are constants to the verifier, which so checks only the paths that they allow.
-#[inline(never)]
+#[inline(always)]
 pub fn matches_filter(layer: &Layer) -> bool {
     if setting!(filter_length) == 0 {
         return true;

@@ -75,6 +75,8 @@ fn cargo(rustc: &Rustc, verb: &str) -> Result<Command> {
         // The instruction set that every kernel from 5.10 on verifies well.
         "-Ctarget-cpu=v2".to_owned(),
         "-Cdebuginfo=0".to_owned(),
+        // Without this, the linker turns every fill of memory into a call, which 5.10's verifier cannot cope with.
+        "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
         format!("-Clinker={}", rustc.linker()?.display()),
         format!("--remap-path-prefix={}=/library", library.display()),
     ];

@@ -123,4 +123,16 @@ mod tests {
             assert!(symbols.contains(&program), "{program}");
         }
     }
+
+    /// The verifier of 5.10 never finishes a gate that has one.
+    #[test]
+    fn no_program_calls_a_function_of_its_own() {
+        const CALL: u8 = 0x85;
+        const OWN_FUNCTION: u8 = 1;
+        let object = aya_obj::Object::parse(super::super::programs::OBJECT).unwrap();
+        for (name, program) in &object.programs {
+            let code = &object.functions[&program.function_key()].instructions;
+            assert!(!code.iter().any(|step| step.code == CALL && step.src_reg() == OWN_FUNCTION), "{name}");
+        }
+    }
 }
