@@ -118,6 +118,7 @@ const FUNCTIONS: &[(&str, &str)] = &[
     ("ndisc_error_report", "the next hop did not answer NDP"),
     ("br_forward", "the bridge would not pass it to that port"),
     ("br_flood", "the bridge had no port to pass it to"),
+    ("br_handle_frame_finish", "the bridge would not pass it on"),
     ("br_handle_frame", "the bridge port is not forwarding"),
     ("br_dev_queue_push_xmit", "the bridge port is down, or its MTU too small"),
     ("__dev_forward_skb", "the veth's other end is down, or its MTU too small"),

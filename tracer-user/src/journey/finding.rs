@@ -40,10 +40,10 @@ impl<'a> Finding<'a> {
 
     /// The finding for a packet that was never answered as it should be.
     pub fn lost(journey: &'a Journey<'a>, lost: &'a Trail<'a>) -> Self {
-        let alike = journey.trails.iter().filter(|trail| trail.way == lost.way);
+        let alike = journey.trails.iter().filter(|trail| trail.ending == lost.ending);
         let same_data = |trail: &&Trail<'_>| trail.tcp().map(|tcp| tcp.seq) == lost.tcp().map(|tcp| tcp.seq);
         // Of a packet that was followed quietly, only the drop is known.
-        let subject = alike.clone().find(same_data).unwrap_or(lost);
+        let subject = alike.clone().filter(same_data).find(|trail| trail.sightings.len() > 1).unwrap_or(lost);
         let answers =
             journey.going(lost.direction().opposite()).filter(|trail| trail.first().time >= subject.first().time);
         let refusals = answers.filter(|trail| match trail.kind {

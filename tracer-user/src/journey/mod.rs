@@ -30,7 +30,17 @@ impl<'a> Journey<'a> {
             _ => None,
         });
         let unreported = sightings.iter().rfind(|sighting| sighting.stage == Stage::Unreported).map(|last| last.time);
-        Self { trails: copies::trails(sightings), socket, unreported }
+        let mut trails = copies::trails(sightings);
+        // A listener answers a repeated SYN, and then frees it as if it dropped it.
+        let answered = trails.iter().position(|trail| trail.kind == Kind::SynAck).unwrap_or(trails.len());
+        for trail in trails[answered..].iter_mut().filter(|trail| trail.kind == Kind::Syn && trail.delivered()) {
+            if trail.discard().is_some_and(|discard| discard.reason.is_none() && !discard.is_by_netfilter())
+                && let Some(arrived) = Trail::new(trail.sightings[..trail.sightings.len() - 1].to_vec())
+            {
+                *trail = arrived;
+            }
+        }
+        Self { trails, socket, unreported }
     }
 
     /// The header as the flow's sender wrote it. If only replies were seen, the reverse of the last view of one.

@@ -66,6 +66,8 @@ pub struct Trail<'a> {
     pub fate: Fate,
     /// Equal for packets of one kind that passed the same devices and ended alike, whatever NAT rules they skipped.
     pub way: u64,
+    /// Equal for packets of one kind that ended alike, by whatever way.
+    pub ending: u64,
 }
 
 /// Reasons for which a socket discards a TCP segment that it needed.
@@ -87,7 +89,7 @@ impl<'a> Trail<'a> {
         if sightings.len() > 1 && sightings.last()?.stage == Stage::Consumed {
             sightings.pop();
         }
-        let mut trail = Self { sightings, kind, fate: Fate::Unknown, way: 0 };
+        let mut trail = Self { sightings, kind, fate: Fate::Unknown, way: 0, ending: 0 };
         if trail.sightings.len() > 1 && trail.discard().is_some_and(|discard| trail.is_harmless(discard)) {
             trail.sightings.pop();
         }
@@ -99,7 +101,7 @@ impl<'a> Trail<'a> {
             Stage::Queue { .. } if trail.last().device.as_ref().is_some_and(|card| card.kind.is_none()) => Fate::Left,
             _ => Fate::Unknown,
         };
-        trail.way = trail.hash_way();
+        (trail.ending, trail.way) = trail.hashes();
         Some(trail)
     }
 
@@ -119,17 +121,18 @@ impl<'a> Trail<'a> {
         self.delivered() && !discard.is_by_netfilter() && (discard.is_routine() || unwanted || spent)
     }
 
-    fn hash_way(&self) -> u64 {
+    fn hashes(&self) -> (u64, u64) {
         let mut hasher = FxHasher::default();
         (self.kind, self.direction(), self.fate, self.last().namespace, self.discard()).hash(&mut hasher);
         self.ip().icmp().map(|icmp| (icmp.kind, icmp.code)).hash(&mut hasher);
         self.dropping_rule().and_then(Sighting::rule).map(|found| &found.rule.chain).hash(&mut hasher);
         self.dropping_rule().and_then(Sighting::rule).map(|found| found.rule.position).hash(&mut hasher);
+        let ending = hasher.finish();
         for sighting in self.sightings.iter().filter(|one| matches!(one.stage, Stage::Receive { .. } | Stage::Transmit))
         {
             (sighting.namespace, sighting.device.as_ref().map(|device| device.index)).hash(&mut hasher);
         }
-        hasher.finish()
+        (ending, hasher.finish())
     }
 
     pub fn first(&self) -> &'a Sighting {
@@ -223,7 +226,13 @@ impl<'a> Trail<'a> {
 
     /// The sightings of the visit to a hook that the sighting at `index` belongs to or ends, from the visit's start.
     pub fn visit_until(&self, index: usize) -> Option<(&'a Arc<HookVisit>, &[&'a Sighting])> {
-        let within = |sighting: &&Sighting| matches!(sighting.stage, Stage::Rule(_) | Stage::Confirm | Stage::Ipvs(_));
+        // Conntrack inserts a new entry after even the last hook program.
+        let within = |sighting: &&Sighting| {
+            matches!(
+                sighting.stage,
+                Stage::Rule(_) | Stage::Confirm | Stage::Ipvs(_) | Stage::HookPassed(Hook::Input | Hook::Postrouting)
+            )
+        };
         let start = self.sightings[..index].iter().rposition(|sighting| !within(sighting))?;
         match &self.sightings[start].stage {
             Stage::Hook(visit) => Some((visit, &self.sightings[start..=index])),

@@ -90,12 +90,14 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// `filter FORWARD #2`, or `filter FORWARD, policy DROP`.
+    /// `filter FORWARD #2`, `inet wall input #3`, or `filter FORWARD, policy DROP`.
     pub fn place(&self) -> String {
+        let family = if self.backend == Backend::Nftables { format!("{} ", self.family) } else { String::new() };
+        let chain = format!("{family}{} {}", self.table, self.chain);
         match self.position {
-            Some(position) => format!("{} {} #{position}", self.table, self.chain),
-            None if self.policy => format!("{} {}, {}", self.table, self.chain, self.text),
-            None => format!("{} {}", self.table, self.chain),
+            Some(position) => format!("{chain} #{position}"),
+            None if self.policy => format!("{chain}, {}", self.text),
+            None => chain,
         }
     }
 }

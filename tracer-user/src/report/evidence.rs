@@ -27,9 +27,6 @@ pub fn decisions(case: &Case<'_>, packet: &Packet) -> Vec<String> {
     chosen.dedup();
     evidence.extend(chosen.into_iter().map(|index| decision(case, hops, index)));
     evidence.extend(dead_end(case));
-    if case.finding.remark == Some(Remark::Unanswered) {
-        evidence.extend(no_way_back(case));
-    }
 
     let ip = &case.trail.last().headers.ip;
     if case.trail.fate != Fate::Left {
@@ -106,16 +103,6 @@ fn dead_end(case: &Case<'_>) -> Option<String> {
         ip.source,
         diagnosis::dead_end(case.facts, query)?
     ))
-}
-
-/// A server that has no route for its answer sends none, and nothing reports that.
-fn no_way_back(case: &Case<'_>) -> Option<String> {
-    let destination = case.trail.final_ip().source;
-    let why = diagnosis::dead_end(
-        case.facts,
-        RouteTo { namespace: case.here(), destination, source: None, input: None, mark: 0 },
-    )?;
-    Some(format!("{} cannot answer {destination}: {why}", case.place()))
 }
 
 /// What the sender was told, and the losses that a healthy flow got over.

@@ -111,7 +111,11 @@ impl<'b> Builder<'_, 'b> {
 
     fn translations(&mut self, index: usize) {
         let (before, now) = (self.trail.sightings[index - 1], self.trail.sightings[index]);
-        let visit = self.trail.visit_until(index).map(|visit| visit.1);
+        let visit = self
+            .trail
+            .visit_until(index)
+            .filter(|_| !matches!(before.stage, Stage::HookPassed(_)))
+            .map(|visit| visit.1);
         let reply =
             now.state.conntrack.or(before.state.conntrack).map_or(now.direction.is_reply(), |entry| entry.reply);
         let masquerades =

@@ -1,6 +1,6 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
 use crate::journey::Kind;
-use crate::model::{Direction, Listener, ListenersOn, Protocol};
+use crate::model::{Direction, Endpoint, HoldersOf, Listener, ListenersOn, Protocol};
 
 pub const CHECK: Check = Check {
     id: "no-listener",
@@ -18,6 +18,9 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (protocol, to) = (case.trail.final_ip().protocol, case.trail.final_ip().to());
     let listeners = case.facts.ask(ListenersOn { namespace: case.here(), protocol, port: to.port? });
     let takes_it = |listener: &Listener| listener.takes(to.address);
+    if !to.address.is_loopback() && listens_elsewhere(case, protocol, to) {
+        return None;
+    }
     let named_by_the_kernel = case.trail.discard()?.reason.is_some();
     let evidence = match listeners {
         // A function's name alone does not tell a closed port from a wrong checksum.
@@ -32,6 +35,16 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         evidence,
         next: vec![case.command(&["ss", flags])],
         ..Diagnosis::default()
+    })
+}
+
+/// Whether another namespace has the address too, and the server: then the packet came to the wrong one.
+fn listens_elsewhere(case: &Case<'_>, protocol: Protocol, to: Endpoint) -> bool {
+    let holders = case.facts.ask(HoldersOf { address: to.address }).into_iter().flat_map(|holders| &holders.found);
+    holders.filter(|holder| holder.namespace != case.here()).any(|holder| {
+        let listeners =
+            to.port.and_then(|port| case.facts.ask(ListenersOn { namespace: holder.namespace, protocol, port }));
+        listeners.into_iter().flatten().any(|listener| listener.takes(to.address))
     })
 }
 

@@ -1,4 +1,5 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
+use crate::journey::Remark;
 use crate::model::{Facts, RouteTo, Routing};
 
 pub const CHECK: Check = Check {
@@ -26,7 +27,31 @@ pub fn dead_end(facts: &Facts, query: RouteTo) -> Option<String> {
     }
 }
 
+/// A server that has no route for its answer makes none, and nothing reports that.
+fn no_way_back<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let (namespace, ip) = (case.here(), case.trail.final_ip());
+    let why = dead_end(
+        case.facts,
+        RouteTo { namespace, destination: ip.source, source: Some(ip.destination), input: None, mark: 0 },
+    )?;
+    Some(Diagnosis {
+        summary: format!(
+            "Dropped in {}: {} arrived, but there is no route for the answer to {}",
+            case.place(),
+            case.packet(),
+            ip.source
+        ),
+        evidence: vec![format!("inferred: no answer was made, and for {} {why}", ip.source)],
+        next: vec![case.command(&["ip", "route", "get", &ip.source.to_string()])],
+        drops_silently: true,
+        ..Diagnosis::default()
+    })
+}
+
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    if case.finding.remark == Some(Remark::Unanswered) {
+        return no_way_back(case);
+    }
     let (discard, last) = (case.trail.discard()?, case.trail.last());
     let functions = ["ip_error", "ip_rcv_finish_core", "dst_discard", "dst_discard_out", "ip6_pkt_drop"];
     let in_routing = discard.is(&["IP_INNOROUTES", "IP_OUTNOROUTES"], &[]) || discard.is_in(&functions);
