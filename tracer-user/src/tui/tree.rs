@@ -73,7 +73,9 @@ pub fn ancestors(hops: &[Hop], hop: usize) -> impl Iterator<Item = usize> + use<
 /// The rules from a branch's own to the one that decided there, or else to its last.
 pub fn walk<'a>(hops: &'a [Hop], row: &Row) -> Vec<&'a RuleMatch> {
     let held = &hops[row.hop..row.end];
-    let last =
-        held.iter().rposition(|hop| rule(hop).is_some_and(|rule| rule.rule.action != Action::Return)).unwrap_or(0);
+    let last_of = |fits: fn(&RuleMatch) -> bool| {
+        held.iter().rposition(|hop| rule(hop).is_some_and(fits)).filter(|&last| last > 0)
+    };
+    let last = last_of(|matched| matched.rule.action != Action::Return).or_else(|| last_of(|_| true)).unwrap_or(0);
     ancestors(held, last).chain([last]).filter_map(|index| rule(&held[index])).collect()
 }

@@ -122,7 +122,8 @@ struct Run {
     /// Told once there is something to show.
     has_news: Option<mpsc::Sender<()>>,
     writer: Option<Writer<Tape>>,
-    watching: bool,
+    /// None until the session has started.
+    mode: Option<Mode>,
     coverage: Option<Coverage>,
     tally: Tally,
     /// Until this run has finished, the former run's.
@@ -139,12 +140,16 @@ impl Run {
             good: None,
             has_news: None,
             writer: None,
-            watching: false,
+            mode: None,
             coverage: None,
             tally: Tally::default(),
             report: None,
             failure: None,
         }
+    }
+
+    fn is_watch(&self) -> bool {
+        matches!(self.mode, Some(Mode::Watch { .. }))
     }
 
     fn send(&mut self, update: Update) {
@@ -177,7 +182,7 @@ impl Observer for Run {
         let open = |file: Prepared| Ok::<(PathBuf, _), anyhow::Error>((file.path().into(), file.create()?));
         self.tape.begin(self.recording.take().map(open).transpose()?);
         self.writer = Some(Writer::new(self.tape.clone(), header)?);
-        self.watching = matches!(header.mode, Mode::Watch { .. });
+        self.mode = Some(header.mode.clone());
         self.send(Update::Started(header.clone().into()));
         Ok(())
     }
@@ -194,8 +199,8 @@ impl Observer for Run {
 
     fn flow(&mut self, flow: Flow, coverage: &Coverage) -> Option<Flow> {
         self.cover(coverage);
-        let kept = (!self.watching).then(|| flow.clone());
-        if self.watching {
+        let kept = (!self.is_watch()).then(|| flow.clone());
+        if self.is_watch() {
             self.tally.add(&flow);
         }
         self.feed.send(Update::Flow(flow.into()));
@@ -205,8 +210,11 @@ impl Observer for Run {
     fn finished(&mut self, mut report: Report, interrupted: bool) -> Result<()> {
         self.write(Writer::flush);
         self.writer.take().map(Writer::finish).transpose()?;
+        if self.mode.is_none() {
+            self.tape.begin(None);
+        }
         self.tape.end();
-        if self.watching {
+        if self.is_watch() {
             for flow in std::mem::take(&mut report.flows) {
                 self.flow(flow, &report.coverage);
             }

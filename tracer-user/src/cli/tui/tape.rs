@@ -77,6 +77,7 @@ impl State {
             "the recording outgrew the {} MiB kept in memory; start with -w FILE",
             MOST_BYTES >> 20
         );
+        ensure!(!self.bytes.is_empty(), "this trace failed before it recorded anything");
         Ok(&self.bytes)
     }
 }

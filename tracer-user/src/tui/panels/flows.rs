@@ -20,6 +20,7 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
     let remarks = [
         Some(format!("{} of {}", (selected + 1).min(flows.listed.len()), flows.listed.len())),
         (flows.failures > 0).then(|| format!("{} not delivered", flows.failures)),
+        (area.is_empty() && flows.listed.len() > 1).then(|| "[ ] turn".into()),
         flows.losses_only.then(|| "losses only".into()),
         (flows.forgotten > 0).then(|| format!("{} not kept", flows.forgotten)),
     ];

@@ -189,5 +189,9 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, selection: &Selection) {
             canvas.append(&mut line, &if is_selected(side, column) { text.restyled(SELECTED) } else { text }, spot);
             canvas.append(&mut line, &map.gap(side, column + 1), None);
         }
+        // A reset that arrives must not be taken for a healthy answer.
+        if side == 1 {
+            canvas.put(line, &Text::new(FAINT, format!(" {}", selection.flow.packets[way.packet].label)));
+        }
     }
 }

@@ -23,6 +23,7 @@ pub fn lines(app: &App, width: u16) -> Vec<Text> {
     }
     lines.push(Text::plain("   ").and(PLAIN, words::addresses(flow)));
     lines.extend(flow.verdict.next.first().map(|next| Text::new(FAINT, "   Next ").and(PLAIN, next)));
+    lines.extend(app.notes.first().map(|note| Text::new(FAINT, "   Note ").and(PLAIN, note)));
     lines
 }
 
