@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 pub use self::client::Client;
 pub use self::expect::{Expect, hops, judge};
 pub use self::step::Step;
-use crate::lab::{Disguise, Finished, Lab};
+use crate::lab::{Disguise, Finished, Lab, in_guest};
 
 #[derive(Clone)]
 pub struct Scenario {
@@ -84,7 +84,8 @@ impl Scenario {
             fixtures.map_or(Ok(()), |folder| fixture::save(folder, name, expected))
         };
         trace(self.name, &self.client, &self.expected)?;
-        let Some(twin) = self.twin() else { return Ok(()) };
+        // A trace takes a guest seconds, so it leaves out the twins that can run natively.
+        let Some(twin) = self.twin().filter(|_| self.guest_only || !in_guest()) else { return Ok(()) };
         self.mend(&lab)?;
         trace(&format!("{}-repaired", self.name), twin, &Expect::HEALTHY).context("after the repair")
     }

@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use tests::lab::{Disguise, Lab, Proxy};
 use tests::scenario::Expect::{self, *};
 use tests::scenario::judge;
@@ -59,7 +59,7 @@ fn await_file(name: &str) -> Result<()> {
     wait::until(name, || {
         let gone = shared("ended").exists();
         let there = shared(name).exists();
-        anyhow::ensure!(there || !gone, "the other end stopped before {name}");
+        ensure!(there || !gone, "the other end stopped before {name}");
         Ok(there)
     })
 }
@@ -89,10 +89,14 @@ fn near() -> Result<()> {
         judge(&lab, &end.only_flow()?, &[Outcome(alone)])?;
     }
     await_file("all-recorded")?;
-    for Case { name, joined, .. } in CASES {
+    for Case { name, cut, joined, .. } in CASES {
         let [near, far] = ["near", "far"].map(|end| shared(&format!("{name}-{end}.hop")).display().to_string());
-        judge(&lab, &lab.lasthop(&format!("show --json {far} {near}"))?.only_flow()?, joined)
-            .map_err(|error| error.context(name))?;
+        let show = |flags: &str| lab.lasthop(&format!("show --json {flags} {far} {near}"))?.only_flow();
+        if cut {
+            // No packet is in both, and the clocks disagree: only the user can know that they ran at the same time.
+            judge(&lab, &show("")?, &[Outcome("left-node"), Says("--overlapping")])?;
+        }
+        judge(&lab, &show(if cut { "--overlapping" } else { "" })?, joined).context(name)?;
     }
     Ok(())
 }
@@ -110,7 +114,7 @@ fn far() -> Result<()> {
         await_file(&format!("{name}.sent"))?;
         watch.interrupt()?;
         let end = watch.finish()?;
-        anyhow::ensure!(matches!(end.status, Some(0 | 1 | 3)), "{end:#?}");
+        ensure!(matches!(end.status, Some(0 | 1 | 3)), "{end:#?}");
         fs::write(shared(&format!("{name}-far.hop")), fs::read(tracer::file("far.hop"))?)?;
     }
     Ok(fs::write(shared("all-recorded"), "")?)

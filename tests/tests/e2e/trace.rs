@@ -28,7 +28,7 @@ pub fn all() -> Vec<Test> {
 fn show_prints_what_trace_printed() -> Result<()> {
     let lab = cluster()?;
     lab.run("web", DROP_AT_WEB)?;
-    for flags in ["", "--json"] {
+    for flags in ["", "-v", "--json"] {
         let live = lab.lasthop(&format!("trace 10.43.0.80:80 --from client -w a.hop {flags}"))?.expect_status(1)?;
         assert_eq!(lab.lasthop(&format!("show a.hop {flags}"))?.expect_status(1)?, live);
         assert!(!live.contains('\x1b'), "colour, though not on a terminal:\n{live}");
