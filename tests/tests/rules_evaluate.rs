@@ -215,7 +215,7 @@ fn a_near_miss_in_nftables_names_its_set() {
         chain passing { type filter hook forward priority 0; iif lo accept; ip saddr @friends tcp dport 8080 accept; drop; }
     }";
     let miss = node_with("nft -f -", rules).near_miss().unwrap();
-    assert_eq!(miss, ("wall passing #2".to_owned(), "source 10.42.1.10 is not in set friends".to_owned()));
+    assert_eq!(miss, ("inet wall passing #2".to_owned(), "source 10.42.1.10 is not in set friends".to_owned()));
 }
 
 #[test]
