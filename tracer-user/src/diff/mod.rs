@@ -80,8 +80,8 @@ pub fn compare<'a>(good: &'a Report, bad: &'a Report, options: Options) -> Compa
         let tried = counterparts(flow, bad, good).into_iter().take(MAX_CANDIDATES).map(|to| pair(to, flow, &lenses));
         let nearest = tried.min_by_key(|pair| {
             (
-                !pair.is_equal(),
                 pair.other_backend,
+                !pair.is_equal(),
                 std::cmp::Reverse(pair.parting.as_ref().map(|parting| parting.first)),
             )
         });

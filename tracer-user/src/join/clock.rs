@@ -65,7 +65,7 @@ impl Clocks {
 
 /// A length of time, to the precision that a person needs.
 pub fn span(nanoseconds: i128) -> String {
-    match nanoseconds.abs() / SECOND {
+    match (nanoseconds.abs() + SECOND / 2) / SECOND {
         0..120 => format!("{:.1} s", nanoseconds.abs() as f64 / SECOND as f64),
         seconds @ 120..7200 => format!("{} min", seconds / 60),
         seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),

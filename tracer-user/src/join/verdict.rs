@@ -98,12 +98,14 @@ fn delivered(cluster: &Cluster, group: &[FlowAt], ways: &[Way]) -> Verdict {
     let arrived = |way: &Way| way.packet.direction == Direction::Request && way.packet.fate == Fate::Arrived;
     let Some(index) = ways.iter().position(|way| arrived(way) && way.parts.len() > 1) else { return own };
     let mut verdict = at_end(&ways[index], index, Outcome::Delivered, String::new());
-    verdict.summary = format!("Delivered to {}, and the answer came back", verdict.place.namespace);
+    let to = ways[index].packet.hops.last().map(|hop| hop.headers.own().to().to_string()).unwrap_or_default();
+    verdict.summary = format!("Delivered to {to} in {}, and the answer came back", verdict.place.namespace);
+    let repaired = group.iter().map(|at| flow(&cluster.nodes, *at).verdict.repaired_losses).sum();
     let lost = ways.iter().filter(|way| way.packet.fate == Fate::Dropped).filter_map(|way| {
         let last = way.packet.hops.last()?;
         Some(format!("{} in {}, {}", way.packet.label, last.namespace, last.step))
     });
-    Verdict { evidence: lost.collect(), untested: own.untested, ..verdict }
+    Verdict { evidence: lost.collect(), untested: own.untested, repaired_losses: repaired, ..verdict }
 }
 
 fn lost_between(cluster: &Cluster, far: usize, evidence: Vec<String>, ways: &mut [Way], index: usize) -> Verdict {

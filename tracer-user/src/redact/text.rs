@@ -77,7 +77,8 @@ impl Scrubber {
                 return found;
             }
             let option = before.trim_end_matches('-').is_empty() && !before.is_empty() || before.ends_with(" -");
-            let harmless = vocabulary::is_common(word) || word.bytes().all(|byte| byte.is_ascii_digit());
+            let common = vocabulary::is_common(word) && !this.names.contains(&word.to_lowercase());
+            let harmless = common || word.bytes().all(|byte| byte.is_ascii_digit());
             let kept = harmless || (option && word.len() <= 3);
             (word.len(), if kept { word.into() } else { this.secret.word(word) })
         })
@@ -87,7 +88,7 @@ impl Scrubber {
         if self.learning {
             self.devices.insert(text.into());
         }
-        self.scan(text, |this, rest, _| this.known_word(rest))
+        self.scan(text, |this, rest, _| this.known_word(rest, true))
     }
 
     /// A path such as `net/ipv4/conf/DEVICE/rp_filter`, which must go on naming the same device.
@@ -111,7 +112,9 @@ impl Scrubber {
             let start = text.match_indices(['"', ' ']).find_map(opens);
             let (plain, rest) = text.split_at(start.unwrap_or(text.len()));
             out += &self.scan(plain, |this, rest, before| {
-                this.chain_hash(rest, before).unwrap_or_else(|| this.known_word(rest))
+                this.chain_hash(rest, before)
+                    .or_else(|| this.known_whole(rest))
+                    .unwrap_or_else(|| this.known_word(rest, false))
             });
             if start.is_none() {
                 return out;
@@ -195,7 +198,7 @@ impl Scrubber {
         if word.bytes().all(|byte| byte.is_ascii_digit()) {
             return (word.len(), word.into());
         }
-        if self.learning && word.len() > 1 && !vocabulary::is_common(word) {
+        if self.learning {
             self.names.insert(word.to_lowercase());
         }
         (word.len(), self.secret.word(word))
@@ -226,12 +229,27 @@ impl Scrubber {
         Some((length, out))
     }
 
+    /// A known device, or a known `namespace/name`, at the start of `rest`.
+    fn known_whole(&mut self, rest: &str) -> Option<(usize, String)> {
+        let head = &rest[..rest.floor_char_boundary(MAX_NAME)];
+        let word = &head[..run(head, is_word)];
+        if self.devices.contains(word) {
+            return Some((word.len(), self.device(word)));
+        }
+        self.names.contains(word).then(|| self.service(rest)).flatten()
+    }
+
     /// Replaces the longest known name that `rest` begins with, or a hash that may be of a name or a MAC.
-    fn known_word(&mut self, rest: &str) -> (usize, String) {
+    ///
+    /// A name that is also a keyword, such as `local`, is replaced only `even_if_common`.
+    fn known_word(&mut self, rest: &str, even_if_common: bool) -> (usize, String) {
         let span = &rest[..rest.floor_char_boundary(MAX_NAME)];
         let span = &span[..run(span, is_word)];
         let ends = std::iter::once(span.len()).chain(span.rmatch_indices(['-', '_']).map(|(at, _)| at));
-        if let Some(name) = ends.map(|end| &span[..end]).find(|name| self.names.contains(&name.to_lowercase())) {
+        let distinct = |name: &str| name.len() > 1 && (even_if_common || !vocabulary::is_common(name));
+        if let Some(name) =
+            ends.map(|end| &span[..end]).find(|name| self.names.contains(&name.to_lowercase()) && distinct(name))
+        {
             return (name.len(), self.secret.word(name));
         }
         let word = &rest[..run(rest, char::is_alphanumeric)];

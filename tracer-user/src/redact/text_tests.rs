@@ -50,6 +50,15 @@ fn a_name_has_one_stand_in_everywhere() {
 }
 
 #[test]
+fn a_name_that_is_a_keyword_goes_only_where_it_is_a_name() {
+    let mut scrubber = taught(&["store/local", "node-a"], &[]);
+    assert_eq!(scrubber.syntax("fib daddr type local"), "fib daddr type local");
+    let named =
+        [scrubber.device("v-local"), scrubber.private("/run/netns/local node-a"), scrubber.syntax("store/local")];
+    assert!(!named.iter().any(|text| text.contains("local") || text.contains("node-a")), "{named:?}");
+}
+
+#[test]
 fn command_lines_keep_only_common_words() {
     let mut scrubber = taught(&[], &[]);
     let scrubbed = scrubber.private("curl -sS -uroot:hunter2 http://pay.acme.example:8080/v1?token=s3cr3t net 198.51");

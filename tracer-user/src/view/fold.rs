@@ -128,22 +128,34 @@ impl<'a> Folder<'a> {
         let next = self.hops.get(index + 1).map(|next| &next.step);
         let before_drop = matches!(next, Some(Step::Drop { .. }));
         match &hop.step {
-            Step::Hook { .. } | Step::Tc { .. } | Step::Conntrack { .. } => before_drop,
+            Step::Hook { .. } | Step::Conntrack { .. } => {
+                matches!(next, Some(Step::Drop { discard, .. }) if discard.reason.as_deref() == Some("NETFILTER_DROP"))
+            }
+            Step::Tc { .. } => before_drop,
             Step::Neighbour { mac, .. } => {
                 mac.is_none() && (before_drop || index + 1 == self.end && last.namespace == hop.namespace)
             }
             Step::Mark { .. } => self.by_mark,
             Step::Deliver { socket: false, .. } => next.is_none(),
             Step::Route { local: true, .. } => before_drop,
+            Step::Route { .. } if self.is_routed_again(index) => false,
             Step::Route { policy_rule: Some(_), .. } => true,
             // A pod has one way out, and a tunnel's line names the far node: such routes matter only near the end.
             Step::Route { .. } if hop.headers.tunnelled() => {
-                last.headers.tunnelled() && last.namespace == hop.namespace
+                last.headers.tunnelled() && last.namespace == hop.namespace && kind(&last.step) != Kind::Wire
             }
             Step::Route { .. } => last.namespace == hop.namespace || !self.leaves_a_pod(index),
             Step::Drop { .. } => index != self.end + 1,
             _ => true,
         }
+    }
+
+    /// NAT or a mark made the kernel choose another route before the packet went anywhere.
+    fn is_routed_again(&self, index: usize) -> bool {
+        let mut later = self.hops[index + 1..].iter().map(|hop| &hop.step);
+        let next =
+            later.find(|step| matches!(step, Step::Route { .. }) || matches!(kind(step), Kind::Devices | Kind::Tunnel));
+        matches!(next, Some(Step::Route { .. }))
     }
 
     /// Only its sending has come before this hop, and it goes straight out by a veth.
@@ -181,13 +193,28 @@ impl<'a> Folder<'a> {
         let Some(&(_, index)) = devices.last() else { return };
         let hop = &self.hops[index];
         let names: Vec<&str> = devices.iter().map(|device| device.0).collect();
-        let before = self.lines.last().filter(|line| line.namespace == hop.namespace && line.hop != self.end);
-        let before = before.map(|line| &self.hops[line.hop].step);
-        match (&hop.step, before) {
+        let (hops, end) = (self.hops, self.end);
+        let here = self.lines.iter().rev().take_while(|line| line.namespace == hop.namespace && line.hop != end);
+        let mut earlier = here.map(|line| &hops[line.hop].step);
+        let before = earlier.clone().next();
+        let is_turn =
+            |step: &&Step| matches!(step, Step::Route { .. }) || matches!(kind(step), Kind::Devices | Kind::Tunnel);
+        let (back, turn) = earlier.by_ref().enumerate().find(|(_, step)| is_turn(step)).unzip();
+        match (&hop.step, turn, back) {
+            // A bridge runs PREROUTING at its port. One line for the way in reads better than two around the rules.
+            (Step::Receive { .. }, Some(Step::Receive { by }), Some(back))
+                if names.len() > 1 && names[0] == by && index != end =>
+            {
+                let at = self.lines.len() - 1 - back;
+                let line = &mut self.lines[at];
+                line.text = format!("{} → {}", line.text.trim_start_matches("in by "), names[1..].join(" → "));
+            }
             _ if names.len() > 1 => self.push(index, Kind::Devices, names.join(" → ")),
-            (Step::Transmit { by }, Some(Step::Route { output, .. })) if by == output && index != self.end => {}
-            (Step::Transmit { .. }, Some(Step::Send { .. } | Step::Encapsulate { .. })) => self.append(index),
-            (step, _) => self.push(index, Kind::Devices, step.to_string()),
+            (Step::Transmit { by }, Some(Step::Route { output, .. }), _) if by == output && index != end => {}
+            (Step::Transmit { .. }, ..) if matches!(before, Some(Step::Send { .. } | Step::Encapsulate { .. })) => {
+                self.append(index);
+            }
+            (step, ..) => self.push(index, Kind::Devices, step.to_string()),
         }
     }
 

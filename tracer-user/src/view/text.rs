@@ -11,7 +11,7 @@ use super::fold::{self, Kind, Line};
 use super::style::{FAINT, NAME, PLAIN, STRONG, Sign, UNSURE, paint};
 use super::{safe, words};
 use crate::model::Direction;
-use crate::report::{Flow, Report};
+use crate::report::{Fate, Flow, Outcome, Packet, Report};
 
 /// Rule walks are broken to stay within this.
 const WIDTH: usize = 100;
@@ -65,7 +65,7 @@ pub fn flow(flow: &Flow, options: Options) -> String {
         out += "\n";
     }
     let mut rows = rules(flow, options);
-    if !options.verbose && flow.packets.len() > 1 {
+    if !options.verbose {
         rows += &packets(flow);
     }
     rows += &labelled("Evidence", PLAIN, &verdict.evidence);
@@ -123,12 +123,25 @@ fn rules(flow: &Flow, options: Options) -> String {
     out
 }
 
-/// What became of the packets each way, of which the path shows only one.
+/// What became of the packets each way, unless the path and the verdict already say it.
 fn packets(flow: &Flow) -> String {
+    let mut kinds: Vec<(&Packet, u64)> = Vec::new();
+    for packet in &flow.packets {
+        let alike = |(kind, _): &&mut (&Packet, u64)| {
+            (&kind.label, kind.direction, kind.fate) == (&packet.label, packet.direction, packet.fate)
+        };
+        match kinds.iter_mut().find(alike) {
+            Some(kind) => kind.1 += packet.count,
+            None => kinds.push((packet, packet.count)),
+        }
+    }
+    let answers_only = kinds.iter().skip(1).all(|(packet, _)| packet.fate == Fate::Arrived);
+    if flow.verdict.outcome == Outcome::Delivered || (answers_only && flow.shown_packet() == Some(0)) {
+        return String::new();
+    }
     let way = |direction, name: &str| {
-        let mut fates: Vec<String> =
-            flow.packets.iter().filter(|packet| packet.direction == direction).map(words::packet_fate).collect();
-        fates.dedup();
+        let kinds = kinds.iter().filter(|kind| kind.0.direction == direction);
+        let mut fates: Vec<String> = kinds.map(|(packet, count)| words::fate(packet, *count)).collect();
         if fates.len() > MAX_PACKETS {
             let more = fates.split_off(MAX_PACKETS).len();
             fates.push(format!("{more} more"));
@@ -136,8 +149,8 @@ fn packets(flow: &Flow) -> String {
         (!fates.is_empty()).then(|| format!("{name}{}", fates.join(", ")))
     };
     let ways: Vec<String> =
-        [way(Direction::Request, ""), way(Direction::Reply, "back: ")].into_iter().flatten().collect();
-    labelled("Packets", PLAIN, &[ways.join("; ")])
+        [way(Direction::Request, "out: "), way(Direction::Reply, "back: ")].into_iter().flatten().collect();
+    labelled("Packets", PLAIN, &ways)
 }
 
 /// Lines under the names of their namespaces.

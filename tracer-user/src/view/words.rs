@@ -90,8 +90,8 @@ pub fn packet(packet: &Packet) -> String {
 }
 
 /// `SYN ×3 dropped`.
-pub fn packet_fate(packet: &Packet) -> String {
-    let times = if packet.count > 1 { format!(" ×{}", packet.count) } else { String::new() };
+pub fn fate(packet: &Packet, count: u64) -> String {
+    let times = if count > 1 { format!(" ×{count}") } else { String::new() };
     let fate = match packet.fate {
         Fate::Arrived => "arrived",
         Fate::Dropped => "dropped",

@@ -1,0 +1,89 @@
+//! `export --pcapng` against tshark, which must read from each frame what the report says of its hop.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use lasthop::cli::replay::Replay;
+use lasthop::model::{Headers, Ip, Transport};
+use lasthop::view::{pcapng, safe};
+
+const FIELDS: &str = "frame.time_epoch frame.interface_name ip.src ipv6.src ip.dst ipv6.dst tcp.dstport udp.dstport \
+                      tcp.seq_raw vxlan.vni frame.len ip.checksum.status _ws.malformed frame.comment";
+
+fn recordings(path: &Path) -> Vec<PathBuf> {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|entry| recordings(&entry.unwrap().path())).collect(),
+        Err(_) => [path.to_owned()].into_iter().filter(|path| path.extension() == Some("hop".as_ref())).collect(),
+    }
+}
+
+/// The fields from `ip.src` to `_ws.malformed`, each with a value for every layer that has it.
+fn expected(headers: &Headers) -> Vec<String> {
+    let layers: Vec<Ip> =
+        [Some(headers.ip), headers.inner.map(|inner| inner.ip), headers.quoted].into_iter().flatten().collect();
+    let each = |field: &dyn Fn(&Ip) -> Option<String>| layers.iter().filter_map(field).collect::<Vec<_>>().join(",");
+    vec![
+        each(&|ip| ip.source.is_ipv4().then(|| ip.source.to_string())),
+        each(&|ip| ip.source.is_ipv6().then(|| ip.source.to_string())),
+        each(&|ip| ip.source.is_ipv4().then(|| ip.destination.to_string())),
+        each(&|ip| ip.source.is_ipv6().then(|| ip.destination.to_string())),
+        each(&|ip| ip.tcp().map(|tcp| tcp.destination_port.to_string())),
+        each(&|ip| if let Transport::Udp(udp) = ip.transport { Some(udp.destination_port.to_string()) } else { None }),
+        // tshark gives no raw sequence number for a packet that an ICMP error quotes.
+        headers.own().tcp().map(|tcp| tcp.seq.to_string()).unwrap_or_default(),
+        headers.inner.and_then(|inner| inner.vni).map(|vni| vni.to_string()).unwrap_or_default(),
+        (headers.ip.length + 14).to_string(),
+        each(&|ip| ip.source.is_ipv4().then(|| "1".into())),
+        String::new(),
+    ]
+}
+
+#[test]
+fn tshark_reads_each_hop_as_the_report_has_it() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let paths =
+        [recordings(&root.join("../tracer-user/tests/recordings")), recordings(&root.join("fixtures"))].concat();
+    // One file of many sections, since tshark is slow to start.
+    let folder = tempfile::tempdir().unwrap();
+    let capture = folder.path().join("all.pcapng");
+    let (file, mut frames) = (File::create(&capture).unwrap(), Vec::new());
+    for path in &paths {
+        let report = Replay::open(path).unwrap().report().unwrap();
+        pcapng::write(&file, &report).unwrap();
+        let start = frames.len();
+        for flow in &report.flows {
+            let hops = flow.packets.iter().flat_map(|packet| &packet.hops);
+            frames.extend(hops.map(|hop| (report.recordings[0].started + flow.began + hop.time, hop.clone(), path)));
+        }
+        frames[start..].sort_by_key(|frame| frame.0);
+    }
+
+    let mut tshark = Command::new("tshark");
+    tshark.args([
+        "-n",
+        "-T",
+        "fields",
+        "-o",
+        "ip.check_checksum:TRUE",
+        "-o",
+        "ip.defragment:FALSE",
+        "-o",
+        "ipv6.defragment:FALSE",
+    ]);
+    tshark
+        .args(["-d", "udp.port==8472,vxlan", "-r"])
+        .arg(&capture)
+        .args(FIELDS.split(' ').flat_map(|field| ["-e", field]));
+    let output = tshark.output().expect("this test needs tshark");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let rows = String::from_utf8(output.stdout).unwrap();
+    assert!(!frames.is_empty() && rows.lines().count() == frames.len());
+    for (row, (time, hop, path)) in rows.lines().zip(frames) {
+        let (row, context): (Vec<&str>, _) = (row.split('\t').collect(), format!("{}: {}", path.display(), hop.step));
+        assert_eq!(row[0], format!("{}.{:09}", time / 1_000_000_000, time % 1_000_000_000), "{context}");
+        assert_eq!(row[1], format!("{}:{}", hop.namespace, hop.device.as_ref().map_or("stack", |device| &device.name)));
+        assert_eq!(row[2..13], expected(&hop.headers), "{context}");
+        assert!(row[13].contains(&*safe::text(&hop.step.to_string())), "{context}: {}", row[13]);
+    }
+}

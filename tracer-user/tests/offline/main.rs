@@ -1,0 +1,12 @@
+//! The commands that need no root, on real recordings.
+
+mod check;
+mod diff;
+mod export;
+mod fuzz;
+mod imports;
+mod join;
+mod redact;
+mod schema;
+mod show;
+mod support;
