@@ -1,6 +1,7 @@
 //! `export --pcapng` against tshark, which must read from each frame what the report says of its hop.
 
 use std::fs::{self, File};
+use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -44,20 +45,23 @@ fn tshark_reads_each_hop_as_the_report_has_it() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let paths =
         [recordings(&root.join("../tracer-user/tests/recordings")), recordings(&root.join("fixtures"))].concat();
-    // One file of many sections, since tshark is slow to start.
-    let folder = tempfile::tempdir().unwrap();
-    let capture = folder.path().join("all.pcapng");
-    let (file, mut frames) = (File::create(&capture).unwrap(), Vec::new());
+    // One report of them all, since tshark is slow to start.
+    let mut all = Replay::open(&paths[0]).unwrap().report().unwrap();
+    (all.flows, all.recordings[0].started) = (Vec::new(), 1);
+    let mut frames = Vec::new();
     for path in &paths {
         let report = Replay::open(path).unwrap().report().unwrap();
-        pcapng::write(&file, &report).unwrap();
-        let start = frames.len();
-        for flow in &report.flows {
+        for mut flow in report.flows {
+            flow.began += report.recordings[0].started;
             let hops = flow.packets.iter().flat_map(|packet| &packet.hops);
-            frames.extend(hops.map(|hop| (report.recordings[0].started + flow.began + hop.time, hop.clone(), path)));
+            frames.extend(hops.map(|hop| (1 + flow.began + hop.time, hop.clone(), path)));
+            all.flows.push(flow);
         }
-        frames[start..].sort_by_key(|frame| frame.0);
     }
+    frames.sort_by_key(|frame| frame.0);
+    let folder = tempfile::tempdir().unwrap();
+    let capture = folder.path().join("all.pcapng");
+    pcapng::write(BufWriter::new(File::create(&capture).unwrap()), &all).unwrap();
 
     let mut tshark = Command::new("tshark");
     tshark.args([
