@@ -68,6 +68,7 @@ pub fn span(nanoseconds: i128) -> String {
     match (nanoseconds.abs() + SECOND / 2) / SECOND {
         0..120 => format!("{:.1} s", nanoseconds.abs() as f64 / SECOND as f64),
         seconds @ 120..7200 => format!("{} min", seconds / 60),
+        seconds @ 172_800.. => format!("{} days", seconds / 86_400),
         seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
     }
 }
