@@ -191,7 +191,8 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, selection: &Selection) {
         }
         // A reset that arrives must not be taken for a healthy answer.
         if side == 1 {
-            canvas.put(line, &Text::new(FAINT, format!(" {}", selection.flow.packets[way.packet].label)));
+            let label = Text::new(FAINT, format!(" {}", selection.flow.packets[way.packet].label));
+            canvas.append(&mut line, &label, Some(Spot::Packet(way.packet)));
         }
     }
 }
