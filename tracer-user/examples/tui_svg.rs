@@ -12,8 +12,8 @@ use ratatui::buffer::{Buffer, Cell};
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier};
 
-const COLUMNS: u16 = 110;
-const ROWS: u16 = 35;
+const COLUMNS: u16 = 124;
+const ROWS: u16 = 36;
 const CELL_WIDTH: usize = 9;
 const CELL_HEIGHT: usize = 19;
 const BASELINE: usize = 14;
@@ -29,8 +29,9 @@ fn main() -> Result<()> {
     let width = usize::from(COLUMNS) * CELL_WIDTH + 2 * MARGIN;
     let height = usize::from(ROWS) * CELL_HEIGHT + 2 * MARGIN;
     let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width} {height}' font-size='15' xml:space='preserve' \
+        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width} {height}' font-size='15' \
          font-family='DejaVu Sans Mono, Menlo, Consolas, monospace'>\n\
+         <style>text {{ white-space: pre }}</style>\n\
          <rect width='{width}' height='{height}' rx='8' fill='{PAPER}'/>\n"
     );
     for (row, cells) in buffer.content.chunks(COLUMNS.into()).enumerate() {

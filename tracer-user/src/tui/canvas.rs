@@ -2,6 +2,7 @@
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
+use ratatui::style::Style;
 
 use super::app::Pane;
 use super::keys::Command;
@@ -89,7 +90,9 @@ impl Canvas<'_> {
         }
         let mut x = area.x;
         for (style, text) in self.marked(text.clipped(self.look, area.width.into())).0 {
-            x = self.buffer.set_stringn(x, area.y, text, (area.right() - x).into(), self.look.style(style)).0;
+            // Without the reset, text on a heading would keep the weight of the rule beneath it.
+            let style = Style::reset().patch(self.look.style(style));
+            x = self.buffer.set_stringn(x, area.y, text, (area.right() - x).into(), style).0;
         }
     }
 

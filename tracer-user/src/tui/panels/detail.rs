@@ -28,9 +28,8 @@ pub fn lines(look: Look, width: u16, selection: &Selection, whole: bool) -> Vec<
     if let Some(blamed) = verdict.deciding_rule.as_ref().filter(|_| selection.is_at_verdict())
         && selection.rule().is_none_or(|(hop, _)| !is_rule(hop, Some(blamed)))
     {
-        let (place, text) = words::rule(blamed);
-        sheet.add("Decided by", Text::new(STRONG, place));
-        sheet.add_all("", PLAIN, text.as_slice());
+        named_rule(&mut sheet, "Decided by", Some(blamed));
+        named_rule(&mut sheet, "Shadows", verdict.shadowed_rule.as_ref());
     }
     let before = selection.hop.checked_sub(1).map(|before| &*selection.hops()[before].headers);
     headers::add(&mut sheet, before, &hop.headers);
@@ -67,9 +66,14 @@ fn rule(sheet: &mut Sheet, matched: &RuleMatch, blamed: bool, shadowed: Option<&
     if rule.partial {
         sheet.add("Partial", Text::plain("a match that lasthop cannot decode is shown by its name"));
     }
-    if let Some(shadowed) = shadowed {
-        let (place, text) = words::rule(shadowed);
-        sheet.add_all("Shadows", PLAIN, &[place].into_iter().chain(text).collect::<Vec<_>>());
+    named_rule(sheet, "Shadows", shadowed);
+}
+
+/// A rule that the verdict names.
+pub fn named_rule(sheet: &mut Sheet, label: &str, rule: Option<&PlacedRule>) {
+    if let Some((place, text)) = rule.map(words::rule) {
+        sheet.add(label, Text::new(STRONG, place));
+        sheet.add_all("", PLAIN, text.as_slice());
     }
 }
 

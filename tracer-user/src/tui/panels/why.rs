@@ -1,6 +1,6 @@
 //! The reasons for the verdict, what to do next, and what lasthop could not see.
 
-use super::verdict;
+use super::{detail, verdict};
 use crate::tui::app::App;
 use crate::tui::look::{BAD, PLAIN, STRONG};
 use crate::tui::text::{Sheet, Text};
@@ -14,12 +14,8 @@ pub fn lines(app: &App, width: u16) -> Vec<Text> {
     if let Some(flow) = app.selection.as_ref().map(|selection| &selection.flow) {
         let verdict = &flow.verdict;
         for (label, rule) in words::verdict_rules(flow) {
-            if label != "Decided by" && Some(rule) == verdict.deciding_rule.as_ref() {
-                continue;
-            }
-            let (place, text) = words::rule(rule);
-            sheet.add(label, Text::new(STRONG, place));
-            sheet.add_all("", PLAIN, text.as_slice());
+            let repeated = label != "Decided by" && Some(rule) == verdict.deciding_rule.as_ref();
+            detail::named_rule(&mut sheet, label, Some(rule).filter(|_| !repeated));
         }
         sheet.add_list("Evidence", &verdict.evidence);
         sheet.add_list("Not tested", &verdict.untested);
