@@ -135,3 +135,14 @@ fn the_locale_and_no_color_choose_the_look() {
         Look { colour: false, unicode: false }
     );
 }
+
+#[test]
+fn the_map_follows_the_selection_through_a_long_loop() {
+    let mut looping = report("policy-drop");
+    let flow = &mut looping.flows[0];
+    let hops = &mut flow.packets[0].hops;
+    *hops = hops.iter().cycle().take(hops.len() * 40).cloned().collect();
+    flow.verdict.place.hop = Some(hops.len() - 1);
+    let mut screen = Screen::new(App::showing(Look::FULL, looping), SMALL);
+    screen.shows("request …").shows("node-b ✗").press("g").shows("request   client");
+}

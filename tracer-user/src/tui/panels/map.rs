@@ -14,8 +14,8 @@ pub const HEIGHT: u16 = 2;
 const LABEL: usize = 11;
 const LONGEST_NAME: usize = 32;
 const SHORTEST_NAME: usize = 6;
-/// A way through more namespaces than this is a loop, and its start tells as much as the whole.
-const MOST_STOPS: usize = 64;
+/// A routing loop has far more stops than fit, so only this many on each side of the selection are laid out.
+const NEARBY_STOPS: usize = 24;
 
 /// A packet's stay in one namespace.
 struct Stop<'a> {
@@ -28,7 +28,8 @@ struct Stop<'a> {
 struct Way<'a> {
     packet: usize,
     stops: Vec<Stop<'a>>,
-    sign: Sign,
+    /// None if it goes on past the last stop.
+    sign: Option<Sign>,
     fate: Fate,
 }
 
@@ -61,8 +62,12 @@ fn way(selection: &Selection, direction: Direction) -> Option<Way<'_>> {
             }
         }
     }
-    stops.truncate(MOST_STOPS);
-    Some(Way { packet, stops, sign: ending(flow, packet).1, fate: flow.packets[packet].fate })
+    let selected = stops.iter().position(|stop| packet == selection.packet && stop.hops.contains(&selection.hop));
+    let middle = selected.unwrap_or(stops.len());
+    let sign = (stops.len() <= middle + NEARBY_STOPS).then(|| ending(flow, packet).1);
+    stops.truncate(middle + NEARBY_STOPS);
+    stops.drain(..middle.saturating_sub(NEARBY_STOPS));
+    Some(Way { packet, stops, sign, fate: flow.packets[packet].fate })
 }
 
 /// Lines the reply's stops up with the request's, from the far end back.
@@ -117,11 +122,11 @@ impl Map<'_> {
         let width = if column == 0 || column == self.columns.len() { 2 } else { 5 + longest };
         let blank = |width| Text::plain(" ".repeat(width));
         let (Some(way), Some((first, last))) = (&self.ways[side], self.span(side)) else { return blank(width) };
-        let sign = Text::sign(way.sign);
+        let sign = way.sign.map_or_else(|| Text::new(FAINT, "…"), Text::sign);
         if side == 0 && column == last + 1 {
             let fate = match way.fate {
-                Fate::Left => " left",
-                Fate::Dropped if way.sign == Sign::Lost => " here",
+                Fate::Left if way.sign.is_some() => " left",
+                Fate::Dropped if way.sign == Some(Sign::Lost) => " here",
                 _ => "",
             };
             return blank(1)
