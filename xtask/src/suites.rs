@@ -27,12 +27,22 @@ impl Suites<'_> {
         tally.watch(root::isolated(&variables, test).args(arguments).current_dir(host::workspace().join("tests")))
     }
 
-    /// The end-to-end tests, dealt out to `guests` guests.
-    pub fn guests(&self, tally: &mut Tally, series: Series, guests: usize, arguments: &[&str]) -> Result<()> {
+    /// The end-to-end tests, dealt out to `guests` guests. With `repeated`, only those that it names and those that
+    /// need a guest.
+    pub fn guests(
+        &self,
+        tally: &mut Tally,
+        series: Series,
+        guests: usize,
+        repeated: Option<&str>,
+        arguments: &[&str],
+    ) -> Result<()> {
         let kernel = Kernel::fetch(series)?;
         let guests = (0..guests).map(|index| {
             let share = format!("{index}/{guests}");
-            self.guest(&kernel, None, self.fixtures, ("LASTHOP_SHARE", &share), arguments)
+            let mut variables = vec![("LASTHOP_SHARE", share.as_str())];
+            variables.extend(repeated.map(|names| ("LASTHOP_REPEATED", names)));
+            self.guest(&kernel, None, self.fixtures, &variables, arguments)
         });
         run_together(tally, guests.collect::<Result<_>>()?, &|| Ok(()))
     }
@@ -49,7 +59,7 @@ impl Suites<'_> {
         let guests = ["near", "far"]
             .into_iter()
             .zip(&cable.plugs)
-            .map(|(end, plug)| self.guest(&kernel, Some(plug), Some(&shared), ("LASTHOP_CABLE_END", end), &[]));
+            .map(|(end, plug)| self.guest(&kernel, Some(plug), Some(&shared), &[("LASTHOP_CABLE_END", end)], &[]));
         run_together(tally, guests.collect::<Result<_>>()?, &|| fs::write(shared.join("ended"), ""))
     }
 
@@ -58,10 +68,11 @@ impl Suites<'_> {
         kernel: &Kernel,
         plug: Option<&Plug>,
         shared: Option<&Path>,
-        (name, value): (&str, &str),
+        settings: &[(&str, &str)],
         arguments: &[&str],
     ) -> Result<Guest> {
-        let mut variables = vec![("LASTHOP", self.artifacts.program("lasthop")?.as_os_str()), (name, value.as_ref())];
+        let mut variables = vec![("LASTHOP", self.artifacts.program("lasthop")?.as_os_str())];
+        variables.extend(settings.iter().map(|&(name, value)| (name, OsStr::new(value))));
         variables.extend(self.fixtures.map(|_| ("LASTHOP_FIXTURES", OsStr::new(guest::SHARED))));
         Guest::new(kernel, plug, shared, &guest::command(&variables, self.artifacts.e2e()?, arguments))
     }

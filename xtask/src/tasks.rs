@@ -15,6 +15,13 @@ use crate::toolchain::Rustc;
 use crate::{ebpf, root};
 
 const E2E: [&str; 4] = ["--bin", "lasthop", "--test", "e2e"];
+/// Its path crosses NAT, vxlan and both nodes.
+const ON_OLDER_KERNELS: &str = "scenario::forwarding-off";
+/// A trace takes a guest ten seconds. So of the tests that also run natively, `test` repeats only these with kprobes.
+const WITH_KPROBES: &str = "scenario::cluster-ip scenario::node-port scenario::stale-hostport scenario::no-endpoints \
+    scenario::forward-policy scenario::reply-dropped scenario::tunnel-port-closed scenario::silent-outside-host \
+    scenario::no-listener scenario::legacy-drop scenario::nftables scenario::ipv6-drop scenario::udp scenario::bulk \
+    watch::node_port_from_outside busy_node::read_only_adds_no_table busy_node::kill_leaves_nothing";
 const EVERY_HOST_PACKAGE: [&str; 3] = ["--workspace", "--exclude", "tracer-ebpf"];
 
 pub fn test() -> Result<bool> {
@@ -33,7 +40,14 @@ pub fn test() -> Result<bool> {
             for test in artifacts.root_tests() {
                 tally.suite(&format!("{} on this kernel", test.name), |tally| suites.native(tally, &test.path, &[]));
             }
-            tally.suite("e2e on Linux 6.12", |tally| suites.guests(tally, Series::V6_12, cores(), &[]));
+            tally.suite("e2e on Linux 6.12", |tally| {
+                suites.guests(tally, Series::V6_12, cores(), Some(WITH_KPROBES), &[])
+            });
+            tally.suite("two guests on a cable", |tally| suites.cable(tally, Series::V6_12));
+            for series in [Series::V5_10, Series::V6_1] {
+                let name = format!("a trace on Linux {}", series.version());
+                tally.suite(&name, |tally| suites.guests(tally, series, 1, None, &[ON_OLDER_KERNELS]));
+            }
         }
     }
     Ok(tally.conclude())
@@ -64,7 +78,7 @@ pub fn e2e(series: Option<Series>, filter: Option<&str>) -> Result<bool> {
     match series {
         None => tally.suite("e2e on this kernel", |tally| suites.native(tally, artifacts.e2e()?, filter.as_slice())),
         Some(series) => tally.suite(&format!("e2e on Linux {}", series.version()), |tally| {
-            suites.guests(tally, series, if filter.is_some() { 1 } else { cores() }, filter.as_slice())
+            suites.guests(tally, series, if filter.is_some() { 1 } else { cores() }, None, filter.as_slice())
         }),
     }
     Ok(tally.conclude())
@@ -110,7 +124,7 @@ pub fn fixtures(filter: Option<&str>) -> Result<bool> {
     let filter = format!("scenario::{}", filter.unwrap_or_default());
     let mut tally = Tally::default();
     tally.suite("on this kernel", |tally| suites.native(tally, artifacts.e2e()?, &[&filter]));
-    tally.suite("on Linux 6.12", |tally| suites.guests(tally, Series::V6_12, cores(), &[&filter]));
+    tally.suite("on Linux 6.12", |tally| suites.guests(tally, Series::V6_12, cores(), None, &[&filter]));
 
     let folder = host::workspace().join("tests/fixtures");
     fs::create_dir_all(&folder)?;

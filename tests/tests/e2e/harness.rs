@@ -77,14 +77,18 @@ pub fn main(mut tests: Vec<Test>) -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads = if in_guest() { Some(1) } else { arguments.test_threads.or(Some(4)) };
     tests.retain(|test| !(test.native_only && in_guest()));
+    if let Ok(names) = env::var("LASTHOP_REPEATED") {
+        tests.retain(|test| test.guest_only || names.split_whitespace().any(|name| name == test.name));
+    }
     tests.sort_by_key(|test| test.alone);
     let (own, shares) = share().unwrap_or((0, 1));
-    let trials = tests.into_iter().skip(own).step_by(shares).map(|test| {
+    let trials = tests.into_iter().map(|test| {
         let skipped = test.guest_only && !in_guest();
         Trial::test(test.name.clone(), || test.run().map_err(|error| format!("{error:#}").into()))
             .with_ignored_flag(skipped)
     });
-    libtest_mimic::run(&arguments, trials.collect()).exit_code()
+    let chosen = trials.filter(|trial| !arguments.is_filtered_out(trial)).skip(own).step_by(shares);
+    libtest_mimic::run(&arguments, chosen.collect()).exit_code()
 }
 
 /// `INDEX/COUNT`: which of the tests this guest is to run, when several share them.
