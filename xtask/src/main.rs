@@ -7,6 +7,7 @@ mod ebpf;
 mod guest;
 mod host;
 mod kernel;
+mod kubernetes;
 mod root;
 mod suites;
 mod tally;
@@ -56,6 +57,8 @@ enum Task {
         #[arg(default_value = "6.12")]
         kernel: Series,
     },
+    /// Run the tests against real Kubernetes parts (needs root and micromamba)
+    Kubernetes,
     /// Measure time and memory (needs root)
     Bench,
     /// Record tests/fixtures anew (needs root)
@@ -95,6 +98,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Native { filter } => tasks::e2e(None, filter.as_deref()),
         Task::Vm { kernel, filter } => tasks::e2e(Some(kernel), filter.as_deref()),
         Task::Cable { kernel } => tasks::cable(kernel),
+        Task::Kubernetes => kubernetes::alone(),
         Task::Bench => bench::run().map(|()| true),
         Task::Fixtures { name } => tasks::fixtures(name.as_deref()),
         Task::Ebpf { check: true, .. } => ebpf::check().map(|()| true),

@@ -12,7 +12,7 @@ use crate::kernel::{Kernel, Series};
 use crate::suites::Suites;
 use crate::tally::Tally;
 use crate::toolchain::Rustc;
-use crate::{ebpf, root};
+use crate::{ebpf, kubernetes, root};
 
 const E2E: [&str; 4] = ["--bin", "lasthop", "--test", "e2e"];
 /// Its path crosses NAT, vxlan and both nodes.
@@ -37,9 +37,10 @@ pub fn test() -> Result<bool> {
         Err(error) => tally.check("building the root tests", || Err(error)),
         Ok(artifacts) => {
             let suites = Suites { artifacts: &artifacts, fixtures: None };
-            for test in artifacts.root_tests() {
+            for test in artifacts.root_tests().filter(|test| test.name != kubernetes::TEST) {
                 tally.suite(&format!("{} on this kernel", test.name), |tally| suites.native(tally, &test.path, &[]));
             }
+            kubernetes::suite(&mut tally, &artifacts);
             tally.suite("e2e on Linux 6.12", |tally| {
                 suites.guests(tally, Series::V6_12, cores(), Some(WITH_KPROBES), &[])
             });

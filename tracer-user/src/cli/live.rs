@@ -45,6 +45,9 @@ pub struct Common {
     /// The cluster's Service range, to know a Service address that has no rule
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = service_range, help_heading = "Kubernetes")]
     pub service_cidr: Vec<IpNet>,
+    /// Ask the API server for Services' endpoints, for one second at most [trace's default: $KUBECONFIG]
+    #[arg(long, value_name = "FILE", help_heading = "Kubernetes")]
+    pub kubeconfig: Option<PathBuf>,
     /// Create this file once the probes are attached
     #[arg(long, value_name = "FILE")]
     pub ready_file: Option<PathBuf>,
@@ -101,7 +104,12 @@ impl Common {
 
     pub fn plan(&self, job: Job) -> Plan {
         let capture = self.probes.options();
-        let kubernetes = kubernetes::Options { service_ranges: self.service_cidr.clone() };
+        // A watch sends nothing that it is not told to.
+        let inherited =
+            std::env::var_os("KUBECONFIG").filter(|_| !matches!(job, Job::Watch { .. })).unwrap_or_default();
+        let inherited = std::env::split_paths(&inherited).filter(|path| !path.as_os_str().is_empty());
+        let kubeconfigs = self.kubeconfig.clone().map_or_else(|| inherited.collect(), |path| vec![path]);
+        let kubernetes = kubernetes::Options { service_ranges: self.service_cidr.clone(), kubeconfigs };
         Plan { job, capture, kubernetes, timeout: self.timeout, ready_file: self.ready_file.clone() }
     }
 

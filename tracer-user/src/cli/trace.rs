@@ -22,12 +22,12 @@ use crate::session::{CommandOutput, Job};
   sudo lasthop trace -- curl -m 5 http://192.0.2.80"
 )]
 pub struct Args {
-    /// HOST:PORT, [IPV6]:PORT, a URL, udp://HOST:PORT or icmp://HOST
+    /// HOST:PORT, [IPV6]:PORT, a URL, udp://HOST:PORT, icmp://HOST or svc/NAMESPACE/NAME[:PORT]
     pub target: Option<String>,
     /// A command, each of whose flows is explained
     #[arg(last = true)]
     pub command: Vec<OsString>,
-    /// Start in this network namespace: a pid, or a namespace's name or path
+    /// Start in this network namespace: a pod as NAMESPACE/NAME, a container's id, a pid, or a namespace's name or path
     #[arg(long, value_name = "SOURCE")]
     pub from: Option<String>,
     /// Open this many connections to TARGET, and sum them up by backend

@@ -7,6 +7,7 @@ mod dns;
 mod etc;
 mod http;
 mod resolver;
+mod service_name;
 mod socket;
 mod target;
 mod tls;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 pub use resolver::resolve;
 use rustix::net::SocketType;
+pub use service_name::ServiceName;
 use socket::{Patience, Socket};
 use target::Scheme;
 pub use target::Target;

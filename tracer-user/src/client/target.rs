@@ -6,10 +6,12 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::model::Protocol;
+use super::ServiceName;
+use crate::model::{Protocol, ServicePort};
 
 const LONGEST: usize = 4096;
-const FORMS: &str = "write HOST:PORT, or a URL that starts with http://, https://, tcp://, udp:// or icmp://";
+const FORMS: &str =
+    "write HOST:PORT, svc/NAMESPACE/NAME, or a URL that starts with http://, https://, tcp://, udp:// or icmp://";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scheme {
@@ -30,12 +32,29 @@ pub struct Target {
     port: Option<u16>,
     /// A URL's path and query, fit for a request line.
     pub(super) path: String,
+    service: Option<ServiceName>,
 }
 
 impl Target {
     /// No request follows the TCP handshake.
     pub fn handshake_only(&self) -> bool {
         self.scheme == Scheme::Tcp
+    }
+
+    /// Such a target has no address until [`Self::at`] gives it one.
+    pub fn service(&self) -> Option<&ServiceName> {
+        self.service.as_ref()
+    }
+
+    #[must_use]
+    pub fn at(&self, port: &ServicePort) -> Self {
+        let scheme = if port.protocol == Protocol::UDP { Scheme::Udp } else { Scheme::Tcp };
+        let host = port.address.map(|address| address.to_string()).unwrap_or_default();
+        Self { scheme, host, port: Some(port.port), service: None, ..self.clone() }
+    }
+
+    pub fn path(&self) -> &str {
+        &self.path
     }
 
     pub fn host(&self) -> &str {
@@ -63,7 +82,7 @@ impl Target {
     }
 
     /// For a `Host` header.
-    pub(super) fn authority(&self) -> String {
+    pub fn authority(&self) -> String {
         let host = bracketed(&self.host);
         match self.port.filter(|&port| Some(port) != self.scheme.default_port()) {
             Some(port) => format!("{host}:{port}"),
@@ -106,6 +125,10 @@ impl FromStr for Target {
         let text = text.trim();
         ensure!(!text.is_empty(), "the target is empty; {FORMS}");
         ensure!(text.len() <= LONGEST, "the target is longer than {LONGEST} bytes; shorten its path");
+        if let service @ Some(_) = ServiceName::parse(text)? {
+            let (text, path) = (text.into(), "/".into());
+            return Ok(Self { text, scheme: Scheme::Tcp, host: String::new(), port: None, path, service });
+        }
         let (prefix, rest) = text.split_once("://").map_or((None, text), |(name, rest)| (Some(name), rest));
         let scheme = prefix.map_or(Ok(Scheme::Tcp), Scheme::named)?;
         let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
@@ -121,7 +144,7 @@ impl FromStr for Target {
             (Scheme::Icmp, Some(_)) => bail!("an echo has no port; write icmp://{shown}"),
             (Scheme::Udp, None) => bail!("the target has no port; add one, as in udp://{shown}:53"),
             (Scheme::Tcp, None) => bail!("the target has no port; add one, as in {shown}:80, or write icmp://{shown}"),
-            _ => Ok(Self { text: text.into(), scheme, host, port, path: request_path(path) }),
+            _ => Ok(Self { text: text.into(), scheme, host, port, path: request_path(path), service: None }),
         }
     }
 }

@@ -134,8 +134,8 @@ pub fn hints<'a>(case: &Case<'a>, address: IpAddr) -> &'a [ServiceHint] {
 }
 
 /// The name of the Service at a ClusterIP. IPVS keeps none, so there it comes from elsewhere or not at all.
-pub fn service_name(case: &Case<'_>, proxy: &Proxy, address: IpAddr) -> Option<String> {
-    let in_rules = proxy.ports.first().map(|port| port.name.clone()).filter(|name| !name.is_empty());
+pub fn service_name(case: &Case<'_>, ports: &[ServicePort], address: IpAddr) -> Option<String> {
+    let in_rules = ports.first().map(|port| port.name.clone()).filter(|name| !name.is_empty());
     in_rules.or_else(|| in_api(case, address).map(|service| service.name.clone())).or_else(|| {
         let is_api = hints(case, address).iter().any(|hint| matches!(hint, ServiceHint::Environment { .. }));
         is_api.then(|| "default/kubernetes".to_owned())

@@ -4,6 +4,7 @@ mod case;
 mod checks;
 pub mod commands;
 pub mod kubernetes;
+pub mod service;
 pub mod words;
 
 pub use case::Case;

@@ -12,6 +12,7 @@ use std::{fs, io};
 
 use rustc_hash::FxHashSet;
 
+use super::kubernetes::Pods;
 use super::netns::Netns;
 pub use super::source::Source;
 use crate::model::{Namespace, NetnsId};
@@ -49,12 +50,22 @@ pub struct Namespaces {
     scanned: Instant,
     /// Looked for in vain.
     missed: FxHashSet<NetnsId>,
+    pods: Pods,
+    /// A namespace that a runtime made was described, and no pod was found for it.
+    met_nameless_pod: bool,
 }
 
 impl Namespaces {
     /// The calling thread's namespace becomes [`Self::own`].
     pub fn scan() -> io::Result<Self> {
-        Ok(Self { own: Netns::current()?, entries: entries(), scanned: Instant::now(), missed: FxHashSet::default() })
+        Ok(Self {
+            own: Netns::current()?,
+            entries: entries(),
+            scanned: Instant::now(),
+            missed: FxHashSet::default(),
+            pods: Pods::default(),
+            met_nameless_pod: false,
+        })
     }
 
     pub fn own(&self) -> Netns {
@@ -93,26 +104,38 @@ impl Namespaces {
         }
     }
 
-    /// What `--from` names: a pid, or a namespace's name or path.
+    /// What `--from` names: a pod, a container, a pid, or a namespace's name or path.
     pub fn source(&mut self, text: &str) -> anyhow::Result<Source> {
         self.refresh();
+        self.pods.cover(self.own.id(), self.entries.keys().copied());
         let files = self.entries.values().flat_map(|entry| entry.named.iter().chain(&entry.mount));
-        Source::find(text, &files.map(PathBuf::as_path).collect::<Vec<_>>())
+        Source::find(text, &files.map(PathBuf::as_path).collect::<Vec<_>>(), &self.pods)
     }
 
     /// What a namespace is called, and the way into it.
     pub fn describe(&mut self, id: NetnsId) -> Option<Namespace> {
         self.get(id)?;
         let own = id == self.own.id();
+        self.pods.cover(id, self.entries.keys().copied());
         let unlisted = Entry::default();
         let entry = self.entries.get(&id).unwrap_or(&unlisted);
         let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let name = (entry.named.first().and_then(|path| file_name(path)))
+        let file = entry.named.first().and_then(|path| file_name(path));
+        // lasthop's own pod, and that of the first process, are on the node's network if they are of any use.
+        let pod = self.pods.name_of(id).filter(|_| !own && entry.pid != Some(1));
+        self.met_nameless_pod |= pod.is_none() && file.as_ref().is_some_and(|file| file.starts_with("cni-"));
+        let name = (pod.map(str::to_owned).or(file))
             .or_else(|| (entry.pid == Some(1) || own && self.first_process_is_hidden()).then(host))
             .or_else(|| entry.pid.and_then(process_name))
             .or_else(|| entry.mount.as_deref().and_then(file_name))
             .unwrap_or_else(|| if own { host() } else { format!("net:[{}]", id.0) });
         Some(Namespace { name, path: entry.open(id).map(|(_, path)| path.to_string_lossy().into_owned()), own })
+    }
+
+    /// Why a namespace may lack its pod's name.
+    pub fn pod_trouble(&self) -> Option<&str> {
+        let absent = "no container runtime's state, CNI cache or pod log folder on this node has them";
+        self.pods.trouble().or(self.met_nameless_pod.then_some(absent))
     }
 
     fn first_process_is_hidden(&self) -> bool {

@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail, ensure};
 
+use super::kubernetes::Pods;
 use super::namespaces::{file_name, open_namespace, path_of_process};
 use super::netns::Netns;
 
-const FORMS: &str = "give a pid, a name that `ip netns` lists, or a path such as /proc/PID/ns/net";
+const FORMS: &str = "give a pod on this node as NAMESPACE/NAME, a container's id, a pid, a name that `ip netns` lists, or a path such as /proc/PID/ns/net";
 const MOST_SUGGESTIONS: usize = 5;
+const LONGEST_PID: usize = 7;
 
 #[derive(Clone, Debug)]
 pub struct Source {
@@ -21,23 +23,36 @@ pub struct Source {
 
 impl Source {
     /// `files` are the mounted namespaces. A name wins over a pid that is written alike.
-    pub(super) fn find(text: &str, files: &[&Path]) -> anyhow::Result<Self> {
+    pub(super) fn find(text: &str, files: &[&Path], pods: &Pods) -> anyhow::Result<Self> {
         let text = text.trim();
         ensure!(!text.is_empty(), "--from is empty; {FORMS}");
         if let Some(path) = files.iter().find(|path| path.file_name().is_some_and(|name| name == text)) {
             return Self::at(path);
         }
-        if text.bytes().all(|byte| byte.is_ascii_digit()) {
-            let path = text.parse().ok().map(path_of_process).filter(|path| path.symlink_metadata().is_ok());
-            return Self::at(&path.ok_or_else(|| {
-                anyhow!("no process has pid {text} here; in a container, use the pid that `ps` shows inside it")
-            })?);
+        let is_number = text.bytes().all(|byte| byte.is_ascii_digit());
+        let process =
+            text.parse().ok().map(path_of_process).filter(|path| is_number && path.symlink_metadata().is_ok());
+        if let Some(path) = process {
+            return Self::at(&path);
         }
-        if text.starts_with(['/', '.']) || text.contains('/') && Path::new(text).exists() {
+        if text.starts_with(['/', '.']) {
             return Self::at(Path::new(text));
         }
-        let names: Vec<String> = files.iter().filter_map(|path| file_name(path)).collect();
-        bail!("no network namespace is called {text:?}{}; {FORMS}", suggestions(text, names))
+        // A pid that has ended must not turn into some container whose id begins alike.
+        if (!is_number || text.len() > LONGEST_PID)
+            && let Some(place) = pods.find(text)?
+        {
+            let source = Self::at(&place.namespace)?;
+            return Ok(Self { etc: place.etc.or(source.etc), ..source });
+        }
+        ensure!(!is_number, "no process has pid {text} here; in a container, use the pid that `ps` shows inside it");
+        if text.contains('/') && Path::new(text).exists() {
+            return Self::at(Path::new(text));
+        }
+        let names = files.iter().filter_map(|path| file_name(path)).filter(|name| !name.starts_with("cni-"));
+        let near = suggestions(text, names.chain(pods.names()).collect());
+        let trouble = pods.trouble().map(|why| format!(", though {why}")).unwrap_or_default();
+        bail!("no pod, container or network namespace is called {text:?}{near}{trouble}; {FORMS}")
     }
 
     fn at(path: &Path) -> anyhow::Result<Self> {
@@ -66,23 +81,30 @@ fn etc_of(path: &Path) -> Option<PathBuf> {
     Some(Path::new("/etc/netns").join(path.file_name()?))
 }
 
-/// The names that are near to `text`, else the first few that there are.
-fn suggestions(text: &str, mut names: Vec<String>) -> String {
-    let list = |names: &[String]| {
-        let shown: Vec<String> = names.iter().take(MOST_SUGGESTIONS).map(|name| format!("{name:?}")).collect();
-        let more = names.len().saturating_sub(MOST_SUGGESTIONS);
-        shown.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
-    };
+/// The first few, quoted and in order.
+pub(super) fn listed(mut names: Vec<String>) -> String {
     names.sort();
+    names.dedup();
+    let shown: Vec<String> = names.iter().take(MOST_SUGGESTIONS).map(|name| format!("{name:?}")).collect();
+    let more = names.len().saturating_sub(MOST_SUGGESTIONS);
+    shown.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
+}
+
+/// The names that are near to `text`, else the first few that there are.
+pub(super) fn suggestions(text: &str, names: Vec<String>) -> String {
     let text: String = text.to_lowercase().chars().take(255).collect();
     let is_near = |name: &String| {
         let name = name.to_lowercase();
-        name.contains(&text) || text.contains(&name) || strsim::osa_distance(&name, &text) <= 2
+        let last = |name: &str| name.rsplit('/').next().unwrap_or_default().to_owned();
+        last(&name) == last(&text)
+            || name.contains(&text)
+            || text.contains(&name)
+            || strsim::osa_distance(&name, &text) <= 2
     };
     let near: Vec<String> = names.iter().filter(|name| is_near(name)).cloned().collect();
     match (near.is_empty(), names.is_empty()) {
-        (false, _) => format!(" (did you mean {}?)", list(&near)),
-        (true, false) => format!(" (there are {})", list(&names)),
+        (false, _) => format!(" (did you mean {}?)", listed(near)),
+        (true, false) => format!(" (there are {})", listed(names)),
         (true, true) => String::new(),
     }
 }
@@ -92,7 +114,9 @@ mod tests {
     use super::*;
 
     fn error(text: &str) -> String {
-        Source::find(text, &["/run/netns/client", "/run/netns/web"].map(Path::new)).unwrap_err().to_string()
+        Source::find(text, &["/run/netns/client", "/run/netns/web"].map(Path::new), &Pods::default())
+            .unwrap_err()
+            .to_string()
     }
 
     #[test]
@@ -109,7 +133,7 @@ mod tests {
     #[test]
     fn a_pid_brings_its_own_etc() {
         let pid = std::process::id();
-        let source = Source::find(&format!(" {pid} "), &[]).unwrap();
+        let source = Source::find(&format!(" {pid} "), &[], &Pods::default()).unwrap();
         assert_eq!(source.netns.id(), Netns::current().unwrap().id());
         assert_eq!(source.etc, Some(format!("/proc/{pid}/root/etc").into()));
     }

@@ -2,7 +2,7 @@
 
 use super::hops::{self, Context};
 use super::{Flow, Original, Packet, verdict};
-use crate::diagnosis::{Case, words};
+use crate::diagnosis::{self, Case, words};
 use crate::journey::{Journey, Trail};
 use crate::model::{Call, Direction, Facts, Header, IpvsStep};
 
@@ -58,6 +58,8 @@ pub fn flow(journey: &Journey<'_>, setting: Setting<'_>) -> Option<Flow> {
     let request = journey.going(Direction::Request).next();
     let rules = request.iter().flat_map(|request| &request.sightings).filter_map(|sighting| sighting.rule());
     let service = rules.filter_map(|found| found.rule.service.as_ref()).next().map(|tag| tag.name.clone());
+    let case = Case::new(journey, finding, setting.facts);
+    let service = service.or_else(|| diagnosis::service::name(&case));
     let sent_to = original.to();
     let destination =
         setting.call.filter(|call| call.was_redirected_to(sent_to)).map_or(sent_to, |call| call.destination);
@@ -65,7 +67,7 @@ pub fn flow(journey: &Journey<'_>, setting: Setting<'_>) -> Option<Flow> {
     let backend = request.map(|request| request.final_ip().to()).filter(|&backend| backend != destination);
 
     Some(Flow {
-        verdict: verdict::verdict(&Case::new(journey, finding, setting.facts), setting, subject, &packets[subject]),
+        verdict: verdict::verdict(&case, setting, subject, &packets[subject]),
         original: Original {
             protocol: original.protocol.to_string(),
             source: original.from().to_string(),

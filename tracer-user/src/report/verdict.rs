@@ -29,6 +29,7 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packet: &Pac
     };
     if doubt.is_none() {
         diagnosis.evidence.extend(evidence::answers(case));
+        diagnosis.evidence.extend(diagnosis::service::evidence(case));
         diagnosis.next.extend(summary::watch_command(case));
     }
     if diagnosis.deciding.and_then(Sighting::rule).is_some_and(|rule| rule.basis == Basis::Inferred) {

@@ -160,12 +160,15 @@ impl<'a> Ledger<'a> {
     /// Reads the node's answer, unless a fresh one is known. Returns whether it is news.
     pub fn ask(&mut self, question: Question) -> bool {
         let now = self.capture.now();
-        let known = self.answers.get(&question);
-        if known.is_some_and(|(time, _)| now - time < FRESH) {
+        if self.answers.get(&question).is_some_and(|(time, _)| now - time < FRESH) {
             return false;
         }
         let (namespaces, rules) = self.capture.inventory();
         let answer = self.cluster.answer(namespaces, rules, &question).or_else(|| self.capture.answer(&question));
+        for trouble in self.cluster.take_troubles(self.capture.inventory().0) {
+            self.record(Record::Blind(trouble));
+        }
+        let known = self.answers.get(&question);
         // A namespace that is gone keeps its name.
         let same = known
             .is_some_and(|(_, old)| *old == answer || (answer.is_none() && matches!(question, Question::NameOf(_))));

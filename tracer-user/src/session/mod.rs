@@ -148,6 +148,7 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
         if let Job::Command { words, .. } = &plan.job {
             cluster.notice_command(words);
         }
+        let plan = &with_service_found(plan, &mut cluster, &namespaces)?;
         let filter = if let Job::Watch { filter, .. } = &plan.job { Some(filter.clone()) } else { None };
         let options = capture::Options {
             filter,
@@ -178,6 +179,17 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
             _ => trace::run(ledger, &mut wakers, plan, source).await,
         }
     })
+}
+
+/// The same plan, with a `svc/` target's address and port filled in.
+fn with_service_found(plan: &Plan, cluster: &mut Cluster, namespaces: &Namespaces) -> Result<Plan> {
+    let mut plan = plan.clone();
+    if let Job::Target { target, .. } = &mut plan.job
+        && let Some(service) = target.service()
+    {
+        *target = target.at(&cluster.find(namespaces, service)?);
+    }
+    Ok(plan)
 }
 
 fn header(capture: &Capture, mode: Mode) -> Header {

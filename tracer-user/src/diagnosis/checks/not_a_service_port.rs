@@ -31,7 +31,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         None if case.trail.kind == Kind::EchoRequest => format!("ping ({})", ip.protocol),
         None => ip.protocol.to_string(),
     };
-    let service = kubernetes::service_name(case, node.proxy, address);
+    let service = kubernetes::service_name(case, &node.proxy.ports, address);
     let service = service.map_or_else(|| "a Service".to_owned(), |name| format!("Service {name}"));
     let listed = kubernetes::list_ports(ports);
     let mut evidence = vec![match &exit {

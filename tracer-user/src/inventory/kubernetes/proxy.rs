@@ -15,16 +15,21 @@ use crate::rules::ProxyRules;
 /// The device to which the IPVS mode gives every Service's address.
 const IPVS_DEVICE: &str = "kube-ipvs0";
 
-pub fn at(rules: &mut RuleBook, netns: &Netns, address: IpAddr) -> Option<Proxy> {
-    let family = if address.is_ipv4() { Family::Ip } else { Family::Ip6 };
-    let ProxyRules { mode, ports, pod_network } = written(rules, netns, family)?;
-    let cluster_ips: FxHashSet<IpAddr> = ports.iter().filter_map(|port| port.address).collect();
-    let api_address = ports.iter().find(|port| port.name == "default/kubernetes").and_then(|port| port.address);
-    let mut ports: Vec<ServicePort> = ports.into_iter().filter(|port| port.address == Some(address)).collect();
+pub fn at(written: &ProxyRules, address: IpAddr) -> Proxy {
+    let cluster_ips: FxHashSet<IpAddr> = written.ports.iter().filter_map(|port| port.address).collect();
+    let api = written.ports.iter().find(|port| port.name == "default/kubernetes");
+    let mut ports: Vec<ServicePort> =
+        written.ports.iter().filter(|port| port.address == Some(address)).cloned().collect();
     ports.sort_by_key(|port| (port.port, port.protocol));
     ports.dedup();
-    let service_range = covering(&cluster_ips);
-    Some(Proxy { mode, cluster_ips: cluster_ips.len() as u32, service_range, pod_network, api_address, ports })
+    Proxy {
+        mode: written.mode,
+        cluster_ips: cluster_ips.len() as u32,
+        service_range: covering(&cluster_ips),
+        pod_network: written.pod_network,
+        api_address: api.and_then(|port| port.address),
+        ports,
+    }
 }
 
 pub fn written(rules: &mut RuleBook, netns: &Netns, family: Family) -> Option<ProxyRules> {

@@ -219,10 +219,13 @@ impl RuleBook {
 
     /// What kube-proxy's iptables or nftables mode has written. None if the rules cannot be read.
     pub fn proxy_rules(&mut self, netns: &Netns, family: Family) -> Option<rules::ProxyRules> {
-        self.steadily(netns, |reader| {
+        let written = self.steadily(netns, |reader| {
             let readable = !modules::has_nftables() || reader.shelf.tables().is_some();
             readable.then(|| rules::proxy_rules(family, reader))
-        })?
+        });
+        // This lets go of a pod's namespace that has no rules.
+        self.checkpoint(netns);
+        written?
     }
 
     /// Whether the ipset of kube-proxy's IPVS mode has this port of a ClusterIP. None if there is no such set.

@@ -1,0 +1,79 @@
+//! lasthop against the real parts of Kubernetes. `cargo xtask kubernetes` installs them, and says where they are.
+
+mod control_plane;
+mod cri;
+#[path = "../e2e/harness.rs"]
+#[allow(dead_code)]
+mod harness;
+mod pods;
+mod services;
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use tests::lab::Lab;
+use tests::scenario::{Expect, judge};
+
+use crate::harness::Test;
+
+fn main() -> std::process::ExitCode {
+    harness::main(vec![
+        Test::new("proxy::iptables", || services::with_real_proxy("iptables")).native_only(),
+        Test::new("proxy::nftables", || services::with_real_proxy("nftables")).native_only(),
+        Test::new("api::in_trouble", services::with_an_api_in_trouble).native_only(),
+        Test::new("hints::service_cidr", services::with_a_service_range).native_only(),
+        Test::new("pods::containerd", pods::under_containerd).native_only(),
+    ])
+}
+
+/// A path within the folder that a variable names.
+fn part(variable: &str, path: &str) -> Result<String> {
+    let folder =
+        env::var_os(variable).with_context(|| format!("{variable} is not set; run `cargo xtask kubernetes`"))?;
+    Ok(PathBuf::from(folder).join(path).display().to_string())
+}
+
+/// Runs `lasthop trace --json`, judges its last flow, and returns the whole report. No secret may be in it, in the
+/// log or in the recording.
+fn trace(lab: &Lab, arguments: &str, expected: &[Expect]) -> Result<Value> {
+    let live = lab.lasthop(&format!("trace --json --verbose -w last.hop {arguments}"))?;
+    let flow = live.flows()?.pop().with_context(|| format!("no flow: {live:#?}"))?;
+    let report: Value = serde_json::from_str(&live.stdout)?;
+    judge(lab, &flow, expected).with_context(|| format!("trace {arguments}: {}", report["coverage"]))?;
+    ensure!(lab.lasthop("show --json last.hop")?.stdout == live.stdout, "the replay differs");
+    let recorded = records("last.hop")?;
+    ensure!(![&live.stdout, &live.stderr, &recorded].iter().any(|text| text.contains(SECRET)), "a secret got out");
+
+    lab.lasthop("redact last.hop public.hop")?.success()?;
+    let public = lab.lasthop("show --json public.hop")?.flows()?.pop().context("redaction lost the flow")?;
+    let cause = |flow: &Value| (flow["verdict"]["cause"].clone(), flow["verdict"]["evidence"].as_array().map(Vec::len));
+    ensure!(cause(&public) == cause(&flow), "redaction changed the verdict: {}", public["verdict"]);
+    let public = records("public.hop")?;
+    ensure!(!public.contains("shop") && !public.contains("10.43.0."), "redaction left a name or an address");
+    std::fs::remove_file(tests::tracer::file("public.hop"))?;
+    Ok(report)
+}
+
+/// It is the API's token, and in the environment of every container.
+const SECRET: &str = "hunter2";
+
+fn records(name: &str) -> Result<String> {
+    let reader = lasthop::recording::Reader::new(std::fs::File::open(tests::tracer::file(name))?)?;
+    let header = format!("{:?}", reader.header());
+    Ok(reader.fold(header, |all, record| all + &format!("{record:?}")))
+}
+
+/// lasthop must refuse these arguments, with these words.
+fn refuses(lab: &Lab, arguments: &str, words: &str) -> Result<()> {
+    let end = lab.lasthop(&format!("trace {arguments}"))?;
+    ensure!(end.status == Some(2) && end.stderr.contains(words), "expected {words:?}: {end:#?}");
+    Ok(())
+}
+
+fn is_blind_to(report: &Value, words: &str) -> Result<()> {
+    let blind = report["coverage"]["blind"].to_string();
+    ensure!(blind.contains(words), "expected {words:?} in {blind}");
+    Ok(())
+}
