@@ -29,6 +29,8 @@ pub enum Series {
     V6_1,
     #[value(name = "6.12")]
     V6_12,
+    #[value(name = "7.3")]
+    V7_3,
 }
 
 impl Series {
@@ -38,6 +40,7 @@ impl Series {
             Self::V5_10 => ("5.10", "debian", "bullseye"),
             Self::V6_1 => ("6.1", "debian", "bookworm"),
             Self::V6_12 => ("6.12", "debian-security", "bookworm-security"),
+            Self::V7_3 => ("7.3", "debian", "trixie-backports"),
         }
     }
 
@@ -60,7 +63,9 @@ impl Kernel {
             // Made aside, so that an interrupted run leaves nothing that looks complete.
             let work = tempfile::tempdir_in(host::cache()?)?;
             let unpacked = work.path().join("unpacked");
-            Command::new("dpkg-deb").arg("--extract").arg(download(series, work.path())?).arg(&unpacked).run()?;
+            for package in download(series, work.path())? {
+                Command::new("dpkg-deb").arg("--extract").arg(package).arg(&unpacked).run()?;
+            }
             make_bootable(&unpacked, &work.path().join("initrd"))?;
             fs::rename(unpacked, &folder)?;
         }
@@ -69,7 +74,7 @@ impl Kernel {
 }
 
 /// Uses apt with lists of its own, which leaves the machine's alone and still checks Debian's signatures.
-fn download(series: Series, work: &Path) -> Result<PathBuf> {
+fn download(series: Series, work: &Path) -> Result<Vec<PathBuf>> {
     let (version, archive, suite) = series.origin();
     let sources =
         Command::new("apt-get").args(["indextargets", "--no-release-info", "--format", "$(REPO_URI)"]).read()?;
@@ -95,22 +100,32 @@ fn download(series: Series, work: &Path) -> Result<PathBuf> {
         apt
     };
     apt("apt-get").arg("update").run()?;
-    let names = apt("apt-cache").args(["pkgnames", &format!("linux-image-{version}.")]).read()?;
-    let plain = |name: &&str| name.ends_with("-amd64-unsigned") && !name.contains("-cloud-") && !name.contains("-rt-");
+    let names = apt("apt-cache").args(["pkgnames", "linux-"]).read()?;
+    // Newer kernels come as two packages: the image, and the modules.
+    let (whole, modules) = (format!("linux-image-{version}."), format!("linux-modules-{version}."));
+    let plain = |name: &&str| {
+        let fits = (name.starts_with(&whole) && name.ends_with("-amd64-unsigned"))
+            || (name.starts_with(&modules) && name.ends_with("-amd64"));
+        fits && !name.contains("-cloud-") && !name.contains("-rt-")
+    };
     let numbers = |name: &&str| -> Vec<u32> {
         name.split(|letter: char| !letter.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
     };
     let newest = names.lines().filter(plain).max_by_key(numbers);
-    apt("apt-get").args(["download", newest.with_context(|| format!("{suite} has no Linux {version}"))?]).run()?;
-    entry(work, |name| name.ends_with(".deb"))
+    let newest = newest.with_context(|| format!("{suite} has no Linux {version}"))?;
+    let image = newest.strip_prefix("linux-modules-").map(|release| format!("linux-binary-unsigned-{release}"));
+    apt("apt-get").args(["download", newest]).args(image).run()?;
+    let files = fs::read_dir(work)?.flatten().map(|entry| entry.path());
+    Ok(files.filter(|path| path.extension().is_some_and(|extension| extension == "deb")).collect())
 }
 
 fn make_bootable(kernel: &Path, staging: &Path) -> Result<()> {
-    fs::rename(entry(&kernel.join("boot"), |name| name.starts_with("vmlinuz"))?, kernel.join("vmlinuz"))?;
     if !kernel.join("lib").exists() {
         symlink("usr/lib", kernel.join("lib"))?;
     }
     let modules = entry(&kernel.join("lib/modules"), |_| true)?;
+    let image = |folder: &Path| entry(folder, |name| name.starts_with("vmlinuz"));
+    fs::copy(image(&kernel.join("boot")).or_else(|_| image(&modules))?, kernel.join("vmlinuz"))?;
     let release = modules.file_name().context("the modules have no release")?;
     Command::new("/sbin/depmod").arg("--basedir").arg(kernel).arg(release).run()?;
 

@@ -8,6 +8,7 @@ mod guest;
 mod host;
 mod kernel;
 mod kubernetes;
+mod kernels_page;
 mod root;
 mod suites;
 mod tally;
@@ -59,6 +60,8 @@ enum Task {
     },
     /// Run the tests against real Kubernetes parts (needs root and micromamba)
     Kubernetes,
+    /// Make the table in docs/kernels.md anew, on every kernel (needs root)
+    Kernels,
     /// Measure time and memory (needs root)
     Bench,
     /// Record tests/fixtures anew (needs root)
@@ -99,6 +102,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Vm { kernel, filter } => tasks::e2e(Some(kernel), filter.as_deref()),
         Task::Cable { kernel } => tasks::cable(kernel),
         Task::Kubernetes => kubernetes::alone(),
+        Task::Kernels => kernels_page::renew(),
         Task::Bench => bench::run().map(|()| true),
         Task::Fixtures { name } => tasks::fixtures(name.as_deref()),
         Task::Ebpf { check: true, .. } => ebpf::check().map(|()| true),

@@ -6,6 +6,7 @@ mod cable;
 mod client;
 mod harness;
 mod inventory;
+mod kernels;
 mod regression;
 mod staged;
 mod trace;
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
         busy_node::all(),
         watch::all(),
         regression::all(),
+        kernels::all(),
         tui::tests(),
     ];
     harness::main(groups.into_iter().flatten().collect())

@@ -67,6 +67,16 @@ pub fn lasthop_adopt(context: RawTracePointContext) {
     debug!(&context, "tracing this thread and its children");
 }
 
+/// Never attached: mixes the inode numbers of a socket and its namespace, which only right offsets can find.
+/// aya's macro would discard the result.
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub fn lasthop_verify(context: *mut core::ffi::c_void) -> u32 {
+    let sock = Task::current().ip_socket(RawTracePointContext::new(context).arg(0));
+    sock.map_or(0, |sock| sock.inode() as u32 ^ Net(field(sock.0, offset!(sk_net))).inode())
+}
+
 #[raw_tracepoint]
 pub fn lasthop_fork(context: RawTracePointContext) {
     if entry(&TASKS, &context.arg(0)).is_some() {

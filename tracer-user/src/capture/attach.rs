@@ -109,7 +109,9 @@ impl Attaching<'_> {
         for probe in table::KPROBES {
             self.kprobe(probe);
         }
-        if self.kprobe(&table::NFT_RULES) {
+        if !self.annotator.layout.knows_nftables() && Path::new("/sys/module/nf_tables").exists() {
+            self.blind("nftables rules are inferred: the nf_tables module has no BTF".into());
+        } else if self.kprobe(&table::NFT_RULES) {
             match trace_table::switch_tracing_on() {
                 Ok(switch) => {
                     self.links.push(Box::new(switch));

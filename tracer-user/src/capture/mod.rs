@@ -112,6 +112,11 @@ impl Capture {
         log::debug!("read the kernel's layout");
         let mut programs = Programs::load(&settings, options.ring_bytes)?;
         log::debug!("created the maps");
+        if let Some(file) = &options.kernel_btf
+            && !programs.offsets_fit(namespaces.own().id())?
+        {
+            bail!("{} is another kernel's BTF; give the BTF or vmlinux of this very build", file.display());
+        }
         let mut annotator = Annotator::new(layout, namespaces, options.filter.is_some());
         let attached = attach::attach(&mut programs, &mut annotator, options)?;
         let counters = programs.counters()?;

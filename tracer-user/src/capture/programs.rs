@@ -12,9 +12,11 @@ use aya::programs::{
 };
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
+use rustix::net::{AddressFamily, SocketType};
 use tracer_common::settings::Settings;
 
 use crate::kernel::bpf::{self, MappedCounters};
+use crate::model::NetnsId;
 
 pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/probes.o");
 
@@ -102,6 +104,16 @@ impl Programs {
         let program: &mut SocketFilter = self.get("lasthop_match")?;
         loaded("lasthop_match", program.load())?;
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+    }
+
+    /// Whether the offsets lead from this process to a socket of its own, as only this kernel's do.
+    pub fn offsets_fit(&mut self, namespace: NetnsId) -> Result<bool> {
+        let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+        let program: &mut RawTracePoint = self.get("lasthop_verify")?;
+        loaded("lasthop_verify", program.load())?;
+        let mut options = RawTracePointRunOptions::new();
+        options.args[0] = socket.as_raw_fd() as u64;
+        Ok(program.test_run(options)?.return_value == rustix::fs::fstat(&socket)?.st_ino as u32 ^ namespace.0)
     }
 
     pub fn load_adopter(&mut self) -> Result<Adopter> {

@@ -40,6 +40,12 @@ impl<'a> Finding<'a> {
 
     /// The finding for a packet that was never answered as it should be.
     pub fn lost(journey: &'a Journey<'a>, lost: &'a Trail<'a>) -> Self {
+        // The kernel skips kprobes in a softirq that interrupts one, so a try may show its drop but no hook or rule.
+        let better_seen = |other: &&Trail<'_>| {
+            let place = |trail: &Trail<'_>| (trail.kind, trail.direction(), trail.last().namespace);
+            place(other) == place(lost) && other.discard() == lost.discard() && other.fatal_visit().is_some()
+        };
+        let lost = journey.trails.iter().rfind(better_seen).filter(|_| lost.fatal_visit().is_none()).unwrap_or(lost);
         let alike = journey.trails.iter().filter(|trail| trail.ending == lost.ending);
         let same_data = |trail: &&Trail<'_>| trail.tcp().map(|tcp| tcp.seq) == lost.tcp().map(|tcp| tcp.seq);
         // Of a packet that was followed quietly, only the drop is known.

@@ -7,7 +7,8 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::model::{
-    Device, Discard, FlowId, Headers, IfIndex, NetnsId, PacketId, PacketState, Tcp, TcpFlags, Transport,
+    Device, Discard, Family, FlowId, Headers, Hook, HookVisit, IfIndex, NetnsId, PacketId, PacketState, Tcp, TcpFlags,
+    Transport,
 };
 
 const SYN: u8 = 0x02;
@@ -125,6 +126,16 @@ fn a_repeated_syn_shows_that_the_reply_did_not_arrive() {
     assert_eq!(wire.outcome(), Some(Outcome::Delivered));
     wire.send(Direction::Request, SYN, (7, 0), 0, End::Arrives);
     assert_eq!(wire.outcome(), Some(Outcome::LeftNode));
+}
+
+#[test]
+fn a_try_whose_hooks_went_unseen_does_not_stand_for_the_others() {
+    let mut wire = Wire::default();
+    wire.send(Direction::Request, SYN, (7, 0), 0, End::Dropped);
+    let visit = HookVisit { family: Family::Ip, hook: Hook::Input, input: None, output: None };
+    wire.sightings.insert(4, Sighting { stage: Stage::Hook(Arc::new(visit)), ..wire.sightings[3].clone() });
+    wire.send(Direction::Request, SYN, (7, 0), 0, End::Dropped);
+    assert!(Journey::new(&wire.sightings).finding().unwrap().subject.fatal_visit().is_some());
 }
 
 #[test]

@@ -189,10 +189,9 @@ impl<'a> Btf<'a> {
         found.tail.chunks_exact(8).filter_map(named).collect()
     }
 
-    /// Looks through every type, which is quicker for a few names than indexing them all.
-    pub fn has_function(&self, name: &str) -> bool {
-        let types = self.types.iter().filter_map(|&start| Type::read(&self.bytes[start as usize..]));
-        types.filter(|found| found.kind == kind::FUNCTION).any(|found| self.name(found.name) == name.as_bytes())
+    /// Whether anything has this name, which for a function's name means that the function exists.
+    pub fn has_name(&self, name: &str) -> bool {
+        str::from_utf8(&self.bytes[self.strings.clone()]).is_ok_and(|names| names.contains(&format!("\0{name}\0")))
     }
 
     /// How many arguments a tracepoint has, if it exists.

@@ -84,13 +84,18 @@ impl Layout {
         let reasons = all.iter().flat_map(|btf| enums.map(|name| btf.enumeration(name))).flatten().collect();
         let missing_tracepoints =
             TRACEPOINTS_TO_CHECK.into_iter().filter(|name| kernel.tracepoint_arguments(name).is_none()).collect();
-        let built_in = MODULE_FUNCTIONS.iter().filter(|row| kernel.has_function(row.1)).map(|row| row.0).collect();
+        let built_in = MODULE_FUNCTIONS.iter().filter(|row| kernel.has_name(row.1)).map(|row| row.0).collect();
         let tcx = kernel.offset("net_device.tcx_ingress").is_some();
         Ok(Self { settings, reasons, packed_rules, missing_tracepoints, built_in, tcx })
     }
 
     pub fn has_drop_reasons(&self) -> bool {
         self.settings.drop_reasons != 0
+    }
+
+    /// Without its module's BTF, only the layout from before drop reasons is known.
+    pub fn knows_nftables(&self) -> bool {
+        self.settings.nft_layout != nft_layout::INFO_WITHOUT_BTF || !self.has_drop_reasons()
     }
 
     pub fn has_tcx(&self) -> bool {

@@ -76,7 +76,10 @@ impl<'b> Builder<'_, 'b> {
         }
         let to = first.headers.own().to();
         if let Some(call) = call.filter(|call| call.was_redirected_to(to)) {
-            self.push(first, Step::Translate { how: Translation::Connect, from: call.destination, to });
+            // If the OUTPUT hook went unseen, its DNAT looks the same but for the conntrack entry.
+            let by_nat = first.state.conntrack.is_some_and(|entry| entry.has(Conntrack::DST_NAT));
+            let how = if by_nat { Translation::Dnat } else { Translation::Connect };
+            self.push(first, Step::Translate { how, from: call.destination, to });
         }
     }
 

@@ -133,6 +133,13 @@ fn nat_action(nat: &Nat) -> Action {
 
 /// Makes a rule's action what the kernel said happened. NAT and REJECT show there as a plain accept and drop.
 pub fn apply_verdict(rule: &mut Rule, verdict: &Verdict) {
+    // Where modules have no BTF, the probe cannot read a policy, and the one read over netlink stands.
+    if rule.policy && *verdict == Verdict::Continue {
+        if rule.text.is_empty() {
+            rule.text = "policy unknown".into();
+        }
+        return;
+    }
     rule.action = match (verdict, &rule.action) {
         (Verdict::Drop, Action::Reject) => Action::Reject,
         (Verdict::Accept, Action::Dnat(_) | Action::Redirect | Action::Snat | Action::Masquerade)

@@ -40,7 +40,7 @@ fn links(case: &Case<'_>) -> Vec<(NetnsId, String, u32)> {
 
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (discard, last) = (case.trail.discard()?, case.trail.last());
-    if !discard.is(&["PKT_TOO_BIG"], &[]) && !(discard.reason.is_none() && discard.is_in(&SIZE_TESTS)) {
+    if !discard.is(&["PKT_TOO_BIG"], &SIZE_TESTS) {
         return None;
     }
     // A large packet is measured by the segments that it would be cut into.

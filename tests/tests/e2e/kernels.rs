@@ -1,0 +1,89 @@
+//! What lasthop sees on this kernel, and what it says about one that it cannot use.
+
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use tests::lab::{Lab, Proxy, in_guest};
+use tests::scenario::hops;
+use tests::tracer;
+
+use crate::harness::Test;
+use crate::{DROP_AT_WEB, cluster, group};
+
+const TRACE: &str = "trace 10.43.0.80:80 --from client";
+const OWN_BTF: &str = "/sys/kernel/btf/vmlinux";
+
+pub fn all() -> Vec<Test> {
+    let here = group!("btf": only_this_kernels_btf_is_taken).map(Test::native_only);
+    let doctor = group!("doctor": doctor_names_the_engines_in_use).map(Test::native_only);
+    group!("kernels": the_page_says_what_is_seen).into_iter().chain(here).chain(doctor).collect()
+}
+
+/// Makes this kernel's row of `docs/kernels.md`, from one flow that meets legacy rules and one through IPVS.
+fn the_page_says_what_is_seen() -> Result<()> {
+    let lab = Lab::new()?;
+    lab.proxy(Proxy::Legacy)?;
+    lab.run("web", DROP_AT_WEB)?;
+    let end = lab.lasthop(&format!("{TRACE} --json"))?;
+    let (report, lost): (Value, _) = (serde_json::from_str(&end.stdout)?, end.only_flow()?);
+    assert_eq!(lost["verdict"]["cause"], "rule-drop");
+    let legacy = hops(&lost).find(|hop| hop["rule"]["backend"] == "iptables-legacy").context("no legacy rule")?;
+    drop(lab);
+
+    let lab = Lab::new()?;
+    lab.proxy(if in_guest() { Proxy::Ipvs } else { Proxy::Iptables })?;
+    let healthy = lab.lasthop(&format!("{TRACE} --json"))?.only_flow()?;
+    assert_eq!(healthy["verdict"]["outcome"], "delivered");
+    let seen = |key: &str, value: Value| if hops(&healthy).any(|hop| hop[key] == value) { "yes" } else { "no" };
+
+    let word = |value: &Value| value.as_str().unwrap_or("none").to_owned();
+    let release = word(&report["recordings"][0]["kernel"]);
+    let series: Vec<&str> = release.split(|letter: char| !letter.is_ascii_digit()).take(2).collect();
+    let kernel = format!("| {} {} |", if in_guest() { "Debian" } else { "Linux" }, series.join("."));
+    let cells = [
+        word(&report["recordings"][0]["probes"]),
+        (if lost["verdict"]["place"]["reason"].is_null() { "no" } else { "yes" }).into(),
+        word(&lost["verdict"]["last_rule"]["basis"]),
+        word(&legacy["basis"]),
+        (if in_guest() { seen("kind", "ipvs".into()) } else { "not tried" }).into(),
+        seen("listening", true.into()).into(),
+    ];
+    let row = format!("{kernel} {} |\n", cells.join(" | "));
+    match env::var_os("LASTHOP_FIXTURES") {
+        Some(folder) => fs::write(std::path::Path::new(&folder).join("row"), row)?,
+        // The page describes the guests. The machine that runs the tests may have any kernel.
+        None => {
+            assert!(!in_guest() || include_str!("../../../docs/kernels.md").contains(&row), "not on the page: {row}")
+        }
+    }
+    Ok(())
+}
+
+fn only_this_kernels_btf_is_taken() -> Result<()> {
+    let (lab, own) = (cluster()?, fs::read(OWN_BTF)?);
+    lab.lasthop(&format!("{TRACE} --kernel-btf {OWN_BTF}"))?.success()?;
+
+    // With two names exchanged, every field is still there, but not where this kernel has it.
+    let mut other = own.clone();
+    let find = |name: &[u8]| own.windows(name.len()).position(|bytes| bytes == name).context("no such name");
+    let (one, another) = (find(b"\0sk_socket\0")?, find(b"\0sk_filter\0")?);
+    (1..10).for_each(|index| other.swap(one + index, another + index));
+    let files = [(&other[..], "another kernel"), (&own[..own.len() / 2], "cut short"), (b"text", "neither BTF")];
+    for (bytes, cause) in files {
+        fs::write(tracer::file("given.btf"), bytes)?;
+        let end = lab.lasthop(&format!("{TRACE} --kernel-btf given.btf"))?;
+        assert!(end.status == Some(2) && end.stderr.contains(cause) && end.stderr.lines().count() == 1, "{end:#?}");
+    }
+    Ok(())
+}
+
+fn doctor_names_the_engines_in_use() -> Result<()> {
+    let lab = cluster()?;
+    lab.run("node-b", "iptables-legacy -A INPUT -j ACCEPT")?;
+    let survey: Value = serde_json::from_str(&lab.lasthop("doctor --json")?.success()?)?;
+    assert_eq!(survey["can_trace"], true);
+    assert_eq!(survey["engines"], serde_json::json!({"iptables-legacy": 1, "iptables-nft": 1}));
+    assert!(lab.lasthop("doctor")?.success()?.contains("kfree_skb"));
+    Ok(())
+}
