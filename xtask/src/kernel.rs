@@ -101,7 +101,7 @@ fn download(series: Series, work: &Path) -> Result<Vec<PathBuf>> {
     };
     apt("apt-get").arg("update").run()?;
     let names = apt("apt-cache").args(["pkgnames", "linux-"]).read()?;
-    // Newer kernels come as two packages: the image, and the modules.
+    // Newer kernels come as three packages: the image, the modules, and the lists of both.
     let (whole, modules) = (format!("linux-image-{version}."), format!("linux-modules-{version}."));
     let plain = |name: &&str| {
         let fits = (name.starts_with(&whole) && name.ends_with("-amd64-unsigned"))
@@ -113,8 +113,9 @@ fn download(series: Series, work: &Path) -> Result<Vec<PathBuf>> {
     };
     let newest = names.lines().filter(plain).max_by_key(numbers);
     let newest = newest.with_context(|| format!("{suite} has no Linux {version}"))?;
-    let image = newest.strip_prefix("linux-modules-").map(|release| format!("linux-binary-unsigned-{release}"));
-    apt("apt-get").args(["download", newest]).args(image).run()?;
+    let parts = |release| ["binary-unsigned", "base"].map(|part| format!("linux-{part}-{release}"));
+    let rest = newest.strip_prefix("linux-modules-").into_iter().flat_map(parts);
+    apt("apt-get").args(["download", newest]).args(rest).run()?;
     let files = fs::read_dir(work)?.flatten().map(|entry| entry.path());
     Ok(files.filter(|path| path.extension().is_some_and(|extension| extension == "deb")).collect())
 }

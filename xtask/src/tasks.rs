@@ -15,8 +15,6 @@ use crate::toolchain::Rustc;
 use crate::{ebpf, kubernetes, root};
 
 const E2E: [&str; 4] = ["--bin", "lasthop", "--test", "e2e"];
-/// Its path crosses NAT, vxlan and both nodes.
-const ON_OLDER_KERNELS: &str = "scenario::forwarding-off";
 /// A trace takes a guest ten seconds. So of the tests that also run natively, `test` repeats only these with kprobes.
 const WITH_KPROBES: &str = "scenario::cluster-ip scenario::node-port scenario::stale-hostport scenario::no-endpoints \
     scenario::forward-policy scenario::reply-dropped scenario::tunnel-port-closed scenario::silent-outside-host \
@@ -45,9 +43,10 @@ pub fn test() -> Result<bool> {
                 suites.guests(tally, Series::V6_12, cores(), Some(WITH_KPROBES), &[])
             });
             tally.suite("two guests on a cable", |tally| suites.cable(tally, Series::V6_12));
-            for series in [Series::V5_10, Series::V6_1] {
-                let name = format!("a trace on Linux {}", series.version());
-                tally.suite(&name, |tally| suites.guests(tally, series, 1, None, &[ON_OLDER_KERNELS]));
+            for series in [Series::V5_10, Series::V6_1, Series::V7_3] {
+                let name = format!("a few traces on Linux {}", series.version());
+                let tests = ["scenario::forward-policy", "kernels::"];
+                tally.suite(&name, |tally| suites.guests(tally, series, cores().min(2), None, &tests));
             }
         }
     }

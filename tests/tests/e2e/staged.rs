@@ -9,9 +9,6 @@ use tests::scenarios;
 
 use crate::harness::Test;
 
-/// Faults that are real, but whose cause lasthop does not name.
-const UNEXPLAINED: [&str; 1] = ["conntrack-race"];
-
 pub fn all() -> Vec<Test> {
     let fixtures = env::var_os("LASTHOP_FIXTURES").map(PathBuf::from);
     let first_seed: u64 = env::var("LASTHOP_SEED").map_or(0, |seed| seed.parse().expect("LASTHOP_SEED is a number"));
@@ -23,9 +20,6 @@ pub fn all() -> Vec<Test> {
 
         let real = scenario.clone();
         tests.push(once(Test::new(format!("real::{name}"), move || real.prove())));
-        if UNEXPLAINED.contains(&name) {
-            continue;
-        }
 
         let (traced, folder) = (scenario.clone(), fixtures.clone());
         let test = Test::new(format!("scenario::{name}"), move || traced.test(Disguise::default(), folder.as_deref()));

@@ -316,7 +316,7 @@ impl Discard {
     }
 
     pub fn is_by_netfilter(&self) -> bool {
-        self.is(&["NETFILTER_DROP"], &["nf_hook_slow", "nft_do_chain", "nf_reinject"])
+        self.is(&["NETFILTER_DROP"], &["nf_hook_slow", "nft_do_chain", "nf_reinject", "nfqnl_reinject"])
     }
 
     /// A socket or a sniffer let go of a packet that it had taken, which is no loss.
