@@ -72,6 +72,7 @@ pub fn replacements() -> u64 {
 
 /// An element of a map, to read and change in place.
 #[inline(always)]
+#[expect(clippy::mut_from_ref, reason = "the element is the kernel's memory, not part of the map's definition")]
 pub fn entry<K, V>(map: &'static LruHashMap<K, V>, key: &K) -> Option<&'static mut V> {
     // SAFETY: the map is preallocated, so the memory stays valid, and every value is plain integers. A race with an
     // eviction can only misreport a packet, which user space notices by its headers.
