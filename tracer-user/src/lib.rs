@@ -1,6 +1,7 @@
 //! lasthop follows a connection through the kernel, and says where it ends and why.
 //!
-//! `docs/architecture.md` draws the way that data takes through these modules.
+//! `docs/architecture.md` draws the way that data takes through these modules. They are public for the binary, its
+//! tests and its benchmarks. Other programs should use the commands, their JSON and their exit statuses.
 
 pub mod capture;
 pub mod cli;
