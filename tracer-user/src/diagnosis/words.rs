@@ -107,6 +107,7 @@ const REASONS: &[(&str, &str)] = &[
 /// For kernels and places that give no reason.
 const FUNCTIONS: &[(&str, &str)] = &[
     ("nf_hook_slow", "netfilter dropped it"),
+    ("nfqnl_reinject", "netfilter dropped it as it came back from an NFQUEUE"),
     ("nft_do_chain", "netfilter dropped it"),
     ("ip_error", "its route leads nowhere"),
     ("dst_discard_out", "its route is a blackhole"),

@@ -5,7 +5,7 @@ use crate::model::{Action, Conntrack};
 pub const CHECK: Check = Check {
     id: "snat-exhausted",
     meaning: "No source port is free for the translation.",
-    recognised: "A SNAT or MASQUERADE rule matched, and the packet was dropped, by no rule, as its entry was to be inserted with the source that the rule gave it.",
+    recognised: "A SNAT or MASQUERADE rule matched, and each of several tries was dropped, by no rule, as its entry was to be inserted.",
     fix: "Give the rule more ports or addresses, or reuse connections to that target.",
     run,
 };
@@ -19,9 +19,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         .rfind(|sighting| sighting.rule().is_some_and(|found| translates(&found.rule.action)))?;
     let last = case.trail.last();
     // One clash can be another flow's race. Retries that all clash show that nothing is free.
-    last.state.conntrack.filter(|entry| {
-        entry.has(Conntrack::SRC_NAT_DONE) && (case.finding.losses > 1 || case.trail.tcp().is_none())
-    })?;
+    last.state.conntrack.filter(|entry| entry.has(Conntrack::SRC_NAT_DONE) && case.finding.losses > 1)?;
     let (found, ip) = (rule.rule()?, &last.headers.ip);
     let summary = format!("{}: {} has no source port left for {}", case.headline(), found.rule.place(), ip.to());
     let mut diagnosis = case.blame(rule, summary);
