@@ -44,10 +44,13 @@ pub fn test() -> Result<bool> {
             });
             tally.suite("two guests on a cable", |tally| suites.cable(tally, Series::V6_12));
             for series in [Series::V5_10, Series::V6_1, Series::V7_3] {
-                let name = format!("a few traces on Linux {}", series.version());
-                let tests = ["scenario::forward-policy", "kernels::"];
-                tally.suite(&name, |tally| suites.guests(tally, series, cores().min(2), None, &tests));
+                let name = format!("two traces on Linux {}", series.version());
+                tally.suite(&name, |tally| suites.guests(tally, series, 1, None, &["kernels::"]));
             }
+            // Without module BTF, a policy is read in a way of its own.
+            tally.suite("a DROP policy on Linux 5.10", |tally| {
+                suites.guests(tally, Series::V5_10, 1, None, &["scenario::forward-policy"])
+            });
         }
     }
     Ok(tally.conclude())
