@@ -6,17 +6,21 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use lasthop::cli::replay::Replay;
-use lasthop::model::{Headers, Ip, Transport};
+use lasthop::model::{Headers, Ip, Transport, TunnelKind};
 use lasthop::view::{pcapng, safe};
 
 const FIELDS: &str = "frame.time_epoch frame.interface_name ip.src ipv6.src ip.dst ipv6.dst tcp.dstport udp.dstport \
-                      tcp.seq_raw vxlan.vni frame.len ip.checksum.status _ws.malformed frame.comment";
+                      tcp.seq_raw vxlan.vni frame.len ip.checksum.status _ws.malformed frame.comment geneve.vni";
 
 fn recordings(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
         Ok(entries) => entries.flat_map(|entry| recordings(&entry.unwrap().path())).collect(),
         Err(_) => [path.to_owned()].into_iter().filter(|path| path.extension() == Some("hop".as_ref())).collect(),
     }
+}
+
+fn vni(headers: &Headers, kind: TunnelKind) -> Option<u32> {
+    headers.inner.filter(|inner| inner.kind == kind)?.vni
 }
 
 /// The fields from `ip.src` to `_ws.malformed`, each with a value for every layer that has it.
@@ -33,7 +37,7 @@ fn expected(headers: &Headers) -> Vec<String> {
         each(&|ip| if let Transport::Udp(udp) = ip.transport { Some(udp.destination_port.to_string()) } else { None }),
         // tshark gives no raw sequence number for a packet that an ICMP error quotes.
         headers.own().tcp().map(|tcp| tcp.seq.to_string()).unwrap_or_default(),
-        headers.inner.and_then(|inner| inner.vni).map(|vni| vni.to_string()).unwrap_or_default(),
+        vni(headers, TunnelKind::Vxlan).map(|vni| vni.to_string()).unwrap_or_default(),
         (headers.ip.length + 14).to_string(),
         each(&|ip| ip.source.is_ipv4().then(|| "1".into())),
         String::new(),
@@ -89,5 +93,7 @@ fn tshark_reads_each_hop_as_the_report_has_it() {
         assert_eq!(row[1], format!("{}:{}", hop.namespace, hop.device.as_ref().map_or("stack", |device| &device.name)));
         assert_eq!(row[2..13], expected(&hop.headers), "{context}");
         assert!(row[13].contains(&*safe::text(&hop.step.to_string())), "{context}: {}", row[13]);
+        let geneve = vni(&hop.headers, TunnelKind::Geneve).map(|vni| format!("{vni:#08x}"));
+        assert_eq!(row[14], geneve.unwrap_or_default(), "{context}");
     }
 }
