@@ -8,8 +8,10 @@
 
 mod bpf;
 mod cluster;
+mod crowd;
 mod disguise;
 mod isolation;
+mod load;
 mod process;
 mod proxy;
 mod queue;
@@ -28,6 +30,7 @@ use lasthop::inventory::netns::Netns;
 
 pub use self::bpf::{Dropper, program_is_loaded};
 pub use self::disguise::Disguise;
+pub use self::load::{Load, Loaded, Talk};
 pub use self::process::{Finished, Process};
 pub use self::proxy::Proxy;
 use self::server::Server;

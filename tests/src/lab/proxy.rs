@@ -4,7 +4,8 @@ use anyhow::Result;
 
 use super::Lab;
 
-const IPTABLES: &str = include_str!("../../rulesets/iptables.save");
+pub(super) const IPTABLES: &str = include_str!("../../rulesets/iptables.save");
+pub(super) const NFTABLES: &str = include_str!("../../rulesets/nftables.nft");
 
 #[derive(Clone, Copy, Debug)]
 pub enum Proxy {
@@ -20,7 +21,7 @@ impl Lab {
         match mode {
             Proxy::Iptables => load("iptables-nft-restore", IPTABLES),
             Proxy::Legacy => load("iptables-legacy-restore", IPTABLES),
-            Proxy::Nftables => load("nft -f -", include_str!("../../rulesets/nftables.nft")),
+            Proxy::Nftables => load("nft -f -", NFTABLES),
             Proxy::Ipvs => {
                 load("ipset restore", include_str!("../../rulesets/ipvs.ipset.save"))?;
                 load("iptables-nft-restore", include_str!("../../rulesets/ipvs.iptables.save"))?;
