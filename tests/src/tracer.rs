@@ -50,11 +50,22 @@ impl Lab {
 }
 
 impl Finished {
+    fn documents(&self) -> impl Iterator<Item = Result<Value>> {
+        let documents = serde_json::Deserializer::from_str(&self.stdout).into_iter::<Value>();
+        documents.map(move |document| document.with_context(|| format!("not JSON: {self:#?}")))
+    }
+
+    /// As the last JSON document that it printed has it.
+    pub fn lost_events(&self) -> Result<u64> {
+        let last = self.documents().last().context("no report")??;
+        last["coverage"]["lost_events"].as_u64().context("a report without coverage")
+    }
+
     /// The flows of every JSON document that it printed.
     pub fn flows(&self) -> Result<Vec<Value>> {
         let mut flows = Vec::new();
-        for document in serde_json::Deserializer::from_str(&self.stdout).into_iter::<Value>() {
-            let document = document.with_context(|| format!("not JSON: {self:#?}"))?;
+        for document in self.documents() {
+            let document = document?;
             flows.extend(document["flows"].as_array().context("a report without flows")?.iter().cloned());
         }
         Ok(flows)

@@ -1,22 +1,77 @@
-//! `cargo xtask bench`: whole traces in the lab, then each benchmark in `tracer-user/benches`.
+//! `cargo xtask bench`: one table in Markdown, whose rows come from `tests/src/bin/bench`.
 
-use std::fs;
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use crate::artifacts::Artifacts;
-use crate::host::{self, Run};
+use crate::guest::{self, Guest};
+use crate::host::Run;
+use crate::kernel::{Kernel, Series};
 use crate::root;
 
-pub fn run() -> Result<()> {
-    root::install(root::LAB_PACKAGES)?;
-    let artifacts = Artifacts::build(&["--release", "--bin", "lasthop", "--bin", "bench"])?;
-    root::isolated(&[("LASTHOP", artifacts.program("lasthop")?.as_os_str())], artifacts.program("bench")?).run()?;
+/// One processor, whose clock counts instructions. Its kernel keeps the mitigations that a real node pays for.
+const COUNTING: [&str; 6] = ["-icount", "shift=0,sleep=off", "-smp", "1", "-append", "console=ttyS0 quiet panic=-1"];
 
-    let benches = fs::read_dir(host::workspace().join("tracer-user/benches"));
-    if benches.is_ok_and(|mut benches| benches.next().is_some()) {
-        println!();
-        host::cargo().args(["bench", "--quiet", "--package", "tracer-user", "--bench", "*"]).run()?;
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the benchmarks whose names contain this
+    filter: Option<String>,
+    /// Measure pwru, retis or nettrace too, in the guest
+    #[arg(long, value_name = "NAME=PATH", value_parser = peer)]
+    peer: Vec<String>,
+    /// Measure this binary, and make no release build [default: $LASTHOP]
+    #[arg(long, value_name = "PATH")]
+    lasthop: Option<PathBuf>,
+}
+
+fn peer(text: &str) -> Result<String> {
+    let (name, path) = text.split_once('=').context("expected NAME=PATH")?;
+    Ok(format!("{name}={}", program(path.as_ref())?.display()))
+}
+
+fn program(path: &Path) -> Result<PathBuf> {
+    ensure!(fs::metadata(path).is_ok_and(|about| about.is_file()), "{} is not a file", path.display());
+    Ok(path::absolute(path)?)
+}
+
+/// Returns whether every benchmark ran. A missed target shows in its row.
+pub fn run(Args { filter, peer: peers, lasthop }: Args) -> Result<bool> {
+    let given = lasthop.or(env::var_os("LASTHOP").map(Into::into)).map(|path| program(&path)).transpose()?;
+    root::install(&[root::LAB_PACKAGES, &["tcpdump"]].concat())?;
+    let release = if given.is_none() { &["--release", "--bin", "lasthop"][..] } else { &[] };
+    let artifacts = Artifacts::build(&[release, &["--bin", "bench"]].concat())?;
+    let lasthop = given.as_deref().map_or_else(|| artifacts.program("lasthop"), Ok)?;
+    let (bench, variables) = (artifacts.program("bench")?, [("LASTHOP", lasthop.as_os_str())]);
+
+    let list = Command::new(bench).arg("--list").args(&peers).read()?;
+    let all = list.lines().filter_map(|line| line.split_once(' '));
+    let chosen: Vec<_> = all.clone().filter(|(name, _)| name.contains(filter.as_deref().unwrap_or_default())).collect();
+    let names: Vec<&str> = all.map(|(name, _)| name).collect();
+    ensure!(!chosen.is_empty(), "no benchmark has such a name; there are {}", names.join(", "));
+
+    println!("| Measure | lasthop | Beside | Target | Holds |\n|---|---|---|---|---|");
+    let mut all_ran = true;
+    for (name, place) in chosen {
+        let arguments: Vec<&str> = [name].into_iter().chain(peers.iter().map(String::as_str)).collect();
+        let ran = match place {
+            "guest" => in_guest(&guest::command(&variables, bench, &arguments)),
+            _ => root::isolated(&variables, bench).args(arguments).run(),
+        };
+        if let Err(error) = ran {
+            eprintln!("xtask: {error:#}");
+            println!("| {name} | failed to run | | | **no** |");
+            all_ran = false;
+        }
     }
-    Ok(())
+    Ok(all_ran)
+}
+
+fn in_guest(command: &[std::ffi::OsString]) -> Result<()> {
+    let mut guest = Guest::new(&Kernel::fetch(Series::V6_12)?, None, None, command)?;
+    // A serial port ends its lines as a terminal does.
+    print!("{}", guest.qemu.args(COUNTING).read()?.replace('\r', ""));
+    guest.result()
 }

@@ -62,8 +62,8 @@ enum Task {
     Kubernetes,
     /// Make the table in docs/kernels.md anew, on every kernel (needs root)
     Kernels,
-    /// Measure time and memory (needs root)
-    Bench,
+    /// Measure time and memory, and print the table of docs/performance.md (needs root)
+    Bench(bench::Args),
     /// Record tests/fixtures anew (needs root)
     Fixtures {
         /// Only the scenarios whose names begin with this
@@ -103,7 +103,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Cable { kernel } => tasks::cable(kernel),
         Task::Kubernetes => kubernetes::alone(),
         Task::Kernels => kernels_page::renew(),
-        Task::Bench => bench::run().map(|()| true),
+        Task::Bench(args) => bench::run(args),
         Task::Fixtures { name } => tasks::fixtures(name.as_deref()),
         Task::Ebpf { check: true, .. } => ebpf::check().map(|()| true),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy().map(|()| true),

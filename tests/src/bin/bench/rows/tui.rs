@@ -13,13 +13,21 @@ use ratatui::backend::CrosstermBackend;
 use ratatui::layout::Rect;
 use ratatui::{Terminal, TerminalOptions, Viewport};
 
+use crate::row::{Row, Table, time};
+
 const FLOWS: usize = 10_000;
 const ROUNDS: usize = 50;
 /// Through the hops, then through the flows, with a search that reads every flow and finds none.
 const KEYS: &str = "kkajjlhv]]e\t\x1bjjjGgxx/nowhere\rn\x1b\r\x1b\r";
 
-fn main() -> Result<()> {
-    let recordings = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/tui/recordings");
+pub fn run(table: &mut Table) -> Result<()> {
+    // Unlike the others, this measures the library that is linked in here.
+    if cfg!(debug_assertions) {
+        let lasthop = "not measured under `--lasthop`".into();
+        table.add(Row { measure: "`--tui`: key to frame".into(), lasthop, ..Row::default() });
+        return Ok(());
+    }
+    let recordings = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tracer-user/tests/tui/recordings");
     let mut report = Replay::open(&recordings.join("healthy.hop"))?.report()?;
     report.flows.extend(Replay::open(&recordings.join("stale-hostport.hop"))?.report()?.flows);
     let flows = report.flows.iter().cycle().take(FLOWS).zip(0..);
@@ -45,9 +53,12 @@ fn main() -> Result<()> {
         times.sort();
         let (median, slow, slowest) =
             (times[times.len() / 2], times[times.len() * 99 / 100], times.last().context("no keys")?);
-        println!(
-            "tui {width}x{height}, {FLOWS} flows, key to frame: median {median:.2?}, 99% {slow:.2?}, slowest {slowest:.2?} (aim: 16ms)"
-        );
+        table.add(Row {
+            measure: format!("`--tui` at {width}×{height} with 10,000 flows: key to frame"),
+            lasthop: format!("median {}, 99 % {}, slowest {}", time(median), time(slow), time(*slowest)),
+            target: Some(("99 % in 16 ms", slow.as_millis() < 16)),
+            ..Row::default()
+        });
     }
     Ok(())
 }

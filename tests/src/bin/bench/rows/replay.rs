@@ -2,56 +2,47 @@
 
 use std::fs::{self, File};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-use std::{io, mem};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use lasthop::model::{End, FlowId, Header, Ip, Mode, PacketId, Record, Sighting, Transport};
 use lasthop::recording::{Reader, Writer};
+use tests::tracer;
 
-const CONNECTION: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recordings/format-1.hop");
+use crate::cost::Cost;
+use crate::row::{Row, Table};
+
+const CONNECTION: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tracer-user/tests/recordings/format-1.hop");
 /// Flows whose sightings are interleaved.
 const OPEN_FLOWS: u64 = 50;
 const RUNS: usize = 5;
 
-fn main() -> Result<()> {
+pub fn run(table: &mut Table) -> Result<()> {
     let mut reader = Reader::new(File::open(CONNECTION)?)?;
     let records: Vec<Record> = reader.by_ref().collect::<Result<_, _>>()?;
     let header = Header { mode: Mode::Watch { filter: String::new(), losses: false }, ..reader.header().clone() };
 
-    println!("Replay, from start to exit: the median time of {RUNS} runs, and the largest peak of resident memory.\n");
-    println!(
-        "| {:24} | {:>9} | {:>9} | {:>9} | {:>15} | {:>8} |",
-        "lasthop", "Events", "File", "Time", "Events a second", "Memory"
-    );
-    println!("|{:-<26}|{:->11}|{:->11}|{:->11}|{:->17}|{:->10}|", "", ":", ":", ":", ":", ":");
-    row("show, one connection", &[], Path::new(CONNECTION), records.len() as u64)?;
+    table.add(row("show", "one connection", Path::new(CONNECTION), records.len() as u64)?);
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("watch.hop");
-    for (size, json) in [(100_000, true), (1_000_000, false)] {
+    for (size, commands) in [(100_000, &["show", "show --json"][..]), (1_000_000, &["show"])] {
         let events = repeat(&path, &header, &records, size)?;
-        row("show, a watch", &[], &path, events)?;
-        if json {
-            row("show --json, a watch", &["--json"], &path, events)?;
+        for command in commands {
+            table.add(row(command, "a watch", &path, events)?);
         }
     }
     Ok(())
 }
 
-fn row(name: &str, flags: &[&str], path: &Path, events: u64) -> Result<()> {
-    let mut show = Command::new(env!("CARGO_BIN_EXE_lasthop"));
-    show.arg("show").args(flags).arg(path).stdout(Stdio::null());
-    let mut runs = (0..RUNS).map(|_| run_once(&mut show)).collect::<Result<Vec<_>>>()?;
-    runs.sort();
-    let (time, peak) = (runs[RUNS / 2].0.as_secs_f64(), runs.iter().map(|run| run.1).max().unwrap_or_default());
-    let (kilobytes, rate, megabytes) = (fs::metadata(path)?.len() / 1000, events as f64 / time, peak as f64 / 1e6);
-    println!(
-        "| {name:24} | {events:9} | {kilobytes:6} kB | {:6.1} ms | {rate:15.0} | {megabytes:5.1} MB |",
-        time * 1e3
-    );
-    Ok(())
+fn row(command: &str, what: &str, path: &Path, events: u64) -> Result<Row> {
+    let mut show = Command::new(tracer::binary()?);
+    show.args(command.split(' ')).arg(path);
+    Ok(Row {
+        measure: format!("`{command}` of {what}: {events} events in {} kB", fs::metadata(path)?.len() / 1000),
+        lasthop: Cost::of(show, RUNS, 0)?.to_string(),
+        ..Row::default()
+    })
 }
 
 /// Writes a recording of at least `size` sightings, and gives their number.
@@ -97,19 +88,4 @@ fn as_another_flow(sighting: &Sighting, copy: u64) -> Sighting {
     Arc::make_mut(&mut other.state).fingerprint ^= step;
     let packet = PacketId(sighting.packet.0.wrapping_add(copy << 16));
     Sighting { time: sighting.time + copy * 1_000_000, flow: FlowId(copy), packet, ..other }
-}
-
-/// The time, and the peak of resident bytes.
-#[allow(unsafe_code)]
-fn run_once(command: &mut Command) -> Result<(Duration, i64)> {
-    let start = Instant::now();
-    let (pid, mut status) = (command.spawn()?.id() as i32, 0);
-    // SAFETY: `rusage` is plain numbers, and both pointers are to live values of the right types.
-    let (waited, usage) = unsafe {
-        let mut usage: libc::rusage = mem::zeroed();
-        (libc::wait4(pid, &mut status, 0, &mut usage), usage)
-    };
-    ensure!(waited == pid, io::Error::last_os_error());
-    ensure!(status == 0, "{command:?} failed");
-    Ok((start.elapsed(), usage.ru_maxrss * 1024))
 }

@@ -1,0 +1,40 @@
+//! The benchmarks, in the table's order. A new one is a file here with a `run`, and its line in [`ALL`].
+
+mod bulk;
+mod instructions;
+mod large_node;
+mod long_chain;
+mod losses;
+mod replay;
+mod trace;
+mod tui;
+mod untraced;
+
+use anyhow::Result;
+
+use crate::row::Table;
+
+pub struct Bench {
+    pub name: &'static str,
+    /// On Linux 6.12, with one processor and a clock that counts instructions. Otherwise on this machine.
+    pub in_guest: bool,
+    pub run: fn(&mut Table) -> Result<()>,
+}
+
+const fn host(name: &'static str, run: fn(&mut Table) -> Result<()>) -> Bench {
+    Bench { name, in_guest: false, run }
+}
+
+pub const ALL: &[Bench] = &[
+    Bench { name: "instructions", in_guest: true, run: instructions::run },
+    host("untraced", untraced::run),
+    host("trace", trace::run),
+    host("large-iptables-nft", large_node::iptables_nft),
+    host("large-iptables-legacy", large_node::iptables_legacy),
+    host("large-nftables", large_node::nftables),
+    host("losses", losses::run),
+    host("long-chain", long_chain::run),
+    host("bulk", bulk::run),
+    host("replay", replay::run),
+    host("tui", tui::run),
+];
