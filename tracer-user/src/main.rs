@@ -3,13 +3,11 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use lasthop::cli::{Cli, output};
-
-const USAGE_OR_ENVIRONMENT: u8 = 2;
+use lasthop::cli::{Cli, NO_VERDICT, output};
 
 fn main() -> ExitCode {
     Cli::parse().run().unwrap_or_else(|error| {
         output::warn(&format!("{error:#}"));
-        USAGE_OR_ENVIRONMENT.into()
+        NO_VERDICT.into()
     })
 }

@@ -5,9 +5,10 @@ pub mod check;
 mod debug_log;
 pub mod diff;
 pub mod doctor;
-mod duration;
+pub mod duration;
 pub mod explain;
 pub mod export;
+pub mod generate;
 pub mod live;
 pub mod output;
 pub mod recording_file;
@@ -15,17 +16,22 @@ pub mod redact;
 pub mod replay;
 pub mod show;
 pub mod trace;
-mod tui;
+pub mod tui;
 pub mod watch;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// What `--version` prints.
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("LASTHOP_COMMIT"), ")");
+/// The exit status of a usage or environment error.
+pub const NO_VERDICT: u8 = 2;
 
 /// Follows a connection through the kernel, and says where it ends and why
 #[derive(Debug, Parser)]
-#[command(name = "lasthop", version, after_help = "Start with: sudo lasthop trace ADDRESS:PORT")]
+#[command(name = "lasthop", version = VERSION, after_help = "Start with: sudo lasthop trace ADDRESS:PORT")]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -42,6 +48,7 @@ enum Command {
     Export(export::Args),
     Doctor(doctor::Args),
     Explain(explain::Args),
+    Generate(generate::Args),
 }
 
 impl Cli {
@@ -56,6 +63,7 @@ impl Cli {
             Command::Export(args) => export::run(args),
             Command::Doctor(args) => doctor::run(args),
             Command::Explain(args) => explain::run(args),
+            Command::Generate(args) => generate::run(args, "lasthop", &Self::command()),
         }
     }
 }
