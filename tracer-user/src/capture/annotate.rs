@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_common::event::{self as raw, flag, stage};
 
+use super::boundary::Boundary;
 use super::event::{self, Event};
 use super::rule_hops::{Matched, RuleHops};
 use super::walk::Walker;
@@ -48,6 +49,7 @@ pub struct Annotator {
     pub rules: RuleHops,
     /// Without kprobes, the namespaces that have hook programs.
     pub hooked: Option<FxHashSet<NetnsId>>,
+    pub boundary: Option<Boundary>,
     /// On the probes' clock.
     pub began: u64,
     pub records: Vec<Record>,
@@ -84,6 +86,7 @@ impl Annotator {
             namespaces,
             rules: RuleHops::default(),
             hooked: None,
+            boundary: None,
             began: 0,
             records: Vec::new(),
             watching,
@@ -168,6 +171,10 @@ impl Annotator {
 
     fn sighting(&mut self, event: &raw::Sighting, whole: &Event) -> Option<()> {
         let time = event.time.checked_sub(self.began)?;
+        if self.boundary.as_mut().is_some_and(|boundary| boundary.excludes(&mut self.namespaces, event)) {
+            return None;
+        }
+        let card = self.boundary.as_mut().and_then(|boundary| boundary.card(&mut self.namespaces, event));
         let mut known = match self.connections.get_mut(&event.flow) {
             Some(connection) if connection.shed => return None,
             connection => connection.and_then(|connection| connection.packets.remove(&event.packet)),
@@ -191,7 +198,7 @@ impl Annotator {
             packet: last.map_or(PacketId(self.last_packet + 1), |last| last.packet),
             direction: if reply { Direction::Reply } else { Direction::Request },
             namespace: NetnsId(event.namespace),
-            device: device(&event.device),
+            device: card.or_else(|| device(&event.device)),
             stage: Stage::Consumed,
             headers: shared(last.map(|last| &last.headers), headers),
             state: shared(last.map(|last| &last.state), state),

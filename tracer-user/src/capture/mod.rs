@@ -2,6 +2,7 @@
 
 mod annotate;
 mod attach;
+mod boundary;
 mod event;
 mod headers;
 mod hook_programs;
@@ -51,6 +52,8 @@ pub struct Options {
     /// Use hook programs even where removing them drops the packets that wait in an NFQUEUE.
     pub despite_nfqueue: bool,
     pub kernel_btf: Option<std::path::PathBuf>,
+    /// Other nodes share this kernel, and what happens in them is left out.
+    pub own_node: bool,
     /// A power of two.
     pub ring_bytes: u32,
 }
@@ -118,6 +121,7 @@ impl Capture {
             bail!("{} is another kernel's BTF; give the BTF or vmlinux of this very build", file.display());
         }
         let mut annotator = Annotator::new(layout, namespaces, options.filter.is_some());
+        annotator.boundary = options.own_node.then(Default::default);
         let attached = attach::attach(&mut programs, &mut annotator, options)?;
         let counters = programs.counters()?;
         let (events, log) = programs.take_rings()?;

@@ -73,6 +73,9 @@ pub struct Probes {
     #[arg(help_heading = "Probes", long, value_name = "KiB", default_value_t = 4096)]
     #[arg(value_parser = clap::value_parser!(u32).range(4..=1 << 20))]
     pub buffer: u32,
+    /// Not a flag: `in-pod` sets it.
+    #[arg(skip)]
+    pub own_node: bool,
 }
 
 fn service_range(text: &str) -> Result<IpNet, &'static str> {
@@ -92,6 +95,7 @@ impl Probes {
             no_kprobes: self.no_kprobes,
             despite_nfqueue: self.despite_nfqueue,
             kernel_btf: self.kernel_btf.clone(),
+            own_node: self.own_node,
             ring_bytes: self.buffer.next_power_of_two() * 1024,
         }
     }

@@ -9,6 +9,7 @@ pub mod duration;
 pub mod explain;
 pub mod export;
 pub mod generate;
+mod in_pod;
 pub mod live;
 pub mod output;
 pub mod recording_file;
@@ -49,6 +50,8 @@ enum Command {
     Doctor(doctor::Args),
     Explain(explain::Args),
     Generate(generate::Args),
+    #[command(hide = true, subcommand)]
+    InPod(in_pod::Job),
 }
 
 impl Cli {
@@ -64,6 +67,7 @@ impl Cli {
             Command::Doctor(args) => doctor::run(args),
             Command::Explain(args) => explain::run(args),
             Command::Generate(args) => generate::run(args, "lasthop", &Self::command()),
+            Command::InPod(job) => in_pod::run(job),
         }
     }
 }

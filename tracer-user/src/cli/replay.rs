@@ -1,5 +1,6 @@
 //! Runs a recording through the analysis, as the live command did.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
@@ -23,6 +24,11 @@ pub struct Replay {
 impl Replay {
     pub fn open(path: &Path) -> Result<Self> {
         Ok(Self { name: recording_file::name(path), reader: recording_file::open(path)? })
+    }
+
+    /// A recording that has no path. Messages call it `name`.
+    pub fn of(name: String, input: impl Read + 'static) -> Result<Self> {
+        Ok(Self { reader: Reader::new(input).map_err(|error| anyhow!("{name} {error}"))?, name })
     }
 
     pub fn header(&self) -> &Header {
@@ -78,7 +84,8 @@ impl Replay {
         Ok(analysis.finish(flows))
     }
 
-    fn node(self) -> Result<Node> {
+    /// Its side of a join.
+    pub fn node(self) -> Result<Node> {
         let (name, header, mut witness) = (self.name.clone(), self.header().clone(), Witness::default());
         // A flow that lost nothing here may be the far half of one that did.
         let mut every_flow = header.clone();

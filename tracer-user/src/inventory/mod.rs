@@ -17,6 +17,6 @@ mod sockets;
 mod source;
 mod tc;
 
-pub use procfs::has_nfqueue;
+pub use procfs::{has_nfqueue, sees_every_process};
 pub use source::Source;
 pub use tc::devices_with_tc;

@@ -1,5 +1,6 @@
 //! What only `/proc` tells about a namespace.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path};
 use std::{fs, io};
 
@@ -13,6 +14,12 @@ pub fn sysctl(netns: &Netns, path: &str) -> io::Result<Option<String>> {
     }
     let value = netns.enter(|| optional(fs::read_to_string(Path::new("/proc/sys").join(path)), &[libc::ENOENT]))?;
     Ok(value.map(|value| value.trim_end().into()))
+}
+
+/// Whether lasthop is in the machine's first PID namespace, and so sees every process.
+pub fn sees_every_process() -> bool {
+    const PROC_PID_INIT_INO: u64 = 0xefff_fffc;
+    fs::metadata("/proc/self/ns/pid").is_ok_and(|own| own.ino() == PROC_PID_INIT_INO)
 }
 
 /// Whether a program reads an NFQUEUE there. Also true if that cannot be told, since the caller then does less.

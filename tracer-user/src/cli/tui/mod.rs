@@ -49,6 +49,15 @@ pub fn show(files: &Files, format: Format) -> Result<u8> {
         }
         _ => (files.report()?, None),
     };
+    explore(report, tape, format)
+}
+
+/// As [`show`], for a report that is made of several recordings.
+pub fn joined(report: Report, format: Format) -> Result<u8> {
+    explore(report, None, format)
+}
+
+fn explore(report: Report, tape: Option<Tape>, format: Format) -> Result<u8> {
     let mut tally = Tally::default();
     let last_words = match report.recordings.as_slice() {
         [header] if matches!(header.mode, Mode::Watch { .. }) => {

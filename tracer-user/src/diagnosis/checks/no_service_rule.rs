@@ -69,6 +69,9 @@ fn in_range(case: &Case<'_>, node: &Node<'_>, exit: Option<&Exit<'_>>) -> Option
     let unrouted = exit.is_some_and(|exit| exit.by_default_route) || node.refused_by_proxy(case).is_some();
     let direct = to.port == Some(API_SERVER_PORT) || node.proxy.api_address.is_some_and(|api| api != address);
     let hinted = kubernetes::hints(case, address).iter().find_map(|hint| match hint {
+        ServiceHint::Range { network } if *network == address.into() => {
+            Some(format!("lasthop was told that {address} is a ClusterIP"))
+        }
         ServiceHint::Range { network } => Some(format!("{address} is in {network}, which --service-cidr gave")),
         ServiceHint::Environment { traced } => (unrouted && !direct).then(|| {
             let whose = if *traced { "the traced process" } else { "a process in the source" };

@@ -4,10 +4,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use crate::inventory::namespaces::path_of_process;
+use crate::inventory::sees_every_process;
 use crate::model::{NetnsId, ProxyMode, ProxyProcess};
 
-/// The kernel gives the first PID namespace this inode.
-const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 const STAND_INS: [&str; 8] =
     ["k3s", "k3s-server", "k3s-agent", "kubelite", "cilium-agent", "kube-router", "ovnkube", "antrea-agent"];
 
@@ -54,8 +53,7 @@ pub fn proxy_in(namespace: NetnsId) -> ProxyProcess {
             stand_in.get_or_insert(ProxyProcess::StandIn { pid, program });
         }
     }
-    let everywhere = fs::metadata("/proc/self/ns/pid").is_ok_and(|own| own.ino() == FIRST_PID_NAMESPACE);
-    stand_in.unwrap_or(ProxyProcess::Absent { everywhere })
+    stand_in.unwrap_or(ProxyProcess::Absent { everywhere: sees_every_process() })
 }
 
 /// A configuration file overrides the flag.

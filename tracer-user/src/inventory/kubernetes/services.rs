@@ -55,7 +55,7 @@ fn written_in(netns: &Netns) -> Option<[ProxyRules; 2]> {
 }
 
 /// Of one number with both protocols, as DNS has, TCP is taken: a handshake needs no knowledge of what is spoken.
-fn choose(wanted: &ServiceName, ports: Vec<(String, ServicePort)>) -> Result<ServicePort> {
+pub fn choose(wanted: &ServiceName, ports: Vec<(String, ServicePort)>) -> Result<ServicePort> {
     let describe = |(label, port): &(String, ServicePort)| format!("{} {} {label}", port.protocol, port.port);
     let (name, all) = (&wanted.service, listed(ports.iter().map(|one| describe(one).trim_end().to_owned()).collect()));
     let taken = ports.into_iter().filter(|(label, port)| wanted.takes(label, port.port));

@@ -1,0 +1,45 @@
+//! `lasthop in-pod`: what `kubectl lasthop` runs on a node, whose image may hold no other program.
+
+use std::io::{self, Read};
+use std::process::ExitCode;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::process::{Signal, getpid, kill_process};
+
+use super::live::Probes;
+use super::{trace, watch};
+use crate::inventory::sees_every_process;
+
+#[derive(clap::Subcommand, Debug)]
+pub enum Job {
+    /// Keep the pod alive
+    Sleep {
+        seconds: u64,
+    },
+    Trace(trace::Args),
+    Watch(watch::Args),
+}
+
+pub fn run(job: Job) -> Result<ExitCode> {
+    match job {
+        Job::Sleep { seconds } => {
+            thread::sleep(Duration::from_secs(seconds));
+            Ok(ExitCode::SUCCESS)
+        }
+        Job::Trace(mut args) => settle_in(&mut args.common.probes).and_then(|()| trace::run(args)),
+        Job::Watch(mut args) => settle_in(&mut args.common.probes).and_then(|()| watch::run(args)),
+    }
+}
+
+fn settle_in(probes: &mut Probes) -> Result<()> {
+    // The pod has its node's processes, so these are the machine's unless the node is a container.
+    probes.own_node = !sees_every_process();
+    // The API carries no signals. A byte asks for the end, and the end of input means that the client is gone.
+    thread::Builder::new().spawn(|| {
+        let _ = io::stdin().read_exact(&mut [0]);
+        let _ = kill_process(getpid(), Signal::TERM);
+    })?;
+    Ok(())
+}
