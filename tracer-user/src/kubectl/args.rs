@@ -1,0 +1,138 @@
+//! The flags that `trace` and `watch` share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use lasthop::cli::duration;
+
+use crate::present::Output;
+
+#[derive(clap::Args, Debug)]
+pub struct Common {
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub pods: Pods,
+    #[command(flatten)]
+    pub probes: Probes,
+}
+
+// As with kubectl, these may also stand before the command.
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Cluster")]
+pub struct Access {
+    /// The kubeconfig [default: $KUBECONFIG, else ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+    /// The namespace of names that have none, and of lasthop's pods [default: the context's]
+    #[arg(short, long, global = true, value_name = "NAME", value_parser = name)]
+    pub namespace: Option<String>,
+}
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Pods")]
+pub struct Pods {
+    /// Listen on this node; may be repeated
+    #[arg(long = "node", value_name = "NAME", value_delimiter = ',', value_parser = node_name)]
+    pub nodes: Vec<String>,
+    /// Listen on the nodes that have these labels, such as zone=a
+    #[arg(short = 'l', long, value_name = "LABELS")]
+    pub selector: Option<String>,
+    /// The most pods to start
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub max_pods: u16,
+    /// An image with sh, head, chmod and sleep, or lasthop's own [default: one that the node has, else busybox]
+    #[arg(long, value_name = "IMAGE")]
+    pub image: Option<String>,
+    /// The lasthop to copy into the pods [default: the one beside this plugin, else on PATH]
+    #[arg(long, value_name = "FILE")]
+    pub binary: Option<PathBuf>,
+    /// Start the pods in this namespace, which must admit privileged ones
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    pub pod_namespace: Option<String>,
+    /// How long a pod may take to start
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration::parse)]
+    pub start_timeout: Duration,
+    /// When the pods end by themselves, should this command be killed [default: when it would be over at the latest]
+    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    pub deadline: Option<Duration>,
+    /// Print the pods as YAML, and start none
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+impl Pods {
+    pub fn by_hand(&self) -> bool {
+        !self.nodes.is_empty() || self.selector.is_some()
+    }
+}
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Probes")]
+pub struct Probes {
+    /// How long a packet may go unanswered; a neighbour takes 3s to fail
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = duration::parse)]
+    pub timeout: Duration,
+    /// Never add an nftables trace table; without kprobes, rules are then inferred
+    #[arg(long)]
+    read_only: bool,
+    /// Do without kprobes, even if the kernel has them
+    #[arg(long)]
+    no_kprobes: bool,
+    /// Without kprobes, probe hooks even where leaving drops the packets that wait in an NFQUEUE
+    #[arg(long)]
+    despite_nfqueue: bool,
+    /// The size of the probes' event buffer on each node
+    #[arg(long, value_name = "KiB", value_parser = clap::value_parser!(u32).range(4..=1 << 20))]
+    buffer: Option<u32>,
+}
+
+impl Probes {
+    /// The start of lasthop's command line on a node.
+    pub fn words(&self, verb: &str) -> Vec<String> {
+        let switches = [
+            (self.read_only, "--read-only"),
+            (self.no_kprobes, "--no-kprobes"),
+            (self.despite_nfqueue, "--despite-nfqueue"),
+        ];
+        let words = [verb, "--write=-"].into_iter().chain(switches.into_iter().filter(|one| one.0).map(|one| one.1));
+        let mut words: Vec<String> = words.map(str::to_owned).collect();
+        words.push(format!("--timeout={}", self.timeout.as_secs_f64()));
+        words.extend(self.buffer.map(|size| format!("--buffer={size}")));
+        words
+    }
+}
+
+/// An object's name. It becomes part of a request's path, and a node's of a file's name.
+pub fn name(text: &str) -> Result<String, String> {
+    let name = text.trim().to_ascii_lowercase();
+    let fits = name.len() <= 253
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+    if fits {
+        Ok(name)
+    } else {
+        Err(format!("{text:?} is no name in Kubernetes, which takes letters, digits, - and ."))
+    }
+}
+
+/// As `kubectl get nodes -o name` prints it, or bare.
+fn node_name(text: &str) -> Result<String, String> {
+    name(text.trim().strip_prefix("node/").unwrap_or(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_reach_another_path() {
+        assert_eq!(node_name(" node/Node-A.example ").unwrap(), "node-a.example");
+        for text in ["", "..", "a/b", "a?watch=1", "-a", "a b"] {
+            assert!(name(text).is_err(), "{text}");
+        }
+    }
+}

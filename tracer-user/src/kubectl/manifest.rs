@@ -1,0 +1,118 @@
+//! The pod that lasthop runs in. It needs no scheduler, Service, DNS, CNI or token.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::nodes::Node;
+
+/// The label of every such pod.
+pub const LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "kubectl-lasthop");
+/// Where lasthop is copied to. It is in memory, as the node's disk may be full.
+pub const FOLDER: &str = "/lasthop";
+/// Where its own image has it.
+pub const INSTALLED: &str = "/usr/bin/lasthop";
+
+/// As `cargo xtask dist` names it.
+const OWN: &str = concat!("localhost/lasthop:", env!("CARGO_PKG_VERSION"));
+/// Well-known images that have a shell.
+const WITH_SHELL: [&str; 5] =
+    ["library/busybox", "rancher/mirrored-library-busybox", "library/alpine", "library/debian", "library/ubuntu"];
+const LAST_RESORT: &str = "busybox:1.37";
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Image(pub String);
+
+impl Image {
+    /// A sick node may be unable to pull, so one that it holds comes first.
+    pub fn choose(given: Option<&str>, node: &Node) -> Self {
+        // The pod is privileged, so a like name from any registry will not do. Without its registry and its digest,
+        // the name means the default registry's image, whichever the node holds.
+        let paths = || node.images.iter().filter(|name| !name.contains('@')).filter_map(|name| name.split_once('/'));
+        let held = |wanted: &str| paths().map(|(_, path)| path).find(|path| repository(path) == wanted);
+        let own = node.images.iter().any(|name| name == OWN).then_some(OWN);
+        Self(given.or(own).or_else(|| WITH_SHELL.into_iter().find_map(held)).unwrap_or(LAST_RESORT).trim().into())
+    }
+
+    /// It is lasthop's own, in whatever registry.
+    pub fn has_lasthop(&self) -> bool {
+        repository(&self.0).rsplit('/').next() == Some("lasthop")
+    }
+}
+
+/// Without its tag and digest.
+fn repository(image: &str) -> &str {
+    let image = image.split('@').next().unwrap_or(image);
+    image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(repository, _)| repository)
+}
+
+/// A name that says which node it is on. `run` tells it from the pods of other runs.
+pub fn name(node: &str, run: u32) -> String {
+    let node: String = node.chars().take_while(|&character| character != '.').take(40).collect();
+    format!("lasthop-{node}-{run:08x}")
+}
+
+pub fn pod(namespace: &str, name: &str, node: &str, image: &Image, deadline: Duration) -> Value {
+    let seconds = deadline.as_secs().max(1);
+    let sleep = if image.has_lasthop() { vec![INSTALLED, "in-pod", "sleep"] } else { vec!["sleep"] };
+    let command: Vec<String> = sleep.into_iter().map(str::to_owned).chain([seconds.to_string()]).collect();
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"namespace": namespace, "name": name, "labels": {LABEL.0: LABEL.1}},
+        "spec": {
+            "nodeName": node,
+            "hostNetwork": true,
+            "hostPID": true,
+            "tolerations": [{"operator": "Exists"}],
+            "dnsPolicy": "Default",
+            "enableServiceLinks": false,
+            "automountServiceAccountToken": false,
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": seconds,
+            "terminationGracePeriodSeconds": 1,
+            "containers": [{
+                "name": "lasthop",
+                "image": image.0,
+                "imagePullPolicy": "IfNotPresent",
+                "command": command,
+                "securityContext": {"privileged": true, "runAsUser": 0},
+                "volumeMounts": [
+                    {"name": "run", "mountPath": "/run", "readOnly": true, "mountPropagation": "HostToContainer"},
+                    {"name": "lasthop", "mountPath": FOLDER},
+                ],
+            }],
+            "volumes": [
+                {"name": "run", "hostPath": {"path": "/run"}},
+                {"name": "lasthop", "emptyDir": {"medium": "Memory"}},
+            ],
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_trusted_image_is_taken_unasked() {
+        let chosen = |held: &[&str]| {
+            let node = Node { images: held.iter().map(|&name| name.into()).collect(), ..Node::default() };
+            Image::choose(None, &node).0
+        };
+        assert_eq!(chosen(&["example.org/library/alpine:3", OWN]), OWN);
+        assert_eq!(chosen(&["example.org/app:1", "example.org/library/alpine:3"]), "library/alpine:3");
+        let others =
+            ["example.org/library/busybox@sha256:0a", "example.org/a/library/busybox:1", "example.org/lasthop:1"];
+        assert_eq!(chosen(&others), LAST_RESORT);
+    }
+
+    #[test]
+    fn its_own_image_is_known_in_any_registry() {
+        let own = |name: &str| Image(name.into()).has_lasthop();
+        assert!(
+            ["lasthop", OWN, "example.org:5000/tools/lasthop", "example.org/lasthop:1@sha256:0a"].into_iter().all(own)
+        );
+        assert!(!["busybox:lasthop", "lasthop/busybox", "lasthop:5000/busybox"].into_iter().any(own));
+    }
+}

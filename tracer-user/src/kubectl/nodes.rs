@@ -1,0 +1,127 @@
+//! The cluster's nodes: which are meant, whether lasthop can run on one, and which one has an address.
+
+use std::net::IpAddr;
+
+use anyhow::{Result, bail, ensure};
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1 as core;
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+
+use crate::api::Cluster;
+use crate::args::Pods;
+
+/// A page of this many nodes takes a few megabytes.
+const PAGE: u32 = 250;
+const MOST_NAMED: usize = 5;
+
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+    pub pod_networks: Vec<IpNet>,
+    /// The names of the images that it holds.
+    pub images: Vec<String>,
+    /// As `linux/amd64`.
+    pub platform: Option<String>,
+    /// Whether its kubelet still reports, and why it is not ready.
+    pub unready: Option<(bool, String)>,
+}
+
+impl From<core::Node> for Node {
+    fn from(node: core::Node) -> Self {
+        let (name, spec, status) = (node.name_any(), node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let ready = status.conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready");
+        let system = status.node_info.filter(|system| !system.architecture.is_empty());
+        Self {
+            name,
+            addresses: status.addresses.iter().flatten().filter_map(|one| one.address.parse().ok()).collect(),
+            pod_networks: spec.pod_cidrs.iter().flatten().filter_map(|network| network.parse().ok()).collect(),
+            images: status.images.into_iter().flatten().flat_map(|image| image.names.unwrap_or_default()).collect(),
+            platform: system.map(|system| format!("{}/{}", system.operating_system, system.architecture)),
+            unready: match ready {
+                Some(ready) if ready.status == "True" => None,
+                Some(ready) => Some((ready.status == "False", ready.message.or(ready.reason).unwrap_or_default())),
+                None => Some((false, "its kubelet has never reported".into())),
+            },
+        }
+    }
+}
+
+impl Node {
+    pub async fn get(cluster: &Cluster, name: &str) -> Result<Self> {
+        Ok(cluster.ask("read the node", Api::<core::Node>::all(cluster.client.clone()).get(name)).await?.into())
+    }
+
+    /// A node that is not ready, but whose kubelet reports, is worth a try: it may only lack its CNI.
+    pub fn check(&self) -> Result<()> {
+        if let Some(platform) = self.platform.as_ref().filter(|platform| *platform != "linux/amd64") {
+            bail!("the node is {platform}, and lasthop's probes are for linux/amd64; use tcpdump there");
+        }
+        if let Some((false, why)) = &self.unready {
+            bail!(
+                "the node is not ready ({why}), so it starts no pod; restart its kubelet, or run lasthop on it by hand"
+            );
+        }
+        Ok(())
+    }
+
+    fn holds(&self, address: IpAddr) -> bool {
+        self.addresses.contains(&address) || self.pod_networks.iter().any(|network| network.contains(&address))
+    }
+}
+
+pub async fn list(cluster: &Cluster, selector: Option<&str>) -> Result<Vec<Node>> {
+    let api = Api::<core::Node>::all(cluster.client.clone());
+    let mut page = ListParams { label_selector: selector.map(str::to_owned), ..ListParams::default().limit(PAGE) };
+    let mut nodes = Vec::new();
+    loop {
+        let listed = cluster.ask("list the nodes", api.list(&page)).await?;
+        nodes.extend(listed.items.into_iter().map(Node::from));
+        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
+        if page.continue_token.is_none() {
+            return Ok(nodes);
+        }
+    }
+}
+
+/// Those of `--node` and then of `--selector`, each once. With neither, all.
+pub async fn chosen(cluster: &Cluster, pods: &Pods) -> Result<Vec<String>> {
+    let mut names = pods.nodes.clone();
+    if pods.selector.is_some() || names.is_empty() {
+        let mut nodes = list(cluster, pods.selector.as_deref()).await?;
+        let labels = pods.selector.as_ref().map(|labels| format!(" with the labels {labels:?}")).unwrap_or_default();
+        ensure!(!nodes.is_empty(), "there is no node{labels}; see `kubectl get nodes --show-labels`");
+        // The cap should not be spent on nodes that cannot be traced.
+        nodes.sort_by_key(|node| node.check().is_err());
+        names.extend(nodes.into_iter().map(|node| node.name));
+    }
+    let mut seen = std::collections::BTreeSet::new();
+    names.retain(|name| seen.insert(name.clone()));
+    Ok(names)
+}
+
+/// The node that has the first of these addresses that any has, itself or for a pod.
+pub async fn holder(cluster: &Cluster, addresses: &[IpAddr]) -> Result<Option<String>> {
+    let nodes = list(cluster, None).await?;
+    for &address in addresses {
+        if let Some(node) = nodes.iter().find(|node| node.addresses.contains(&address)) {
+            return Ok(Some(node.name.clone()));
+        }
+        // Many CNIs take no notice of a node's pod network, so a pod knows better. Listing pods is optional.
+        let running = ListParams::default().fields(&format!("status.podIP={address},status.phase=Running"));
+        let pods = cluster.ask("list pods", Api::<core::Pod>::all(cluster.client.clone()).list(&running)).await;
+        let by_pod = pods.into_iter().flatten().find_map(|pod| pod.spec?.node_name);
+        if let Some(name) = by_pod.or_else(|| Some(nodes.iter().find(|node| node.holds(address))?.name.clone())) {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
+}
+
+/// `3 nodes (a, b, c)`, with only the first few by name.
+pub fn listed(names: &[String]) -> String {
+    let more = if names.len() > MOST_NAMED { ", …" } else { "" };
+    let count = lasthop::view::words::count(names.len() as u64, "node");
+    format!("{count} ({}{more})", names[..names.len().min(MOST_NAMED)].join(", "))
+}

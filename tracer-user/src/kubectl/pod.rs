@@ -1,0 +1,74 @@
+//! Waiting for a pod to run, and telling why it will not.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use kube::Api;
+
+use crate::api::Cluster;
+use crate::manifest::Image;
+use crate::nodes::Node;
+
+/// A node that is not ready, for another reason than its CNI, gets no longer than this.
+const WHEN_UNREADY: Duration = Duration::from_secs(15);
+const OTHER_IMAGE: &str = "give --image one that the node has, with sh, head, chmod and sleep in it";
+
+pub struct Starting<'a> {
+    pub cluster: &'a Cluster,
+    pub api: &'a Api<Pod>,
+    pub name: &'a str,
+    pub node: &'a Node,
+    pub image: &'a Image,
+}
+
+impl Starting<'_> {
+    pub async fn until_running(&self, limit: Duration) -> Result<()> {
+        let unready = self.node.unready.as_ref().map(|unready| &unready.1);
+        let limit = if unready.is_some_and(|why| !why.contains("Network")) { limit.min(WHEN_UNREADY) } else { limit };
+        let began = Instant::now();
+        loop {
+            // Unlike a watch, this needs no further permission, and outlives a restart of the API server.
+            tokio::time::sleep((began.elapsed() / 20).clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
+            let status = self.cluster.ask("read the pod", self.api.get(self.name)).await?.status.unwrap_or_default();
+            let Some(doing) = waits_for(status, self.image)? else { return Ok(()) };
+            match unready {
+                _ if began.elapsed() < limit => {}
+                Some(why) => bail!(
+                    "the node is not ready ({why}), and started no pod in {limit:?}; mend that, or run lasthop on it by hand"
+                ),
+                None => bail!(
+                    "the pod did not start in {limit:?} ({doing}); see `kubectl get events`, and raise --start-timeout, or {OTHER_IMAGE}"
+                ),
+            }
+        }
+    }
+}
+
+/// None once it runs. An error if it never will.
+fn waits_for(status: PodStatus, Image(image): &Image) -> Result<Option<String>> {
+    let both = |reason: Option<String>, message: Option<String>| {
+        [reason, message].into_iter().flatten().collect::<Vec<_>>().join(": ")
+    };
+    let state = status.container_statuses.into_iter().flatten().find(|one| one.name == "lasthop");
+    let state = state.and_then(|container| container.state).unwrap_or_default();
+    if status.phase.as_deref() == Some("Failed") && status.reason.is_some() {
+        let why = both(status.reason, status.message);
+        bail!("the kubelet refused the pod ({why}); mend that, or run lasthop on the node by hand");
+    }
+    if let Some(ended) = state.terminated {
+        bail!("the image {image} did not run ({}); {OTHER_IMAGE}", both(ended.reason, ended.message));
+    }
+    if state.running.is_some() {
+        return Ok(None);
+    }
+    let Some(waiting) = state.waiting else { return Ok(Some("the kubelet has not taken it up".into())) };
+    let reason = waiting.reason.clone().unwrap_or_default();
+    let why = both(waiting.reason, waiting.message);
+    if reason.contains("Image") || reason == "RegistryUnavailable" {
+        bail!("cannot pull the image {image} ({why}); {OTHER_IMAGE}");
+    } else if reason.ends_with("Error") {
+        bail!("the container cannot start ({why}); mend that, or {OTHER_IMAGE}");
+    }
+    Ok(Some(why))
+}

@@ -1,0 +1,51 @@
+//! What each node is doing: a spinner for each on a terminal, and else a line for each step.
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use lasthop::view::safe;
+
+#[derive(Clone)]
+pub struct Progress {
+    began: Instant,
+    screen: Option<MultiProgress>,
+    spinners: Arc<Mutex<BTreeMap<String, ProgressBar>>>,
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        let screen = io::stderr().is_terminal().then(MultiProgress::new).filter(|screen| !screen.is_hidden());
+        Self { began: Instant::now(), screen, spinners: Arc::default() }
+    }
+
+    /// The node's next step.
+    pub fn step(&self, node: &str, step: &str) {
+        let Some(screen) = &self.screen else { return self.say(node, step) };
+        let mut spinners = self.spinners.lock().unwrap_or_else(PoisonError::into_inner);
+        let spinner = spinners.entry(node.to_owned()).or_insert_with(|| {
+            let style = ProgressStyle::with_template("{spinner} {elapsed:>3}  {wide_msg}");
+            let style = style.unwrap_or_else(|_| ProgressStyle::default_spinner());
+            let spinner = screen.add(ProgressBar::new_spinner().with_style(style));
+            spinner.enable_steady_tick(Duration::from_millis(100));
+            spinner
+        });
+        spinner.set_message(safe::text(&format!("{node}: {step}")).into_owned());
+    }
+
+    /// A line that stays.
+    pub fn say(&self, node: &str, news: &str) {
+        let line = format!("{:6.2}s  {node}: {news}", self.began.elapsed().as_secs_f32());
+        let _ = match &self.screen {
+            Some(screen) => screen.suspend(|| writeln!(io::stderr(), "{}", safe::text(&line))),
+            None => writeln!(io::stderr(), "{}", safe::text(&line)),
+        };
+    }
+
+    pub fn clear(&self) {
+        let spinners = std::mem::take(&mut *self.spinners.lock().unwrap_or_else(PoisonError::into_inner));
+        spinners.values().for_each(ProgressBar::finish_and_clear);
+    }
+}

@@ -1,0 +1,173 @@
+//! Commands in a pod, through the API's `exec`: copying lasthop in, and running it.
+
+use std::fs::File;
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::FutureExt;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
+use kube::Api;
+use kube::api::{AttachParams, AttachedProcess};
+use lasthop::cli::NO_VERDICT;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+use crate::api::{Cluster, PATIENCE};
+use crate::manifest::FOLDER;
+
+const CHUNK: usize = 256 << 10;
+const LONGEST_LINE: u64 = 4096;
+/// How long lasthop may take to attach its probes, and a copy to make any headway.
+pub const STALL: Duration = Duration::from_secs(30);
+const BROKE: &str = "check the node and its kubelet, and try again";
+
+/// A running pod.
+pub struct Shell {
+    pub cluster: Cluster,
+    pub api: Api<Pod>,
+    pub pod: String,
+    /// What starts lasthop in it.
+    pub lasthop: Vec<String>,
+}
+
+/// A lasthop at work on a node.
+pub struct Running {
+    /// What it has sent so far.
+    pub recording: File,
+    input: Box<dyn AsyncWrite + Unpin>,
+    /// It changes with each part of the recording, and closes at the end.
+    heard: watch::Receiver<Heard>,
+    ended: JoinHandle<Result<()>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Heard {
+    Nothing,
+    Part,
+    All,
+}
+
+impl Shell {
+    async fn exec(&self, words: Vec<String>) -> Result<AttachedProcess> {
+        let streams = AttachParams::default().container("lasthop").stdin(true).stdout(true).stderr(true);
+        let streams = streams.max_stdin_buf_size(CHUNK).max_stdout_buf_size(CHUNK);
+        self.cluster.ask("run a command in the pod", self.api.exec(&self.pod, words, &streams)).await
+    }
+
+    pub async fn copy(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        // Before Kubernetes 1.30 the input cannot be closed alone, so the length says where the file ends.
+        let (path, length) = (format!("{FOLDER}/{name}"), bytes.len().to_string());
+        let words = ["sh", "-c", r#"head -c "$1" >"$0" && chmod +x "$0""#, &path, &length];
+        let mut process = self.exec(words.map(str::to_owned).into()).await?;
+        let (mut input, errors) = process.stdin().zip(process.stderr()).context("the pod has no streams")?;
+        let status = process.take_status().context("the pod has no streams")?;
+        let send = async {
+            for chunk in bytes.chunks(CHUNK) {
+                timeout(STALL, input.write_all(chunk)).await.ok()?.ok()?;
+            }
+            tokio::time::sleep(STALL).await;
+            Some(())
+        };
+        let mut said = String::new();
+        let (status, ()) = tokio::select! {
+            end = async { tokio::join!(status, lines(errors, |line| said = line.into())) } => end,
+            _ = send => bail!("copying lasthop stalled for {STALL:?}; {BROKE}"),
+        };
+        let status = status.with_context(|| format!("the stream broke while lasthop was copied; {BROKE}"))?;
+        if exit_code(&status) != Some(0) {
+            let why = if said.is_empty() { status.message.unwrap_or_default() } else { said };
+            bail!("cannot copy lasthop into the pod: {why}; give --image one that has sh, head and chmod");
+        }
+        Ok(())
+    }
+
+    /// `hear` gets each line that lasthop prints on the node.
+    pub async fn run(&self, words: &[String], mut hear: impl FnMut(&str) + Send + 'static) -> Result<Running> {
+        let recording = tempfile::tempfile().context("cannot make a file for the recording; set TMPDIR")?;
+        let mut process = self.exec([&self.lasthop, &["in-pod".to_owned()][..], words].concat()).await?;
+        let streams = process.stdin().zip(process.stdout()).zip(process.stderr()).zip(process.take_status());
+        let (((input, mut output), errors), status) = streams.context("the pod has no streams")?;
+        let ((tell, heard), mut file) = (watch::channel(Heard::Nothing), recording.try_clone()?);
+        let ended = tokio::spawn(async move {
+            let _open = process;
+            let save = async {
+                let mut chunk = vec![0; CHUNK];
+                while let Ok(length @ 1..) = output.read(&mut chunk).await {
+                    file.write_all(&chunk[..length]).context("cannot keep the recording; free space in TMPDIR")?;
+                    tell.send_replace(Heard::Part);
+                }
+                anyhow::Ok(())
+            };
+            let mut complaint = None;
+            let listen = lines(errors, |line| match line.strip_prefix("lasthop: ").or(line.strip_prefix("error: ")) {
+                Some(said) => complaint = Some(said.to_owned()),
+                None => hear(line),
+            });
+            tokio::try_join!(save, listen.map(Ok))?;
+            judge(status.await, complaint).inspect(|()| _ = tell.send_replace(Heard::All))
+        });
+        Ok(Running { recording, input: Box::new(input), heard, ended })
+    }
+}
+
+fn judge(status: Option<Status>, complaint: Option<String>) -> Result<()> {
+    let status = status.with_context(|| format!("the stream broke, so its recording ends early; {BROKE}"))?;
+    match (exit_code(&status), complaint) {
+        (Some(NO_VERDICT), Some(complaint)) => Err(anyhow!(complaint)),
+        (Some(0 | 1 | 3), _) => Ok(()),
+        (Some(code @ 129..), _) => {
+            bail!("lasthop was ended by signal {}, so its recording ends early; {BROKE}", code - 128)
+        }
+        _ => bail!("lasthop did not run: {}; check --image and --binary", status.message.unwrap_or_default()),
+    }
+}
+
+fn exit_code(status: &Status) -> Option<u8> {
+    let mut causes = status.details.iter().flat_map(|details| details.causes.iter().flatten());
+    let code = causes.find(|cause| cause.reason.as_deref() == Some("ExitCode"));
+    if status.status.as_deref() == Some("Success") { Some(0) } else { code?.message.as_ref()?.parse().ok() }
+}
+
+async fn lines(stream: impl AsyncRead + Unpin, mut take: impl FnMut(&str)) {
+    let (mut stream, mut line) = (BufReader::new(stream), Vec::new());
+    while let Ok(1..) = (&mut stream).take(LONGEST_LINE).read_until(b'\n', &mut line).await {
+        take(String::from_utf8_lossy(&line).trim_end());
+        line.clear();
+    }
+}
+
+impl Running {
+    /// A watch begins its recording once its probes are attached.
+    pub async fn until_listening(mut self) -> Result<Self> {
+        match timeout(STALL, self.heard.wait_for(|&heard| heard != Heard::Nothing)).await.map(|heard| heard.is_ok()) {
+            Ok(true) => Ok(self),
+            Ok(false) => self.stop().await.and(Err(anyhow!("lasthop ended without a recording; check --binary"))),
+            Err(_) => bail!("lasthop did not begin to listen in {STALL:?}; {BROKE}"),
+        }
+    }
+
+    /// Gives whether it ended by itself, and not by a failure.
+    pub async fn until_over(&self) -> bool {
+        let _ = self.heard.clone().wait_for(|_| false).await;
+        *self.heard.borrow() == Heard::All
+    }
+
+    /// Ends it if it still runs, and takes in the rest of its recording.
+    pub async fn stop(&mut self) -> Result<()> {
+        let _ = self.input.write_all(b"\n").await;
+        loop {
+            match timeout(PATIENCE, self.heard.changed()).await {
+                Ok(Ok(())) => {}
+                Ok(Err(_)) => return (&mut self.ended).await?,
+                Err(_) => {
+                    self.ended.abort();
+                    bail!("the stream was silent for {PATIENCE:?}, so its recording ends early; {BROKE}");
+                }
+            }
+        }
+    }
+}
