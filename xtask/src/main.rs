@@ -3,6 +3,7 @@
 mod artifacts;
 mod bench;
 mod cable;
+mod dist;
 mod ebpf;
 mod guest;
 mod host;
@@ -64,6 +65,8 @@ enum Task {
     Kernels,
     /// Measure time and memory, and print the table of docs/performance.md (needs root)
     Bench(bench::Args),
+    /// Write static programs to target/dist: a tarball, a Debian package, an OCI image, and checksums
+    Dist,
     /// Record tests/fixtures anew (needs root)
     Fixtures {
         /// Only the scenarios whose names begin with this
@@ -104,6 +107,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Kubernetes => kubernetes::alone(),
         Task::Kernels => kernels_page::renew(),
         Task::Bench(args) => bench::run(args),
+        Task::Dist => dist::release(),
         Task::Fixtures { name } => tasks::fixtures(name.as_deref()),
         Task::Ebpf { check: true, .. } => ebpf::check().map(|()| true),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy().map(|()| true),
