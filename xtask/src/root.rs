@@ -12,6 +12,7 @@ use crate::host::{self, Run};
 
 /// What the lab runs.
 pub const LAB_PACKAGES: &[&str] = &[
+    "binutils",
     "busybox-static",
     "conntrack",
     "curl",
@@ -21,6 +22,7 @@ pub const LAB_PACKAGES: &[&str] = &[
     "iptables",
     "iputils-ping",
     "ipvsadm",
+    "nfacct",
     "nftables",
     "openssl",
     "openvpn",

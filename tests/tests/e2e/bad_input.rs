@@ -38,7 +38,7 @@ pub fn all() -> Vec<Test> {
             Ok(())
         })
     });
-    let machines = group!("bad_input": no_root, no_btf, failed_start_keeps_the_old_recording);
+    let machines = group!("bad_input": no_root, failed_start_keeps_the_old_recording);
     mistakes.into_iter().chain(machines).map(Test::native_only).collect()
 }
 
@@ -66,12 +66,6 @@ fn no_root() -> Result<()> {
     refused(unprivileged("watch")?, "root")?;
     assert_eq!(unprivileged("show a.hop")?.success()?, live);
     Ok(())
-}
-
-fn no_btf() -> Result<()> {
-    let lab = cluster()?;
-    lab.run("node-a", "mount -t tmpfs empty /sys/kernel/btf")?;
-    refused(lab.lasthop("trace 10.43.0.80:80")?, "BTF")
 }
 
 fn failed_start_keeps_the_old_recording() -> Result<()> {

@@ -23,11 +23,19 @@ pub struct Test {
     guest_only: bool,
     native_only: bool,
     alone: bool,
+    last: bool,
 }
 
 impl Test {
     pub fn new(name: impl Into<String>, body: impl FnOnce() -> Result<()> + Send + 'static) -> Self {
-        Self { name: name.into(), body: Box::new(body), guest_only: false, native_only: false, alone: false }
+        Self {
+            name: name.into(),
+            body: Box::new(body),
+            guest_only: false,
+            native_only: false,
+            alone: false,
+            last: false,
+        }
     }
 
     /// Natively, it is counted as skipped.
@@ -42,6 +50,11 @@ impl Test {
 
     pub fn alone(self) -> Self {
         Self { alone: true, ..self }
+    }
+
+    /// It changes the guest's kernel for good, so no other test may follow it.
+    pub fn last_in_guest(self) -> Self {
+        Self { last: true, ..self.guest_only() }
     }
 
     fn run(self) -> Result<()> {
@@ -80,7 +93,7 @@ pub fn main(mut tests: Vec<Test>) -> ExitCode {
     if let Ok(names) = env::var("LASTHOP_REPEATED") {
         tests.retain(|test| test.guest_only || names.split_whitespace().any(|name| name == test.name));
     }
-    tests.sort_by_key(|test| test.alone);
+    tests.sort_by_key(|test| (test.last, test.alone));
     let (own, shares) = share().unwrap_or((0, 1));
     let trials = tests.into_iter().map(|test| {
         let skipped = test.guest_only && !in_guest();

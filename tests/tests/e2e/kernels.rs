@@ -1,4 +1,4 @@
-//! What lasthop sees on this kernel, and what it says about one that it cannot use.
+//! What lasthop sees on this kernel.
 
 use std::{env, fs};
 
@@ -6,18 +6,15 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use tests::lab::{Lab, Proxy, in_guest};
 use tests::scenario::hops;
-use tests::tracer;
 
 use crate::harness::Test;
 use crate::{DROP_AT_WEB, cluster, group};
 
 const TRACE: &str = "trace 10.43.0.80:80 --from client";
-const OWN_BTF: &str = "/sys/kernel/btf/vmlinux";
 
 pub fn all() -> Vec<Test> {
-    let here = group!("btf": only_this_kernels_btf_is_taken).map(Test::native_only);
     let doctor = group!("doctor": doctor_names_the_engines_in_use).map(Test::native_only);
-    group!("kernels": the_page_says_what_is_seen).into_iter().chain(here).chain(doctor).collect()
+    group!("kernels": the_page_says_what_is_seen).into_iter().chain(doctor).collect()
 }
 
 /// Makes this kernel's row of `docs/kernels.md`, from one flow that meets legacy rules and one through IPVS.
@@ -56,24 +53,6 @@ fn the_page_says_what_is_seen() -> Result<()> {
         None => {
             assert!(!in_guest() || include_str!("../../../docs/kernels.md").contains(&row), "not on the page: {row}")
         }
-    }
-    Ok(())
-}
-
-fn only_this_kernels_btf_is_taken() -> Result<()> {
-    let (lab, own) = (cluster()?, fs::read(OWN_BTF)?);
-    lab.lasthop(&format!("{TRACE} --kernel-btf {OWN_BTF}"))?.success()?;
-
-    // With two names exchanged, every field is still there, but not where this kernel has it.
-    let mut other = own.clone();
-    let find = |name: &[u8]| own.windows(name.len()).position(|bytes| bytes == name).context("no such name");
-    let (one, another) = (find(b"\0sk_socket\0")?, find(b"\0sk_filter\0")?);
-    (1..10).for_each(|index| other.swap(one + index, another + index));
-    let files = [(&other[..], "another kernel"), (&own[..own.len() / 2], "cut short"), (b"text", "neither BTF")];
-    for (bytes, cause) in files {
-        fs::write(tracer::file("given.btf"), bytes)?;
-        let end = lab.lasthop(&format!("{TRACE} --kernel-btf given.btf"))?;
-        assert!(end.status == Some(2) && end.stderr.contains(cause) && end.stderr.lines().count() == 1, "{end:#?}");
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ mod bad_input;
 mod busy_node;
 mod cable;
 mod client;
+mod decoders;
 mod harness;
 mod inventory;
 mod kernels;
@@ -11,6 +12,7 @@ mod regression;
 mod staged;
 mod trace;
 mod tui;
+mod unfit_kernel;
 mod watch;
 
 use std::env;
@@ -35,6 +37,8 @@ fn main() -> ExitCode {
         watch::all(),
         regression::all(),
         kernels::all(),
+        unfit_kernel::all(),
+        decoders::all(),
         tui::tests(),
     ];
     harness::main(groups.into_iter().flatten().collect())

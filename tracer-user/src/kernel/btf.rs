@@ -89,6 +89,7 @@ impl<'a> Btf<'a> {
             let file = object::File::parse(bytes.as_slice()).context("it is a damaged ELF file")?;
             bytes = file.section_by_name(".BTF").context("it is an ELF file with no .BTF section")?.data()?.to_vec();
         }
+        ensure!(!bytes.starts_with(b"MZ"), "it is a compressed boot image, and must be unpacked to an ELF kernel");
         ensure!(bytes.starts_with(&MAGIC.to_ne_bytes()), "it is neither BTF nor an ELF kernel");
         let section = |index: usize| {
             let start = word(&bytes, 1)? as usize + word(&bytes, index)? as usize;
