@@ -1,31 +1,46 @@
 //! The tests against the real parts of Kubernetes, which are kept in the cache and never installed as daemons.
 
-use std::path::PathBuf;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::artifacts::Artifacts;
+use crate::cable::Cable;
+use crate::guest::{self, Guest};
 use crate::host::{self, Run};
+use crate::kernel::{Kernel, Series};
 use crate::root;
 use crate::tally::Tally;
 
 pub const TEST: &str = "kubernetes";
+const IN_GUEST: &str = "proxy::ipvs";
 const VERSION: &str = "1.34";
 
 /// `cargo xtask kubernetes`
-pub fn alone() -> Result<bool> {
+pub fn alone(filter: Option<&str>) -> Result<bool> {
     root::install(root::LAB_PACKAGES)?;
     let mut tally = Tally::default();
-    suite(&mut tally, &Artifacts::build(&["--bin", "lasthop", "--test", TEST])?);
+    chosen(&mut tally, &Artifacts::build(&["--bin", "lasthop", "--test", TEST])?, filter.unwrap_or_default());
     Ok(tally.conclude())
 }
 
 pub fn suite(tally: &mut Tally, artifacts: &Artifacts) {
-    tally.suite("Kubernetes on this kernel", |tally| run(tally, artifacts));
+    chosen(tally, artifacts, "");
 }
 
-fn run(tally: &mut Tally, artifacts: &Artifacts) -> Result<()> {
+fn chosen(tally: &mut Tally, artifacts: &Artifacts, filter: &str) {
+    tally.suite("Kubernetes on this kernel", |tally| run(tally, artifacts, filter));
+    if IN_GUEST.contains(filter) {
+        tally.suite("kube-proxy's IPVS mode on Linux 6.12", |tally| run_in_guest(tally, artifacts));
+    }
+}
+
+fn program(artifacts: &Artifacts) -> Result<&Path> {
+    Ok(&artifacts.root_tests().find(|test| test.name == TEST).context("cargo built no such test")?.path)
+}
+
+fn run(tally: &mut Tally, artifacts: &Artifacts, filter: &str) -> Result<()> {
     root::install(&["libseccomp2", "openssl"])?;
     let (parts, containerd, runc) = (from_conda()?, root::unpack("containerd")?, root::unpack("runc")?);
     let variables = [
@@ -34,8 +49,27 @@ fn run(tally: &mut Tally, artifacts: &Artifacts) -> Result<()> {
         ("LASTHOP_CONTAINERD", containerd.as_os_str()),
         ("LASTHOP_RUNC", runc.as_os_str()),
     ];
-    let test = &artifacts.root_tests().find(|test| test.name == TEST).context("cargo built no such test")?.path;
-    tally.watch(&mut root::isolated(&variables, test))
+    tally.watch(root::isolated(&variables, program(artifacts)?).arg(filter))
+}
+
+/// An emulated processor is too slow for the API server, so that runs here, at the other end of the guest's cable.
+fn run_in_guest(tally: &mut Tally, artifacts: &Artifacts) -> Result<()> {
+    let (parts, shared, test) = (from_conda()?, host::scratch()?, program(artifacts)?);
+    let (parts, cable) = (("LASTHOP_KUBERNETES", parts.as_os_str()), Cable::lay(shared.path().join("cut"))?);
+    let [near, far] = &cable.plugs;
+    let command = guest::command(&[parts, ("LASTHOP", artifacts.program("lasthop")?.as_os_str())], test, &[IN_GUEST]);
+    let mut guest = Guest::new(&Kernel::fetch(Series::V6_12)?, Some(near), Some(shared.path()), &command)?;
+    let variables = [
+        parts,
+        ("LASTHOP_SERVE_GUEST", shared.path().as_os_str()),
+        ("LASTHOP_CARD", far.card.as_os_str()),
+        ("LASTHOP_CABLE", far.cable.as_os_str()),
+    ];
+    let mut plane = root::isolated(&variables, test).stdin(Stdio::piped()).spawn()?;
+    let ran = tally.watch(&mut guest.qemu);
+    // This closes its standard input, at which it ends.
+    ensure!(plane.wait()?.success(), "the control plane failed");
+    guest.result().and(ran)
 }
 
 fn from_conda() -> Result<PathBuf> {

@@ -60,7 +60,10 @@ enum Task {
         kernel: Series,
     },
     /// Run the tests against real Kubernetes parts (needs root and micromamba)
-    Kubernetes,
+    Kubernetes {
+        /// Only the tests whose names contain this
+        filter: Option<String>,
+    },
     /// Make the table in docs/kernels.md anew, on every kernel (needs root)
     Kernels,
     /// Measure time and memory, and print the table of docs/performance.md (needs root)
@@ -104,7 +107,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Native { filter } => tasks::e2e(None, filter.as_deref()),
         Task::Vm { kernel, filter } => tasks::e2e(Some(kernel), filter.as_deref()),
         Task::Cable { kernel } => tasks::cable(kernel),
-        Task::Kubernetes => kubernetes::alone(),
+        Task::Kubernetes { filter } => kubernetes::alone(filter.as_deref()),
         Task::Kernels => kernels_page::renew(),
         Task::Bench(args) => bench::run(args),
         Task::Dist => dist::release(),

@@ -13,8 +13,8 @@ use super::Lab;
 
 /// The size of `/big`: many full segments.
 const BIG: usize = 300_000;
-/// The one name that the lab's DNS knows, as a query spells it.
-const KNOWN_NAME: &[u8] = b"\x03web\x04shop\0";
+/// The names that the lab's DNS knows, as a query spells them.
+const KNOWN_NAMES: [&[u8]; 2] = [b"\x03web\x04shop\0", b"\x03web\x04shop\x03svc\x07cluster\x05local\0"];
 const DNS_HEADER: usize = 12;
 
 pub(super) struct Server {
@@ -109,7 +109,7 @@ fn dns_answer(query: &[u8], web: Ipv4Addr) -> Option<Vec<u8>> {
     let (header, question) = query.split_at_checked(DNS_HEADER).filter(|(header, _)| header[4..6] == [0, 1])?;
     let (name, rest) = question.split_at(question.iter().position(|&byte| byte == 0)? + 1);
     let kind_and_class = rest.get(..4)?;
-    let known = name == KNOWN_NAME;
+    let known = KNOWN_NAMES.contains(&name);
     let found = known && kind_and_class == [0, 1, 0, 1];
     let code = if known { 0 } else { 3 };
     let mut answer =

@@ -9,10 +9,11 @@ use tests::tracer::file;
 
 use crate::{SECRET, part};
 
-const SERVER: &str = "https://192.0.2.2:6443";
+const NODE_B: &str = "192.0.2.2";
 
 pub struct ControlPlane<'a> {
     lab: &'a Lab,
+    address: &'a str,
     pub api: Process,
     _etcd: Process,
 }
@@ -23,20 +24,29 @@ fn program(name: &str) -> Result<String> {
 
 /// Writes a kubeconfig, whose user is given in YAML.
 pub fn kubeconfig(name: &str, authority: &str, user: &str) -> Result<()> {
+    kubeconfig_for(NODE_B, name, authority, user)
+}
+
+fn kubeconfig_for(address: &str, name: &str, authority: &str, user: &str) -> Result<()> {
     let text = format!(
         "current-context: lab\ncontexts: [{{name: lab, context: {{cluster: lab, user: lab}}}}]\n\
-         clusters: [{{name: lab, cluster: {{server: '{SERVER}', {authority}}}}}]\nusers: [{{name: lab, user: {{{user}}}}}]\n"
+         clusters: [{{name: lab, cluster: {{server: 'https://{address}:6443', {authority}}}}}]\n\
+         users: [{{name: lab, user: {{{user}}}}}]\n"
     );
     Ok(fs::write(file(name), text)?)
 }
 
 impl<'a> ControlPlane<'a> {
-    /// It leaves the kubeconfigs `token.conf` and `certificate.conf`.
     pub fn start(lab: &'a Lab) -> Result<Self> {
+        Self::start_at(lab, NODE_B)
+    }
+
+    /// `address` is one of node-b's. It leaves the kubeconfigs `token.conf` and `certificate.conf`.
+    pub fn start_at(lab: &'a Lab, address: &'a str) -> Result<Self> {
         let signed = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE";
         for (name, more) in [
             ("ca", String::new()),
-            ("api", format!("{signed} -addext subjectAltName=IP:192.0.2.2")),
+            ("api", format!("{signed} -addext subjectAltName=IP:{address}")),
             ("admin", signed.to_owned()),
         ] {
             let new = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
@@ -47,8 +57,8 @@ impl<'a> ControlPlane<'a> {
         }
         fs::write(file("tokens"), format!("{SECRET},admin,1,system:masters\n{SECRET}-guest,guest,2\n"))?;
         let authority = "certificate-authority: ca.crt";
-        kubeconfig("token.conf", authority, &format!("token: {SECRET}"))?;
-        kubeconfig("certificate.conf", authority, "client-certificate: admin.crt, client-key: admin.key")?;
+        kubeconfig_for(address, "token.conf", authority, &format!("token: {SECRET}"))?;
+        kubeconfig_for(address, "certificate.conf", authority, "client-certificate: admin.crt, client-key: admin.key")?;
 
         let etcd = format!(
             "{} --data-dir etcd --unsafe-no-fsync --listen-client-urls http://127.0.0.1:2379 \
@@ -56,14 +66,14 @@ impl<'a> ControlPlane<'a> {
             program("etcd")?
         );
         let api = format!(
-            "{} --etcd-servers http://127.0.0.1:2379 --bind-address 192.0.2.2 --advertise-address 192.0.2.2 \
+            "{} --etcd-servers http://127.0.0.1:2379 --bind-address {address} --advertise-address {address} \
              --tls-cert-file api.crt --tls-private-key-file api.key --client-ca-file ca.crt --token-auth-file tokens \
              --service-account-issuer lab --service-account-key-file api.crt --service-account-signing-key-file api.key \
              --service-cluster-ip-range 10.43.0.0/16 --authorization-mode RBAC --enable-priority-and-fairness=false",
             program("kube-apiserver")?
         );
-        let mut plane = Self { lab, _etcd: lab.start("node-b", &etcd)?, api: lab.start("node-b", &api)? };
-        let ready = format!("{} {SERVER}/readyz", curl());
+        let mut plane = Self { lab, address, _etcd: lab.start("node-b", &etcd)?, api: lab.start("node-b", &api)? };
+        let ready = format!("{} https://{address}:6443/readyz", curl());
         plane.api.until("the API server", |_| Ok(lab.run("node-b", &ready).is_ok()))?;
         plane.apply("/api/v1/namespaces/shop", json!({"apiVersion": "v1", "kind": "Namespace"}))?;
         let status = json!({"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]});
@@ -77,25 +87,19 @@ impl<'a> ControlPlane<'a> {
 
     /// Makes or changes a Service in `shop`, with one port that leads to 8080 of its backend.
     pub fn service(&self, name: &str, address: &str, backend: &str) -> Result<()> {
-        let spec = json!({"clusterIP": address, "ports": [{"name": "http", "port": 80, "protocol": "TCP"}]});
+        self.service_on(name, address, backend, ("TCP", 80))
+    }
+
+    pub fn service_on(&self, name: &str, address: &str, backend: &str, (protocol, port): (&str, u16)) -> Result<()> {
+        let spec = json!({"clusterIP": address, "ports": [{"name": "http", "port": port, "protocol": protocol}]});
         let service = json!({"apiVersion": "v1", "kind": "Service", "spec": spec});
         self.apply(&format!("/api/v1/namespaces/shop/services/{name}"), service)?;
         let slice = json!({
             "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
             "metadata": {"labels": {"kubernetes.io/service-name": name}},
-            "ports": [{"name": "http", "port": 8080}], "endpoints": [{"addresses": [backend]}],
+            "ports": [{"name": "http", "port": 8080, "protocol": protocol}], "endpoints": [{"addresses": [backend]}],
         });
         self.apply(&format!("/apis/discovery.k8s.io/v1/namespaces/shop/endpointslices/{name}"), slice)
-    }
-
-    /// It changes no setting of the whole kernel.
-    pub fn proxy(&self, mode: &str) -> Result<Process> {
-        let line = format!(
-            "{} --kubeconfig token.conf --proxy-mode={mode} --hostname-override node-a --cluster-cidr 10.42.0.0/16 \
-             --conntrack-max-per-core 0 --healthz-bind-address 127.0.0.1:10256 --oom-score-adj 0",
-            program("kube-proxy")?
-        );
-        self.lab.start("node-a", &line)
     }
 
     fn apply(&self, path: &str, mut object: Value) -> Result<()> {
@@ -105,8 +109,19 @@ impl<'a> ControlPlane<'a> {
     }
 
     fn send(&self, how: &str, path: &str, object: &Value) -> Result<()> {
-        self.lab.feed("node-b", &format!("{} {how} -d @- {SERVER}{path}", curl()), &object.to_string()).map(drop)
+        let line = format!("{} {how} -d @- https://{}:6443{path}", curl(), self.address);
+        self.lab.feed("node-b", &line, &object.to_string()).map(drop)
     }
+}
+
+/// It reads `token.conf`, and changes no setting of the whole kernel.
+pub fn start_proxy(lab: &Lab, mode: &str) -> Result<Process> {
+    let line = format!(
+        "{} --kubeconfig token.conf --proxy-mode={mode} --hostname-override node-a --cluster-cidr 10.42.0.0/16 \
+         --conntrack-max-per-core 0 --healthz-bind-address 127.0.0.1:10256 --oom-score-adj 0",
+        program("kube-proxy")?
+    );
+    lab.start("node-a", &line)
 }
 
 fn curl() -> String {

@@ -5,11 +5,13 @@ mod cri;
 #[path = "../e2e/harness.rs"]
 #[allow(dead_code)]
 mod harness;
+mod ipvs;
 mod pods;
 mod services;
 
 use std::env;
 use std::path::PathBuf;
+use std::process::Termination;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -19,12 +21,17 @@ use tests::scenario::{Expect, judge};
 use crate::harness::Test;
 
 fn main() -> std::process::ExitCode {
+    if let Some(shared) = env::var_os("LASTHOP_SERVE_GUEST") {
+        return ipvs::serve_guest(shared.into()).report();
+    }
     harness::main(vec![
+        Test::new("proxy::ipvs", ipvs::with_real_proxy).guest_only(),
         Test::new("proxy::iptables", || services::with_real_proxy("iptables")).native_only(),
         Test::new("proxy::nftables", || services::with_real_proxy("nftables")).native_only(),
         Test::new("api::in_trouble", services::with_an_api_in_trouble).native_only(),
         Test::new("hints::service_cidr", services::with_a_service_range).native_only(),
         Test::new("pods::containerd", pods::under_containerd).native_only(),
+        Test::new("pods::cri_o_files", pods::from_cri_o_files).native_only(),
     ])
 }
 

@@ -1,14 +1,17 @@
 //! Pods that the real containerd started, and the real bridge and portmap plugins connected.
 
 use std::fs;
+use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
+use serde_json::json;
 use tests::lab::Lab;
 use tests::scenario::Expect::*;
 
 use crate::cri::Runtime;
-use crate::{is_blind_to, refuses, trace};
+use crate::services::patiently;
+use crate::{SECRET, is_blind_to, refuses, trace};
 
 const STATE: &str = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
 
@@ -39,8 +42,52 @@ pub fn under_containerd() -> Result<()> {
 
     fs::write(format!("{STATE}/{caller}/config.json"), "{")?;
     is_blind_to(&trace(lab, "10.42.7.2:8080 --from shop/caller", &named)?, "is not JSON")?;
+    lab.feed(
+        "node-a",
+        "sh -e",
+        "mkdir /run/aside; mount --rbind /run/containerd /run/aside; mount --make-rprivate /run",
+    )?;
     lab.run("node-a", &format!("mount -t tmpfs hidden {STATE}"))?;
     trace(lab, "10.42.7.2:8080 --from shop/caller", &named)?;
     fs::remove_dir_all("/var/lib/cni/results")?;
-    is_blind_to(&trace(lab, "10.42.7.2:8080", &[Outcome("delivered")])?, "pods' names are missing")
+    let nameless = || trace(lab, "10.42.7.2:8080", &[Outcome("delivered")]);
+    is_blind_to(&nameless()?, "more than half a second")?;
+
+    // With no file left, the runtime is asked, wherever its socket is.
+    runtime.daemon.signal(Signal::CONT)?;
+    let mut socket = "/run/containerd/containerd.sock";
+    for (place, source) in [("/run/crio/crio.sock", "shop/caller"), ("/run/k3s/containerd/containerd.sock", &caller)] {
+        patiently(|| trace(lab, &format!("10.42.7.2:8080 --from {source}"), &named))?;
+        fs::create_dir_all(Path::new(place).parent().context("no folder")?)?;
+        fs::rename(std::mem::replace(&mut socket, place), place)?;
+    }
+    patiently(|| trace(lab, "10.42.7.2:8080 --from shop/caller", &named))?;
+    fs::remove_file(socket)?;
+    is_blind_to(&nameless()?, "pods' names are missing: no container runtime")?;
+
+    // k3s runs the same containerd, with its state elsewhere.
+    lab.run("node-a", "mount --rbind /run/aside /run/k3s/containerd")?;
+    trace(lab, "10.42.7.2:8080 --from shop/caller", &named).map(drop)
+}
+
+/// Neither Debian nor conda-forge has CRI-O, so these files are written as its source writes them.
+pub fn from_cri_o_files() -> Result<()> {
+    let lab = &Lab::new()?;
+    let containers = [("a1", "caller", Some("client")), ("b2", "server", Some("web")), ("c3", "agent", None)];
+    for (id, pod, network) in containers {
+        let network = network.map(|name| json!({"type": "network", "path": format!("/var/run/netns/{name}")}));
+        let specification = json!({
+            "process": {"env": [format!("PASSWORD={SECRET}")]},
+            "annotations": {"io.kubernetes.pod.namespace": "shop", "io.kubernetes.pod.name": pod},
+            "linux": {"namespaces": Vec::from_iter([json!({"type": "pid"})].into_iter().chain(network))},
+        });
+        let bundle = format!("/run/containers/storage/overlay-containers/{}/userdata", id.repeat(32));
+        fs::create_dir_all(&bundle)?;
+        fs::write(format!("{bundle}/config.json"), specification.to_string())?;
+    }
+    let named = [Outcome("delivered"), Via("shop/caller"), Via("node-a"), EndsIn("shop/server")];
+    for source in ["shop/caller", &format!("cri-o://{}", "a1".repeat(32))] {
+        trace(lab, &format!("10.42.2.10:8080 --from {source}"), &named)?;
+    }
+    Ok(())
 }

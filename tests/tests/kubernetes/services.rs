@@ -7,17 +7,17 @@ use tests::lab::{Lab, Proxy};
 use tests::scenario::Expect::{self, *};
 use tests::wait;
 
-use crate::control_plane::{ControlPlane, kubeconfig};
+use crate::control_plane::{ControlPlane, kubeconfig, start_proxy};
 use crate::{SECRET, is_blind_to, refuses, trace};
 
 const NO_RULE: Expect = Cause("no-service-rule");
-const TOO_SLOW: &str = "did not answer within the one second";
+const TOO_SLOW: [&str; 3] = ["did not answer within the one second", "more than half a second", "within a second"];
 
-/// On a loaded machine the API server can miss its one second, which lasthop says. Only then is it tried again.
-fn patiently(mut attempt: impl FnMut() -> Result<Value>) -> Result<Value> {
+/// On a loaded machine a server can miss its time, which lasthop says. Only then is it tried again.
+pub fn patiently(mut attempt: impl FnMut() -> Result<Value>) -> Result<Value> {
     let mut report = Value::Null;
-    wait::until("an API server that answers in time", || match attempt() {
-        Err(error) if format!("{error:#}").contains(TOO_SLOW) => Ok(false),
+    wait::until("a server that answers in time", || match attempt() {
+        Err(error) if TOO_SLOW.iter().any(|words| format!("{error:#}").contains(words)) => Ok(false),
         result => result.map(|found| report = found).map(|()| true),
     })?;
     Ok(report)
@@ -27,7 +27,7 @@ pub fn with_real_proxy(mode: &str) -> Result<()> {
     let lab = &Lab::new()?;
     let plane = ControlPlane::start(lab)?;
     plane.service("web", "10.43.0.80", "10.42.2.10")?;
-    let mut proxy = plane.proxy(mode)?;
+    let mut proxy = start_proxy(lab, mode)?;
     proxy.until("the Service", |_| Ok(lab.run("client", "curl -sS -m 1 10.43.0.80").is_ok()))?;
     let asking = |target: &str, expected: &[Expect]| {
         patiently(|| trace(lab, &format!("{target} --from client --kubeconfig certificate.conf"), expected))
@@ -80,7 +80,7 @@ pub fn with_an_api_in_trouble() -> Result<()> {
     }
     costs_only_endpoints("missing.conf", "cannot read")?;
     plane.api.signal(Signal::STOP)?;
-    costs_only_endpoints("token.conf", TOO_SLOW)?;
+    costs_only_endpoints("token.conf", TOO_SLOW[0])?;
     drop(plane);
     costs_only_endpoints("token.conf", "refused").map(drop)
 }

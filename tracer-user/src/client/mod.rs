@@ -18,7 +18,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-pub use resolver::resolve;
+pub use resolver::{resolve, resolve_service};
 use rustix::net::SocketType;
 pub use service_name::ServiceName;
 use socket::{Patience, Socket};

@@ -32,6 +32,19 @@ pub fn resolve(target: &Target, etc: Option<&Path>, timeout: Duration) -> Result
     by_dns(name, &ResolvConf::parse(&etc::read(etc, "resolv.conf")?), timeout)
 }
 
+/// Asks a cluster's own DNS servers for the Service `namespace/name`. A pod's `etc` tells the cluster's domain.
+pub fn resolve_service(
+    service: &str,
+    servers: Vec<SocketAddr>,
+    etc: Option<&Path>,
+    timeout: Duration,
+) -> Result<IpAddr> {
+    let mut search = ResolvConf::parse(&etc::read(etc, "resolv.conf")?).search.into_iter();
+    let domain = search.find(|domain| domain.starts_with("svc.")).unwrap_or_else(|| "svc.cluster.local".into());
+    let (namespace, name) = service.split_once('/').unwrap_or(("default", service));
+    by_dns(&format!("{name}.{namespace}.{domain}."), &ResolvConf { servers, search: Vec::new(), ndots: 1 }, timeout)
+}
+
 pub(super) fn by_dns(name: &str, conf: &ResolvConf, timeout: Duration) -> Result<IpAddr> {
     let mut servers = Servers { order: conf.servers.clone(), began: Instant::now(), timeout };
     let candidates = conf.candidates(name);

@@ -134,8 +134,8 @@ impl Namespaces {
 
     /// Why a namespace may lack its pod's name.
     pub fn pod_trouble(&self) -> Option<&str> {
-        let absent = "no container runtime's state, CNI cache or pod log folder on this node has them";
-        self.pods.trouble().or(self.met_nameless_pod.then_some(absent))
+        let absent = "no container runtime, CNI cache or pod log folder on this node has them";
+        self.pods.trouble().or(self.met_nameless_pod.then(|| self.pods.unasked().unwrap_or(absent)))
     }
 
     fn first_process_is_hidden(&self) -> bool {

@@ -51,7 +51,7 @@ impl Source {
         }
         let names = files.iter().filter_map(|path| file_name(path)).filter(|name| !name.starts_with("cni-"));
         let near = suggestions(text, names.chain(pods.names()).collect());
-        let trouble = pods.trouble().map(|why| format!(", though {why}")).unwrap_or_default();
+        let trouble = pods.trouble().or(pods.unasked()).map(|why| format!(", though {why}")).unwrap_or_default();
         bail!("no pod, container or network namespace is called {text:?}{near}{trouble}; {FORMS}")
     }
 

@@ -148,7 +148,7 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
         if let Job::Command { words, .. } = &plan.job {
             cluster.notice_command(words);
         }
-        let plan = &with_service_found(plan, &mut cluster, &namespaces)?;
+        let plan = &with_service_found(plan, &mut cluster, &namespaces, source.as_ref())?;
         let filter = if let Job::Watch { filter, .. } = &plan.job { Some(filter.clone()) } else { None };
         let options = capture::Options {
             filter,
@@ -182,12 +182,17 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
 }
 
 /// The same plan, with a `svc/` target's address and port filled in.
-fn with_service_found(plan: &Plan, cluster: &mut Cluster, namespaces: &Namespaces) -> Result<Plan> {
+fn with_service_found(
+    plan: &Plan,
+    cluster: &mut Cluster,
+    namespaces: &Namespaces,
+    source: Option<&crate::inventory::Source>,
+) -> Result<Plan> {
     let mut plan = plan.clone();
     if let Job::Target { target, .. } = &mut plan.job
         && let Some(service) = target.service()
     {
-        *target = target.at(&cluster.find(namespaces, service)?);
+        *target = target.at(&cluster.find(namespaces, source, service)?);
     }
     Ok(plan)
 }

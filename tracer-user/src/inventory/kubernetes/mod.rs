@@ -1,8 +1,10 @@
 //! Answers questions about Kubernetes from the node itself, since the API server is often what cannot be reached.
 
 mod api;
+mod cri;
 mod environment;
 mod files;
+mod grpc;
 mod https;
 mod kubeconfig;
 mod overlay;
@@ -29,6 +31,7 @@ use self::https::Server;
 use self::kubeconfig::Kubeconfig;
 pub(super) use self::pods::Pods;
 pub use self::services::choose as choose_port;
+use super::Source;
 use super::namespaces::Namespaces;
 use super::netns::Netns;
 use super::rules::RuleBook;
@@ -84,8 +87,13 @@ impl Cluster {
     }
 
     /// The port that a `svc/` target means.
-    pub fn find(&mut self, namespaces: &Namespaces, wanted: &ServiceName) -> Result<ServicePort> {
-        services::find(wanted, namespaces, self.api.as_mut())
+    pub fn find(
+        &mut self,
+        namespaces: &Namespaces,
+        source: Option<&Source>,
+        wanted: &ServiceName,
+    ) -> Result<ServicePort> {
+        services::find(wanted, namespaces, source, self.api.as_mut())
     }
 
     /// None if the question is not about Kubernetes, or cannot be answered.

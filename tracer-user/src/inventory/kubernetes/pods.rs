@@ -46,6 +46,11 @@ impl Pods {
         stalled.or(self.found.trouble.as_deref())
     }
 
+    /// Why the runtime could not be asked, which matters only once a pod is looked for.
+    pub fn unasked(&self) -> Option<&str> {
+        self.found.unasked.as_deref()
+    }
+
     /// None for a node's namespace, which several pods may share and none owns.
     pub fn name_of(&self, namespace: NetnsId) -> Option<&str> {
         let inside = || self.found.containers.iter().filter(|container| container.namespace == namespace);
@@ -105,7 +110,7 @@ mod tests {
             ("abcd02", "test/web", 2, false),
             ("eeee01", "kube-system/proxy", 3, true),
         ];
-        Pods { found: Found { containers: containers.map(container).into(), trouble: None }, ..Pods::default() }
+        Pods { found: Found { containers: containers.map(container).into(), ..Found::default() }, ..Pods::default() }
     }
 
     #[test]

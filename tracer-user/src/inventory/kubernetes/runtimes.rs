@@ -1,6 +1,6 @@
 //! Containers and their pods, from the files that runtimes, CNI and the kubelet keep.
 //!
-//! No runtime is called, so one that hangs or is down costs nothing.
+//! The runtime is called only if they name no pod, so one that hangs or is down seldom costs anything.
 
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
+use super::cri::{self, Sandbox};
 use super::{files, processes};
 use crate::inventory::namespaces::{file_name, open_namespace, path_of_process};
 use crate::model::NetnsId;
@@ -42,6 +43,8 @@ pub struct Found {
     pub containers: Vec<Container>,
     /// The first thing that was there, and could not be read.
     pub trouble: Option<String>,
+    /// Why the runtime could not be asked. On a machine without pods, that is no loss.
+    pub unasked: Option<String>,
 }
 
 impl Found {
@@ -64,6 +67,13 @@ impl Found {
             let (id, uid) = in_cgroup(cgroup)?;
             at(path_of_process(*pid), id, uid.and_then(|uid| pods.get(&uid).cloned()), Some(*pid))
         }));
+        if found.containers.iter().all(|container| container.pod.is_none()) {
+            let pids = cgroups.iter().rev().filter_map(|(pid, cgroup)| Some((in_cgroup(cgroup)?.0, *pid))).collect();
+            match cri::sandboxes() {
+                Ok(all) => found.containers.extend(all.iter().filter_map(|one| in_sandbox(one, &pids)).flatten()),
+                Err(why) => found.unasked = Some(why),
+            }
+        }
         found
     }
 
@@ -97,7 +107,7 @@ fn mounted(path: &Value) -> Option<PathBuf> {
     files::on_node(path.as_str().filter(|path| path.starts_with('/') && !path.starts_with("/proc/"))?)
 }
 
-fn pod_name(namespace: &str, name: &str) -> Option<String> {
+pub fn pod_name(namespace: &str, name: &str) -> Option<String> {
     let is_name = |text: &str| {
         (1..=253).contains(&text.len())
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
@@ -115,10 +125,23 @@ fn in_bundle(bundle: &Path, specification: &Value, pid_file: &str) -> Option<Con
     // The number may have been used again, or be of another PID namespace.
     let pid = pid
         .filter(|&pid| cgroup(pid).is_some_and(|cgroup| cgroup.contains(&id)) || has_root(pid, &bundle.join("rootfs")));
+    specified(specification, &id, named("cri.sandbox-").or_else(|| named("pod.")), pid)
+}
+
+fn specified(specification: &Value, id: &str, pod: Option<String>, pid: Option<u32>) -> Option<Container> {
     let network = specification["linux"]["namespaces"].as_array()?.iter().find(|one| one["type"] == "network");
     let path = network.and_then(|network| mounted(&network["path"])).or(pid.map(path_of_process))?;
-    let container = at(path, &id, named("cri.sandbox-").or_else(|| named("pod.")), pid)?;
-    Some(Container { host_network: network.is_none(), ..container })
+    Some(Container { host_network: network.is_none(), ..at(path, id, pod, pid)? })
+}
+
+/// The sandbox, and its containers. A runtime's pids may be of another PID namespace, so cgroups give them.
+fn in_sandbox(sandbox: &Sandbox, pids: &FxHashMap<&str, u32>) -> Option<Vec<Container>> {
+    let pid_of = |id: &str| pids.get(id).copied();
+    let (id, pod, pid) = (&sandbox.id, Some(sandbox.pod.clone()), pid_of(&sandbox.id));
+    let own = specified(&sandbox.info["runtimeSpec"], id, pod.clone(), pid)
+        .or_else(|| at(path_of_process(pid?), id, pod, pid))?;
+    let inside = sandbox.containers.iter().map(|id| Container { id: id.clone(), pid: pid_of(id), ..own.clone() });
+    Some(inside.chain([own.clone()]).collect())
 }
 
 fn has_root(pid: u32, root: &Path) -> bool {

@@ -1,21 +1,27 @@
 //! Turns `svc/NAMESPACE/NAME[:PORT]` into an address.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::api::Api;
-use super::proxy;
-use crate::client::ServiceName;
+use super::{PATIENCE, proxy};
+use crate::client::{ServiceName, resolve_service};
 use crate::inventory::namespaces::Namespaces;
 use crate::inventory::netns::Netns;
 use crate::inventory::rules::RuleBook;
-use crate::inventory::source::{listed, suggestions};
+use crate::inventory::source::{Source, listed, suggestions};
 use crate::model::{Family, Protocol, ProxyMode, ServicePort};
 use crate::rules::ProxyRules;
 
-/// The node's rules come first, so that the API is needed only for what they lack.
-pub fn find(wanted: &ServiceName, namespaces: &Namespaces, mut api: Option<&mut Api>) -> Result<ServicePort> {
+/// The node's rules come first, so that the API and DNS are needed only for what they lack.
+pub fn find(
+    wanted: &ServiceName,
+    namespaces: &Namespaces,
+    source: Option<&Source>,
+    mut api: Option<&mut Api>,
+) -> Result<ServicePort> {
     let name = &wanted.service;
-    let families = namespaces.each().find_map(|netns| written_in(&netns)).unwrap_or_default();
+    let (families, node) = namespaces.each().find_map(|netns| Some((written_in(&netns)?, netns))).unzip();
+    let families = families.unwrap_or_default();
     let mut names: Vec<String> = families.iter().flat_map(|rules| &rules.ports).map(|port| port.name.clone()).collect();
     let of_service = |rules: &ProxyRules| -> Vec<(String, ServicePort)> {
         let ports = rules.ports.iter().filter(|port| port.name == *name);
@@ -35,17 +41,42 @@ pub fn find(wanted: &ServiceName, namespaces: &Namespaces, mut api: Option<&mut 
         return choose(wanted, ports);
     }
     names.retain(|name| !name.is_empty());
-    let rules = match families.iter().find_map(|rules| rules.mode) {
-        None => "kube-proxy has written no rules on this node",
-        Some(ProxyMode::Ipvs) => "kube-proxy's IPVS mode keeps no names",
-        Some(_) => "kube-proxy's rules lack it",
+    let rules = match families.iter().find_map(|rules| rules.mode).zip(node) {
+        None => "kube-proxy has written no rules on this node".to_owned(),
+        Some((ProxyMode::Ipvs, node)) => match by_dns(name, &families, &node, source) {
+            Ok(ports) => return choose(wanted, ports),
+            Err(why) => format!("kube-proxy's IPVS mode keeps no names, and {why}"),
+        },
+        Some(_) => "kube-proxy's rules lack it".to_owned(),
     };
     let remedy = match api.as_ref().map(|api| api.trouble()) {
-        None => "; give its ClusterIP, or --kubeconfig".to_owned(),
+        None => "; give its ClusterIP, its DNS name with --from a pod, or --kubeconfig".to_owned(),
         Some(None) => ", and the API does not have it".to_owned(),
         Some(Some(trouble)) => format!(", and {trouble}; give its ClusterIP"),
     };
     bail!("cannot find Service {name}{}: {rules}{remedy}", suggestions(name, names))
+}
+
+/// The virtual servers at the address that the cluster's DNS, itself a virtual server, gives for a Service.
+fn by_dns(
+    name: &str,
+    families: &[ProxyRules],
+    node: &Netns,
+    source: Option<&Source>,
+) -> Result<Vec<(String, ServicePort)>> {
+    const DNS: u16 = 53;
+    let all = || families.iter().flat_map(|rules| &rules.ports);
+    // The cluster's own has the tenth address of the range, so any other DNS Service is likely to lie above it.
+    let servers = all().filter(|port| (port.protocol, port.port) == (Protocol::UDP, DNS));
+    let server = servers.filter_map(|port| port.address).min().context("it has no virtual server for DNS")?;
+    let etc = source.and_then(|source| source.etc.as_deref());
+    let address = node.enter(|| Ok(resolve_service(name, vec![(server, DNS).into()], etc, PATIENCE)))?;
+    let address =
+        address.map_err(|_| anyhow!("the cluster's DNS at {server} gave no address for it within a second"))?;
+    let ports = all().filter(|port| port.address == Some(address));
+    let ports: Vec<_> = ports.map(|port| (String::new(), ServicePort { name: name.into(), ..port.clone() })).collect();
+    ensure!(!ports.is_empty(), "it has no virtual server for {address}, which the cluster's DNS gives");
+    Ok(ports)
 }
 
 fn written_in(netns: &Netns) -> Option<[ProxyRules; 2]> {
