@@ -45,6 +45,8 @@ pub struct Walk {
     pub steps: Vec<(Step, u32)>,
     id: u32,
     ip: Ip,
+    /// It has IPv6 extension headers, which a message leaves out, so its protocol is unknown.
+    extended: bool,
 }
 
 impl Walk {
@@ -54,6 +56,10 @@ impl Walk {
 
     /// Whether its packet is the one that came to a hook as `ip`. NAT in that hook may have changed one end.
     fn is_of(&self, ip: &Ip) -> bool {
+        if self.extended {
+            return self.ip.length == ip.length
+                && (self.ip.source == ip.source || self.ip.destination == ip.destination);
+        }
         let same_transport = match (self.ip.transport, ip.transport) {
             (Transport::Tcp(one), Transport::Tcp(other)) => (one.seq, one.ack) == (other.seq, other.ack),
             _ => true,
@@ -106,7 +112,8 @@ impl TraceStream {
             let base =
                 Base { family, table: table.clone(), table_handle: None, chain: attributes.text(attribute::CHAIN)? };
             let bytes = [network, attributes.bytes(attribute::TRANSPORT_HEADER).unwrap_or_default()].concat();
-            self.waiting.push_back(Walk { base, steps: Vec::new(), id, ip: headers::decode(&bytes, 0)?.ip });
+            let extended = network.first()? >> 4 == 6 && matches!(network.get(6), Some(0 | 43 | 44 | 60));
+            self.waiting.push_back(Walk { base, steps: Vec::new(), id, ip: headers::decode(&bytes, 0)?.ip, extended });
         }
         let step = if attributes.be32(attribute::KIND)? == walk::POLICY {
             Step::Policy(walk::verdict(attributes.be32(attribute::POLICY)?.cast_signed(), String::new))
