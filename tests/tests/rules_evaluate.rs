@@ -4,8 +4,8 @@ mod rules_support;
 
 use lasthop::inventory::rules::Engines;
 use lasthop::model::{
-    Action, Answer, Basis, Candidate, Conntrack, Endpoint, Hook, Ip, Lack, NearMissOf, RuleMatch, ServicesAt,
-    ShadowedBy,
+    Action, Answer, Basis, Candidate, Conntrack, Endpoint, Hook, Ip, Lack, NatMissOf, NearMissOf, RuleMatch,
+    ServicesAt, ShadowedBy,
 };
 use rules_support::{Node, ruleset, run};
 
@@ -251,4 +251,20 @@ fn a_service_may_choose_its_backend_from_one_map() {
     let question = ServicesAt { namespace: node.netns.id(), endpoint: endpoint("10.43.0.80:80") }.into();
     let Some(Answer::ServicesAt(ports)) = node.book.answer(&node.netns, &question) else { panic!("no answer") };
     assert_eq!(ports[0].backends, ["10.42.1.11:8080", "10.42.2.10:8081"].map(endpoint));
+}
+
+#[test]
+fn the_nearest_nat_rule_is_one_that_would_have_translated() {
+    for mut node in kube_proxy_nodes().take(IPTABLES.len()) {
+        let mut nearest = |to: &str| {
+            let packet = node.syn(Hook::Prerouting, CLIENT, to);
+            match node.book.answer(&node.netns, &NatMissOf { packet }.into()) {
+                Some(Answer::NatMissOf(miss)) => miss.map(|miss| (miss.rule.rule.service.unwrap().name, miss.failed)),
+                other => panic!("{other:?}"),
+            }
+        };
+        assert_eq!(nearest("10.43.0.80:81"), Some(("shop/web".into(), "destination port 81 is not 80".into())));
+        assert_eq!(nearest("10.43.0.80:80"), None);
+        assert_eq!(nearest("198.51.100.7:80"), None);
+    }
 }

@@ -123,9 +123,7 @@ impl Lab {
         if in_guest() {
             self.borrow_card("node-a", "uplink")?;
         } else {
-            let mut tap = self.start("node-a", "socat -u TUN,tun-name=uplink,tun-type=tap,iff-no-pi /dev/null")?;
-            tap.until("the tap device", |_| self.has_device("node-a", "uplink"))?;
-            self.keep(tap);
+            self.sink("node-a", "uplink", "tap")?;
         }
         self.ip(
             "node-a",
@@ -134,6 +132,15 @@ impl Lab {
              neighbour add 198.51.100.1 lladdr 02:42:00:00:ff:01 dev uplink nud permanent
              route replace default via 198.51.100.1",
         )
+    }
+
+    /// Adds a device of the kind `tun` or `tap`, whose program discards all that it gets.
+    pub fn sink(&self, namespace: &str, name: &str, kind: &str) -> Result<()> {
+        let line = format!("socat -u TUN,tun-name={name},tun-type={kind},iff-no-pi /dev/null");
+        let mut program = self.start(namespace, &line)?;
+        program.until("its device", |_| self.has_device(namespace, name))?;
+        self.keep(program);
+        Ok(())
     }
 
     pub fn has_device(&self, namespace: &str, device: &str) -> Result<bool> {

@@ -57,6 +57,20 @@ pub fn all() -> Vec<Scenario> {
         ])
         .expect(Expect::HEALTHY)
         .expect([Via("v-client"), Via("v-local")]),
+        Scenario::new(
+            "tc-program-redirect",
+            "A tc program hands requests straight into the backend's namespace.",
+            Target("client", "10.42.1.11:8080"),
+        )
+        .stage([
+            Do(|lab| lab.pin_redirect("node-a", "v-local")),
+            Run("node-a", "tc qdisc add dev v-client clsact"),
+            Run("node-a", "tc filter add dev v-client ingress protocol ip bpf direct-action pinned /run/bpf/redirect"),
+            // Only a request that skips the bridge gets through.
+            Run("node-a", "iptables-nft -A FORWARD -d 10.42.1.11 -j DROP"),
+        ])
+        .expect(Expect::HEALTHY)
+        .expect([Via("v-client"), EndsIn("local")]),
         Scenario::new("xdp-drop", "An XDP program on the far node's card drops everything.", TO_WEB)
             .stage([
                 IPTABLES,

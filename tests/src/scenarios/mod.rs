@@ -4,10 +4,12 @@ mod conntrack;
 mod devices;
 mod engines;
 mod firewall;
+mod ipv6;
 mod ipvs;
 mod kubernetes;
 mod ovs;
 mod protocols;
+mod reported;
 mod routing;
 mod services;
 mod sockets;
@@ -47,9 +49,11 @@ pub fn all() -> Vec<Scenario> {
         conntrack::all(),
         engines::all(),
         protocols::all(),
+        ipv6::all(),
         vpn::all(),
         ovs::all(),
         unlisted::all(),
+        reported::all(),
     ]
     .concat()
 }

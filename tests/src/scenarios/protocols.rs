@@ -1,19 +1,8 @@
-//! UDP, ICMP, IPv6, and packets that change their shape on the way.
+//! UDP, ICMP, and packets that change their shape on the way.
 
 use super::words::*;
 
 const DNS: Step = ServeUdp("web", "0.0.0.0:5353");
-/// Dual stack on node-a, with one Service whose backend is `local`.
-const IPV6: [Step; 7] = [
-    Ip("node-a", "address add 2001:db8:1::1/64 dev cni0 nodad\naddress add fe80::1/64 dev cni0 nodad"),
-    Ip("client", "address add 2001:db8:1::10/64 dev eth0 nodad\nroute add default via 2001:db8:1::1"),
-    Ip("local", "address add 2001:db8:1::11/64 dev eth0 nodad"),
-    Sysctl("node-a", "ipv6/conf/all/forwarding", "1"),
-    Sysctl("node-a", "bridge/bridge-nf-call-ip6tables", "1"),
-    Run("node-a", "ip6tables-nft -t nat -A PREROUTING -d 2001:db8:43::81 -p tcp -j DNAT --to [2001:db8:1::11]:8080"),
-    Serve("local", "[2001:db8:1::11]:8080"),
-];
-const TO_IPV6_SERVICE: Client = Target("client", "[2001:db8:43::81]:80");
 
 pub fn all() -> Vec<Scenario> {
     vec![
@@ -21,6 +10,25 @@ pub fn all() -> Vec<Scenario> {
             .stage([IPTABLES, DNS])
             .expect(Expect::HEALTHY)
             .expect([Backend("10.42.2.10:5353"), Via("web")]),
+        Scenario::new(
+            "udp-unconnected",
+            "A socket that is not connected names its address as it sends.",
+            Command("client", "sh -c 'echo hello | socat -t 9 - UDP-SENDTO:10.43.0.10:53,readbytes=6 | grep hello'"),
+        )
+        .stage([IPTABLES, DNS])
+        .expect(Expect::HEALTHY)
+        .expect([Backend("10.42.2.10:5353"), Says("the answer came back")]),
+        Scenario::new(
+            "udp-unanswered",
+            "A datagram reaches a server that never answers, as a log collector does.",
+            Command("client", "sh -c 'echo hello | socat -u - UDP:10.42.2.10:514'"),
+        )
+        .stage([Do(|lab| {
+            lab.keep(lab.within("web", || std::net::UdpSocket::bind("0.0.0.0:514"))?);
+            Ok(())
+        })])
+        .expect(Expect::HEALTHY)
+        .expect([Via("web"), Says("no answer came")]),
         Scenario::new(
             "resolver-blocked",
             "A name does not resolve, since a rule drops DNS.",
@@ -74,19 +82,15 @@ pub fn all() -> Vec<Scenario> {
         ])
         .expect(Expect::HEALTHY)
         .expect([Backend("127.0.0.1:15001")]),
-        Scenario::new("ipv6-drop", "The backend of an IPv6 Service drops the request.", TO_IPV6_SERVICE)
-            .stage(IPV6)
-            .stage([Run("local", "ip6tables-nft -A INPUT -p tcp --dport 8080 -j DROP")])
-            .expect([Outcome("dropped"), Cause("rule-drop"), Backend("[2001:db8:1::11]:8080")])
-            .expect([LastRule("local*filter INPUT 1 observed*8080")])
-            .repair([Run("local", "ip6tables-nft -F INPUT")]),
         Scenario::new(
-            "ipv6-dead-neighbour",
-            "Nobody answers NDP for the address of a ping.",
-            Target("client", "icmp://[2001:db8:1::77]"),
+            "connect-rewritten",
+            "A socket program turns the Service's address into that of a pod that is gone.",
+            TO_WEB,
         )
-        .stage(IPV6)
-        .expect([Outcome("dropped"), Cause("neighbour-unreachable"), Says("2001:db8:1::77")])
-        .repair([Ip("local", "address add 2001:db8:1::77/64 dev eth0 nodad")]),
+        .guest_only()
+        .stage([Do(|lab| lab.rewrite_connects("10.43.0.80", "10.42.2.77:8080"))])
+        .expect([Outcome("dropped"), Cause("neighbour-unreachable"), Backend("10.42.2.77:8080"), EndsIn("node-b")])
+        .expect([Hops("\"connect\""), Says("socket program rewrote 10.43.0.80:80 → 10.42.2.77:8080")])
+        .repair([Pod("late", "node-b", "10.42.2.77")]),
     ]
 }

@@ -22,6 +22,32 @@ pub fn all() -> Vec<Scenario> {
             .stage([IPTABLES, Ip("node-b", "neighbour add 10.42.2.10 lladdr 02:42:00:00:02:77 dev cni0 nud permanent")])
             .expect([Outcome("dropped"), NoCause, Says("02:42:00:00:02:77")])
             .repair([Ip("node-b", "neighbour del 10.42.2.10 dev cni0")]),
+        Scenario::new("another-pods-mac", "A neighbour entry for the backend holds another pod's MAC.", TO_WEB)
+            .stage([
+                IPTABLES,
+                Pod("other", "node-b", "10.42.2.11"),
+                Sysctl("other", "ipv4/ip_forward", "0"),
+                Ip("other", "link set eth0 address 02:42:00:00:02:11"),
+                Ip("node-b", "neighbour add 10.42.2.10 lladdr 02:42:00:00:02:11 dev cni0 nud permanent"),
+            ])
+            .expect([Outcome("dropped"), NoCause, EndsIn("other"), Says("02:42:00:00:02:11, the MAC of eth0 in other")])
+            .repair([Ip("node-b", "neighbour del 10.42.2.10 dev cni0")]),
+        Scenario::new("pod-route-lost", "A node has lost the route to its own pods.", TO_WEB)
+            .stage([IPTABLES, Ip("node-b", "route del 10.42.2.0/24")])
+            .expect([Outcome("dropped"), NoCause, Says("node-b routed it out by eth0, though*behind its own v-web")])
+            .repair([Ip("node-b", "route add 10.42.2.0/24 dev cni0")]),
+        Scenario::new("service-rules-skipped", "A rule accepts the pods' traffic ahead of kube-proxy's.", TO_WEB)
+            .stage([IPTABLES, Run("node-a", "iptables-nft -t nat -I PREROUTING -i cni0 -j ACCEPT")])
+            .expect([Outcome("dropped"), NoCause, Says("has a rule for 10.43.0.80:80*nat PREROUTING #1 (-i cni0")])
+            .repair([Run("node-a", "iptables-nft -t nat -D PREROUTING 1")]),
+        Scenario::new(
+            "port-on-wrong-card",
+            "A port is forwarded for another card.",
+            Target("fabric", "192.0.2.1:8000"),
+        )
+        .stage([Run("node-a", "iptables-nft -t nat -A PREROUTING -i eth1 -p tcp -j DNAT --to 10.42.1.11:8080")])
+        .expect([Outcome("rejected"), Cause("no-listener"), Says("nearest miss*input device eth0 is not eth1")])
+        .repair([Run("node-a", "iptables-nft -t nat -A PREROUTING -i eth0 -p tcp -j DNAT --to 10.42.1.11:8080")]),
         Scenario::new("address-taken", "A leftover device on the node holds the backend's address.", TO_WEB)
             .stage([IPTABLES, Ip("node-b", "link add docker0 up type bridge\naddress add 10.42.2.10/32 dev docker0")])
             .expect([Outcome("rejected"), EndsIn("node-b"), Says("docker0")])
@@ -34,9 +60,15 @@ pub fn all() -> Vec<Scenario> {
                     "link add docker0 up type bridge\nlink add idle master docker0 up type veth peer idle-peer",
                 ),
                 Ip("node-a", "link set idle-peer up\naddress add 10.42.2.1/25 dev docker0"),
+                // On a real node, lasthop cannot see who holds another node's addresses.
+                Ip("web", "address flush dev eth0"),
             ])
-            .expect([Outcome("dropped"), EndsIn("node-a"), Says("docker0")])
-            .repair([Ip("node-a", "link del docker0")]),
+            .expect([Outcome("dropped"), Cause("neighbour-unreachable"), EndsIn("node-a")])
+            .expect([Says("10.42.2.0/25 dev docker0*not taken: 10.42.2.0/24 via 10.42.2.0 dev flannel.1")])
+            .repair([
+                Ip("node-a", "link del docker0"),
+                Ip("web", "address add 10.42.2.10/24 dev eth0\nroute add default via 10.42.2.1"),
+            ]),
         Scenario::new("isolated-ports", "Both pods' bridge ports are isolated.", TO_LOCAL_POD)
             .stage([
                 Ip("local", "link set eth0 address 02:42:00:00:01:11"),
@@ -47,7 +79,7 @@ pub fn all() -> Vec<Scenario> {
                     "link set v-client type bridge_slave isolated on\nlink set v-local type bridge_slave isolated on",
                 ),
             ])
-            .expect([Outcome("dropped"), NoCause, EndsIn("node-a"), Says("bridge")])
+            .expect([Outcome("dropped"), NoCause, EndsIn("node-a"), Says("v-client and v-local are both isolated")])
             .repair([Ip("node-a", "link set v-local type bridge_slave isolated off")]),
         Scenario::new("no-way-back", "The backend has lost its default route.", TO_WEB)
             .stage([
@@ -64,7 +96,8 @@ pub fn all() -> Vec<Scenario> {
             Target("client", "192.0.2.254:80"),
         )
         .stage([Serve("fabric", "0.0.0.0:80")])
-        .expect([Outcome("dropped"), EndsIn("fabric"), Says("10.42.1.10")])
+        .stage([Run("node-a", "iptables-nft -t nat -A POSTROUTING -s 10.244.0.0/16 -o eth0 -j MASQUERADE")])
+        .expect([Outcome("dropped"), EndsIn("fabric"), Says("no SNAT*source 10.42.1.10 is not in 10.244.0.0/16")])
         .repair([Run("node-a", "iptables-nft -t nat -A POSTROUTING -s 10.42.0.0/16 -o eth0 -j MASQUERADE")]),
         Scenario::new(
             "loopback-node-port",
@@ -72,7 +105,7 @@ pub fn all() -> Vec<Scenario> {
             Target("node-a", "127.0.0.1:30080"),
         )
         .stage([IPTABLES])
-        .expect([Outcome("dropped"), EndsIn("node-a"), Says("10.42.2.10")])
+        .expect([Outcome("dropped"), EndsIn("node-a"), Says("10.42.2.10"), Says("route_localnet is 0")])
         .repair([Sysctl("node-a", "ipv4/conf/all/route_localnet", "1")]),
         Scenario::new("no-free-port", "The client has used up its source ports.", TO_WEB)
             .stage([
@@ -87,11 +120,11 @@ pub fn all() -> Vec<Scenario> {
             .repair([Sysctl("client", "ipv4/ip_local_port_range", "40000 50000")]),
         Scenario::new("ipsec-required", "An IPsec policy demands encryption that the peer does not use.", TO_WEB)
             .stage([IPTABLES, Ip("node-b", "xfrm policy add dst 10.42.2.0/24 dir fwd tmpl proto esp mode transport")])
-            .expect([Outcome("dropped"), NoCause, EndsIn("node-b"), Says("IPsec")])
+            .expect([Outcome("dropped"), NoCause, EndsIn("node-b"), Says("IPsec policy src*dst 10.42.2.0/24 dir fwd")])
             .repair([Ip("node-b", "xfrm policy flush")]),
         Scenario::new("ttl-too-low", "The client's packets may cross only one router.", TO_WEB)
             .stage([IPTABLES, Sysctl("client", "ipv4/ip_default_ttl", "2")])
-            .expect([Outcome("dropped"), NoCause, EndsIn("node-b"), Says("TTL")])
+            .expect([Outcome("dropped"), NoCause, EndsIn("node-b"), Says("first seen with TTL 2")])
             .repair([Sysctl("client", "ipv4/ip_default_ttl", "64")]),
     ]
 }

@@ -217,6 +217,7 @@ impl Capture {
         let about_rules_in = match question {
             Question::ShadowedBy(query) => query.packet.namespace,
             Question::NearMissOf(query) => query.packet.namespace,
+            Question::NatMissOf(query) => query.packet.namespace,
             Question::ServicesAt(query) => query.namespace,
             _ => return Node::default().answer(namespaces, question),
         };

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use super::{Diagnosis, commands, words};
 use crate::journey::{Finding, Journey, Rewrite, Trail};
 use crate::model::{
-    Device, Direction, Facts, Holder, HoldersOf, Link, LinkAt, NearMissOf, NetnsId, Outcome, RuleMatch, Sighting,
-    Sysctl,
+    Device, Direction, Facts, Holder, HoldersOf, Link, LinkAt, NearMissOf, NetnsId, NextHop, Outcome, Route, RouteKind,
+    RoutesTo, RuleMatch, Sighting, Sysctl,
 };
 
 /// A flow that was not delivered.
@@ -58,6 +58,12 @@ impl<'a> Case<'a> {
         self.facts.ask(Sysctl { namespace, path: path.to_owned() })?.as_deref().map(str::trim)
     }
 
+    /// The mark with which routing looked up the source of a packet that came in by this device.
+    pub fn mark_for_source(&self, device: &Device) -> u32 {
+        let on = |scope: &str| self.sysctl(self.here(), &format!("net/ipv4/conf/{scope}/src_valid_mark")) == Some("1");
+        Some(self.trail.last().state.mark).filter(|&mark| mark != 0 && (on("all") || on(&device.name))).unwrap_or(0)
+    }
+
     /// The settings of a device where the packet ended.
     pub fn link(&self, device: &Device) -> Option<&'a Link> {
         self.link_in(self.here(), device)
@@ -75,7 +81,7 @@ impl<'a> Case<'a> {
 
     /// Who has an address on this machine, as a sentence.
     pub fn who_holds(&self, address: IpAddr) -> Option<String> {
-        let holders = self.facts.ask(HoldersOf { address })?;
+        let holders = (!address.is_loopback()).then(|| self.facts.ask(HoldersOf { address }))??;
         let names: Vec<String> = holders.found.iter().take(3).map(|holder| self.holder(holder)).collect();
         Some(match names.is_empty() {
             true => format!("no device in the {} namespaces that lasthop can open has {address}", holders.searched),
@@ -108,12 +114,26 @@ impl<'a> Case<'a> {
     /// The nearest rule that would have kept the packet from the one that dropped it, as a sentence.
     pub fn near_miss(&self) -> Option<String> {
         let packet = Trail::candidate(self.trail.fatal_visit()?)?;
-        let miss = self.facts.ask(NearMissOf { packet, rule: self.dropping_rule()?.1.clone() })?.as_ref()?;
-        Some(format!(
-            "nearest miss (inferred): {} ({}), but {}",
-            miss.rule.rule.place(),
-            miss.rule.rule.text,
-            miss.failed
-        ))
+        Some(self.facts.ask(NearMissOf { packet, rule: self.dropping_rule()?.1.clone() })?.as_ref()?.sentence())
+    }
+
+    /// The routes, in any table, that would send a packet for this address on. Default routes are left out.
+    pub fn routes_for(&self, namespace: NetnsId, destination: IpAddr) -> impl Iterator<Item = &'a Route> {
+        let routes = self.facts.ask(RoutesTo { namespace, destination }).into_iter().flatten().map(|one| &one.route);
+        routes.filter(|route| route.kind == RouteKind::Unicast && route.prefix.prefix_len() > 1)
+    }
+
+    /// The first namespace that forwarded a packet, unwrapped, by the device of its default route; and the route taken.
+    pub fn uplink_exit(&self, trail: &Trail<'a>) -> Option<(NetnsId, &'a NextHop)> {
+        let beyond_its_sender = trail.sightings.iter().skip_while(|one| one.namespace == trail.first().namespace);
+        beyond_its_sender.take_while(|one| !one.headers.tunnelled()).find_map(|one| {
+            let (namespace, hop) = (one.namespace, one.departure()?);
+            let routes = self.facts.ask(RoutesTo { namespace, destination: one.headers.ip.destination })?;
+            let default = |route: &Route| route.prefix.prefix_len() == 0 && route.table == Route::MAIN;
+            routes
+                .iter()
+                .any(|one| default(&one.route) && one.route.device == Some(hop.device))
+                .then_some((namespace, hop))
+        })
     }
 }

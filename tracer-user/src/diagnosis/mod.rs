@@ -2,6 +2,7 @@
 
 mod case;
 mod checks;
+pub mod clues;
 pub mod commands;
 pub mod kubernetes;
 pub mod service;
@@ -34,6 +35,8 @@ pub struct Diagnosis<'a> {
     pub next: Vec<String>,
     /// The packet was dropped in a way that the kernel does not report, so its trail alone says "unknown".
     pub drops_silently: bool,
+    /// It may have been sent to the wrong place, so the decisions on its way are evidence too.
+    pub may_be_astray: bool,
 }
 
 /// The id of every cause.
@@ -42,5 +45,7 @@ pub static CAUSES: std::sync::LazyLock<Vec<&str>> =
 
 /// The first check that fits, by its id.
 pub fn diagnose<'a>(case: &Case<'a>) -> Option<(&'static str, Diagnosis<'a>)> {
-    CHECKS.iter().find_map(|check| Some((check.id, (check.run)(case)?)))
+    let found = CHECKS.iter().find_map(|check| Some((check.id, (check.run)(case)?)));
+    // What stops a packet where it should never have come is not the cause.
+    found.filter(|(_, diagnosis)| !(diagnosis.may_be_astray && clues::went_astray_earlier(case)))
 }

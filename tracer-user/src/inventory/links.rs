@@ -15,7 +15,9 @@ use crate::nla::{Attributes, Body};
 const IFINFOMSG: usize = 16;
 const IFADDRMSG: usize = 8;
 const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
+const IFLA_BRPORT_STATE: u16 = 1;
 const IFLA_BRPORT_MODE: u16 = 4;
+const IFLA_BRPORT_ISOLATED: u16 = 33;
 const IFLA_XDP_PROG_ID: u16 = 4;
 const NETNSA_NSID: u16 = 1;
 const NETNSA_FD: u16 = 3;
@@ -32,11 +34,13 @@ struct TunnelLayout {
 const VXLAN: TunnelLayout = TunnelLayout { vni: 1, port: 15, external: 25, local: &[4, 17], remote: &[2, 16] };
 const GENEVE: TunnelLayout = TunnelLayout { vni: 1, port: 5, external: 6, local: &[], remote: &[2, 7] };
 
-/// A device as one message describes it. Its `link` has no addresses, peer or XDP program yet.
+/// A device as one message describes it. Its `link` has no addresses, peer, parent or XDP program yet.
 pub struct Described {
     pub link: Link,
     /// A veth's other end, and this namespace's number for the one that it is in, if that is another.
     pub peer: Option<(IfIndex, Option<u32>)>,
+    /// The same for the device that a macvlan or ipvlan device hangs on.
+    pub parent: Option<(IfIndex, Option<u32>)>,
     pub xdp: Option<u32>,
 }
 
@@ -85,10 +89,11 @@ fn parse(message: &[u8]) -> Option<Described> {
     let data = info.nested(libc::IFLA_INFO_DATA).unwrap_or_default();
     let bridged = info.text(libc::IFLA_INFO_SLAVE_KIND).is_some_and(|kind| kind == "bridge");
     let port = info.nested(libc::IFLA_INFO_SLAVE_DATA).filter(|_| bridged);
-    let paired = matches!(kind.as_deref(), Some("veth" | "netkit"));
-    let peer = attributes.u32(libc::IFLA_LINK).filter(|&index| paired && index != 0);
+    let linked = attributes.u32(libc::IFLA_LINK).filter(|&index| index != 0);
+    let linked = linked.map(|index| (IfIndex(index), attributes.u32(libc::IFLA_LINK_NETNSID)));
     Some(Described {
-        peer: peer.map(|index| (IfIndex(index), attributes.u32(libc::IFLA_LINK_NETNSID))),
+        peer: linked.filter(|_| matches!(kind.as_deref(), Some("veth" | "netkit"))),
+        parent: linked.filter(|_| matches!(kind.as_deref(), Some("macvlan" | "ipvlan"))),
         xdp: attributes.nested(libc::IFLA_XDP).and_then(|xdp| xdp.u32(IFLA_XDP_PROG_ID)),
         link: Link {
             index: IfIndex(u32_at(message, 4)?),
@@ -100,7 +105,10 @@ fn parse(message: &[u8]) -> Option<Described> {
             addresses: Vec::new(),
             master: attributes.u32(libc::IFLA_MASTER).map(IfIndex),
             hairpin: port.and_then(|port| port.u8(IFLA_BRPORT_MODE)).map(|mode| mode != 0),
+            port_state: port.and_then(|port| port.u8(IFLA_BRPORT_STATE)),
+            isolated: port.and_then(|port| port.u8(IFLA_BRPORT_ISOLATED)) == Some(1),
             peer: None,
+            parent: None,
             tunnel: match kind.as_deref() {
                 Some("vxlan") => tunnel(data, &VXLAN),
                 Some("geneve") => tunnel(data, &GENEVE),

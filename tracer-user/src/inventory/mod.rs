@@ -1,5 +1,6 @@
 //! Reads the node's state, over netlink and from `/proc`, with no other program.
 
+mod ipsec;
 mod ipvs;
 pub mod kubernetes;
 mod links;

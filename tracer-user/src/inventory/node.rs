@@ -11,7 +11,7 @@ use super::netlink::Netlink;
 use super::netns::Netns;
 pub use super::procfs::has_nfqueue;
 pub use super::tc::devices_with_tc;
-use super::{ipvs, links, neighbours, procfs, routes, sockets, tc};
+use super::{ipsec, ipvs, links, neighbours, procfs, routes, sockets, tc};
 use crate::model::{Answer, Holder, Holders, IfIndex, Link, Mac, NetnsId, Question};
 
 /// `kube-ipvs0` holds every Service's address, and a recording has no use for them.
@@ -40,6 +40,10 @@ impl Node {
             }
             Question::TunnelsIn(q) => Answer::TunnelsIn(tunnels(&mut open(q.namespace)?.netlink(None)?)?),
             Question::RouteTo(q) => Answer::RouteTo(routes::lookup(&mut open(q.namespace)?.netlink(None)?, q)?),
+            Question::RoutesTo(q) => {
+                Answer::RoutesTo(routes::covering(&mut open(q.namespace)?.netlink(None)?, q.destination)?)
+            }
+            Question::IpsecFor(q) => Answer::IpsecFor(ipsec::policies(&open(q.namespace)?, q)?),
             Question::NeighbourAt(q) => {
                 Answer::NeighbourAt(neighbours::neighbour(&mut open(q.namespace)?.netlink(None)?, q.device, q.address)?)
             }
@@ -65,12 +69,12 @@ impl Node {
     fn link(&mut self, namespaces: &mut Namespaces, netns: &Netns, device: IfIndex) -> io::Result<Option<Link>> {
         let mut netlink = netns.netlink(None)?;
         let Some(described) = links::one(&mut netlink, device)? else { return Ok(None) };
-        let peer = described.peer.and_then(|(index, number)| match number {
-            Some(number) => Some((self.numbered(namespaces, &mut netlink, netns.id(), number)?, index)),
-            None => Some((netns.id(), index)),
+        let [peer, parent] = [described.peer, described.parent].map(|other| match other? {
+            (index, Some(number)) => Some((self.numbered(namespaces, &mut netlink, netns.id(), number)?, index)),
+            (index, None) => Some((netns.id(), index)),
         });
         let addresses = addresses_of(&links::addresses(&mut netlink)?, device);
-        Ok(Some(Link { addresses, peer, xdp: described.xdp.map(tc::program_name), ..described.link }))
+        Ok(Some(Link { addresses, peer, parent, xdp: described.xdp.map(tc::program_name), ..described.link }))
     }
 
     /// The namespace that `netlink`'s own, which is `from`, calls `number`.

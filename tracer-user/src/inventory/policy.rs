@@ -89,7 +89,7 @@ impl PolicyRule {
         met != self.inverted
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         let net = |net: IpNet| {
             if net.prefix_len() == net.max_prefix_len() { net.addr().to_string() } else { net.to_string() }
         };

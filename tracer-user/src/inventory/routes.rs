@@ -3,16 +3,18 @@
 //! The kernel makes the lookup. It does not say which policy rule chose the table, nor which entry made a lookup
 //! fail, so both are worked out from its tables, and given only where they agree with its answer.
 
+use std::cmp::Reverse;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
+use rustc_hash::FxHashSet;
 
 use super::links;
 use super::netlink::Netlink;
 use super::policy::{self, Action, Key, PolicyRule};
 use super::rtnetlink::{INET, INET6, address, collect, family, malformed, octets};
-use crate::model::{IfIndex, Route, RouteKind, RouteTo, Routing};
+use crate::model::{Covering, IfIndex, Route, RouteKind, RouteTo, Routing};
 use crate::nla::{Attributes, Body};
 
 const RTMSG: usize = 12;
@@ -57,7 +59,9 @@ pub fn lookup(netlink: &mut Netlink, query: &RouteTo) -> io::Result<Routing> {
             let errno = errno.ok_or(error)?;
             // For a packet that arrives, the kernel may report any dead end as an unreachable host.
             let explains = |route: &Route| {
-                errno_of(route.kind)
+                // A rule that ends the lookup by itself has an errno of its own for that.
+                let by_rule = route.table == 0 && route.kind == RouteKind::Unreachable;
+                (if by_rule { Some(libc::ENETUNREACH) } else { errno_of(route.kind) })
                     .is_some_and(|own| own == errno || query.input.is_some() && errno == libc::EHOSTUNREACH)
             };
             Ok(walk(netlink, &rules, query.destination)?
@@ -78,6 +82,24 @@ pub fn default_devices(netlink: &mut Netlink) -> io::Result<Vec<IfIndex>> {
 pub fn within(netlink: &mut Netlink, network: IpNet) -> io::Result<Vec<Route>> {
     let found = entries(netlink, family(network.addr()), |route| network.contains(&route.prefix))?;
     Ok(found.into_iter().map(|entry| entry.route).collect())
+}
+
+/// The best route of each table that covers an address, and those of the main table that it hides.
+pub fn covering(netlink: &mut Netlink, destination: IpAddr) -> io::Result<Vec<Covering>> {
+    const MOST_ROUTES: usize = 8;
+    const MOST_RULES: usize = 3;
+    let rules = policy::rules(netlink, family(destination))?;
+    let mut found = entries(netlink, family(destination), |route| route.prefix.contains(&destination))?;
+    found
+        .sort_by_key(|entry| (entry.route.table != MAIN_TABLE, Reverse(entry.route.prefix.prefix_len()), entry.metric));
+    let mut tables = FxHashSet::default();
+    found.retain(|entry| (tables.insert(entry.route.table) || entry.route.table == MAIN_TABLE) && !entry.throws);
+    let describe = |Entry { mut route, .. }| {
+        route.device_name = route.device.map(|device| links::name(netlink, device)).transpose()?.flatten();
+        let leading = rules.iter().filter(|rule| rule.action == Action::Lookup(route.table));
+        Ok(Covering { rules: leading.take(MOST_RULES).map(PolicyRule::text).collect(), route })
+    };
+    found.into_iter().take(MOST_ROUTES).map(describe).collect()
 }
 
 fn errno_of(kind: RouteKind) -> Option<i32> {

@@ -1,7 +1,7 @@
 //! How a flow fared, and the packet that shows it.
 
 use super::{Journey, Kind, Trail};
-use crate::model::{Action, Fate, IpvsStep, Outcome};
+use crate::model::{Action, Fate, IpvsStep, Outcome, Stage};
 
 /// What qualifies an outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +70,12 @@ impl<'a> Finding<'a> {
             }
             (Fate::Dropped, _) => Outcome::Dropped,
             (Fate::Left | Fate::Unknown, Some(error)) if error.ip().is_time_exceeded() => Outcome::Dropped,
+            // It was waiting for its next hop, and the kernel can skip the probe that sees the wait end.
+            (Fate::Unknown, Some(error))
+                if error.ip().is_host_unreachable() && subject.last().stage != Stage::Transmit =>
+            {
+                Outcome::Dropped
+            }
             (_, Some(_)) => Outcome::Rejected,
             (Fate::Left, None) => Outcome::LeftNode,
             (Fate::Arrived, None) if subject.is_turned_away_by_a_full_queue() => Outcome::Dropped,
@@ -91,6 +97,15 @@ impl Trail<'_> {
     pub fn met_a_closed_port(&self) -> bool {
         let functions = ["tcp_v4_rcv", "tcp_v6_rcv", "__udp4_lib_rcv", "__udp6_lib_rcv"];
         self.dropped(&["NO_SOCKET"], &functions) && self.receiver().is_none() && !self.last().headers.tunnelled()
+    }
+
+    /// Whether it was dropped as another host's: for its MAC, or by a namespace that does not forward.
+    pub fn came_to_a_stranger(&self) -> bool {
+        let functions = ["ip_rcv_core", "ip6_rcv_core", "ip_rcv", "ip_error"];
+        self.dropped(&["OTHERHOST", "IP_INADDRERRORS"], &functions)
+            || self.discard().is_some_and(|discard| {
+                discard.is_in(&["br_flood", "br_forward", "br_handle_frame_finish", "br_dev_xmit"])
+            })
     }
 
     pub fn is_turned_away_by_a_full_queue(&self) -> bool {

@@ -43,6 +43,15 @@ impl Sighting {
         }
     }
 
+    /// The route by which the packet is about to leave. It has lost that by the time it reaches a device.
+    pub fn departure(&self) -> Option<&NextHop> {
+        let leaving = match &self.stage {
+            Stage::Hook(visit) => visit.is_ip() && visit.hook == Hook::Postrouting,
+            stage => matches!(stage, Stage::Output | Stage::Neighbour),
+        };
+        self.state.route.as_ref().filter(|route| leaving && route.kind == RouteKind::Unicast)
+    }
+
     /// Whether the outermost header has been handed to its protocol.
     pub fn is_delivery(&self) -> bool {
         matches!(self.stage, Stage::Local | Stage::Socket(_) | Stage::HookPassed(Hook::Input))

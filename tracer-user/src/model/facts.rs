@@ -11,8 +11,9 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ApiService, Candidate, Endpoint, Holders, IfIndex, Link, Listener, Mac, Namespace, NearMiss, Neighbour, NetnsId,
-    Overlay, Protocol, Proxy, ProxyProcess, Routing, RuleMatch, ServiceHint, ServicePort, TcFilter, VirtualServer,
+    ApiService, Candidate, Covering, Endpoint, Holders, IfIndex, IpsecPolicy, Link, Listener, Mac, Namespace, NearMiss,
+    Neighbour, NetnsId, Overlay, Protocol, Proxy, ProxyProcess, Routing, RuleMatch, ServiceHint, ServicePort, TcFilter,
+    VirtualServer,
 };
 
 /// A question whose answer has a known type.
@@ -61,6 +62,10 @@ questions! {
     /// As `ip route get fibmatch`. With `input`, for a packet that arrives there.
     RouteTo { namespace: NetnsId, destination: IpAddr, source: Option<IpAddr>, input: Option<IfIndex>, mark: u32 }
         -> Routing;
+    /// The routes in any table that cover an address, the main table's first.
+    RoutesTo { namespace: NetnsId, destination: IpAddr } -> Vec<Covering>;
+    IpsecFor { namespace: NetnsId, protocol: Protocol, source: Endpoint, destination: Endpoint, mark: u32 }
+        -> Vec<IpsecPolicy>;
     NeighbourAt { namespace: NetnsId, device: IfIndex, address: IpAddr } -> Option<Neighbour>;
     /// The devices, in any namespace, that hold an address.
     HoldersOf { address: IpAddr } -> Holders;
@@ -79,6 +84,8 @@ questions! {
     ShadowedBy { packet: Candidate, rule: RuleMatch } -> Vec<RuleMatch>;
     /// The nearest rule that would have kept the packet from `rule`, which is a drop or a policy.
     NearMissOf { packet: Candidate, rule: RuleMatch } -> Option<NearMiss>;
+    /// The nearest rule that would have translated a packet which none did.
+    NatMissOf { packet: Candidate } -> Option<NearMiss>;
     /// The Service ports that kube-proxy's rules have at an address, and the NodePort with that number.
     ServicesAt { namespace: NetnsId, endpoint: Endpoint } -> Vec<ServicePort>;
     /// What kube-proxy has written, in sum and for one address.

@@ -204,6 +204,12 @@ impl Ip {
         }
     }
 
+    /// The error that a router sends when a next hop does not answer.
+    pub fn is_host_unreachable(&self) -> bool {
+        let wanted = if self.protocol == Protocol::ICMP { (3, 1) } else { (1, 3) };
+        self.icmp().is_some_and(|icmp| (icmp.kind, icmp.code) == wanted)
+    }
+
     pub fn is_time_exceeded(&self) -> bool {
         matches!(self.icmp().map(|icmp| (self.protocol, icmp.kind)), Some((Protocol::ICMP, 11) | (Protocol::ICMPV6, 3)))
     }

@@ -1,5 +1,6 @@
 //! The node's state, as far as a flow touched it.
 
+use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -33,13 +34,26 @@ pub struct Link {
     pub master: Option<IfIndex>,
     /// Of a bridge port.
     pub hairpin: Option<bool>,
+    /// A bridge port's `BR_STATE_*`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port_state: Option<u8>,
+    /// A bridge port that passes nothing to another such.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub isolated: bool,
     /// The other end of a veth.
     pub peer: Option<(NetnsId, IfIndex)>,
+    /// The device that a macvlan or ipvlan device hangs on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<(NetnsId, IfIndex)>,
     pub tunnel: Option<Tunnel>,
     /// The root qdisc's kind.
     pub qdisc: Option<String>,
     /// The attached XDP program's name, or its id.
     pub xdp: Option<String>,
+}
+
+impl Link {
+    pub const FORWARDING: u8 = 3;
 }
 
 /// A vxlan or geneve device's settings.
@@ -71,6 +85,55 @@ pub struct Route {
     pub device_name: Option<String>,
     /// The policy rule that chose the table, as `ip rule` prints it. None for the three default rules.
     pub rule: Option<String>,
+}
+
+impl Route {
+    pub const MAIN: u32 = 254;
+}
+
+/// As `ip route show table all` has it.
+impl fmt::Display for Route {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = self.kind.dead_end().or((self.kind == RouteKind::Local).then_some("local"));
+        let words = [
+            kind.map(str::to_owned),
+            Some(if self.prefix.prefix_len() == 0 { "default".into() } else { self.prefix.to_string() }),
+            self.gateway.map(|gateway| format!("via {gateway}")),
+            self.device_name.as_ref().map(|name| format!("dev {name}")),
+            Some(match self.table {
+                Self::MAIN => "table main".into(),
+                255 => "table local".into(),
+                table => format!("table {table}"),
+            }),
+        ];
+        out.write_str(&words.into_iter().flatten().collect::<Vec<String>>().join(" "))
+    }
+}
+
+/// A route that covers an address, whether or not a lookup finds it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Covering {
+    pub route: Route,
+    /// The first few policy rules that look in its table, as `ip rule` prints them.
+    pub rules: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum IpsecWay {
+    In,
+    Forward,
+    Out,
+}
+
+/// A policy that lets no packet pass unencrypted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IpsecPolicy {
+    #[serde(rename = "direction")]
+    pub way: IpsecWay,
+    pub source: IpNet,
+    pub destination: IpNet,
+    /// Nor encrypted.
+    pub blocks: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -166,6 +166,12 @@ pub struct NearMiss {
     pub failed: String,
 }
 
+impl NearMiss {
+    pub fn sentence(&self) -> String {
+        format!("nearest miss (inferred): {} ({}), but {}", self.rule.rule.place(), self.rule.rule.text, self.failed)
+    }
+}
+
 /// One port of a Service, as kube-proxy's rules have it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ServicePort {

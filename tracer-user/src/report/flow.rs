@@ -67,7 +67,7 @@ pub fn flow(journey: &Journey<'_>, setting: Setting<'_>) -> Option<Flow> {
     let backend = request.map(|request| request.final_ip().to()).filter(|&backend| backend != destination);
 
     Some(Flow {
-        verdict: verdict::verdict(&case, setting, subject, &packets[subject]),
+        verdict: verdict::verdict(&case, setting, subject, &packets),
         original: Original {
             protocol: original.protocol.to_string(),
             source: original.from().to_string(),

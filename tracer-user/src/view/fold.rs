@@ -1,6 +1,10 @@
 //! A packet's hops as lines: all of them, or folded to the few that decide its way.
 
+use std::cmp::Reverse;
+use std::ops::Range;
 use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use super::style::Sign;
 use super::words;
@@ -77,8 +81,14 @@ pub fn folded(flow: &Flow, packet: usize) -> Vec<Line> {
     let blamed = flow.verdict.deciding_rule.as_ref().map(|rule| &*rule.matched);
     let by_mark = hops.iter().any(|hop| matches!(hop.step, Step::Route { policy_rule: Some(_), .. }));
     let mut folder = Folder { hops, end, blamed, by_mark, lines: Vec::new(), walk: Vec::new(), devices: Vec::new() };
+    let (laps, repeats) = later_laps(hops).filter(|(laps, _)| laps.end <= end).unwrap_or_default();
     for index in 0..hops.len() {
-        folder.take(index);
+        if !laps.contains(&index) {
+            folder.take(index);
+        } else if index == laps.start {
+            folder.close_devices();
+            folder.push(index, Kind::Other, format!("… round again, {}", words::count(repeats as u64, "time")));
+        }
     }
     folder.close_devices();
     let mut lines = folder.lines;
@@ -86,6 +96,19 @@ pub fn folded(flow: &Flow, packet: usize) -> Vec<Line> {
         line.sign = Some(sign);
     }
     lines
+}
+
+/// Of a packet that goes round, the hops between its first lap and its last, and how many laps they are.
+fn later_laps(hops: &[Hop]) -> Option<(Range<usize>, usize)> {
+    let mut arrivals = FxHashMap::<_, Vec<usize>>::default();
+    for (index, hop) in hops.iter().enumerate() {
+        if let Step::Receive { by } = &hop.step {
+            arrivals.entry((&hop.namespace, by)).or_default().push(index);
+        }
+    }
+    let laps = arrivals.into_values().max_by_key(|indices| (indices.len(), Reverse(indices[0])))?;
+    let [_, second, _, .., last] = laps[..] else { return None };
+    Some((second..last, laps.len() - 2))
 }
 
 struct Folder<'a> {

@@ -41,7 +41,9 @@ mod tunnel_mismatch;
 mod tunnel_no_peer;
 mod xdp_drop;
 
+pub use neighbour_unreachable::silent_neighbour;
 pub use no_route::dead_end;
+pub use stale_dnat::add_shadowed;
 
 checks![
     ipvs_stale_connection,

@@ -1,3 +1,5 @@
+use std::net::IpAddr;
+
 use crate::diagnosis::{Case, Check, Diagnosis};
 use crate::journey::Kind;
 use crate::model::{Direction, Endpoint, HoldersOf, Listener, ListenersOn, Protocol};
@@ -27,13 +29,14 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         None if !named_by_the_kernel => return None,
         Some(all) if !named_by_the_kernel && all.iter().any(takes_it) => return None,
         None => Vec::new(),
-        Some(all) => all.iter().take(3).map(|other| describe(other, takes_it(other))).collect(),
+        Some(all) => all.iter().take(3).map(|other| describe(other, to.address)).collect(),
     };
     let flags = if protocol == Protocol::TCP { "-ltnp" } else { "-lunp" };
     Some(Diagnosis {
         summary: format!("{}: nothing listens on {protocol} {to}", case.headline()),
         evidence,
         next: vec![case.command(&["ss", flags])],
+        may_be_astray: true,
         ..Diagnosis::default()
     })
 }
@@ -48,11 +51,12 @@ fn listens_elsewhere(case: &Case<'_>, protocol: Protocol, to: Endpoint) -> bool 
     })
 }
 
-fn describe(listener: &Listener, takes_it: bool) -> String {
+fn describe(listener: &Listener, to: IpAddr) -> String {
     let why = match listener.local.address {
-        _ if takes_it => "but it came later, or is bound to another device or peer",
+        _ if listener.takes(to) => "but it came later, or is bound to another device or peer",
         address if address.to_canonical().is_loopback() => "which only its own namespace can reach",
-        _ if listener.v6_only => "for IPv6 only",
+        address if address.is_ipv4() && to.is_ipv6() => "for IPv4 only",
+        _ if listener.v6_only && to.is_ipv4() => "for IPv6 only",
         _ => "which is another address",
     };
     format!("a socket listens on {}, {why}", listener.local)

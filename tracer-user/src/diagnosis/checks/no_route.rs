@@ -1,6 +1,6 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
 use crate::journey::Remark;
-use crate::model::{Facts, RouteTo, Routing};
+use crate::model::{Facts, Hook, RouteTo, Routing};
 
 pub const CHECK: Check = Check {
     id: "no-route",
@@ -15,13 +15,18 @@ pub fn dead_end(facts: &Facts, query: RouteTo) -> Option<String> {
     const BLACKHOLE: i32 = 22;
     const PROHIBITED: i32 = 13;
     const UNREACHABLE: [i32; 2] = [101, 113];
+    // For a packet that arrives, a source that is refused gives the errno of a blackhole.
+    let outgoing = query.input.is_none();
     match facts.ask(query)? {
         Routing::Found(route) => {
+            if let Some(rule) = route.rule.as_ref().filter(|_| route.table == 0) {
+                return Some(format!("a policy rule ends its lookup: {rule}"));
+            }
             let rule = route.rule.as_ref().map(|rule| format!(", chosen by rule {rule}")).unwrap_or_default();
-            Some(format!("its route is {} {} in table {}{rule}", route.kind.dead_end()?, route.prefix, route.table))
+            route.kind.dead_end().map(|_| format!("its route is {route}{rule}"))
         }
         Routing::Failed(errno) if UNREACHABLE.contains(errno) => Some("no route matches it".into()),
-        Routing::Failed(BLACKHOLE) => Some("its route, or a policy rule, is a blackhole".into()),
+        Routing::Failed(BLACKHOLE) if outgoing => Some("its route, or a policy rule, is a blackhole".into()),
         Routing::Failed(PROHIBITED) => Some("its route, or a policy rule, prohibits it".into()),
         Routing::Failed(_) => None,
     }
@@ -44,6 +49,7 @@ fn no_way_back<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         evidence: vec![format!("inferred: no answer was made, and for {} {why}", ip.source)],
         next: vec![case.command(&["ip", "route", "get", &ip.source.to_string()])],
         drops_silently: true,
+        may_be_astray: true,
         ..Diagnosis::default()
     })
 }
@@ -55,10 +61,12 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (discard, last) = (case.trail.discard()?, case.trail.last());
     let functions = ["ip_error", "ip_rcv_finish_core", "dst_discard", "dst_discard_out", "ip6_pkt_drop"];
     let in_routing = discard.is(&["IP_INNOROUTES", "IP_OUTNOROUTES"], &[]) || discard.is_in(&functions);
-    // After a DNAT in OUTPUT the kernel routes again, and blames netfilter if that fails.
-    let rerouted = discard.is_by_netfilter()
-        && case.dropping_rule().is_none()
-        && case.trail.rewrites().next_back().is_some_and(|one| one.index + 2 == case.trail.sightings.len());
+    // After a DNAT or a new mark in OUTPUT the kernel routes again, and blames netfilter if that fails.
+    let marked = case.trail.fatal_visit().is_some_and(|(visit, sightings)| {
+        visit.hook == Hook::Output && sightings.first().is_some_and(|first| first.state.mark != last.state.mark)
+    });
+    let translated = case.trail.rewrites().next_back().is_some_and(|one| one.index + 2 == case.trail.sightings.len());
+    let rerouted = discard.is_by_netfilter() && case.dropping_rule().is_none() && (marked || translated);
     if !in_routing && !rerouted {
         return None;
     }
@@ -70,10 +78,13 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     if input.is_some() {
         dead_end(case.facts, RouteTo { source: Some(last.headers.ip.source), input, ..query })?;
     }
+    let (address, mark) = (destination.to_string(), format!("{mark:#x}"));
+    let lookup = ["ip", "route", "get", &address, "mark", &mark];
     Some(Diagnosis {
         summary: format!("{}: there is no route for {} to {destination}", case.headline(), case.packet()),
         evidence: [why].into_iter().chain(case.who_holds(destination)).collect(),
-        next: vec![case.command(&["ip", "route", "get", &destination.to_string()])],
+        next: vec![case.command(&lookup[..if last.state.mark == 0 { 4 } else { 6 }])],
+        may_be_astray: true,
         ..Diagnosis::default()
     })
 }

@@ -21,6 +21,10 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         return None;
     }
     let (namespace, address) = (node.namespace, case.trail.final_ip().destination);
+    // A route that a policy rule passes over is not missing.
+    if case.routes_for(namespace, address).next().is_some() {
+        return None;
+    }
     let signs = case.facts.ask(OverlaysFor { namespace, address })?;
     let is_local =
         |sign: &Overlay| matches!(sign, Overlay::Flannel { subnet: Some(own), .. } if own.contains(&address));

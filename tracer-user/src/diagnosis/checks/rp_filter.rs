@@ -17,8 +17,8 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let mode = |scope: &str| case.sysctl(case.here(), &format!("net/ipv4/conf/{scope}/rp_filter"))?.parse::<u8>().ok();
     let (all, own) = (mode("all"), mode(&device.name));
     let source = last.headers.ip.source;
-    let back =
-        case.facts.ask(RouteTo { namespace: case.here(), destination: source, source: None, input: None, mark: 0 });
+    let mark = case.mark_for_source(device);
+    let back = case.facts.ask(RouteTo { namespace: case.here(), destination: source, source: None, input: None, mark });
     let (disagrees, why) = match back {
         Some(Routing::Found(route)) if route.kind == RouteKind::Unicast && route.device != Some(device.index) => {
             let expected = route.device_name.as_deref().unwrap_or("another device");
@@ -42,6 +42,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         ),
         evidence: settings.into_iter().collect(),
         next: vec![case.command(&["ip", "route", "get", &source.to_string()])],
+        may_be_astray: true,
         ..Diagnosis::default()
     })
 }

@@ -3,7 +3,7 @@ use std::net::IpAddr;
 use super::neighbour_unreachable::{lookup, silent_neighbour};
 use crate::diagnosis::{Case, Check, Diagnosis, commands};
 use crate::journey::{Rewrite, Trail};
-use crate::model::{Action, HoldersOf, LinkAt, RuleMatch, ShadowedBy};
+use crate::model::{Action, HoldersOf, Link, LinkAt, Overlay, OverlaysFor, RuleMatch, ShadowedBy};
 
 pub const CHECK: Check = Check {
     id: "stale-dnat",
@@ -21,7 +21,23 @@ pub fn gone(case: &Case<'_>, address: IpAddr) -> Option<Vec<String>> {
     let unheld = case.facts.ask(HoldersOf { address })?.found.is_empty();
     let silence = format!("{address} does not answer {} on {} in {}", lookup(address), link.name, case.place());
     let local = matches!(link.kind.as_deref(), Some("bridge" | "veth" | "openvswitch"));
-    (local && unheld).then(|| [silence].into_iter().chain(case.who_holds(address)).collect())
+    let gone = local && unheld && !belongs_to_another_node(case, address, link);
+    gone.then(|| [silence].into_iter().chain(case.who_holds(address)).collect())
+}
+
+/// Whether the bridge's network overlaps another node's pods, where lasthop cannot look for the address.
+fn belongs_to_another_node(case: &Case<'_>, address: IpAddr, bridge: &Link) -> bool {
+    let namespace = case.here();
+    let mut hidden = case.routes_for(namespace, address).filter(|route| route.gateway.is_some());
+    let tunnelled = |device| case.facts.ask(LinkAt { namespace, device })?.as_ref()?.tunnel.as_ref();
+    let foreign = |sign: &Overlay| match sign {
+        Overlay::Flannel { subnet: Some(own), .. } => {
+            !own.contains(&address) && bridge.addresses.iter().any(|held| own.contains(&held.addr()))
+        }
+        _ => false,
+    };
+    hidden.any(|route| route.device.and_then(tunnelled).is_some())
+        || case.facts.ask(OverlaysFor { namespace, address }).is_some_and(|signs| signs.iter().any(foreign))
 }
 
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
@@ -41,7 +57,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     Some(diagnosis)
 }
 
-fn add_shadowed<'a>(
+pub fn add_shadowed<'a>(
     case: &Case<'a>,
     diagnosis: &mut Diagnosis<'a>,
     trail: &Trail<'a>,
@@ -64,7 +80,7 @@ fn add_shadowed<'a>(
             diagnosis.next.insert(0, commands::list_chain(case.facts, stale.namespace, &first.rule));
             format!("{} comes before {}, which", first.rule.place(), later.rule.place())
         }
-        None => format!("it comes before {}, which", shadowed.rule.place()),
+        None => format!("{} comes before {}, which", stale.rule()?.rule.place(), shadowed.rule.place()),
     };
     match shadowed.rule.action {
         Action::Dnat(Some(live)) => {

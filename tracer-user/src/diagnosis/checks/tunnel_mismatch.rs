@@ -19,6 +19,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
             device.name
         ),
         next: vec![case.command(&["ip", "-d", "link", "show", "dev", &device.name])],
+        may_be_astray: true,
         ..Diagnosis::default()
     })
 }

@@ -244,6 +244,9 @@ impl RuleBook {
             Question::NearMissOf(NearMissOf { packet, rule }) => {
                 self.steadily(netns, |reader| rules::near_miss(packet, &rule.rule, reader))?.map(Answer::NearMissOf)
             }
+            Question::NatMissOf(query) => {
+                self.steadily(netns, |reader| rules::nat_miss(&query.packet, reader))?.map(Answer::NatMissOf)
+            }
             Question::ServicesAt(ServicesAt { endpoint, .. }) => self.steadily(netns, |reader| {
                 // A chain that is missing and one that cannot be read look alike from here on.
                 let readable = !modules::has_nftables() || reader.shelf.tables().is_some();

@@ -14,6 +14,6 @@ mod walk;
 
 pub use counted::{Marked, counted_walk, mark_dropped};
 pub use infer::{Engines, infer};
-pub use near_miss::near_miss;
+pub use near_miss::{nat_miss, near_miss};
 pub use shadow::shadowed_by;
 pub use trial::observed_element;

@@ -10,7 +10,7 @@ use super::infer::{Engines, as_seen_by, on_hook};
 use super::packet::Packet;
 use super::shadow::{meets, table_of, unchanged};
 use super::trial::Judge;
-use super::walk::{End, walks};
+use super::walk::{End, Walk, walks};
 use crate::model::{Action, Basis, Candidate, NearMiss, Rule, RuleMatch};
 use crate::rules::{Chain, Source, Step, action, describe};
 
@@ -45,6 +45,23 @@ fn miss(chain: &Arc<Chain>, index: usize, packet: &Packet, source: &mut dyn Sour
     (held > 0 || failure.subject != Subject::Protocol).then(|| Miss { chain: chain.clone(), index, held, failure })
 }
 
+/// Every way from a base chain, and the nearest of the rules that were missed on them.
+fn misses(base: &Arc<Chain>, packet: &Packet, source: &mut dyn Source) -> (Vec<Walk>, Vec<Miss>) {
+    let (mut tried, mut seen) = (Vec::new(), FxHashSet::default());
+    let mut note = |chain: &Arc<Chain>, index, packet: &Packet| {
+        if seen.insert((Arc::as_ptr(chain), index)) {
+            tried.push((chain.clone(), index, packet.clone()));
+        }
+        None
+    };
+    let ways = walks(base, packet, source, &mut note);
+    let mut misses: Vec<Miss> =
+        tried.iter().rev().filter_map(|(chain, index, packet)| miss(chain, *index, packet, source)).collect();
+    misses.sort_by_key(|miss| (miss.failure.subject == Subject::Destination, Reverse(miss.held), miss.failure.subject));
+    misses.truncate(TRIED);
+    (ways, misses)
+}
+
 /// The outer None means that the rules cannot be read.
 pub fn near_miss(candidate: &Candidate, rule: &Rule, source: &mut dyn Source) -> Option<Option<NearMiss>> {
     unchanged(rule, source)?;
@@ -53,34 +70,54 @@ pub fn near_miss(candidate: &Candidate, rule: &Rule, source: &mut dyn Source) ->
     for hooked in on_hook(&candidate.visit, engines, source)?.iter().filter(|hooked| hooked.table == table) {
         let packet = as_seen_by(hooked, Packet::new(candidate));
         let base = source.chain(&table, &hooked.chain)?;
-        let (mut tried, mut seen) = (Vec::new(), FxHashSet::default());
-        let mut note = |chain: &Arc<Chain>, index, packet: &Packet| {
-            if seen.insert((Arc::as_ptr(chain), index)) {
-                tried.push((chain.clone(), index, packet.clone()));
-            }
-            None
-        };
-        if !walks(&base, &packet, source, &mut note).iter().any(|walk| meets(walk, rule)) {
-            continue;
+        let (ways, misses) = misses(&base, &packet, source);
+        if ways.iter().any(|walk| meets(walk, rule)) {
+            let passes = |walk: &Walk| walk.end == End::Accept && !meets(walk, rule);
+            return Some(misses.into_iter().find_map(|miss| saving(miss, &base, &packet, passes, source)));
         }
-        let mut misses: Vec<Miss> =
-            tried.iter().rev().filter_map(|(chain, index, packet)| miss(chain, *index, packet, source)).collect();
-        misses.sort_by_key(|miss| {
-            (miss.failure.subject == Subject::Destination, Reverse(miss.held), miss.failure.subject)
-        });
-        return Some(misses.into_iter().take(TRIED).find_map(|miss| saving(miss, &base, &packet, rule, source)));
     }
     Some(None)
 }
 
-/// The miss as an answer, if its match would have kept the packet from `rule` and let it pass.
-fn saving(miss: Miss, base: &Arc<Chain>, packet: &Packet, rule: &Rule, source: &mut dyn Source) -> Option<NearMiss> {
+/// The nearest rule that would have translated a packet. The outer None means that the rules cannot be read.
+pub fn nat_miss(candidate: &Candidate, source: &mut dyn Source) -> Option<Option<NearMiss>> {
+    let translates = |walk: &Walk| matches!(walk.end, End::Nat(_));
+    let mut nearest = None;
+    for hooked in on_hook(&candidate.visit, Engines::BOTH, source)?.iter().filter(|hooked| hooked.base.nat) {
+        let packet = as_seen_by(hooked, Packet::new(candidate));
+        let base = source.chain(&hooked.table, &hooked.chain)?;
+        let (ways, misses) = misses(&base, &packet, source);
+        if ways.iter().any(translates) {
+            return Some(None);
+        }
+        nearest = nearest.or_else(|| {
+            misses.into_iter().find_map(|miss| {
+                // Many Services have the same port, and one at another address was not meant.
+                let elsewhere = miss.failure.subject == Subject::Destination;
+                if elsewhere && describe(&miss.chain, Some(miss.index), source).service.is_some() {
+                    return None;
+                }
+                saving(miss, &base, &packet, translates, source)
+            })
+        });
+    }
+    Some(nearest)
+}
+
+/// The miss as an answer, if every way on from its match would have ended well.
+fn saving(
+    miss: Miss,
+    base: &Arc<Chain>,
+    packet: &Packet,
+    ends_well: impl Fn(&Walk) -> bool,
+    source: &mut dyn Source,
+) -> Option<NearMiss> {
     let is_miss = |chain: &Chain, index| index == Some(miss.index) && chain.name == miss.chain.name;
     let mut force = |chain: &Arc<Chain>, index, _: &Packet| is_miss(chain, Some(index)).then_some(true);
     let mut ways = walks(base, packet, source, &mut force);
     ways.retain(|walk| walk.hits.iter().any(|hit| is_miss(&hit.chain, hit.index)));
     let depth = ways.first()?.hits.iter().find(|hit| is_miss(&hit.chain, hit.index))?.depth;
-    ways.iter().all(|walk| walk.end == End::Accept && !meets(walk, rule)).then(|| {
+    ways.iter().all(ends_well).then(|| {
         let rule = describe(&miss.chain, Some(miss.index), source);
         NearMiss { rule: RuleMatch { rule, basis: Basis::Inferred, depth, element: None }, failed: miss.failure.words }
     })

@@ -1,0 +1,74 @@
+//! Facts that bear on a loss, whether or not a check names its cause.
+//!
+//! A clue states what was seen or read, and names no cause. So it may be given for a fault that nobody foresaw.
+
+mod ipsec;
+mod links;
+mod looping;
+mod nat;
+mod neighbours;
+mod netfilter;
+mod other_routes;
+mod replies;
+mod routing;
+mod tunnels;
+
+pub use ipsec::policies as ipsec_policies;
+pub use nat::missed_snat;
+pub use other_routes::{passed_over, passed_over_on_the_way};
+pub use replies::unanswered_datagram;
+
+use super::{Case, Diagnosis};
+
+type Clue = for<'a> fn(&Case<'a>) -> Option<Diagnosis<'a>>;
+
+const CLUES: &[Clue] = &[
+    looping::routing_loop,
+    looping::out_of_hops,
+    replies::from_another_address,
+    replies::by_another_way,
+    replies::ping_ignored,
+    netfilter::queued,
+    netfilter::untracked,
+    netfilter::no_transparent_proxy,
+    tunnels::never_wrapped,
+    tunnels::not_unwrapped,
+    routing::source_refused,
+    routing::loopback_source,
+    ipsec::in_the_way,
+    routing::sent_away,
+    routing::address_held_twice,
+    links::broken,
+    links::last_device_down,
+    neighbours::silent,
+    neighbours::wrong_mac,
+    links::bridge_refused,
+    nat::service_rule_skipped,
+    nat::shadowing_dnat,
+    nat::missed_dnat,
+];
+
+/// Each clue that applies. One that says more than the kernel's reason does has a summary, which is a clause.
+pub fn clues<'a>(case: &Case<'a>) -> impl Iterator<Item = Diagnosis<'a>> {
+    CLUES.iter().filter_map(|clue| clue(case))
+}
+
+/// Whether an earlier namespace is known to have sent the packet the wrong way.
+pub fn went_astray_earlier(case: &Case<'_>) -> bool {
+    let by_nat = || nat::unreached_service(case).map(|node| node.namespace);
+    routing::misrouted(case).map(|turn| turn.0).or_else(by_nat).is_some_and(|namespace| namespace != case.here())
+}
+
+/// A clue whose one fact explains the loss.
+fn telling<'a>(fact: String, next: impl IntoIterator<Item = String>) -> Option<Diagnosis<'a>> {
+    Some(Diagnosis { summary: fact.clone(), ..clue([fact], next)? })
+}
+
+/// None if there is no evidence.
+fn clue<'a>(
+    evidence: impl IntoIterator<Item = String>,
+    next: impl IntoIterator<Item = String>,
+) -> Option<Diagnosis<'a>> {
+    let evidence: Vec<String> = evidence.into_iter().collect();
+    (!evidence.is_empty()).then(|| Diagnosis { evidence, next: next.into_iter().collect(), ..Diagnosis::default() })
+}

@@ -1,0 +1,50 @@
+//! Rules that decide a packet's fate without dropping it themselves.
+
+use super::clue;
+use crate::diagnosis::{Case, Diagnosis};
+use crate::model::{Action, ConntrackState, Fate, Rule, Sighting};
+
+/// The packet's last rule sent it to an NFQUEUE, and it went no further.
+pub fn queued<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let rules = case.trail.sightings.iter().rev().skip_while(|one| one.discard().is_some());
+    let mut rules = rules.map_while(|sighting| Some((*sighting, sighting.rule()?)));
+    let (sighting, found) = rules.find(|(_, found)| found.rule.action == Action::Queue)?;
+    let sent = format!("{} sends {} to an NFQUEUE", found.rule.place(), case.packet());
+    let mut diagnosis = match case.trail.discard() {
+        Some(discard) if discard.is_in(&["nf_queue", "__nf_queue"]) => {
+            case.blame(sighting, format!("{sent} that no program reads, or that is full"))
+        }
+        Some(discard) if discard.is_in(&["nfqnl_reinject", "nf_reinject"]) => {
+            clue([format!("{sent}, and it was dropped as it came back")], None)?
+        }
+        None if case.trail.fate == Fate::Unknown => clue([format!("{sent}, and it was not seen to come back")], None)?,
+        _ => return None,
+    };
+    diagnosis.next.push(case.command(&["cat", "/proc/net/netfilter/nfnetlink_queue"]));
+    Some(diagnosis)
+}
+
+/// Tunnel packets are left out: many clusters exempt those on purpose.
+pub fn untracked<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let own = || case.trail.sightings.iter().copied().filter(|one| !one.headers.tunnelled());
+    let exempt = |one: &&Sighting| one.state.conntrack.is_some_and(|entry| entry.state == ConntrackState::Untracked);
+    let namespace = own().find(exempt)?.namespace;
+    let mut rules = own().filter(|one| one.namespace == namespace).filter_map(Sighting::rule);
+    let rule = rules.find(|found| has_word(&found.rule, &["NOTRACK", "--notrack", "notrack"]));
+    let by = rule.map(|found| format!(", by {}", found.rule.place())).unwrap_or_default();
+    let effect = "so it gets no NAT, and is never ESTABLISHED";
+    clue([format!("in {}, {} is not tracked{by}, {effect}", case.facts.name(namespace), case.packet())], None)
+}
+
+/// This target's verdict is to drop when it has no socket to give the packet to.
+pub fn no_transparent_proxy<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    case.dropping_rule().filter(|(_, found)| has_word(&found.rule, &["TPROXY"]))?;
+    let evidence = "TPROXY drops a packet if no transparent socket listens on the rule's port".to_owned();
+    clue([evidence], [case.command(&["ss", "-ltunp"])])
+}
+
+/// For targets that a recording has no action for. A comment does not count.
+fn has_word(rule: &Rule, wanted: &[&str]) -> bool {
+    let words = shlex::split(&format!("rule {}", rule.text)).unwrap_or_default();
+    words.windows(2).any(|pair| !pair[0].ends_with("comment") && wanted.contains(&pair[1].as_str()))
+}
