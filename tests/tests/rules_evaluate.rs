@@ -2,12 +2,15 @@
 
 mod rules_support;
 
+use std::time::Duration;
+
 use lasthop::inventory::rules::Engines;
 use lasthop::model::{
     Action, Answer, Basis, Candidate, Conntrack, Endpoint, Hook, Ip, Lack, NatMissOf, NearMissOf, RuleMatch,
     ServicesAt, ShadowedBy,
 };
 use rules_support::{Node, ruleset, run};
+use rustix::time::{ClockId, clock_gettime};
 
 const IPTABLES: [&str; 2] = ["iptables-nft", "iptables-legacy"];
 const CLIENT: &str = "10.42.1.10:40000";
@@ -251,6 +254,31 @@ fn a_service_may_choose_its_backend_from_one_map() {
     let question = ServicesAt { namespace: node.netns.id(), endpoint: endpoint("10.43.0.80:80") }.into();
     let Some(Answer::ServicesAt(ports)) = node.book.answer(&node.netns, &question) else { panic!("no answer") };
     assert_eq!(ports[0].backends, ["10.42.1.11:8080", "10.42.2.10:8081"].map(endpoint));
+}
+
+#[test]
+fn rules_that_changed_since_the_packet_came_are_not_named() {
+    let now = || Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap().as_nanos() as u64;
+    let rules = |name: &str| {
+        format!("*filter\n:guard -\n-A FORWARD -j guard\n-A guard -m comment --comment {name} -j DROP\nCOMMIT\n")
+    };
+    for tool in IPTABLES {
+        let restore = format!("{tool}-restore");
+        let mut node = node_with(&restore, &rules("old"));
+        node.book.checkpoint(&node.netns);
+        node.book.note_legacy(&node.netns);
+        let packet = node.syn(Hook::Forward, CLIENT, "10.42.2.10:8080");
+        let mut last_at = |time| node.book.infer_at(time, &node.netns, Engines::BOTH, &packet, None).pop().unwrap();
+        assert!(last_at(now()).rule.text.contains("old"), "{tool}");
+
+        let before = now();
+        run(&restore, &rules("newer"));
+        run(&format!("{tool} -A guard -j RETURN"), "");
+        let rule = last_at(before).rule.clone();
+        assert_eq!((rule.place().as_str(), &rule.action), ("filter FORWARD", &Action::Drop), "{tool}");
+        assert!(rule.text.contains("changed") && rule.unread.is_some(), "{tool}: {rule:?}");
+        assert!(last_at(now()).rule.text.contains("newer"), "{tool}");
+    }
 }
 
 #[test]

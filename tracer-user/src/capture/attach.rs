@@ -68,6 +68,9 @@ pub fn attach(programs: &mut Programs, annotator: &mut Annotator, options: &Opti
     work.tc_programs();
     let Annotator { namespaces, rules, .. } = &mut *work.annotator;
     namespaces.each().for_each(|netns| rules.book.checkpoint(&netns));
+    if set == ProbeSet::Hooks {
+        namespaces.each().for_each(|netns| rules.book.note_legacy(&netns));
+    }
     if !work.annotator.layout.has_drop_reasons() {
         work.blind("this kernel gives no reason for a drop, so the function that freed the packet stands in".into());
     }

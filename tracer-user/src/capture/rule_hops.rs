@@ -79,7 +79,7 @@ impl RuleHops {
         let traced = self.streams.contains_key(&netns.id());
         let counted = self.probes_legacy(packet.visit.family);
         let engines = Engines { nft: !self.probed && !traced, legacy: !counted || !uncounted.is_empty() };
-        let mut inferred = self.book.infer(netns, engines, packet, after);
+        let mut inferred = self.book.infer_at(time, netns, engines, packet, after);
         inferred.retain(|one| {
             !counted || one.rule.backend != Backend::IptablesLegacy || uncounted.contains(&one.rule.table)
         });

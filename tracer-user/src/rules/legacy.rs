@@ -104,6 +104,17 @@ impl LegacyTable {
         Some(this)
     }
 
+    /// Whether it differs from another at most in its counters, which lie just before each entry's matches.
+    pub fn same_rules(&self, other: &Self) -> bool {
+        const COUNTERS: usize = 16;
+        let matches = self.layout().matches;
+        self.entries == other.entries
+            && (0..self.entries.len()).all(|number| {
+                let (one, other) = (self.entry(number), other.entry(number));
+                one[..matches - COUNTERS] == other[..matches - COUNTERS] && one[matches..] == other[matches..]
+            })
+    }
+
     fn layout(&self) -> &'static Layout {
         if self.table.family == Family::Ip6 { &IPV6 } else { &IPV4 }
     }

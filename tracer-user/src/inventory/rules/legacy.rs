@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
+use super::shelf::now;
 use crate::inventory::netns::Netns;
 use crate::model::Family;
 use crate::rules::{Chain, LegacyTable, Table};
@@ -66,6 +67,11 @@ fn entries(socket: &OwnedFd, table: &Table, info: &[u8]) -> io::Result<LegacyTab
 struct Copy {
     info: Vec<u8>,
     expires: Instant,
+    /// On the probes' clock: when it was read, and when its rules were first found to differ from earlier ones.
+    read: u64,
+    changed: u64,
+    /// Reading it takes little time.
+    small: bool,
     /// The probes' count of replaced tables, if that was the same before and after it was read.
     generation: Option<u64>,
     table: Arc<LegacyTable>,
@@ -97,6 +103,19 @@ impl Legacy {
         }
     }
 
+    /// Has each small table read again that was last read before `time`.
+    pub fn doubt_since(&mut self, time: u64) {
+        for (table, copy) in self.copies.iter_mut().filter(|(_, copy)| copy.small && copy.read < time) {
+            copy.expires = Instant::now();
+            self.checked.remove(table);
+        }
+    }
+
+    /// Whether the copy's rules were there at a time. A change is taken to be as late as it was noticed.
+    pub fn stood_at(&self, time: u64, table: &Table) -> bool {
+        self.copies.get(table).is_some_and(|copy| copy.changed <= time)
+    }
+
     pub fn names(&mut self, netns: &Netns, family: Family) -> Vec<String> {
         self.names.entry(family).or_insert_with(|| names(netns, family)).clone()
     }
@@ -113,11 +132,14 @@ impl Legacy {
         if self.copies.get(table).is_some_and(|copy| copy.info == info && start < copy.expires) {
             return Ok(());
         }
-        self.copies.remove(table);
-        let read = Arc::new(entries(&socket, table, &info)?);
-        let expires = Instant::now() + FRESH.max(start.elapsed() * FRESH_PER_COST);
-        self.copies
-            .insert(table.clone(), Copy { info, expires, generation: None, table: read, chains: FxHashMap::default() });
+        let read = now();
+        let new = Arc::new(entries(&socket, table, &info)?);
+        let trusted = FRESH.max(start.elapsed() * FRESH_PER_COST);
+        let changed =
+            self.copies.get(table).map_or(0, |old| if old.table.same_rules(&new) { old.changed } else { now() });
+        let (expires, small, chains) = (Instant::now() + trusted, trusted == FRESH, FxHashMap::default());
+        let copy = Copy { info, expires, read, changed, small, generation: None, table: new, chains };
+        self.copies.insert(table.clone(), copy);
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 mod changes;
 mod counted;
+mod inferred;
 mod ipset;
 mod legacy;
 mod modules;

@@ -52,7 +52,7 @@ pub struct Shelf {
     pub disturbances: u64,
 }
 
-fn now() -> u64 {
+pub fn now() -> u64 {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
