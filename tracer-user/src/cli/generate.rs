@@ -35,12 +35,19 @@ pub fn run(args: Args, name: &'static str, program: &Command) -> Result<ExitCode
     let mut text = Vec::new();
     match args.what {
         What::Man => manual(program, &mut text)?,
-        What::Bash => clap_complete::generate(Shell::Bash, &mut program, name, &mut text),
+        What::Bash => text = bash(program, name).into(),
         What::Zsh => clap_complete::generate(Shell::Zsh, &mut program, name, &mut text),
         What::Fish => clap_complete::generate(Shell::Fish, &mut program, name, &mut text),
     }
     output::print(&String::from_utf8_lossy(&text))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// clap_complete mangles a name with a hyphen in two different ways, so it is given one without.
+fn bash(mut program: Command, name: &str) -> String {
+    let (plain, mut script) = (name.replace('-', "_"), Vec::new());
+    clap_complete::generate(Shell::Bash, &mut program, &plain, &mut script);
+    String::from_utf8_lossy(&script).replace(&format!(" {plain}\n"), &format!(" {name}\n"))
 }
 
 /// One page, with a section for each command.
