@@ -1,19 +1,22 @@
 //! Commands in a pod, through the API's `exec`: copying lasthop in, and running it.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{Seek, Write};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use kube::Api;
 use kube::api::{AttachParams, AttachedProcess};
 use lasthop::cli::NO_VERDICT;
+use lasthop::recording::Reader;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 
 use crate::api::{Cluster, PATIENCE};
@@ -24,6 +27,10 @@ const LONGEST_LINE: u64 = 4096;
 /// How long lasthop may take to attach its probes, and a copy to make any headway.
 pub const STALL: Duration = Duration::from_secs(30);
 const BROKE: &str = "check the node and its kubelet, and try again";
+const CUT_SHORT: &str = "the stream broke, so its recording ends early";
+/// Writes `$1` bytes to the file `$0`: before Kubernetes 1.30, the input cannot be closed alone. It prints a line once
+/// its tools are known to work, as their errors would be lost in a stream that is being written to, and one at the end.
+const RECEIVE: &str = r#": >"$0" && chmod +x "$0" && head -c 1 "$0" && echo && head -c "$1" >"$0" && echo"#;
 
 /// A running pod.
 pub struct Shell {
@@ -38,7 +45,7 @@ pub struct Shell {
 pub struct Running {
     /// What it has sent so far.
     pub recording: File,
-    input: Box<dyn AsyncWrite + Unpin>,
+    input: Box<dyn AsyncWrite + Send + Unpin>,
     /// It changes with each part of the recording, and closes at the end.
     heard: watch::Receiver<Heard>,
     ended: JoinHandle<Result<()>>,
@@ -51,6 +58,27 @@ enum Heard {
     All,
 }
 
+struct Streams {
+    input: Box<dyn AsyncWrite + Send + Unpin>,
+    output: Box<dyn AsyncRead + Send + Unpin>,
+    errors: Box<dyn AsyncRead + Send + Unpin>,
+    status: BoxFuture<'static, Option<Status>>,
+}
+
+impl Streams {
+    fn of(process: &mut AttachedProcess) -> Result<Self> {
+        let mut take = || {
+            Some(Self {
+                input: Box::new(process.stdin()?),
+                output: Box::new(process.stdout()?),
+                errors: Box::new(process.stderr()?),
+                status: process.take_status()?.boxed(),
+            })
+        };
+        take().context("the pod has no streams")
+    }
+}
+
 impl Shell {
     async fn exec(&self, words: Vec<String>) -> Result<AttachedProcess> {
         let streams = AttachParams::default().container("lasthop").stdin(true).stdout(true).stderr(true);
@@ -59,28 +87,27 @@ impl Shell {
     }
 
     pub async fn copy(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        // Before Kubernetes 1.30 the input cannot be closed alone, so the length says where the file ends.
         let (path, length) = (format!("{FOLDER}/{name}"), bytes.len().to_string());
-        let words = ["sh", "-c", r#"head -c "$1" >"$0" && chmod +x "$0""#, &path, &length];
-        let mut process = self.exec(words.map(str::to_owned).into()).await?;
-        let (mut input, errors) = process.stdin().zip(process.stderr()).context("the pod has no streams")?;
-        let status = process.take_status().context("the pod has no streams")?;
+        let mut process = self.exec(["sh", "-c", RECEIVE, &path, &length].map(str::to_owned).into()).await?;
+        let Streams { mut input, mut output, errors, status } = Streams::of(&mut process)?;
         let send = async {
+            timeout(STALL, output.read_u8()).await??;
             for chunk in bytes.chunks(CHUNK) {
-                timeout(STALL, input.write_all(chunk)).await.ok()?.ok()?;
+                timeout(STALL, input.write_all(chunk)).await??;
             }
-            tokio::time::sleep(STALL).await;
-            Some(())
+            anyhow::Ok(timeout(STALL, output.read_u8()).await??)
         };
-        let mut said = String::new();
-        let (status, ()) = tokio::select! {
-            end = async { tokio::join!(status, lines(errors, |line| said = line.into())) } => end,
-            _ = send => bail!("copying lasthop stalled for {STALL:?}; {BROKE}"),
-        };
-        let status = status.with_context(|| format!("the stream broke while lasthop was copied; {BROKE}"))?;
-        if exit_code(&status) != Some(0) {
-            let why = if said.is_empty() { status.message.unwrap_or_default() } else { said };
-            bail!("cannot copy lasthop into the pod: {why}; give --image one that has sh, head and chmod");
+        match send.await {
+            Ok(_) => {}
+            Err(error) if error.is::<Elapsed>() => bail!("copying lasthop stalled for {STALL:?}; {BROKE}"),
+            Err(_) => {
+                let mut said = None;
+                let end = async { tokio::join!(status, lines(errors, |line| said = Some(line.to_owned()))).0 };
+                let failed = timeout(PATIENCE, end).await.ok().flatten().filter(|end| exit_code(end) != Some(0));
+                let failed = failed.with_context(|| format!("the stream broke while lasthop was copied; {BROKE}"))?;
+                let why = said.or(failed.message).unwrap_or_default();
+                bail!("cannot copy lasthop into the pod: {why}; give --image one that has sh, head and chmod");
+            }
         }
         Ok(())
     }
@@ -89,8 +116,7 @@ impl Shell {
     pub async fn run(&self, words: &[String], mut hear: impl FnMut(&str) + Send + 'static) -> Result<Running> {
         let recording = tempfile::tempfile().context("cannot make a file for the recording; set TMPDIR")?;
         let mut process = self.exec([&self.lasthop, &["in-pod".to_owned()][..], words].concat()).await?;
-        let streams = process.stdin().zip(process.stdout()).zip(process.stderr()).zip(process.take_status());
-        let (((input, mut output), errors), status) = streams.context("the pod has no streams")?;
+        let Streams { input, mut output, errors, status } = Streams::of(&mut process)?;
         let ((tell, heard), mut file) = (watch::channel(Heard::Nothing), recording.try_clone()?);
         let ended = tokio::spawn(async move {
             let _open = process;
@@ -108,14 +134,23 @@ impl Shell {
                 None => hear(line),
             });
             tokio::try_join!(save, listen.map(Ok))?;
-            judge(status.await, complaint).inspect(|()| _ = tell.send_replace(Heard::All))
+            judge(status.await, complaint)?;
+            // The API server reports success when it loses the kubelet.
+            ensure!(spawn_blocking(|| is_whole(file)).await?, "{CUT_SHORT}; {BROKE}");
+            tell.send_replace(Heard::All);
+            Ok(())
         });
-        Ok(Running { recording, input: Box::new(input), heard, ended })
+        Ok(Running { recording, input, heard, ended })
     }
 }
 
+fn is_whole(mut recording: File) -> bool {
+    let reader = recording.rewind().ok().and_then(|()| Reader::new(recording).ok());
+    reader.is_some_and(|mut reader| reader.all(|record| record.is_ok()) && reader.ending().is_whole())
+}
+
 fn judge(status: Option<Status>, complaint: Option<String>) -> Result<()> {
-    let status = status.with_context(|| format!("the stream broke, so its recording ends early; {BROKE}"))?;
+    let status = status.with_context(|| format!("{CUT_SHORT}; {BROKE}"))?;
     match (exit_code(&status), complaint) {
         (Some(NO_VERDICT), Some(complaint)) => Err(anyhow!(complaint)),
         (Some(0 | 1 | 3), _) => Ok(()),

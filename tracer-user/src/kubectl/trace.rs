@@ -119,8 +119,11 @@ impl Trace<'_> {
             }
         }
         // A report that cannot be made is told of later, once the recordings are saved.
-        let strays = findings.report().map(|report| self.destination.strays(&report));
-        findings.notes.extend(strays.unwrap_or_default());
+        if findings.failures.is_empty()
+            && let Ok(report) = findings.report()
+        {
+            findings.notes.extend(self.destination.strays(&report));
+        }
         beyond.retain(|node| !probe.listeners.contains_key(node));
         if !beyond.is_empty() {
             let (nodes, cap) = (nodes::listed(&beyond), self.pods.max_pods);
