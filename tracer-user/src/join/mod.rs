@@ -71,14 +71,15 @@ pub fn join(mut nodes: Vec<Node>, options: Options) -> Report {
 }
 
 fn coverage(nodes: &[Node]) -> Coverage {
-    let gather = |part: fn(&Coverage) -> &Vec<String>| {
+    // `everywhere` goes before what holds for every node.
+    let gather = |everywhere: &str, part: fn(&Coverage) -> &Vec<String>| {
         let mut all: Vec<String> = Vec::new();
         for (index, node) in nodes.iter().enumerate() {
             for item in part(&node.report.coverage) {
                 if !nodes.iter().all(|other| part(&other.report.coverage).contains(item)) {
                     all.push(format!("on {}: {item}", node.name));
                 } else if index == 0 {
-                    all.push(item.clone());
+                    all.push(format!("{everywhere}{item}"));
                 }
             }
         }
@@ -86,8 +87,8 @@ fn coverage(nodes: &[Node]) -> Coverage {
     };
     Coverage {
         lost_events: nodes.iter().map(|node| node.report.coverage.lost_events).fold(0, u64::saturating_add),
-        blind: gather(|coverage| &coverage.blind),
-        added: gather(|coverage| &coverage.added),
+        blind: gather("", |coverage| &coverage.blind),
+        added: gather("on each node: ", |coverage| &coverage.added),
         incomplete: nodes.iter().any(|node| node.report.coverage.incomplete),
     }
 }

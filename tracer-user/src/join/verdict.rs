@@ -4,6 +4,7 @@ use super::crossing::flow;
 use super::path::{self, Way};
 use super::wire::{self, Absence};
 use super::{Cluster, FlowAt};
+use crate::diagnosis::commands;
 use crate::model::{Basis, Direction};
 use crate::report::{Fate, Flow, Hop, Outcome, Place, PlacedRule, Step, Verdict};
 
@@ -86,6 +87,10 @@ fn adopt(cluster: &Cluster, origin: FlowAt, at: FlowAt, ways: &[Way]) -> Verdict
     verdict.place.hop = found.zip(verdict.place.hop).map(|((_, offset), hop)| offset + hop);
     if let Some((index, offset)) = found {
         verdict.last_rule = verdict.last_rule.or_else(|| last_rule(&ways[index].packet.hops[..offset]));
+    }
+    // A namespace's path means nothing on another node.
+    for command in verdict.next.iter_mut().filter(|command| command.starts_with("nsenter ")) {
+        *command += &format!("  # on {}", commands::quoted(&[&cluster.nodes[at.0].name]));
     }
     if at != origin {
         verdict.evidence.push(format!("this is from the recording of {}", cluster.nodes[at.0].name));
