@@ -1,13 +1,14 @@
 //! What the kernel reported.
 
-use std::fmt;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, FlowId, Headers, IfIndex, NetnsId, PacketId, Protocol, RuleMatch, SocketId};
+use super::{
+    Endpoint, FlowId, Headers, Hook, HookVisit, IfIndex, NetnsId, NextHop, PacketId, PacketState, Protocol, RouteKind,
+    RuleMatch, SocketId,
+};
 
 /// One packet, seen at one place.
 ///
@@ -97,196 +98,6 @@ impl Device {
 
     pub fn is(&self, kind: &str) -> bool {
         self.kind.as_deref() == Some(kind)
-    }
-}
-
-/// What the kernel keeps beside a packet's bytes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct PacketState {
-    /// A hash of what NAT and tunnels leave alone. Equal in copies of a packet, also on another node.
-    pub fingerprint: u32,
-    pub mark: u32,
-    /// The size of the segments that it will be cut into, or 0.
-    pub segment_size: u16,
-    pub conntrack: Option<Conntrack>,
-    pub route: Option<NextHop>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum ConntrackState {
-    New,
-    Established,
-    Related,
-    Untracked,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Conntrack {
-    pub state: ConntrackState,
-    pub reply: bool,
-    /// The entry's `IPS_*` bits.
-    pub status: u32,
-}
-
-impl Conntrack {
-    pub const CONFIRMED: u32 = 1 << 3;
-    pub const SRC_NAT: u32 = 1 << 4;
-    pub const DST_NAT: u32 = 1 << 5;
-    pub const SRC_NAT_DONE: u32 = 1 << 7;
-    pub const DST_NAT_DONE: u32 = 1 << 8;
-
-    /// The entry as the rules of the hook that made or found it saw it, given how it is after that hook.
-    #[must_use]
-    pub fn as_on_arrival(self) -> Self {
-        let set_by_nat = Self::SRC_NAT | Self::DST_NAT | Self::SRC_NAT_DONE | Self::DST_NAT_DONE;
-        if self.has(Self::CONFIRMED) { self } else { Self { status: self.status & !set_by_nat, ..self } }
-    }
-
-    pub fn has(&self, bit: u32) -> bool {
-        self.status & bit != 0
-    }
-}
-
-/// The route that the kernel attached to a packet.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct NextHop {
-    pub kind: RouteKind,
-    pub device: IfIndex,
-    pub device_name: String,
-    pub gateway: Option<IpAddr>,
-    /// The errno of a route that leads nowhere, else 0.
-    pub error: i32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum RouteKind {
-    Unicast,
-    Local,
-    Broadcast,
-    Multicast,
-    Blackhole,
-    Unreachable,
-    Prohibit,
-    Other,
-}
-
-impl RouteKind {
-    /// Its name, if it leads nowhere.
-    pub fn dead_end(self) -> Option<&'static str> {
-        match self {
-            Self::Blackhole => Some("blackhole"),
-            Self::Unreachable => Some("unreachable"),
-            Self::Prohibit => Some("prohibit"),
-            _ => None,
-        }
-    }
-
-    /// From the kernel's `RTN_*` number.
-    pub fn from_kernel(number: u8) -> Self {
-        match number {
-            1 => Self::Unicast,
-            2 => Self::Local,
-            3 => Self::Broadcast,
-            5 => Self::Multicast,
-            6 => Self::Blackhole,
-            7 => Self::Unreachable,
-            8 => Self::Prohibit,
-            _ => Self::Other,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Hook {
-    Prerouting,
-    Input,
-    Forward,
-    Output,
-    Postrouting,
-    Ingress,
-    Egress,
-}
-
-impl fmt::Display for Hook {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::Prerouting => "PREROUTING",
-            Self::Input => "INPUT",
-            Self::Forward => "FORWARD",
-            Self::Output => "OUTPUT",
-            Self::Postrouting => "POSTROUTING",
-            Self::Ingress => "INGRESS",
-            Self::Egress => "EGRESS",
-        })
-    }
-}
-
-/// A netfilter family.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Family {
-    Ip,
-    Ip6,
-    Inet,
-    Bridge,
-    Netdev,
-    Arp,
-}
-
-impl Family {
-    const NUMBERS: [(Self, u8); 6] =
-        [(Self::Inet, 1), (Self::Ip, 2), (Self::Arp, 3), (Self::Netdev, 5), (Self::Bridge, 7), (Self::Ip6, 10)];
-
-    /// From the kernel's `NFPROTO_*` number.
-    pub fn from_kernel(number: u8) -> Option<Self> {
-        Self::NUMBERS.iter().find(|row| row.1 == number).map(|row| row.0)
-    }
-
-    pub fn to_kernel(self) -> u8 {
-        Self::NUMBERS.iter().find(|row| row.0 == self).map_or(0, |row| row.1)
-    }
-
-    /// The hook that this family calls `number`.
-    pub fn hook(self, number: u8) -> Option<Hook> {
-        use Hook::{Egress, Forward, Ingress, Input, Output, Postrouting, Prerouting};
-        let hooks: &[Hook] = match self {
-            Self::Netdev => &[Ingress, Egress],
-            Self::Arp => &[Input, Output, Forward],
-            _ => &[Prerouting, Input, Forward, Output, Postrouting, Ingress],
-        };
-        hooks.get(usize::from(number)).copied()
-    }
-}
-
-impl fmt::Display for Family {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::Ip => "ip",
-            Self::Ip6 => "ip6",
-            Self::Inet => "inet",
-            Self::Bridge => "bridge",
-            Self::Netdev => "netdev",
-            Self::Arp => "arp",
-        })
-    }
-}
-
-/// A packet's arrival at a netfilter hook.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct HookVisit {
-    pub family: Family,
-    pub hook: Hook,
-    pub input: Option<Arc<Device>>,
-    pub output: Option<Arc<Device>>,
-}
-
-impl HookVisit {
-    /// Whether the hook is IPv4's or IPv6's own, not a bridge's or a device's.
-    pub fn is_ip(&self) -> bool {
-        matches!(self.family, Family::Ip | Family::Ip6)
     }
 }
 
