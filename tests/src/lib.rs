@@ -2,6 +2,7 @@
 //!
 //! Everything here needs root. `cargo xtask` builds it, and runs it where no packet can get out.
 
+pub mod kubernetes;
 pub mod lab;
 pub mod scenario;
 pub mod scenarios;

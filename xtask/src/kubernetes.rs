@@ -72,15 +72,15 @@ fn run_in_guest(tally: &mut Tally, artifacts: &Artifacts) -> Result<()> {
     guest.result().and(ran)
 }
 
-fn from_conda() -> Result<PathBuf> {
+pub fn from_conda() -> Result<PathBuf> {
     let prefix = host::cache()?.join(format!("kubernetes-{VERSION}"));
-    let parts = ["bin/etcd", "bin/kube-apiserver", "bin/kube-proxy", "lib/cni/portmap"];
+    let parts = ["bin/etcd", "bin/kube-apiserver", "bin/kube-proxy", "bin/kubectl", "lib/cni/portmap"];
     if !parts.iter().all(|part| prefix.join(part).exists()) {
         eprintln!("Installing Kubernetes {VERSION}, etcd and the CNI plugins");
         Command::new("micromamba")
             .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
             .arg(&prefix)
-            .args(["kubernetes-server", "kubernetes-node"].map(|package| format!("{package}={VERSION}")))
+            .args(["server", "node", "client"].map(|part| format!("kubernetes-{part}={VERSION}")))
             .args(["etcd", "cni-plugins"])
             .run()
             .context("cannot install Kubernetes from conda-forge; this needs micromamba")?;

@@ -3,6 +3,7 @@
 mod artifacts;
 mod bench;
 mod cable;
+mod cluster;
 mod dist;
 mod ebpf;
 mod guest;
@@ -64,6 +65,8 @@ enum Task {
         /// Only the tests whose names contain this
         filter: Option<String>,
     },
+    /// Test the packages and kubectl lasthop on two real Kubernetes nodes (needs root and micromamba)
+    Cluster(cluster::Args),
     /// Make the table in docs/kernels.md anew, on every kernel (needs root)
     Kernels,
     /// Measure time and memory, and print the table of docs/performance.md (needs root)
@@ -108,6 +111,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Vm { kernel, filter } => tasks::e2e(Some(kernel), filter.as_deref()),
         Task::Cable { kernel } => tasks::cable(kernel),
         Task::Kubernetes { filter } => kubernetes::alone(filter.as_deref()),
+        Task::Cluster(args) => cluster::alone(args),
         Task::Kernels => kernels_page::renew(),
         Task::Bench(args) => bench::run(args),
         Task::Dist => dist::release(),

@@ -12,7 +12,7 @@ use crate::kernel::{Kernel, Series};
 use crate::suites::Suites;
 use crate::tally::Tally;
 use crate::toolchain::Rustc;
-use crate::{ebpf, kubernetes, root};
+use crate::{cluster, ebpf, kubernetes, root};
 
 const E2E: [&str; 4] = ["--bin", "lasthop", "--test", "e2e"];
 /// A trace takes a guest ten seconds. So of the tests that also run natively, `test` repeats only these with kprobes.
@@ -35,10 +35,12 @@ pub fn test() -> Result<bool> {
         Err(error) => tally.check("building the root tests", || Err(error)),
         Ok(artifacts) => {
             let suites = Suites { artifacts: &artifacts, fixtures: None };
-            for test in artifacts.root_tests().filter(|test| test.name != kubernetes::TEST) {
+            for test in artifacts.root_tests().filter(|test| ![kubernetes::TEST, cluster::TEST].contains(&&*test.name))
+            {
                 tally.suite(&format!("{} on this kernel", test.name), |tally| suites.native(tally, &test.path, &[]));
             }
             kubernetes::suite(&mut tally, &artifacts);
+            cluster::suite(&mut tally, &artifacts, None);
             tally.suite("e2e on Linux 6.12", |tally| {
                 suites.guests(tally, Series::V6_12, cores(), Some(WITH_KPROBES), &[])
             });

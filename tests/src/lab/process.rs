@@ -70,6 +70,10 @@ impl Process {
         contents(&self.stdout)
     }
 
+    pub fn stderr(&self) -> Result<String> {
+        contents(&self.stderr)
+    }
+
     /// The value of `key` for each of its file descriptors that has one in `/proc/PID/fdinfo`.
     pub fn descriptor_numbers(&self, key: &str) -> Result<Vec<u64>> {
         let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", self.id()))?.flatten();

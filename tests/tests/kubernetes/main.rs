@@ -1,6 +1,5 @@
 //! lasthop against the real parts of Kubernetes. `cargo xtask kubernetes` installs them, and says where they are.
 
-mod control_plane;
 mod cri;
 #[path = "../e2e/harness.rs"]
 #[allow(dead_code)]
@@ -10,11 +9,11 @@ mod pods;
 mod services;
 
 use std::env;
-use std::path::PathBuf;
 use std::process::Termination;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use tests::kubernetes::{SECRET, control_plane, part};
 use tests::lab::Lab;
 use tests::scenario::{Expect, judge};
 
@@ -33,13 +32,6 @@ fn main() -> std::process::ExitCode {
         Test::new("pods::containerd", pods::under_containerd).native_only(),
         Test::new("pods::cri_o_files", pods::from_cri_o_files).native_only(),
     ])
-}
-
-/// A path within the folder that a variable names.
-fn part(variable: &str, path: &str) -> Result<String> {
-    let folder =
-        env::var_os(variable).with_context(|| format!("{variable} is not set; run `cargo xtask kubernetes`"))?;
-    Ok(PathBuf::from(folder).join(path).display().to_string())
 }
 
 /// Runs `lasthop trace --json`, judges its last flow, and returns the whole report. No secret may be in it, in the
@@ -62,9 +54,6 @@ fn trace(lab: &Lab, arguments: &str, expected: &[Expect]) -> Result<Value> {
     std::fs::remove_file(tests::tracer::file("public.hop"))?;
     Ok(report)
 }
-
-/// It is the API's token, and in the environment of every container.
-const SECRET: &str = "hunter2";
 
 fn records(name: &str) -> Result<String> {
     let reader = lasthop::recording::Reader::new(std::fs::File::open(tests::tracer::file(name))?)?;

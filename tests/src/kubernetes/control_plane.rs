@@ -4,10 +4,10 @@ use std::fs;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tests::lab::{Lab, Process};
-use tests::tracer::file;
 
-use crate::{SECRET, part};
+use super::{SECRET, part};
+use crate::lab::{Lab, Process};
+use crate::tracer::file;
 
 const NODE_B: &str = "192.0.2.2";
 
@@ -69,6 +69,7 @@ impl<'a> ControlPlane<'a> {
             "{} --etcd-servers http://127.0.0.1:2379 --bind-address {address} --advertise-address {address} \
              --tls-cert-file api.crt --tls-private-key-file api.key --client-ca-file ca.crt --token-auth-file tokens \
              --service-account-issuer lab --service-account-key-file api.crt --service-account-signing-key-file api.key \
+             --kubelet-preferred-address-types InternalIP --allow-privileged \
              --service-cluster-ip-range 10.43.0.0/16 --authorization-mode RBAC --enable-priority-and-fairness=false",
             program("kube-apiserver")?
         );

@@ -1,0 +1,59 @@
+//! `cargo xtask cluster`: two real Kubernetes nodes, on which the packages and `kubectl lasthop` are tested.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::artifacts::Artifacts;
+use crate::dist::{self, Profile};
+use crate::host::Run;
+use crate::tally::Tally;
+use crate::{kubernetes, root};
+
+pub const TEST: &str = "cluster";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the tests whose names contain this
+    filter: Option<String>,
+    /// Run no test, but a shell that has kubectl and the plugin; the cluster ends with it
+    #[arg(long, conflicts_with = "filter")]
+    shell: bool,
+}
+
+pub fn alone(Args { filter, shell }: Args) -> Result<bool> {
+    let artifacts = Artifacts::build(&["--bin", "lasthop", "--test", TEST])?;
+    if shell {
+        return Ok(test(&artifacts)?.arg("--shell").status()?.success());
+    }
+    let mut tally = Tally::default();
+    suite(&mut tally, &artifacts, filter.as_deref());
+    Ok(tally.conclude())
+}
+
+pub fn suite(tally: &mut Tally, artifacts: &Artifacts, filter: Option<&str>) {
+    tally.suite("packages, and kubectl lasthop on two nodes", |tally| tally.watch(test(artifacts)?.args(filter)));
+}
+
+fn test(artifacts: &Artifacts) -> Result<Command> {
+    let test = artifacts.root_tests().find(|test| test.name == TEST).context("cargo built no such test")?;
+    isolated(artifacts.program("lasthop")?, Profile::Dev, &test.path)
+}
+
+/// Runs `program` with all that it needs to start the cluster: the parts, and packages that are built for it.
+pub fn isolated(lasthop: &Path, profile: Profile, program: &Path) -> Result<Command> {
+    root::install(&[root::LAB_PACKAGES, &["groff-base", "libseccomp2", "tmux"]].concat())?;
+    let (parts, containerd, runc) = (kubernetes::from_conda()?, root::unpack("containerd")?, root::unpack("runc")?);
+    let packages = dist::build(profile)?;
+    let commit = Command::new("git").args(["rev-parse", "--short=12", "HEAD"]).read().unwrap_or_default();
+    let variables = [
+        ("LASTHOP", lasthop.as_os_str()),
+        ("LASTHOP_COMMIT", commit.trim().as_ref()),
+        ("LASTHOP_DIST", packages.as_os_str()),
+        ("LASTHOP_KUBERNETES", parts.as_os_str()),
+        ("LASTHOP_CONTAINERD", containerd.as_os_str()),
+        ("LASTHOP_RUNC", runc.as_os_str()),
+    ];
+    Ok(root::isolated(&variables, program))
+}
