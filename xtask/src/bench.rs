@@ -7,10 +7,11 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 
 use crate::artifacts::Artifacts;
+use crate::dist::Profile;
 use crate::guest::{self, Guest};
 use crate::host::Run;
 use crate::kernel::{Kernel, Series};
-use crate::root;
+use crate::{cluster, root};
 
 /// One processor, whose clock counts instructions. Its kernel keeps the mitigations that a real node pays for.
 const COUNTING: [&str; 6] = ["-icount", "shift=0,sleep=off", "-smp", "1", "-append", "console=ttyS0 quiet panic=-1"];
@@ -22,7 +23,7 @@ pub struct Args {
     /// Measure pwru, retis or nettrace too, in the guest
     #[arg(long, value_name = "NAME=PATH", value_parser = peer)]
     peer: Vec<String>,
-    /// Measure this binary, and make no release build [default: $LASTHOP]
+    /// Measure this binary, and make no release build but of the packages that `kubectl` runs [default: $LASTHOP]
     #[arg(long, value_name = "PATH")]
     lasthop: Option<PathBuf>,
 }
@@ -58,6 +59,9 @@ pub fn run(Args { filter, peer: peers, lasthop }: Args) -> Result<bool> {
         let arguments: Vec<&str> = [name].into_iter().chain(peers.iter().map(String::as_str)).collect();
         let ran = match place {
             "guest" => in_guest(&guest::command(&variables, bench, &arguments)),
+            _ if name == "kubectl" => {
+                cluster::isolated(lasthop, Profile::Release, bench).and_then(|mut run| run.args(arguments).run())
+            }
             _ => root::isolated(&variables, bench).args(arguments).run(),
         };
         if let Err(error) = ran {

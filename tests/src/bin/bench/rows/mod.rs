@@ -2,6 +2,7 @@
 
 mod bulk;
 mod instructions;
+mod kubectl;
 mod large_node;
 mod long_chain;
 mod losses;
@@ -35,6 +36,7 @@ pub const ALL: &[Bench] = &[
     host("losses", losses::run),
     host("long-chain", long_chain::run),
     host("bulk", bulk::run),
+    host("kubectl", kubectl::run),
     host("replay", replay::run),
     host("tui", tui::run),
 ];
