@@ -13,7 +13,8 @@ use crate::host::{self, Run};
 
 pub const DOC: &str = "usr/share/doc/lasthop";
 const PROGRAMS: [&str; 2] = ["lasthop", "kubectl-lasthop"];
-const TEXTS: [&str; 5] = ["README.md", "docs", "LICENSE-MIT", "LICENSE-APACHE", "tracer-ebpf/LICENSE-GPL-2.0"];
+const TEXTS: [&str; 6] =
+    ["README.md", "CONTRIBUTING.md", "docs", "LICENSE-MIT", "LICENSE-APACHE", "tracer-ebpf/LICENSE-GPL-2.0"];
 const COPYRIGHT: &str = "lasthop is under the MIT or the Apache-2.0 licence, at your choice. Its probes are also under
 GPL-2.0. The texts are in this folder. The programs are linked with the GNU C Library, which is under LGPL-2.1, and
 with these crates:\n\n";
