@@ -10,6 +10,8 @@ use super::{FOLDER, Lab, Proxy};
 
 /// With more endpoints than this, kube-proxy's iptables mode leaves the comments off their rules.
 const COMMENTED_ENDPOINTS: usize = 1000;
+/// The kernel's time for a transaction grows with the square of its anonymous maps.
+const SERVICES_A_TRANSACTION: usize = 500;
 
 /// A Service with two or three backends on other nodes, which takes ten iptables rules on average.
 struct Service {
@@ -43,13 +45,16 @@ impl Lab {
     /// As [`Lab::proxy`], with `count` more Services. A packet for one of the lab's own passes them all.
     pub fn proxy_among(&self, mode: Proxy, count: usize) -> Result<()> {
         let services: Vec<Service> = (0..count).map(Service::new).collect();
-        let (program, rules) = match mode {
-            Proxy::Iptables => ("iptables-nft-restore", iptables(&services)?),
-            Proxy::Legacy => ("iptables-legacy-restore", iptables(&services)?),
-            Proxy::Nftables => ("nft -f -", nftables(&services)?),
+        let feed = |program, rules: &str| self.feed("node-a", program, rules).map(drop);
+        match mode {
+            Proxy::Iptables => feed("iptables-nft-restore", &iptables(&services)?),
+            Proxy::Legacy => feed("iptables-legacy-restore", &iptables(&services)?),
+            Proxy::Nftables => {
+                feed("nft -f -", NFTABLES)?;
+                services.chunks(SERVICES_A_TRANSACTION).try_for_each(|some| feed("nft -f -", &nftables(some)?))
+            }
             Proxy::Ipvs => bail!("the lab has no large ruleset for IPVS"),
-        };
-        self.feed("node-a", program, &rules).map(drop)
+        }
     }
 
     /// Adds `count` idle pods, half on each node.
@@ -118,5 +123,5 @@ fn nftables(services: &[Service]) -> Result<String> {
         writeln!(elements, "add element ip kube-proxy cluster-ips {{ {address} }}")?;
         writeln!(elements, "add element ip kube-proxy service-ips {{ {address} . tcp . 80 : goto {own} }}")?;
     }
-    Ok(format!("{NFTABLES}table ip kube-proxy {{\n{chains}}}\n{elements}"))
+    Ok(format!("table ip kube-proxy {{\n{chains}}}\n{elements}"))
 }

@@ -30,13 +30,12 @@ pub const ALL: &[Bench] = &[
     Bench { name: "instructions", in_guest: true, run: instructions::run },
     host("untraced", untraced::run),
     host("trace", trace::run),
-    host("large-iptables-nft", large_node::iptables_nft),
-    host("large-iptables-legacy", large_node::iptables_legacy),
-    host("large-nftables", large_node::nftables),
     host("losses", losses::run),
     host("long-chain", long_chain::run),
     host("bulk", bulk::run),
     host("kubectl", kubectl::run),
     host("replay", replay::run),
     host("tui", tui::run),
+    // Last, as the kernel is busy for some seconds afterwards, taking it apart.
+    host("large-node", large_node::run),
 ];
