@@ -18,7 +18,7 @@ const OUTPUT: &str = "output";
 const READY: &str = "ready";
 /// `nft monitor trace` shows only the packets that a rule has flagged.
 const FLAG_PORT_9: &str =
-    "table ip monitor { chain flag { type filter hook prerouting priority -350; tcp dport 9 meta nftrace set 1; }; }";
+    "table ip flagger { chain flag { type filter hook prerouting priority -350; tcp dport 9 meta nftrace set 1; }; }";
 
 #[derive(Clone, Copy)]
 enum Ready {
@@ -128,7 +128,7 @@ impl Running<'_> {
         let took = start.elapsed();
         ensure!(printed().contains("10.42.2.10"), "{} did not show a connection to port 9:\n{}", self.name, printed());
         if self.flags_packets {
-            self.lab.run("node-a", "nft delete table ip monitor")?;
+            self.lab.run("node-a", "nft delete table ip flagger")?;
         }
         Ok(took)
     }

@@ -32,20 +32,31 @@ pub fn run(table: &mut Table) -> Result<()> {
     mount("debugfs", "/sys/kernel/debug", "debugfs", MountFlags::empty(), None)?;
     sleep(SETTLING);
     let bare = trips.time(TRIPS)?;
-    let tracers = Tracer::usual()?.into_iter().chain(table.peers.clone());
-    let all = tracers.map(|tracer| measure(&trips, &tracer, bare)).collect::<Result<Vec<_>>>()?;
+    let usual = Tracer::usual()?.iter().map(|tracer| measure(&trips, tracer, bare)).collect::<Result<Vec<_>>>()?;
+    // A peer that fails costs only its own figures.
+    let (peers, failures): (Vec<_>, Vec<_>) =
+        table.peers.iter().map(|tracer| measure(&trips, tracer, bare)).partition(Result::is_ok);
+    let peers: Vec<Measured> = peers.into_iter().flatten().collect();
 
-    let (ours, others) = (&all[0], &all[1..]);
-    let mut add = |measure: String, show: fn(&Measured) -> String, target| {
-        let beside: Vec<String> = others.iter().map(|other| format!("{} {}", other.name, show(other))).collect();
-        table.add(Row { measure, lasthop: show(ours), beside: beside.join(", "), target: Some(target) });
+    let mut add = |measure: &str, figure: fn(&Measured) -> f64, show: fn(f64) -> String, words, limit: f64| {
+        let ours = figure(&usual[0]);
+        let others = usual[1..].iter().chain(&peers).map(|other| format!("{} {}", other.name, show(figure(other))));
+        let best = peers.iter().map(figure).min_by(f64::total_cmp);
+        let ratio = best.map(|best| format!("; ratio to the best peer {:.2}", ours / best)).unwrap_or_default();
+        table.add(Row {
+            measure: format!("Guest: {measure}"),
+            lasthop: show(ours),
+            beside: others.collect::<Vec<_>>().join(", ") + &ratio,
+            target: Some((words, ours <= limit)),
+        });
     };
-    let untraced = format!("Guest: extra instructions for an untraced round trip of {}", bare.as_nanos());
-    add(untraced, |one| format!("{:.0} %", one.extra), ("28 %", ours.extra <= 28.0));
-    add("Guest: start to ready".into(), |one| time(one.start), ("1.15 s", ours.start.as_millis() <= 1150));
-    add("Guest: Ctrl-C to exit".into(), |one| time(one.stop), ("0.3 s", ours.stop.as_millis() <= 300));
-    add("Guest: peak memory".into(), |one| megabytes(one.peak), ("32 MB", ours.peak <= 32 * MB));
-    Ok(())
+    let untraced = format!("extra instructions for an untraced round trip of {}", bare.as_nanos());
+    let seconds = |seconds| time(Duration::from_secs_f64(seconds));
+    add(&untraced, |one| one.extra, |percent| format!("{percent:.0} %"), "28 %", 28.0);
+    add("start to ready", |one| one.start.as_secs_f64(), seconds, "1.15 s", 1.15);
+    add("Ctrl-C to exit", |one| one.stop.as_secs_f64(), seconds, "0.3 s", 0.3);
+    add("peak memory", |one| one.peak as f64, |bytes| megabytes(bytes as u64), "32 MB", (32 * MB) as f64);
+    failures.into_iter().try_for_each(|failure| failure.map(drop))
 }
 
 fn measure(trips: &RoundTrips, tracer: &Tracer, bare: Duration) -> Result<Measured> {

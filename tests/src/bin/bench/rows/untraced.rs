@@ -9,8 +9,9 @@ use crate::round_trips::{RoundTrips, extra};
 use crate::row::{Row, Table};
 use crate::tracers::Tracer;
 
-const BATCHES: usize = 15;
-const TRIPS: u32 = 2000;
+/// Each batch is shorter than a time slice, so that some run undisturbed.
+const BATCHES: usize = 300;
+const TRIPS: u32 = 100;
 
 pub fn run(table: &mut Table) -> Result<()> {
     // Waking another processor takes longer than the packet's whole way, so both ends keep to one.
