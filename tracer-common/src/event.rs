@@ -8,6 +8,8 @@ pub mod kind {
     pub const CALL: u8 = 3;
     /// A [`super::LegacyEvent`].
     pub const LEGACY: u8 = 4;
+    /// A [`super::Recalled`].
+    pub const RECALLED: u8 = 5;
 }
 
 /// Values of [`Sighting::stage`], and what `args` then holds.
@@ -49,6 +51,10 @@ pub mod flag {
     pub const LINK: u8 = 4;
     /// The device has tc programs or filters in the packet's direction.
     pub const TC: u8 = 8;
+    /// The packet set out while its flow was only remembered, so it has no trace flag and no counter is sampled.
+    pub const UNTRACED: u8 = 16;
+    /// The event comes from its flow's history, in which the latest comes first.
+    pub const RECALLED: u8 = 32;
 }
 
 /// Enough for IPv6 in geneve with options in IPv6, or for an ICMP error that quotes vxlan.
@@ -167,7 +173,7 @@ pub struct LegacyEvent {
     pub _pad: [u8; 5],
 }
 
-/// A traced process's `connect`, or its first send from a socket; and again if the call fails.
+/// A traced process's `connect`, or a socket's first send to an address since; and again if the call fails.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
@@ -184,6 +190,18 @@ pub struct Call {
     pub process: [u8; NAME_BYTES],
 }
 
+/// The end of a flow's history.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Recalled {
+    pub kind: u8,
+    /// 1 if it reached back to the flow's first event.
+    pub whole: u8,
+    pub _pad: [u8; 6],
+    pub flow: u64,
+}
+
+const _: () = assert!(size_of::<Recalled>() == 16);
 const _: () = assert!(size_of::<Device>() == 44 && size_of::<Route>() == 44);
 const _: () = assert!(size_of::<Sighting>() == 76 + 3 * 44 + 12 + HEADER_BYTES + 4);
 const _: () = assert!(size_of::<RuleEvent>() == size_of::<Sighting>() + 32 + 3 * NFT_NAME_BYTES);

@@ -10,6 +10,12 @@ pub struct Settings {
     pub offsets: Offsets,
     /// 1 if `filter` selects flows; 0 if the traced processes' sockets do.
     pub watch: u32,
+    /// How many events each processor's history holds: a power of two under `watch --losses`, and otherwise 0.
+    pub history: u32,
+    /// Under `watch`, new flows are shed while this many bytes wait in the ring.
+    pub busy_bytes: u32,
+    /// The BTF id of a struct that is one large array of bytes, as which any kernel memory can be read.
+    pub bytes_type: u32,
     /// 1 if the `kfree_skb` tracepoint has a reason. Reading one that is not there fails the attach.
     pub drop_reasons: u32,
     /// One of [`nft_layout`].
@@ -24,6 +30,9 @@ impl Settings {
     pub const EMPTY: Self = Self {
         offsets: Offsets::NONE,
         watch: 0,
+        history: 0,
+        busy_bytes: 0,
+        bytes_type: 0,
         drop_reasons: 0,
         nft_layout: nft_layout::ARGUMENTS,
         nft_rule_word: 0,
@@ -47,12 +56,25 @@ pub mod nft_layout {
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Counters {
-    /// Not 0 once any flow is followed. Until then most probes leave after this one test.
-    pub active: u64,
     /// Events for which the ring buffer had no room.
     pub lost: u64,
     /// Grows as any legacy iptables table is replaced, which is how each change to one is made.
     pub replacements: u64,
+    /// Flows that were not reported, because the ring buffer was filling up.
+    pub shed: u64,
+    /// Tuples that were learnt for reported flows. Each may push an older one out.
+    pub learnt: u64,
 }
 
-const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 20 + MAX_TESTS * size_of::<Test>());
+/// How many tuples of reported flows are kept.
+pub const TUPLES: u32 = 32_768;
+
+/// A helper number that no kernel has. The loader makes each such call one of `bpf_rdonly_cast`.
+pub const CAST_CALL: u32 = 0x7fff_ca57;
+
+/// What the one program on many functions is told about each: a stage, and the argument that is the packet.
+pub const fn site(stage: u8, argument: u8) -> u16 {
+    u16::from_le_bytes([stage, argument])
+}
+
+const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 32 + MAX_TESTS * size_of::<Test>());

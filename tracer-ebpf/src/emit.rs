@@ -1,18 +1,21 @@
 //! Writing events to the ring buffer.
 
+use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::RingBuf;
 use tracer_common::event::{self, HEADER_BYTES, Sighting, flag, kind, stage};
 
+use crate::flows::{self, voice};
 use crate::follow::Packet;
-use crate::kernel::{Device, Net, Skb, field, now, read_into, read_text};
-use crate::shared::{count_lost, offset};
+use crate::history;
+use crate::kernel::{Device, Net, Skb, field, now, read_into};
+use crate::shared::{count_lost, offset, only_losses, setting};
 
 #[map]
 static EVENTS: RingBuf = RingBuf::with_byte_size(4 << 20, 0);
 
-const INET: u8 = 2;
-const INET6: u8 = 10;
+pub const INET: u8 = 2;
+pub const INET6: u8 = 10;
 
 /// Where a probe met a packet.
 pub struct Place {
@@ -79,10 +82,38 @@ pub fn bytes(event: &[u8]) {
 }
 
 #[inline(always)]
-pub fn sighting(skb: Skb, packet: &Packet, place: &Place, stage: u8) {
+pub fn is_busy() -> bool {
+    EVENTS.query(BPF_RB_AVAIL_DATA.into()) >= setting!(busy_bytes).into()
+}
+
+/// Lets `fill` write an event about a packet: to its flow's history while that is only remembered, else to the ring.
+#[inline(always)]
+pub fn about<T: history::Event>(packet: &mut Packet, fill: impl Fn(&mut T, &Packet)) {
+    if only_losses() && packet.voice == voice::REMEMBERED {
+        if let Some(flow) = flows::remembered(packet.flow) {
+            return history::add(
+                &mut flow.latest,
+                #[inline(always)]
+                |event| fill(event, packet),
+            );
+        }
+        if flows::reported(packet.flow).is_none() {
+            return;
+        }
+        packet.voice = voice::REPORTED;
+    }
     event(
         #[inline(always)]
-        |event: &mut Sighting| {
+        |event| fill(event, packet),
+    );
+}
+
+#[inline(always)]
+pub fn sighting(skb: Skb, packet: &mut Packet, place: &Place, stage: u8) {
+    about(
+        packet,
+        #[inline(always)]
+        |event: &mut Sighting, packet| {
             describe(event, skb, packet, place);
             event.stage = stage;
         },
@@ -129,7 +160,7 @@ fn device(event: &mut event::Device, device: Device) {
     read_into(&mut event.mtu, device.0 + u64::from(offset!(dev_mtu)));
     read_into(&mut event.hardware, device.0 + u64::from(offset!(dev_type)));
     read_into(&mut event.name, device.0 + u64::from(offset!(dev_name)));
-    read_text(&mut event.kind, device.kind());
+    read_into(&mut event.kind, device.kind());
 }
 
 #[inline(always)]

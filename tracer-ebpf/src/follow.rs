@@ -17,15 +17,12 @@ use aya_ebpf::maps::LruHashMap;
 use tracer_common::event::{flag, stage};
 
 use crate::emit::{self, Place};
-use crate::headers::{ACK, FIN, Layer, RST, Role, SYN, TCP, Tuple, mix};
-use crate::kernel::{Device, Skb, blur, now, random_id, read};
+use crate::flows::{self, Member, voice};
+use crate::headers::{ACK, Layer, RST, Role, SYN, TCP, Tuple, mix};
+use crate::kernel::{Device, Skb, blur, random_id, read};
 use crate::select::{matches_filter, opening_socket};
-use crate::shared::{activate, active, count_lost, entry, setting};
-
-/// A flow may have this many packets reported at once, and then one in each interval. A stalled sender retries more
-/// slowly than that, so its packets are reported; a bulk transfer's mostly are not.
-const BURST: u64 = 48;
-const INTERVAL_NS: u64 = 50_000_000;
+use crate::shared::{count_lost, entry, only_losses, watching};
+use crate::{glance, hints};
 
 /// Where a packet was last seen, as far as telling it from the next one at its address needs.
 mod passed {
@@ -34,6 +31,7 @@ mod passed {
     /// A tun or WireGuard device.
     pub const TUNNEL_DEVICE: u8 = 2;
     pub const DELIVERY: u8 = 3;
+    pub const CARD: u8 = 4;
 }
 
 #[repr(C)]
@@ -45,59 +43,58 @@ pub struct Packet {
     /// The fingerprint that the buffer must show: WireGuard's packet's, once it is encrypted.
     shown: u32,
     pub namespace: u32,
-    /// `flag::REPLY` and `flag::ENCRYPTED`.
+    /// A hash of the tuple that was last learnt from it.
+    learnt: u32,
+    /// `flag::REPLY`, `flag::ENCRYPTED` and `flag::UNTRACED`.
     pub flags: u8,
-    /// Followed, but reported only if it is dropped.
-    quiet: u8,
+    pub voice: u8,
     passed: u8,
-    _pad: u8,
+    _pad: [u8; 5],
 }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Member {
-    flow: u64,
-    reply: u64,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
-struct Flow {
-    /// When the allowances for whole packets, and for quiet packets' drops, will be full again.
-    packets_full_at: u64,
-    drops_full_at: u64,
-    /// A SYN with another sequence number is another connection.
-    first_sequence: u32,
-    /// User space has been told that packets go unreported.
-    told: u32,
+impl Packet {
+    /// Whether its events go anywhere.
+    #[inline(always)]
+    pub fn is_heard(&self) -> bool {
+        matches!(self.voice, voice::REPORTED | voice::REMEMBERED)
+    }
 }
 
 #[map]
 static PACKETS: LruHashMap<u64, Packet> = LruHashMap::with_max_entries(8192, 0);
-#[map]
-static TUPLES: LruHashMap<Tuple, Member> = LruHashMap::with_max_entries(32768, 0);
-#[map]
-static FLOWS: LruHashMap<u64, Flow> = LruHashMap::with_max_entries(8192, 0);
 
-/// The followed packet at this address, if it is being reported.
+#[inline(always)]
+pub fn followed(skb: Skb) -> Option<&'static mut Packet> {
+    if hints::may_be_followed(skb) { entry(&PACKETS, &skb.0) } else { None }
+}
+
+/// The followed packet at this address, if it has been reported from its start.
 #[inline(always)]
 pub fn reported(skb: Skb) -> Option<&'static mut Packet> {
-    entry(&PACKETS, &skb.0).filter(|packet| packet.quiet == 0)
+    followed(skb).filter(|packet| packet.voice == voice::REPORTED && packet.flags & flag::UNTRACED == 0)
+}
+
+#[inline(always)]
+fn let_go(skb: Skb) {
+    if PACKETS.remove(skb.0).is_ok() {
+        hints::count_buffer(skb, -1);
+    }
 }
 
 /// A followed packet at a place that is no gate.
 #[inline(always)]
-pub fn pass(skb: Skb, place: &mut Place) {
-    let Some(packet) = entry(&PACKETS, &skb.0) else { return };
+pub fn pass(skb: Skb, place: impl FnOnce() -> Place) {
+    let Some(packet) = followed(skb) else { return };
+    let mut place = place();
     place.namespace = packet.namespace;
     if matches!(place.stage, stage::LOCAL | stage::SOCKET) || place.is_hook(stage::HOOK_PASSED, Place::INPUT) {
         packet.passed = passed::DELIVERY;
     }
-    if packet.quiet == 0 {
-        emit::sighting(skb, packet, place, place.stage);
+    if packet.is_heard() {
+        emit::sighting(skb, packet, &place, place.stage);
     }
     if place.stage == stage::CONSUMED {
-        let _ = PACKETS.remove(skb.0);
+        let_go(skb);
     }
 }
 
@@ -115,6 +112,8 @@ struct Parsed {
     error: bool,
     selected: bool,
     first_unreported: bool,
+    /// A remembered flow is to be reported from here on.
+    alarm: bool,
 }
 
 impl Parsed {
@@ -131,7 +130,7 @@ impl Parsed {
             }
             if !self.error {
                 self.fingerprint = self.own.fingerprint;
-                self.selected = self.selected || (filter && matches_filter(&self.own));
+                self.selected = self.selected || (filter && matches_filter(&self.own.tuple, self.own.has_ports()));
             }
             match self.own.role {
                 Role::Tunnel => self.tunnelled = true,
@@ -145,21 +144,23 @@ impl Parsed {
 }
 
 /// Any packet at a gate: follows it on, takes it into its flow, or opens a flow with it.
+///
+/// `arriving` says that the kernel has not set its network header yet.
 #[inline(always)]
-pub fn gate(skb: Skb, place: &mut Place, may_open: bool) {
-    let following = active();
-    let watch = setting!(watch) != 0;
-    if !(following || (watch && may_open)) || !skb.is_ip() {
+pub fn gate(skb: Skb, arriving: bool, may_open: bool, place: impl FnOnce() -> Place) {
+    let following = hints::active();
+    if !(following || (watching() && may_open)) {
+        return;
+    }
+    let header = skb.network_header(arriving);
+    if !((following && hints::may_be_followed(skb)) || glance::may_matter(header, following, may_open)) || !skb.is_ip()
+    {
         return;
     }
     let mut parsed = Parsed::default();
-    if !parsed.read(skb.network_header(place.stage == stage::RECEIVE), watch && may_open) {
-        return;
-    }
-    if following || parsed.selected {
-        // In a namespace that has no hook programs, a sent packet is first seen at its device.
-        parsed.selected |= !watch && (place.is_local_output() || place.stage == stage::QUEUE) && !parsed.tunnelled;
-        enter(skb, place, &mut parsed);
+    if parsed.read(header, watching() && may_open) && (following || parsed.selected) {
+        parsed.selected |= !watching() && may_open && !parsed.tunnelled;
+        enter(skb, &mut place(), &mut parsed);
     }
 }
 
@@ -169,37 +170,53 @@ fn enter(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
     place.locate();
     let mut known = entry(&PACKETS, &skb.0);
     if known.as_mut().is_some_and(|packet| !still_the_same(packet, place, parsed)) {
-        let _ = PACKETS.remove(skb.0);
+        let_go(skb);
         known = None;
     }
-    let Some(packet) = known.or_else(|| adopt(skb, place, parsed)) else { return };
+    let Some(packet) = (if known.is_some() { known } else { adopt(skb, place, parsed) }) else { return };
 
     blur(parsed);
     let dropped = place.stage == stage::DROPPED;
-    let mut report = packet.quiet == 0;
+    let mut heard = packet.is_heard();
     if dropped {
         if packet.passed == passed::DELIVERY || place.namespace == 0 {
             // A socket reuses the device pointer's memory.
             (place.namespace, place.device) = (packet.namespace, Device::NONE);
         }
-        report = report || (packet.passed != passed::DELIVERY && allow_drop(packet.flow));
+        if packet.voice == voice::SILENT && packet.passed != passed::DELIVERY {
+            heard = flows::reported(packet.flow).is_some_and(|flow| flow.allows_drop());
+        }
+        parsed.alarm |= only_losses() && may_be_a_loss(packet, parsed);
     } else {
         packet.namespace = place.namespace;
         packet.passed = match place.stage {
             stage::TRANSMIT if leads_to_a_program(place.device) => passed::TUNNEL_DEVICE,
+            stage::TRANSMIT if place.device.kind() == 0 => passed::CARD,
             stage::TRANSMIT => passed::DEVICE,
             _ => passed::STACK,
         };
     }
     // One place to emit from, as the verifier checks each anew.
-    if report || parsed.first_unreported {
-        emit::sighting(skb, packet, place, if report { place.stage } else { stage::UNREPORTED });
+    if heard || parsed.first_unreported {
+        emit::sighting(skb, packet, place, if heard { place.stage } else { stage::UNREPORTED });
     }
+    let flow = packet.flow;
     if dropped {
-        let _ = PACKETS.remove(skb.0);
+        let_go(skb);
     } else {
-        learn(packet, parsed);
+        learn(packet, place, parsed);
     }
+    if only_losses() && parsed.alarm && flows::raise(flow) && !dropped {
+        (packet.voice, packet.learnt) = (voice::REPORTED, 0);
+    }
+}
+
+/// Drivers free what they have sent, and TCP what it has no more use for, with the call that means a drop.
+#[inline(always)]
+fn may_be_a_loss(packet: &Packet, parsed: &Parsed) -> bool {
+    let in_a_stream = parsed.own.tuple.protocol == u32::from(TCP) && parsed.own.tcp_flags & (SYN | ACK) != SYN;
+    let spent = packet.passed == passed::DELIVERY && in_a_stream && !parsed.tunnelled;
+    !spent && packet.passed != passed::CARD && parsed.own.tcp_flags & RST == 0
 }
 
 #[inline(always)]
@@ -229,28 +246,34 @@ fn adopt(skb: Skb, place: &mut Place, parsed: &mut Parsed) -> Option<&'static mu
     if place.namespace == 0 {
         return None;
     }
-    let member = match member_of(place, parsed) {
-        Some(member) => member,
-        None if parsed.selected && !parsed.error && parsed.own.role != Role::LaterFragment => {
-            open(skb, place, &parsed.own)?
-        }
-        None => return None,
-    };
-    let flow = entry(&FLOWS, &member.flow)?;
-    let marks_a_turn = !parsed.error && parsed.own.tcp_flags & (SYN | FIN | RST) != 0;
-    let report = marks_a_turn || allow(&mut flow.packets_full_at);
-    let packet = Packet {
+    let member = member_of(place, parsed).or_else(|| open(skb, place, parsed))?;
+    let flow = flows::find(member.flow)?;
+    let mut packet = Packet {
         flow: member.flow,
         id: random_id(),
         fingerprint: parsed.fingerprint,
         shown: parsed.fingerprint,
         namespace: place.namespace,
         flags: (member.reply as u8 ^ u8::from(parsed.error)) & flag::REPLY,
-        quiet: u8::from(!report),
+        voice: flow.voice,
         ..Packet::default()
     };
-    parsed.first_unreported = !report && flow.told == 0;
-    flow.told = u32::from(!report);
+    if packet.voice == voice::REPORTED {
+        let report = flow.allows(if parsed.error { 0 } else { parsed.own.tcp_flags });
+        packet.voice = if report { voice::REPORTED } else { voice::SILENT };
+        parsed.first_unreported = !report && flow.told == 0;
+        flow.told = u32::from(!report);
+    } else if only_losses() && packet.voice == voice::REMEMBERED {
+        if parsed.own.bare && !parsed.error {
+            // If one that matters is lost, the other side sends its data again.
+            return None;
+        }
+        parsed.own.tuple.scope = place.namespace;
+        parsed.alarm = parsed.error || flow.shows_a_loss(&parsed.own, member.reply != 0, place.stage == stage::RECEIVE);
+        packet.flags |= if parsed.alarm { 0 } else { flag::UNTRACED };
+    }
+    // Counted first, so that the hint is never wrongly clear.
+    hints::count_buffer(skb, 1);
     if PACKETS.insert(skb.0, &packet, 0).is_err() {
         count_lost();
     }
@@ -264,15 +287,13 @@ fn member_of(place: &Place, parsed: &mut Parsed) -> Option<Member> {
         own.tuple.name_fragments(own.id);
     }
     own.tuple.scope = place.namespace;
-    let mut member = entry(&TUPLES, &own.tuple);
+    let mut member = flows::member(&own.tuple);
     if member.is_none() && place.stage == stage::RECEIVE {
         own.tuple.scope = reentry_scope(parsed.fingerprint);
-        member = entry(&TUPLES, &own.tuple);
+        member = flows::member(&own.tuple);
     }
-    let member = *member?;
-    let opens = !parsed.error && own.tcp_flags & (SYN | ACK) == SYN;
-    let flow = entry(&FLOWS, &member.flow)?;
-    (!opens || flow.first_sequence == own.sequence).then_some(member)
+    let member = member?;
+    flows::find(member.flow).is_some_and(|flow| parsed.error || flow.owns(own)).then_some(member)
 }
 
 /// The scope under which a packet that went to a tunnel program is expected back, in whichever namespace.
@@ -283,55 +304,30 @@ fn reentry_scope(fingerprint: u32) -> u32 {
 }
 
 #[inline(always)]
-fn open(skb: Skb, place: &mut Place, own: &Layer) -> Option<Member> {
-    if setting!(watch) == 0 {
+fn open(skb: Skb, place: &mut Place, parsed: &Parsed) -> Option<Member> {
+    let own = &parsed.own;
+    let cannot_be_lost = only_losses() && (own.bare || own.tcp_flags & RST != 0);
+    if !parsed.selected || parsed.error || own.role == Role::LaterFragment || cannot_be_lost {
+        return None;
+    }
+    if !watching() {
         place.socket = opening_socket(skb, own);
         if place.socket == 0 {
             return None;
         }
     }
-    let member = Member { flow: random_id(), reply: 0 };
-    let first_sequence = if own.tuple.protocol == u32::from(TCP) { own.sequence } else { 0 };
-    FLOWS.insert(member.flow, Flow { first_sequence, ..Flow::default() }, 0).ok()?;
-    activate();
-    Some(member)
-}
-
-/// Takes one from an allowance, if there is any left.
-#[inline(always)]
-fn allow(full_at: &mut u64) -> bool {
-    let now = now();
-    let allowed = *full_at <= now + BURST * INTERVAL_NS;
-    if allowed {
-        *full_at = now.max(*full_at) + INTERVAL_NS;
-    }
-    allowed
-}
-
-#[inline(always)]
-fn allow_drop(flow: u64) -> bool {
-    entry(&FLOWS, &flow).is_some_and(|flow| {
-        // Whether a retransmission repairs this drop may go unreported too, which user space must hear.
-        flow.told = 0;
-        allow(&mut flow.drops_full_at)
-    })
-}
-
-#[inline(always)]
-fn remember(tuple: &Tuple, flow: u64, reply: u64) {
-    if entry(&TUPLES, tuple).is_none_or(|member| member.flow != flow) {
-        let _ = TUPLES.insert(tuple, Member { flow, reply }, 0);
-    }
+    flows::open(own)
 }
 
 /// Notes the tuples by which the flow's other packets can be known here.
 #[inline(always)]
-fn learn(packet: &Packet, parsed: &mut Parsed) {
-    let reply = u64::from(packet.flags & flag::REPLY);
+fn learn(packet: &mut Packet, place: &Place, parsed: &mut Parsed) {
+    let (flow, reply) = (packet.flow, u32::from(packet.flags & flag::REPLY));
+    let quiet = watching() && voice::is_quiet(packet.voice);
     if parsed.fragmented {
         parsed.outer.scope = packet.namespace;
         parsed.outer.name_fragments(parsed.outer_id);
-        remember(&parsed.outer, packet.flow, reply);
+        flows::remember(&parsed.outer, flow, reply, 0, quiet);
     }
     if parsed.error || parsed.own.role == Role::LaterFragment || packet.flags & flag::ENCRYPTED != 0 {
         return;
@@ -339,10 +335,21 @@ fn learn(packet: &Packet, parsed: &mut Parsed) {
     let tuple = &mut parsed.own.tuple;
     if packet.passed == passed::TUNNEL_DEVICE {
         tuple.scope = reentry_scope(packet.fingerprint);
-        remember(tuple, packet.flow, reply);
+        flows::remember(tuple, flow, reply, 0, quiet);
     }
     tuple.scope = packet.namespace;
-    remember(tuple, packet.flow, reply);
+    let leaves = place.stage == stage::TRANSMIT && !quiet;
+    let digest = tuple.digest();
+    if core::mem::replace(&mut packet.learnt, digest) == digest && !leaves {
+        return;
+    }
+    let devices = if leaves { 1 << (place.device.index() & 31) } else { 0 };
+    if flows::remember(tuple, flow, reply, devices, quiet)
+        && packet.voice == voice::SILENT
+        && let Some(flow) = flows::reported(flow)
+    {
+        flow.has_news();
+    }
     tuple.reverse();
-    remember(tuple, packet.flow, reply ^ 1);
+    flows::remember(tuple, flow, reply ^ 1, 0, quiet);
 }

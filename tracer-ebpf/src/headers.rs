@@ -14,7 +14,7 @@ const IPV6: u8 = 41;
 const FRAGMENT: u8 = 44;
 const ICMPV6: u8 = 58;
 /// The third word of an IPv4 address in its IPv6 form.
-const MAPPED: u32 = u32::from_ne_bytes([0, 0, 0xff, 0xff]);
+pub const MAPPED: u32 = u32::from_ne_bytes([0, 0, 0xff, 0xff]);
 
 pub const FIN: u8 = 0x01;
 pub const SYN: u8 = 0x02;
@@ -36,6 +36,17 @@ pub struct Tuple {
 }
 
 impl Tuple {
+    pub const NONE: Self =
+        Self { source: [0; 4], destination: [0; 4], scope: 0, protocol: 0, source_port: 0, destination_port: 0 };
+
+    /// Changes with any translation, and with the namespace.
+    #[inline(always)]
+    pub fn digest(&self) -> u32 {
+        let fold = |address: &[u32; 4]| address[0] ^ address[1] ^ address[2] ^ address[3];
+        let ports = self.source_port << 16 ^ self.destination_port;
+        mix(mix(mix(mix(0, self.scope), ports), fold(&self.source)), fold(&self.destination))
+    }
+
     #[inline(always)]
     pub fn reverse(&mut self) {
         core::mem::swap(&mut self.source, &mut self.destination);
@@ -80,6 +91,16 @@ pub struct Layer {
     pub tcp_flags: u8,
     pub role: Role,
     pub first_fragment: bool,
+    /// See [`is_bare`].
+    pub bare: bool,
+    /// The bytes after the IP header.
+    length: u16,
+}
+
+/// Whether a TCP segment of this length, with this fourth word, only acknowledges or closes.
+#[inline(always)]
+pub fn is_bare(control: u32, length: u16) -> bool {
+    (control >> 16) as u8 & (SYN | RST) == 0 && (control >> 28) * 4 == u32::from(length)
 }
 
 #[inline(always)]
@@ -88,10 +109,15 @@ pub fn mix(hash: u32, word: u32) -> u32 {
 }
 
 impl Layer {
+    #[inline(always)]
+    pub fn has_ports(&self) -> bool {
+        matches!(self.tuple.protocol as u8, TCP | UDP) && self.role != Role::LaterFragment
+    }
+
     /// Reads the packet at `address`. False if it is not IP.
     #[inline(always)]
     pub fn parse(&mut self, address: u64) -> bool {
-        (self.role, self.first_fragment, self.tcp_flags) = (Role::Plain, false, 0);
+        (self.role, self.first_fragment, self.tcp_flags, self.bare) = (Role::Plain, false, 0, false);
         (self.tuple.source_port, self.tuple.destination_port) = (0, 0);
         let v4: Ipv4Hdr = read(address);
         let (transport, offset) = match v4.vihl >> 4 {
@@ -123,7 +149,9 @@ impl Layer {
         self.id = u16::from_be_bytes(header.id).into();
         let fragment = u16::from_be_bytes(header.frags);
         self.first_fragment = fragment & 0x3fff == 0x2000;
-        (address + u64::from(header.vihl & 0xf) * 4, fragment & 0x1fff)
+        let header_bytes = u16::from(header.vihl & 0xf) * 4;
+        self.length = u16::from_be_bytes(header.tot_len).wrapping_sub(header_bytes);
+        (address + u64::from(header_bytes), fragment & 0x1fff)
     }
 
     #[inline(always)]
@@ -153,6 +181,8 @@ impl Layer {
             (protocol, next) = (following, next + 8);
         }
         self.tuple.protocol = protocol.into();
+        let length = u16::from_be(read(address + core::mem::offset_of!(Ipv6Hdr, payload_len) as u64));
+        self.length = length.wrapping_sub((next - address) as u16).wrapping_add(Ipv6Hdr::LEN as u16);
         (next, offset)
     }
 
@@ -164,7 +194,7 @@ impl Layer {
         let [ports, sequence, ack, control, _, option, second, third]: [u32; 8] = read(address);
         let (ports, control) = (u32::from_be(ports), u32::from_be(control));
         (self.tuple.source_port, self.tuple.destination_port) = (ports >> 16, ports & 0xffff);
-        (self.sequence, self.tcp_flags) = (sequence, (control >> 16) as u8);
+        (self.sequence, self.tcp_flags, self.bare) = (sequence, (control >> 16) as u8, is_bare(control, self.length));
         let timestamp = match control >> 28 {
             8.. if option == AFTER_NOPS => second,
             8.. if second == AFTER_SACK => third,

@@ -6,8 +6,9 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated as helper;
 use tracer_common::offsets::ABSENT;
+use tracer_common::settings::CAST_CALL;
 
-use crate::shared::offset;
+use crate::shared::{offset, setting};
 
 /// Types for which any bytes are a value.
 pub trait Plain: Copy {}
@@ -22,11 +23,16 @@ impl Plain for network_types::ip::Ipv4Hdr {}
 impl Plain for network_types::ip::Ipv6Hdr {}
 impl Plain for network_types::udp::UdpHdr {}
 
+/// The verifier wants every stack access aligned, and the compiler reads byte arrays in wider units.
+#[repr(C, align(8))]
+struct Aligned<T>(MaybeUninit<T>);
+
+/// Beyond this size, a helper's copy is quicker than loads.
+const LOADED_BYTES: usize = 40;
+
+/// Reads through a helper, which every kernel has. That takes some 100 instructions.
 #[inline(always)]
-pub fn read<T: Plain>(address: u64) -> T {
-    // The verifier wants every stack access aligned, and the compiler reads byte arrays in wider units.
-    #[repr(C, align(8))]
-    struct Aligned<T>(MaybeUninit<T>);
+pub fn fetch<T: Plain>(address: u64) -> T {
     let mut value = Aligned(MaybeUninit::<T>::uninit());
     // SAFETY: the helper checks the address, and fills the whole buffer, with zeros if it fails.
     unsafe {
@@ -35,10 +41,49 @@ pub fn read<T: Plain>(address: u64) -> T {
     }
 }
 
+/// Reads by plain loads, of some 10 instructions each.
+#[inline(always)]
+fn load<T: Plain>(address: u64) -> T {
+    let mut value = Aligned(MaybeUninit::<T>::uninit());
+    let to = value.0.as_mut_ptr().cast::<u8>();
+    // SAFETY: the call is `bpf_rdonly_cast`, whose result the kernel lets us load from: a load that would fault gives
+    // zero. The pieces cover `value` exactly, each aligned within it.
+    unsafe {
+        let cast = core::mem::transmute::<usize, unsafe extern "C" fn(u64, u64) -> *const u8>(CAST_CALL as usize);
+        let from = cast(address, setting!(bytes_type).into());
+        macro_rules! piece {
+            ($kind:ty, $at:expr, $wanted:expr) => {
+                if $wanted {
+                    to.add($at).cast::<$kind>().write(from.add($at).cast::<$kind>().read_volatile());
+                }
+            };
+        }
+        let size = size_of::<T>();
+        piece!(u64, 0, size >= 8);
+        piece!(u64, 8, size >= 16);
+        piece!(u64, 16, size >= 24);
+        piece!(u64, 24, size >= 32);
+        piece!(u64, 32, size >= 40);
+        piece!(u32, size & !7, size & 4 != 0);
+        piece!(u16, size & !3, size & 2 != 0);
+        piece!(u8, size & !1, size & 1 != 0);
+        value.0.assume_init()
+    }
+}
+
+#[inline(always)]
+pub fn read<T: Plain>(address: u64) -> T {
+    if cfg!(feature = "direct") && size_of::<T>() <= LOADED_BYTES { load(address) } else { fetch(address) }
+}
+
 #[inline(always)]
 pub fn read_into<T: Plain>(value: &mut T, address: u64) {
-    // SAFETY: the helper checks the address, and any bytes are a `T`.
-    unsafe { helper::bpf_probe_read_kernel((&raw mut *value).cast(), size_of::<T>() as u32, address as *const _) };
+    if cfg!(feature = "direct") && size_of::<T>() <= LOADED_BYTES {
+        *value = load(address);
+    } else {
+        // SAFETY: the helper checks the address, and any bytes are a `T`.
+        unsafe { helper::bpf_probe_read_kernel((&raw mut *value).cast(), size_of::<T>() as u32, address as *const _) };
+    }
 }
 
 #[inline(always)]
@@ -66,6 +111,9 @@ pub fn field<T: Plain + Default>(base: u64, offset: u32) -> T {
 /// combination of protocols.
 #[inline(always)]
 pub fn blur<T>(value: &mut T) {
+    if cfg!(feature = "direct") {
+        return;
+    }
     let pointer = (&raw mut *value).cast();
     // SAFETY: the source is readable, so the copy succeeds and changes nothing.
     unsafe { helper::bpf_probe_read_kernel(pointer, size_of::<T>() as u32, pointer) };
@@ -74,7 +122,7 @@ pub fn blur<T>(value: &mut T) {
 /// A pointer that the verifier tracks, as a number that it does not.
 #[inline(always)]
 pub fn address_of<T>(pointer: *const T) -> u64 {
-    read((&raw const pointer) as u64)
+    fetch((&raw const pointer) as u64)
 }
 
 #[inline(always)]
@@ -111,6 +159,11 @@ impl Device {
     #[inline(always)]
     pub fn net(self) -> Net {
         Net(field(self.0, offset!(dev_net)))
+    }
+
+    #[inline(always)]
+    pub fn index(self) -> u32 {
+        field(self.0, offset!(dev_index))
     }
 
     #[inline(always)]

@@ -3,6 +3,8 @@
 //! Everything here must pass the verifier of Linux 5.10: 512 bytes of stack over all frames, no stack access at a
 //! variable offset, and no atomic but a plain add. That verifier also cannot merge states in a program that calls a
 //! function of its own, and then never finishes a gate; so everything is inlined, `memset` too.
+//!
+//! It is built twice. The `direct` build, for kernels that have `bpf_rdonly_cast`, differs only in how it reads.
 
 #![no_std]
 #![no_main]
@@ -11,8 +13,12 @@
 #![allow(clippy::needless_borrows_for_generic_args, reason = "a map value passed by value is copied to the stack")]
 
 mod emit;
+mod flows;
 mod follow;
+mod glance;
 mod headers;
+mod hints;
+mod history;
 mod kernel;
 mod probes;
 mod select;

@@ -4,11 +4,12 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 use tracer_common::filter::{self, MAX_TESTS, Test};
 
-use crate::headers::{ACK, Layer, Role, SYN, TCP, Tuple, UDP};
+use crate::headers::{ACK, Layer, SYN, TCP, Tuple};
 use crate::kernel::Skb;
 use crate::shared::{SETTINGS, entry, load, setting};
 
-/// The sockets that traced processes have connected or sent from, by inode.
+/// The sockets that traced processes have connected or sent from, by inode. 1 if the last address that one
+/// was given came from `connect`.
 #[map]
 pub static SOCKETS: LruHashMap<u64, u8> = LruHashMap::with_max_entries(8192, 0);
 
@@ -47,15 +48,14 @@ fn passes(test: &'static Test, tuple: &Tuple, has_ports: bool) -> bool {
 
 /// Runs the filter. Its tests are constants to the verifier, which so checks only the paths that they allow.
 #[inline(always)]
-pub fn matches_filter(layer: &Layer) -> bool {
+pub fn matches_filter(tuple: &Tuple, has_ports: bool) -> bool {
     if setting!(filter_length) == 0 {
         return true;
     }
-    let has_ports = matches!(layer.tuple.protocol as u8, TCP | UDP) && layer.role != Role::LaterFragment;
     let mut next = 0;
     for _ in 0..MAX_TESTS {
         let Some(test) = SETTINGS.filter.get(usize::from(next)) else { break };
-        next = if passes(test, &layer.tuple, has_ports) { load(&test.on_true) } else { load(&test.on_false) };
+        next = if passes(test, tuple, has_ports) { load(&test.on_true) } else { load(&test.on_false) };
     }
     next == filter::ACCEPT
 }

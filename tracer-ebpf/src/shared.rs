@@ -35,34 +35,34 @@ macro_rules! offset {
 pub(crate) use {offset, setting};
 
 #[inline(always)]
-pub fn active() -> bool {
-    COUNTERS.get(0).is_some_and(|counters| counters.active != 0)
+pub fn watching() -> bool {
+    setting!(watch) != 0
+}
+
+/// Whether flows are only remembered until they lose a packet.
+#[inline(always)]
+pub fn only_losses() -> bool {
+    setting!(history) != 0
+}
+
+/// Adds to a number that other processors add to as well.
+#[inline(always)]
+pub fn add<T: Copy>(number: &mut T, amount: T) {
+    use core::intrinsics::{AtomicOrdering, atomic_xadd};
+    // SAFETY: it comes from a reference.
+    unsafe { atomic_xadd::<T, T, { AtomicOrdering::Relaxed }>(number, amount) };
 }
 
 #[inline(always)]
-pub fn activate() {
-    if let Some(counters) = COUNTERS.get_ptr_mut(0) {
-        // SAFETY: the map's one element lives as long as the program, and every writer writes the same.
-        unsafe { (*counters).active = 1 };
+pub fn count(which: impl FnOnce(&mut Counters) -> &mut u64) {
+    if let Some(counters) = element(&COUNTERS, 0) {
+        add(which(counters), 1);
     }
 }
 
 #[inline(always)]
 pub fn count_lost() {
-    use core::intrinsics::{AtomicOrdering, atomic_xadd};
-    if let Some(counters) = COUNTERS.get_ptr_mut(0) {
-        // SAFETY: the map's one element lives as long as the program, and is aligned.
-        unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(&raw mut (*counters).lost, 1) };
-    }
-}
-
-#[inline(always)]
-pub fn count_replacement() {
-    use core::intrinsics::{AtomicOrdering, atomic_xadd};
-    if let Some(counters) = COUNTERS.get_ptr_mut(0) {
-        // SAFETY: the map's one element lives as long as the program, and is aligned.
-        unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(&raw mut (*counters).replacements, 1) };
-    }
+    count(|counters| &mut counters.lost);
 }
 
 #[inline(always)]
@@ -77,4 +77,12 @@ pub fn entry<K, V>(map: &'static LruHashMap<K, V>, key: &K) -> Option<&'static m
     // SAFETY: the map is preallocated, so the memory stays valid, and every value is plain integers. A race with an
     // eviction can only misreport a packet, which user space notices by its headers.
     map.get_ptr_mut(key).map(|value| unsafe { &mut *value })
+}
+
+/// An element of an array, to read and change in place.
+#[inline(always)]
+#[expect(clippy::mut_from_ref, reason = "the element is the kernel's memory, not part of the map's definition")]
+pub fn element<V>(map: &'static Array<V>, index: u32) -> Option<&'static mut V> {
+    // SAFETY: it lives as long as the program, and is plain integers.
+    map.get_ptr_mut(index).map(|value| unsafe { &mut *value })
 }

@@ -1,6 +1,6 @@
-//! Builds the probes into the object that `tracer-user` embeds.
+//! Builds the probes into the objects that `tracer-user` embeds.
 //!
-//! The object is committed, so the same compiler must make the same bytes in any checkout on any machine.
+//! They are committed, so the same compiler must make the same bytes in any checkout on any machine.
 
 #[path = "../../tracer-user/probes/sources.rs"]
 mod sources;
@@ -16,16 +16,20 @@ use crate::host::{self, Run, workspace};
 use crate::toolchain::Rustc;
 
 const TARGET: &str = "bpfel-unknown-none";
+/// Each object, and the features that it is built with.
+const OBJECTS: [(&str, &str); 2] = [("probes.o", ""), ("direct.o", "direct")];
 const AS_RUSTC: &str = "LASTHOP_XTASK_WRAPS_RUSTC";
 
 pub fn renew() -> Result<()> {
     let rustc = Rustc::find()?;
     let digest = sources::digest(workspace())?;
-    let object = build(&rustc)?;
-    fs::write(committed("probes.o"), &object)?;
+    for (name, features) in OBJECTS {
+        let object = build(&rustc, features)?;
+        fs::write(committed(name), &object)?;
+        println!("Wrote tracer-user/probes/{name} ({} bytes)", object.len());
+    }
     fs::write(committed("sources.sha256"), digest)?;
     fs::write(committed("rustc.version"), format!("{}\n", rustc.release))?;
-    println!("Wrote tracer-user/probes/probes.o ({} bytes)", object.len());
     Ok(())
 }
 
@@ -37,11 +41,13 @@ pub fn check() -> Result<()> {
         "the committed probes were built by Rust {built_by}, and Rust {} makes other bytes",
         rustc.release
     );
-    ensure!(
-        fs::read_to_string(committed("sources.sha256"))? == sources::digest(workspace())?
-            && fs::read(committed("probes.o"))? == build(&rustc)?,
-        "tracer-user/probes/probes.o is not what its sources build; run `cargo xtask ebpf`"
-    );
+    for (name, features) in OBJECTS {
+        ensure!(
+            fs::read_to_string(committed("sources.sha256"))? == sources::digest(workspace())?
+                && fs::read(committed(name))? == build(&rustc, features)?,
+            "tracer-user/probes/{name} is not what its sources build; run `cargo xtask ebpf`"
+        );
+    }
     Ok(())
 }
 
@@ -63,8 +69,8 @@ fn target_dir() -> PathBuf {
     workspace().join("target/ebpf")
 }
 
-fn build(rustc: &Rustc) -> Result<Vec<u8>> {
-    cargo(rustc, "build")?.run()?;
+fn build(rustc: &Rustc, features: &str) -> Result<Vec<u8>> {
+    cargo(rustc, "build")?.args(["--features", features]).run()?;
     Ok(fs::read(target_dir().join(TARGET).join("probes/probes"))?)
 }
 

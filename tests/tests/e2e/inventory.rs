@@ -17,6 +17,7 @@ use crate::harness::Test;
 pub fn tests() -> Vec<Test> {
     vec![
         Test::new("inventory::namespaces", namespaces),
+        Test::new("inventory::a_reused_id_gets_its_own_name", a_reused_id_gets_its_own_name).native_only().alone(),
         Test::new("inventory::links", links),
         Test::new("inventory::routes", routes),
         Test::new("inventory::dead_ends", dead_ends),
@@ -47,6 +48,27 @@ fn listed(lab: &Lab, namespace: &str, line: &str) -> Result<Vec<Value>> {
 
 fn index(lab: &Lab, namespace: &str, device: &str) -> Result<IfIndex> {
     Ok(serde_json::from_value(listed(lab, namespace, &format!("ip -j link show {device}"))?[0]["ifindex"].take())?)
+}
+
+fn a_reused_id_gets_its_own_name() -> Result<()> {
+    let (lab, mut namespaces, mut ids) = (Lab::new()?, Namespaces::scan()?, Vec::new());
+    tests::wait::until("an id to be used again", || {
+        let name = format!("pod{}", ids.len());
+        lab.add_namespaces(&[&name])?;
+        let bundle = Path::new("/run/containerd/io.containerd.runtime.v2.task/k8s.io").join(&name);
+        let specification = json!({
+            "annotations": {"io.kubernetes.cri.sandbox-namespace": "shop", "io.kubernetes.cri.sandbox-name": name},
+            "linux": {"namespaces": [{"type": "network", "path": format!("/run/netns/{name}")}]},
+        });
+        std::fs::create_dir_all(&bundle)?;
+        std::fs::write(bundle.join("config.json"), specification.to_string())?;
+        let new = id(&name)?;
+        assert_eq!(namespaces.describe(new).context("no name")?.name, format!("shop/{name}"));
+        lab.run("web", &format!("ip netns delete {name}"))?;
+        let reused = ids.contains(&new);
+        ids.push(new);
+        Ok(reused)
+    })
 }
 
 fn namespaces() -> Result<()> {

@@ -8,6 +8,8 @@ mod decoders;
 mod harness;
 mod inventory;
 mod kernels;
+mod losses;
+mod overload;
 mod regression;
 mod staged;
 mod trace;
@@ -35,6 +37,8 @@ fn main() -> ExitCode {
         bad_input::all(),
         busy_node::all(),
         watch::all(),
+        losses::all(),
+        overload::all(),
         regression::all(),
         kernels::all(),
         unfit_kernel::all(),

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 use tests::lab::Process;
 use tests::scenario::Expect::*;
-use tests::scenario::{Expect, judge};
+use tests::scenario::{Expect, hops, judge};
 use tests::{tracer, wait};
 
 use crate::harness::Test;
@@ -20,7 +20,7 @@ pub fn all() -> Vec<Test> {
     let native = group!("trace":
         show_prints_what_trace_printed, recording_is_small_and_private, repeat_meets_every_backend,
         url_follows_the_response, name_from_hosts, name_from_dns, from_a_pid_or_a_path, command_with_no_flow,
-        command_output_stays_out_of_json, hidden_namespaces_are_listed,
+        command_output_stays_out_of_json, hidden_namespaces_are_listed, a_send_elsewhere_is_no_rewrite,
     );
     anywhere.into_iter().chain(native.map(Test::native_only)).collect()
 }
@@ -102,6 +102,19 @@ fn command_enters_another_namespace() -> Result<()> {
     let grandchild = "sh -c 'nsenter --net=/run/netns/client curl -s 10.43.0.80; true'";
     let flow = lab.lasthop(&format!("trace --json -- {grandchild}"))?.only_flow()?;
     judge(&lab, &flow, &[Outcome("delivered"), Via("v-client"), Via("v-web")])
+}
+
+/// A connected datagram socket may still be given another address.
+fn a_send_elsewhere_is_no_rewrite() -> Result<()> {
+    let lab = cluster()?;
+    lab.serve_udp("web", "0.0.0.0:5353")?;
+    let script = "use Socket; socket S, AF_INET, SOCK_DGRAM, 0; connect S, sockaddr_in 53, inet_aton '10.43.0.10';
+        send S, 'hello', 0, sockaddr_in 5353, inet_aton '10.42.2.10' or die;";
+    fs::write(tracer::file("elsewhere.pl"), script)?;
+    let flows = lab.lasthop("trace --json --timeout 1s --from client -- perl elsewhere.pl")?.flows()?;
+    let sent = flows.iter().filter(|flow| hops(flow).count() > 0).map(|flow| &flow["original"]["destination"]);
+    assert_eq!(sent.collect::<Vec<_>>(), ["10.42.2.10:5353"], "{flows:#?}");
+    Ok(())
 }
 
 fn command_with_no_flow() -> Result<()> {

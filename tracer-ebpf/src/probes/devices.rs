@@ -7,8 +7,9 @@ use tracer_common::event::stage;
 
 use crate::emit::Place;
 use crate::follow::{gate, pass};
+use crate::hints::active;
 use crate::kernel::{Device, Skb, address_of};
-use crate::shared::active;
+use crate::shared::watching;
 
 /// Leaves the verdict to the next program. `TC_ACT_OK` would skip Cilium's or Calico's, and their policy.
 const TCX_NEXT: i32 = -1;
@@ -16,26 +17,27 @@ const TCX_NEXT: i32 = -1;
 #[raw_tracepoint]
 pub fn lasthop_receive(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    gate(skb, &mut Place::new(stage::RECEIVE, skb.device()), true);
+    gate(skb, true, watching(), || Place::new(stage::RECEIVE, skb.device()));
 }
 
+/// In a namespace that has no hook programs, a sent packet is first seen here.
 #[raw_tracepoint]
 pub fn lasthop_queue(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    gate(skb, &mut Place::new(stage::QUEUE, skb.device()), true);
+    gate(skb, false, true, || Place::new(stage::QUEUE, skb.device()));
 }
 
 /// A gate, because software segmentation happens just before it.
 #[raw_tracepoint]
 pub fn lasthop_transmit(context: RawTracePointContext) {
-    gate(Skb(context.arg(0)), &mut Place::new(stage::TRANSMIT, Device(context.arg(1))), false);
+    gate(Skb(context.arg(0)), false, false, || Place::new(stage::TRANSMIT, Device(context.arg(1))));
 }
 
 #[inline(always)]
 fn at_tc(context: &TcContext, stage: u8) -> i32 {
     if active() {
         let skb = Skb(address_of(context.as_ptr()));
-        pass(skb, &mut Place::new(stage, skb.device()));
+        pass(skb, || Place::new(stage, skb.device()));
     }
     TCX_NEXT
 }

@@ -7,22 +7,22 @@ use tracer_common::event::stage;
 use crate::emit::Place;
 use crate::follow::{gate, pass};
 use crate::kernel::{Device, Skb};
-use crate::shared::{active, setting};
+use crate::shared::{setting, watching};
 
 #[raw_tracepoint]
 pub fn lasthop_drop(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    let mut place = Place::new(stage::DROPPED, skb.device());
-    place.args[0] = context.arg(1);
-    if setting!(drop_reasons) != 0 {
-        place.args[1] = context.arg::<u32>(2).into();
-    }
-    gate(skb, &mut place, true);
+    gate(skb, false, watching(), || {
+        let mut place = Place::new(stage::DROPPED, skb.device());
+        place.args[0] = context.arg(1);
+        if setting!(drop_reasons) != 0 {
+            place.args[1] = context.arg::<u32>(2).into();
+        }
+        place
+    });
 }
 
 #[raw_tracepoint]
 pub fn lasthop_consume(context: RawTracePointContext) {
-    if active() {
-        pass(Skb(context.arg(0)), &mut Place::new(stage::CONSUMED, Device::NONE));
-    }
+    pass(Skb(context.arg(0)), || Place::new(stage::CONSUMED, Device::NONE));
 }

@@ -6,15 +6,16 @@ use aya_ebpf::programs::{ProbeContext, SkBuffContext};
 use tracer_common::event::stage;
 
 use super::stage_kprobe;
-use crate::emit::Place;
+use crate::emit::{INET, INET6, Place};
 use crate::follow::{gate, pass, reported};
+use crate::hints::active;
 use crate::kernel::{Device, Net, Skb, address_of, field, read};
-use crate::shared::{active, offset, setting};
+use crate::shared::{offset, watching};
 
 const NF_ACCEPT: i64 = 1;
 
 #[inline(always)]
-fn place(stage: u8, state: u64) -> Place {
+pub fn place(stage: u8, state: u64) -> Place {
     let mut place = Place::new(stage, Device(field(state, offset!(hook_in))));
     place.args = [field::<u8>(state, offset!(hook_family)).into(), field::<u8>(state, offset!(hook_number)).into()];
     place.output = Device(field(state, offset!(hook_out)));
@@ -22,18 +23,25 @@ fn place(stage: u8, state: u64) -> Place {
     place
 }
 
+/// Whether a flow can open at this hook.
+#[inline(always)]
+pub fn opens(state: u64) -> bool {
+    const INPUT: u8 = Place::INPUT as u8;
+    const OUTPUT: u8 = Place::OUTPUT as u8;
+    // At any other, the gate before it has shown the filter the same headers.
+    let first = if watching() { INPUT } else { OUTPUT };
+    (watching() || active())
+        && (first..=OUTPUT).contains(&field(state, offset!(hook_number)))
+        && matches!(field(state, offset!(hook_family)), INET | INET6)
+}
+
 #[inline(always)]
 fn at_hook(skb: Skb, state: u64) {
-    const PREROUTING: u8 = 0;
-    const POSTROUTING: u8 = 4;
-    // The gate before each of these two has shown the filter the same headers.
-    let may_open = setting!(watch) != 0 && !matches!(field(state, offset!(hook_number)), PREROUTING | POSTROUTING);
-    if may_open || active() {
-        gate(skb, &mut place(stage::HOOK, state), may_open);
-    }
+    gate(skb, false, opens(state), || place(stage::HOOK, state));
 }
 
 #[kprobe]
+#[inline(always)]
 pub fn lasthop_hook(context: ProbeContext) -> u32 {
     at_hook(Skb(context.arg(0).unwrap_or(0)), context.arg(1).unwrap_or(0));
     0
@@ -45,6 +53,7 @@ stage_kprobe!(lasthop_confirm, 0, CONFIRM);
 // Their context is the kernel's `bpf_nf_ctx`: the hook's state, then the packet.
 
 #[socket_filter]
+#[inline(always)]
 pub fn lasthop_first(context: SkBuffContext) -> i64 {
     let [state, skb]: [u64; 2] = read(context.as_ptr() as u64);
     at_hook(Skb(skb), state);
@@ -55,7 +64,7 @@ pub fn lasthop_first(context: SkBuffContext) -> i64 {
 pub fn lasthop_last(context: SkBuffContext) -> i64 {
     if active() {
         let [state, skb]: [u64; 2] = read(context.as_ptr() as u64);
-        pass(Skb(skb), &mut place(stage::HOOK_PASSED, state));
+        pass(Skb(skb), || place(stage::HOOK_PASSED, state));
     }
     NF_ACCEPT
 }

@@ -16,8 +16,9 @@ use tracer_common::event::{LEGACY_ENTRIES, LegacyEvent, kind, stage};
 
 use crate::emit::{self, Place};
 use crate::follow::reported;
-use crate::kernel::{Device, Skb, Task, address_of, field, read, read_into};
-use crate::shared::{active, count_replacement, entry, offset, replacements};
+use crate::hints::active;
+use crate::kernel::{Device, Skb, Task, address_of, fetch, field, read, read_into};
+use crate::shared::{count, entry, offset, replacements};
 
 const TABLE_INFO: u64 = 24;
 const TABLE_NAME: u64 = 56;
@@ -83,7 +84,7 @@ fn locate(sampling: &mut Sampling, info: u64) -> bool {
             }
             for _ in 0..BLOCK / 16 {
                 for _ in 0..16 {
-                    at += u64::from(read::<u16>(at));
+                    at += u64::from(fetch::<u16>(at));
                 }
             }
             sampling.starts.offsets[block] = (at - entries - length) as u32;
@@ -97,7 +98,7 @@ fn locate(sampling: &mut Sampling, info: u64) -> bool {
         if block * BLOCK >= sampling.event.entries as usize {
             break;
         }
-        let address: u64 = read(entries + u64::from(starts.offsets[block]) + counter);
+        let address: u64 = fetch(entries + u64::from(starts.offsets[block]) + counter);
         if address == 0 || !address.is_multiple_of(BLOCK_BYTES) {
             // Another table now has the address and the shape of one that is gone.
             let _ = STARTS.remove(info);
@@ -200,12 +201,12 @@ pub fn lasthop_xt_end(context: RetProbeContext) -> u32 {
 
 #[kprobe]
 pub fn lasthop_swap(_: ProbeContext) -> u32 {
-    count_replacement();
+    count(|counters| &mut counters.replacements);
     0
 }
 
 #[kretprobe]
 pub fn lasthop_swapped(_: RetProbeContext) -> u32 {
-    count_replacement();
+    count(|counters| &mut counters.replacements);
     0
 }

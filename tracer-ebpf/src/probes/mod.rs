@@ -5,6 +5,7 @@ mod ends;
 mod hooks;
 mod ipvs;
 mod legacy;
+mod many;
 mod nft;
 mod processes;
 mod stack;
@@ -14,11 +15,8 @@ macro_rules! stage_kprobe {
     ($name:ident, $argument:literal, $stage:ident) => {
         #[aya_ebpf::macros::kprobe]
         pub fn $name(context: aya_ebpf::programs::ProbeContext) -> u32 {
-            if $crate::shared::active() {
-                let skb = $crate::kernel::Skb(context.arg($argument).unwrap_or(0));
-                let mut place = $crate::emit::Place::new(tracer_common::event::stage::$stage, skb.device());
-                $crate::follow::pass(skb, &mut place);
-            }
+            let skb = $crate::kernel::Skb(context.arg($argument).unwrap_or(0));
+            $crate::follow::pass(skb, || $crate::emit::Place::new(tracer_common::event::stage::$stage, skb.device()));
             0
         }
     };

@@ -7,9 +7,10 @@ use tracer_common::offsets::ABSENT;
 use tracer_common::settings::nft_layout;
 
 use crate::emit::{self, Place};
-use crate::follow::reported;
+use crate::follow::followed;
+use crate::hints::active;
 use crate::kernel::{Device, Skb, field, read, read_text};
-use crate::shared::{active, offset, setting};
+use crate::shared::{offset, setting};
 
 const POLICY: u32 = 1;
 
@@ -78,19 +79,28 @@ fn describe(event: &mut RuleEvent, step: &Step) {
     event.table_handle = field(table, offset!(nft_table_handle));
 }
 
-#[kprobe]
-pub fn lasthop_nft(context: ProbeContext) -> u32 {
+#[inline(always)]
+pub fn at_rule(context: &ProbeContext) {
     if active()
-        && let Some(step) = step(&context)
+        && let Some(step) = step(context)
         && let skb = Skb(field(step.packet, offset!(nft_packet_skb)))
-        && let Some(packet) = reported(skb)
+        && let Some(packet) = followed(skb).filter(|packet| packet.is_heard())
     {
         let mut place = Place::new(stage::RULE, Device::NONE);
         place.namespace = packet.namespace;
-        emit::event(|event: &mut RuleEvent| {
-            emit::describe(&mut event.sighting, skb, packet, &place);
-            describe(event, &step);
-        });
+        emit::about(
+            packet,
+            #[inline(always)]
+            |event: &mut RuleEvent, packet| {
+                emit::describe(&mut event.sighting, skb, packet, &place);
+                describe(event, &step);
+            },
+        );
     }
+}
+
+#[kprobe]
+pub fn lasthop_nft(context: ProbeContext) -> u32 {
+    at_rule(&context);
     0
 }

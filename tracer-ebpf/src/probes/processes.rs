@@ -10,9 +10,10 @@ use aya_log_ebpf::debug;
 use tracer_common::event::{Call, kind};
 
 use crate::emit;
+use crate::hints::activate;
 use crate::kernel::{Net, Sock, Task, field, now, read, read_user_into};
 use crate::select::SOCKETS;
-use crate::shared::{activate, count_lost, entry, offset};
+use crate::shared::{count_lost, entry, offset};
 
 /// x86-64's system calls, and where `pt_regs` keeps their number and arguments.
 mod syscall {
@@ -53,7 +54,7 @@ fn trace_task(task: Task) {
 #[inline(always)]
 fn trace_socket(inode: u64) -> bool {
     let new = entry(&SOCKETS, &inode).is_none();
-    if new && SOCKETS.insert(inode, 1, 0).is_err() {
+    if new && SOCKETS.insert(inode, 0, 0).is_err() {
         count_lost();
     }
     activate();
@@ -114,7 +115,7 @@ pub fn lasthop_call(context: RawTracePointContext) {
     call.kind = 0;
     let Some(sock) = task.ip_socket(read(registers + syscall::FIRST)) else { return };
     call.socket = sock.inode();
-    let new = trace_socket(call.socket);
+    let mut new = trace_socket(call.socket);
 
     let mut address: u64 = read(registers + if number == syscall::SENDTO { syscall::FIFTH } else { syscall::SECOND });
     if matches!(number, syscall::SENDMSG | syscall::SENDMMSG) {
@@ -136,6 +137,10 @@ pub fn lasthop_call(context: RawTracePointContext) {
     (call.time, call.protocol) = (now(), sock.protocol());
     call.namespace = Net(field(sock.0, offset!(sk_net))).inode();
     call.process = bpf_get_current_comm().unwrap_or_default();
+    // A connected datagram socket can still send elsewhere, which must not be taken for a rewrite of its address.
+    if let Some(just_connected) = entry(&SOCKETS, &call.socket) {
+        new |= core::mem::replace(just_connected, call.connect) != 0;
+    }
     if new || number == syscall::CONNECT {
         emit::event(|event: &mut Call| *event = *call);
     }

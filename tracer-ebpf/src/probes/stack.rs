@@ -6,18 +6,24 @@ use tracer_common::event::stage;
 
 use super::stage_kprobe;
 use crate::emit::Place;
-use crate::follow::{gate, pass, reported};
+use crate::follow::{gate, pass};
 use crate::headers::TCP;
+use crate::hints::active;
 use crate::kernel::{Device, Net, Skb, Sock, field};
-use crate::shared::{active, offset};
+use crate::shared::offset;
 
 /// The first sight of a sent packet in a namespace without netfilter hooks.
 #[kprobe]
 pub fn lasthop_output(context: ProbeContext) -> u32 {
-    let mut place = Place::new(stage::OUTPUT, Device::NONE);
-    place.net = Net(context.arg(0).unwrap_or(0));
-    gate(Skb(context.arg(2).unwrap_or(0)), &mut place, true);
+    gate(Skb(context.arg(2).unwrap_or(0)), false, true, || output(context.arg(0).unwrap_or(0)));
     0
+}
+
+#[inline(always)]
+pub fn output(net: u64) -> Place {
+    let mut place = Place::new(stage::OUTPUT, Device::NONE);
+    place.net = Net(net);
+    place
 }
 
 stage_kprobe!(lasthop_neighbour, 1, NEIGHBOUR);
@@ -25,29 +31,23 @@ stage_kprobe!(lasthop_upcall, 1, UPCALL);
 stage_kprobe!(lasthop_local, 1, LOCAL);
 
 #[inline(always)]
-fn at_socket(sock: Sock, skb: Skb) {
-    if reported(skb).is_some() {
-        let backlog: u32 = field(sock.0, offset!(sk_backlog));
-        let limit: u32 = field(sock.0, offset!(sk_max_backlog));
-        let mut place = Place::new(stage::SOCKET, Device::NONE);
-        place.args = [sock.state().into(), u64::from(backlog) | u64::from(limit) << 32];
-        pass(skb, &mut place);
-    }
+pub fn socket(sock: Sock) -> Place {
+    let backlog: u32 = field(sock.0, offset!(sk_backlog));
+    let limit: u32 = field(sock.0, offset!(sk_max_backlog));
+    let mut place = Place::new(stage::SOCKET, Device::NONE);
+    place.args = [sock.state().into(), u64::from(backlog) | u64::from(limit) << 32];
+    place
 }
 
 #[kprobe]
 pub fn lasthop_socket(context: ProbeContext) -> u32 {
-    if active() {
-        at_socket(Sock(context.arg(0).unwrap_or(0)), Skb(context.arg(1).unwrap_or(0)));
-    }
+    pass(Skb(context.arg(1).unwrap_or(0)), || socket(Sock(context.arg(0).unwrap_or(0))));
     0
 }
 
 #[raw_tracepoint]
 pub fn lasthop_tcp(context: RawTracePointContext) {
-    if active() {
-        at_socket(Sock(context.arg(0)), Skb(context.arg(1)));
-    }
+    pass(Skb(context.arg(1)), || socket(Sock(context.arg(0))));
 }
 
 /// This tracepoint names no packet, but a datagram that was just queued is the last in the queue.
@@ -55,6 +55,6 @@ pub fn lasthop_tcp(context: RawTracePointContext) {
 pub fn lasthop_queued(context: RawTracePointContext) {
     let sock = Sock(context.arg(0));
     if active() && sock.protocol() != u16::from(TCP) {
-        at_socket(sock, Skb(field(sock.0, offset!(sk_queue_tail))));
+        pass(Skb(field(sock.0, offset!(sk_queue_tail))), || socket(sock));
     }
 }

@@ -31,6 +31,8 @@ struct Followed {
     walker: Walker,
     /// The legacy tables of this visit whose counters showed no walk.
     uncounted: Vec<String>,
+    /// It has no trace flag, and no legacy counters were sampled for it.
+    untraced: bool,
 }
 
 /// A flow as the kernel knows it, which lasts as long as its connection.
@@ -104,6 +106,17 @@ impl Annotator {
         self.namespaces.describe(namespace).map_or_else(|| namespace.fallback_name(), |described| described.name)
     }
 
+    /// Returns whether a namespace that had hook programs is gone. The next one may get its id.
+    pub fn let_go_if_gone(&mut self, namespace: NetnsId) -> bool {
+        let gone = self.namespaces.get(namespace).is_none();
+        if gone {
+            self.rules.remove_stream(namespace);
+            self.hooked.get_or_insert_default().remove(&namespace);
+            self.met.remove(&namespace);
+        }
+        gone
+    }
+
     pub fn end_flow(&mut self, flow: FlowId) {
         let Some(key) = self.open.remove(&flow) else { return };
         if let Some(connection) = self.connections.get_mut(&key) {
@@ -135,6 +148,7 @@ impl Annotator {
             Event::Rule(rule) => self.sighting(&rule.sighting, event),
             Event::Legacy(walk, _) => self.sighting(&walk.sighting, event),
             Event::Call(call) => self.call(call),
+            Event::Recalled(_) => None,
         };
     }
 
@@ -156,9 +170,11 @@ impl Annotator {
     }
 
     /// The flow that a kernel's flow is open as, and whether it is reversed.
-    fn flow(&mut self, key: u64, headers: &Headers, state: &PacketState) -> (FlowId, bool) {
-        let next = FlowId(self.last_flow + 1);
-        let reversed = self.watching && is_reply(headers, state);
+    fn flow(&mut self, event: &raw::Sighting, headers: &Headers, state: &PacketState) -> (FlowId, bool) {
+        let (key, next) = (event.flow, FlowId(self.last_flow + 1));
+        let reversed = self.watching
+            && !headers.own().is_icmp_error()
+            && is_reply(headers, state) != (event.flags & flag::REPLY != 0);
         let new = || Connection { first: next, open: None, reversed, shed: false, packets: FxHashMap::default() };
         let connection = self.connections.entry(key).or_insert_with(new);
         let flow = *connection.open.get_or_insert_with(|| {
@@ -187,7 +203,7 @@ impl Annotator {
         let headers = headers.filter(|new| at_a_gate || last.is_some_and(|last| last.headers.is_same_packet(new)))?;
 
         let state = event::state(event);
-        let (flow, reversed) = self.flow(event.flow, &headers, &state);
+        let (flow, reversed) = self.flow(event, &headers, &state);
         let reply = (event.flags & flag::REPLY != 0) != reversed;
         let device = |raw: &raw::Device| {
             (raw.index != 0).then(|| shared(last.and_then(|last| last.device.as_ref()), event::device(raw)))
@@ -221,6 +237,7 @@ impl Annotator {
             visit: None,
             walker: Walker::default(),
             uncounted: Vec::new(),
+            untraced: event.flags & flag::UNTRACED != 0,
         });
         if let Some(stage) = stage {
             sighting.stage = stage;
@@ -343,7 +360,10 @@ impl Annotator {
                 let mut packet = Candidate::new(&arrival, visit);
                 packet.conntrack = packet.conntrack.or(next.state.conntrack.map(|seen| seen.as_on_arrival()));
                 let after = (!dropped).then_some(&next.headers.ip);
-                let matches = self.rules.after_visit(&netns, &packet, after, arrival.time + self.began, &uncounted);
+                let matches = match followed.untraced {
+                    true => self.rules.after_untraced_visit(&netns, &packet, after),
+                    false => self.rules.after_visit(&netns, &packet, after, arrival.time + self.began, &uncounted),
+                };
                 (arrival, matches)
             }
             None if dropped && self.hooked.is_some() => {

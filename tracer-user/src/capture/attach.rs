@@ -1,6 +1,6 @@
 //! Attaches what this kernel offers, found by trying, and says what stays unseen.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
@@ -11,7 +11,7 @@ use super::table::{self, Kprobe, When};
 use super::{Options, hook_programs, legacy, monotonic, trace_table};
 use crate::inventory::devices_with_tc;
 use crate::inventory::netns::Netns;
-use crate::model::{ProbeSet, Record};
+use crate::model::{NetnsId, ProbeSet, Record};
 
 /// Each tcx attach and detach holds the kernel's routing lock for a grace period, which stalls the CNI meanwhile.
 const MAX_TC_DEVICES: usize = 4;
@@ -24,10 +24,22 @@ pub struct Attached {
     /// What is attached, for `doctor`.
     pub names: Vec<String>,
     links: Vec<Link>,
+    pinning: BTreeMap<NetnsId, Vec<Link>>,
+}
+
+impl Attached {
+    /// Detaches from the namespaces that are `gone`, which could not die otherwise.
+    pub fn release(&mut self, mut gone: impl FnMut(NetnsId) -> bool) {
+        let links: Vec<_> = self.pinning.extract_if(.., |&namespace, _| gone(namespace)).collect();
+        if !links.is_empty() {
+            let _ = std::thread::Builder::new().spawn(move || drop(links));
+        }
+    }
 }
 
 impl Drop for Attached {
     fn drop(&mut self) {
+        self.links.extend(std::mem::take(&mut self.pinning).into_values().flatten());
         let mut shares: Vec<Vec<Link>> = (0..DETACHING_THREADS).map(|_| Vec::new()).collect();
         for (index, link) in self.links.drain(..).enumerate() {
             shares[index % DETACHING_THREADS].push(link);
@@ -48,6 +60,8 @@ pub struct Attaching<'a> {
     pub annotator: &'a mut Annotator,
     pub options: &'a Options,
     pub links: Vec<Link>,
+    /// The links that keep a namespace alive.
+    pub pinning: BTreeMap<NetnsId, Vec<Link>>,
     pub names: Vec<String>,
     unloaded: BTreeSet<&'static str>,
 }
@@ -58,8 +72,8 @@ pub fn kernel_has_kprobes() -> bool {
 }
 
 pub fn attach(programs: &mut Programs, annotator: &mut Annotator, options: &Options) -> Result<Attached> {
-    let mut work =
-        Attaching { programs, annotator, options, links: Vec::new(), names: Vec::new(), unloaded: BTreeSet::new() };
+    let (links, pinning, names, unloaded) = Default::default();
+    let mut work = Attaching { programs, annotator, options, links, pinning, names, unloaded };
     let set = if work.kprobes() { ProbeSet::Kprobes } else { ProbeSet::Hooks };
     if set == ProbeSet::Hooks {
         hook_programs::attach(&mut work);
@@ -79,7 +93,7 @@ pub fn attach(programs: &mut Programs, annotator: &mut Annotator, options: &Opti
     work.tracepoints(set)?;
     let adopter = options.filter.is_none().then(|| work.programs.load_adopter()).transpose()?;
     work.annotator.began = monotonic();
-    Ok(Attached { set, adopter, names: work.names, links: work.links })
+    Ok(Attached { set, adopter, names: work.names, links: work.links, pinning: work.pinning })
 }
 
 impl Attaching<'_> {
@@ -106,15 +120,23 @@ impl Attaching<'_> {
 
     /// Returns false, with nothing attached, if the kernel offers no kprobes.
     fn kprobes(&mut self) -> bool {
-        if self.options.no_kprobes || !kernel_has_kprobes() || !self.kprobe(&table::HOOKS) {
+        if self.options.no_kprobes || !kernel_has_kprobes() {
             return false;
         }
-        for probe in table::KPROBES {
-            self.kprobe(probe);
+        let nft_is_known = self.annotator.layout.knows_nftables() || !Path::new("/sys/module/nf_tables").exists();
+        let with_rules = nft_is_known && self.is_loaded(&table::NFT_RULES);
+        let at_once = self.many_kprobes(with_rules);
+        if !at_once {
+            if !self.kprobe(&table::HOOKS) {
+                return false;
+            }
+            for probe in table::KPROBES {
+                self.kprobe(probe);
+            }
         }
-        if !self.annotator.layout.knows_nftables() && Path::new("/sys/module/nf_tables").exists() {
+        if !nft_is_known {
             self.blind("nftables rules are inferred: the nf_tables module has no BTF".into());
-        } else if self.kprobe(&table::NFT_RULES) {
+        } else if with_rules && (at_once || self.kprobe(&table::NFT_RULES)) {
             match trace_table::switch_tracing_on() {
                 Ok(switch) => {
                     self.links.push(Box::new(switch));
@@ -131,13 +153,32 @@ impl Attaching<'_> {
         true
     }
 
+    /// Probes all the functions through one link. It fails before Linux 5.18, and if any of them is missing.
+    fn many_kprobes(&mut self, with_rules: bool) -> bool {
+        let probes = [&table::HOOKS].into_iter().chain(table::KPROBES).chain(with_rules.then_some(&table::NFT_RULES));
+        let sites = |probe: &'static Kprobe| probe.functions.iter().map(|&function| (function, probe.site.into()));
+        let functions: Vec<(&str, u64)> = probes.filter(|probe| self.is_loaded(probe)).flat_map(sites).collect();
+        let link = self.programs.attach_many(&functions);
+        let Ok(link) = link.inspect_err(|error| log::debug!("one kprobe at a time, then: {error:#}")) else {
+            return false;
+        };
+        self.links.push(link);
+        self.names.extend(functions.iter().map(|row| row.0.to_owned()));
+        true
+    }
+
+    /// Whether the kernel has the probe's module. A built-in one may have no folder in `/sys/module`.
+    fn is_loaded(&mut self, probe: &Kprobe) -> bool {
+        let present =
+            |module: &str| Path::new("/sys/module").join(module).exists() || self.annotator.layout.has_built_in(module);
+        let absent = probe.module.filter(|module| !present(module));
+        self.unloaded.extend(absent);
+        absent.is_none()
+    }
+
     /// Returns whether all of its functions are probed.
     pub fn kprobe(&mut self, probe: &Kprobe) -> bool {
-        // A built-in module may have no folder here, so this only spares a verifier run, and explains a failure.
-        let loaded = |module: &str| Path::new("/sys/module").join(module).exists();
-        let absent = probe.module.filter(|module| !loaded(module));
-        if let Some(module) = absent.filter(|module| !self.annotator.layout.has_built_in(module)) {
-            self.unloaded.insert(module);
+        if !self.is_loaded(probe) {
             return false;
         }
         let mut all = true;

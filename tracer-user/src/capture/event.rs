@@ -20,16 +20,22 @@ pub enum Event {
     /// With its counts.
     Legacy(Box<raw::LegacyEvent>, Vec<u8>),
     Call(raw::Call),
+    Recalled(raw::Recalled),
 }
 
 impl Event {
-    pub fn time(&self) -> u64 {
+    pub fn sighting(&self) -> Option<&raw::Sighting> {
         match self {
-            Self::Sighting(sighting) => sighting.time,
-            Self::Rule(rule) => rule.sighting.time,
-            Self::Legacy(walk, _) => walk.sighting.time,
-            Self::Call(call) => call.time,
+            Self::Sighting(sighting) => Some(sighting),
+            Self::Rule(rule) => Some(&rule.sighting),
+            Self::Legacy(walk, _) => Some(&walk.sighting),
+            Self::Call(_) | Self::Recalled(_) => None,
         }
+    }
+
+    /// 0 if it tells none.
+    pub fn time(&self) -> u64 {
+        if let Self::Call(call) = self { call.time } else { self.sighting().map_or(0, |sighting| sighting.time) }
     }
 }
 
@@ -39,6 +45,7 @@ impl Raw for raw::Sighting {}
 impl Raw for raw::RuleEvent {}
 impl Raw for raw::LegacyEvent {}
 impl Raw for raw::Call {}
+impl Raw for raw::Recalled {}
 
 #[allow(unsafe_code)]
 fn read<T: Raw>(bytes: &[u8]) -> Option<T> {
@@ -52,6 +59,7 @@ pub fn decode(bytes: &[u8]) -> Option<Event> {
         kind::RULE => read(bytes).map(|event| Event::Rule(Box::new(event))),
         kind::LEGACY => Some(Event::Legacy(Box::new(read(bytes)?), bytes[size_of::<raw::LegacyEvent>()..].to_vec())),
         kind::CALL => read(bytes).map(Event::Call),
+        kind::RECALLED => read(bytes).map(Event::Recalled),
         _ => None,
     }
 }

@@ -42,7 +42,7 @@ pub fn attach(work: &mut Attaching<'_>) {
             continue;
         }
         match netns.enter(|| link_all(&programs)) {
-            Ok(links) => work.links.push(Box::new(links)),
+            Ok(links) => work.pinning.entry(netns.id()).or_default().push(Box::new(links)),
             Err(error) => {
                 log::debug!("no hook programs in namespace {}: {error}", netns.id().0);
                 continue;
@@ -75,7 +75,8 @@ fn add_table(work: &mut Attaching<'_>, netns: &Netns, name: &str, matcher: &mut 
         None => matcher.insert(work.programs.load_match()?),
     };
     let stream = TraceStream::open(netns)?;
-    work.links.push(Box::new(trace_table::flag_followed_packets(netns, name, matcher.as_fd())?));
+    let table = trace_table::flag_followed_packets(netns, name, matcher.as_fd())?;
+    work.pinning.entry(netns.id()).or_default().push(Box::new(table));
     work.annotator.rules.add_stream(netns.id(), stream);
     Ok(())
 }

@@ -5,9 +5,11 @@ mod attach;
 mod boundary;
 mod event;
 mod headers;
+mod history;
 mod hook_programs;
 mod legacy;
 mod nft_trace;
+mod object;
 mod programs;
 mod rule_hops;
 mod survey;
@@ -26,6 +28,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use self::annotate::Annotator;
 use self::attach::Attached;
+use self::history::Histories;
 pub use self::programs::Adopter;
 use self::programs::Programs;
 pub use self::survey::{Survey, survey};
@@ -39,11 +42,14 @@ use crate::model::{Answer, FlowId, IfIndex, NetnsId, ProbeSet, Question, Record}
 
 /// So that one call of [`Capture::read`] ends, however fast events come.
 const BATCH: usize = 4096;
+const RELEASE_EVERY: u64 = 1_000_000_000;
 
 #[derive(Clone, Debug)]
 pub struct Options {
     /// What selects flows. Without it, the sockets of adopted threads and their children do.
     pub filter: Option<Filter>,
+    /// Report a flow that the filter selects only once it has lost a packet.
+    pub losses: bool,
     /// Where the traced process starts.
     pub source: Option<Netns>,
     /// Add no nftables table to the node's namespaces.
@@ -95,6 +101,9 @@ pub struct Capture {
     /// When a loss was last noticed, and the time up to which events have been read.
     last_loss: u64,
     horizon: u64,
+    /// When dead namespaces were last looked for.
+    released: u64,
+    histories: Histories,
     annotator: Annotator,
 }
 
@@ -111,22 +120,45 @@ impl Capture {
             let tests = filter.program();
             settings.filter.get_mut(..tests.len()).context("the filter is too long")?.copy_from_slice(&tests);
             (settings.watch, settings.filter_length) = (1, tests.len() as u32);
+            settings.busy_bytes = options.ring_bytes / 2;
+            settings.history = if options.losses { object::history_events() } else { 0 };
         }
         log::debug!("read the kernel's layout");
-        let mut programs = Programs::load(&settings, options.ring_bytes)?;
-        log::debug!("created the maps");
-        if let Some(file) = &options.kernel_btf
-            && !programs.offsets_fit(namespaces.own().id())?
-        {
-            bail!("{} is another kernel's BTF; give the BTF or vmlinux of this very build", file.display());
-        }
+        let mut cast = layout.cast;
         let mut annotator = Annotator::new(layout, namespaces, options.filter.is_some());
-        annotator.boundary = options.own_node.then(Default::default);
-        let attached = attach::attach(&mut programs, &mut annotator, options)?;
+        let (attached, mut programs) = loop {
+            let mut programs = Programs::load(&settings, options.ring_bytes, cast)?;
+            log::debug!("created the maps");
+            if let Some(file) = &options.kernel_btf
+                && !programs.offsets_fit(annotator.namespaces.own().id())?
+            {
+                bail!("{} is another kernel's BTF; give the BTF or vmlinux of this very build", file.display());
+            }
+            annotator.boundary = options.own_node.then(Default::default);
+            let attached = attach::attach(&mut programs, &mut annotator, options);
+            if !programs.refused || cast.take().is_none() {
+                break (attached?, programs);
+            }
+            log::debug!("starting again, with probes that read through a helper");
+            annotator = Annotator::new(annotator.layout, annotator.namespaces, options.filter.is_some());
+        };
         let counters = programs.counters()?;
         let (events, log) = programs.take_rings()?;
         log::debug!("attached the probes");
-        Ok(Self { attached, programs, events, log, counters, lost: 0, last_loss: 0, horizon: 0, annotator })
+        let histories = Histories::default();
+        Ok(Self {
+            attached,
+            programs,
+            events,
+            log,
+            counters,
+            lost: 0,
+            last_loss: 0,
+            horizon: 0,
+            released: 0,
+            histories,
+            annotator,
+        })
     }
 
     pub fn probe_set(&self) -> ProbeSet {
@@ -153,13 +185,14 @@ impl Capture {
             drop(bytes);
             if let Some(event) = event {
                 self.horizon = self.horizon.max(event.time().saturating_sub(self.annotator.began));
-                self.annotator.take(&event);
+                self.histories.take(event, self.horizon, |event| self.annotator.take(event));
             }
             taken += 1;
         }
         if taken < BATCH {
             self.horizon = self.horizon.max(asked);
         }
+        self.histories.expire(self.horizon, |event| self.annotator.take(event));
         self.log.flush();
         records.append(&mut self.annotator.records);
 
@@ -174,11 +207,30 @@ impl Capture {
         (self.horizon, taken == BATCH)
     }
 
-    /// Notes that the rulesets still stand, which keeps later matches readable.
+    /// How many flows the probes have shed, because events were not read in time.
+    pub fn shed(&self) -> u64 {
+        self.counters.read().shed
+    }
+
+    /// A mark for [`Self::may_have_forgotten`].
+    pub fn learnt(&self) -> u64 {
+        self.counters.read().learnt
+    }
+
+    /// Whether so many flows have come since the mark that the probes may no longer know one that was idle meanwhile.
+    pub fn may_have_forgotten(&self, mark: u64) -> bool {
+        self.learnt() - mark > u64::from(tracer_common::settings::TUPLES) / 2
+    }
+
+    /// Notes that the rulesets still stand, which keeps later matches readable, and lets go of dead namespaces.
     pub fn heartbeat(&mut self) {
         let Annotator { namespaces, rules, .. } = &mut self.annotator;
         rules.book.refresh();
         rules.book.prune(|id| namespaces.get(id).is_some());
+        if self.horizon >= self.released + RELEASE_EVERY {
+            self.released = self.horizon;
+            self.attached.release(|namespace| self.annotator.let_go_if_gone(namespace));
+        }
     }
 
     /// Lets go of a flow. Should more of its packets come, they open a new one that [`Self::continues`] it.

@@ -1,32 +1,25 @@
-//! The probes' object in the kernel: its maps, and each program as it is needed.
+//! The probes' programs, each loaded as it is needed.
 
 use std::collections::HashSet;
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result, anyhow, bail};
+use aya::Ebpf;
 use aya::maps::{Map, MapData, RingBuf};
 use aya::programs::tc::{SchedClassifierLink, TcAttachOptions};
 use aya::programs::{
     KProbe, LinkOrder, Program, ProgramError, RawTracePoint, RawTracePointRunOptions, SchedClassifier, SocketFilter,
     TcAttachType, TestRun,
 };
-use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use rustix::net::{AddressFamily, SocketType};
 use tracer_common::settings::Settings;
 
+use super::object;
 use crate::kernel::bpf::{self, MappedCounters};
 use crate::model::NetnsId;
-
-pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/probes.o");
-
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-struct Global(Settings);
-
-// SAFETY: `Settings` is `repr(C)` integers without padding.
-#[allow(unsafe_code)]
-unsafe impl aya::Pod for Global {}
+use crate::nla::c_text;
 
 /// Anything that is attached for as long as it is held.
 pub type Link = Box<dyn Send>;
@@ -44,44 +37,47 @@ impl Adopter {
 
 pub struct Programs {
     ebpf: Ebpf,
+    bytes: Vec<u8>,
+    /// Those that aya cannot load.
+    others: Vec<OwnedFd>,
+    /// The verifier has refused a program.
+    pub refused: bool,
 }
 
 impl Programs {
-    /// Creates the maps. `ring_bytes` is a power of two.
-    pub fn load(settings: &Settings, ring_bytes: u32) -> Result<Self> {
-        let verbose = log::log_enabled!(log::Level::Debug);
-        let log_level = if verbose { aya_log::Level::Debug as u8 } else { 0 };
-        let ebpf = EbpfLoader::new()
-            .btf(None)
-            .verifier_log_level(if verbose { VerifierLogLevel::DEBUG } else { VerifierLogLevel::DISABLE })
-            .override_global("SETTINGS", &Global(*settings), true)
-            .override_global(aya_log::LEVEL, &log_level, true)
-            .map_max_entries("EVENTS", ring_bytes)
-            .load(OBJECT)
-            .map_err(|error| {
-                let remedy = "lasthop needs Linux 5.10 or newer, and the bpf call: in a container, run it privileged";
-                anyhow!("cannot create the probes' maps: {:#}; {remedy}", anyhow::Error::from(error))
-            })?;
-        Ok(Self { ebpf })
+    /// Creates the maps. `ring_bytes` is a power of two, and `cast` is as in [`object::bytes`].
+    pub fn load(settings: &Settings, ring_bytes: u32, cast: Option<u32>) -> Result<Self> {
+        let bytes = object::bytes(cast)?;
+        Ok(Self { ebpf: object::load(&bytes, settings, ring_bytes)?, bytes, others: Vec::new(), refused: false })
     }
 
-    fn get<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P>
+    /// The program of that name, once the kernel has it.
+    fn loaded<P>(&mut self, name: &str, load: fn(&mut P) -> Result<(), ProgramError>) -> Result<&mut P>
     where
-        &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+        for<'a> &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
     {
-        Ok(self.ebpf.program_mut(name).with_context(|| format!("the probes' object has no {name}"))?.try_into()?)
+        let program = self.ebpf.program_mut(name).with_context(|| format!("the probes' object has no {name}"))?;
+        let program: &mut P = program.try_into()?;
+        match load(program) {
+            Ok(()) => log::debug!("loaded {name}"),
+            Err(ProgramError::AlreadyLoaded) => {}
+            Err(ProgramError::LoadError { io_error, verifier_log }) => {
+                self.refused = true;
+                return Err(refusal(name, &io_error, &verifier_log.to_string()));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(program)
     }
 
     pub fn attach_tracepoint(&mut self, name: &str, tracepoint: &str) -> Result<Link> {
-        let program: &mut RawTracePoint = self.get(name)?;
-        loaded(name, program.load())?;
+        let program = self.loaded(name, RawTracePoint::load)?;
         let link = program.attach(tracepoint).with_context(|| format!("cannot attach to tracepoint {tracepoint}"))?;
         Ok(Box::new(program.take_link(link)?))
     }
 
     pub fn attach_kprobe(&mut self, name: &str, function: &str) -> Result<Link> {
-        let program: &mut KProbe = self.get(name)?;
-        loaded(name, program.load())?;
+        let program = self.loaded(name, KProbe::load)?;
         let link = program.attach(function, 0)?;
         Ok(Box::new(program.take_link(link)?))
     }
@@ -92,8 +88,7 @@ impl Programs {
             true => ("lasthop_tc_in", TcAttachType::Ingress, LinkOrder::last()),
             false => ("lasthop_tc_out", TcAttachType::Egress, LinkOrder::first()),
         };
-        let program: &mut SchedClassifier = self.get(name)?;
-        loaded(name, program.load())?;
+        let program = self.loaded(name, SchedClassifier::load)?;
         let link = program.attach_with_options(device, side, TcAttachOptions::TcxOrder(order))?;
         let link: SchedClassifierLink = program.take_link(link)?;
         Ok(Box::new(link))
@@ -101,41 +96,61 @@ impl Programs {
 
     /// The program that tells whether a packet is followed.
     pub fn load_match(&mut self) -> Result<OwnedFd> {
-        let program: &mut SocketFilter = self.get("lasthop_match")?;
-        loaded("lasthop_match", program.load())?;
+        let program = self.loaded("lasthop_match", SocketFilter::load)?;
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
     /// Whether the offsets lead from this process to a socket of its own, as only this kernel's do.
     pub fn offsets_fit(&mut self, namespace: NetnsId) -> Result<bool> {
         let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-        let program: &mut RawTracePoint = self.get("lasthop_verify")?;
-        loaded("lasthop_verify", program.load())?;
+        let program = self.loaded("lasthop_verify", RawTracePoint::load)?;
         let mut options = RawTracePointRunOptions::new();
         options.args[0] = socket.as_raw_fd() as u64;
         Ok(program.test_run(options)?.return_value == rustix::fs::fstat(&socket)?.st_ino as u32 ^ namespace.0)
     }
 
     pub fn load_adopter(&mut self) -> Result<Adopter> {
-        let program: &mut RawTracePoint = self.get("lasthop_adopt")?;
-        loaded("lasthop_adopt", program.load())?;
+        let program = self.loaded("lasthop_adopt", RawTracePoint::load)?;
         Ok(Adopter(RawTracePoint::from_program_info(program.info()?, "lasthop_adopt".into())?))
     }
 
-    /// The programs for the start and the end of a netfilter hook. aya has no such type, so they are linked here.
-    pub fn load_netfilter(&self) -> Result<[OwnedFd; 2]> {
-        let mut object = aya_obj::Object::parse(OBJECT)?;
+    /// The programs for the start and the end of a netfilter hook.
+    pub fn load_netfilter(&mut self) -> Result<[OwnedFd; 2]> {
+        let object = self.linked()?;
+        let mut load = |name| self.load_other(&object, bpf::NETFILTER, name);
+        Ok([load("lasthop_first")?, load("lasthop_last")?])
+    }
+
+    /// One link for all these functions, each with its [`tracer_common::settings::site`].
+    pub fn attach_many(&mut self, functions: &[(&str, u64)]) -> Result<Link> {
+        let program = self.load_other(&self.linked()?, bpf::MANY_KPROBES, "lasthop_many")?;
+        Ok(Box::new(bpf::link_to_functions(program.as_fd(), functions)?))
+    }
+
+    /// The object's code, referring to the maps that aya made.
+    fn linked(&self) -> Result<aya_obj::Object> {
+        let mut object = aya_obj::Object::parse(&self.bytes)?;
         let definitions = std::mem::take(&mut object.maps);
         let maps = definitions.iter().map(|(name, map)| Ok((name.as_str(), self.map(name)?.as_raw_fd(), map)));
         let sections: HashSet<usize> = object.functions.keys().map(|key| key.0).collect();
         object.relocate_maps(maps.collect::<Result<Vec<_>>>()?.into_iter(), &sections)?;
-        object.relocate_calls(&sections)?;
-        let load = |name: &str| {
-            let code = object.programs.get(name).and_then(|program| object.functions.get(&program.function_key()));
-            let code = code.with_context(|| format!("the probes' object has no {name}"))?;
-            anyhow::Ok(bpf::load_netfilter(name, &object.license, &code.instructions)?)
-        };
-        Ok([load("lasthop_first")?, load("lasthop_last")?])
+        Ok(object)
+    }
+
+    fn load_other(&mut self, object: &aya_obj::Object, kind: bpf::Kind, name: &str) -> Result<OwnedFd> {
+        let code = object.programs.get(name).and_then(|program| object.functions.get(&program.function_key()));
+        let code = code.with_context(|| format!("the probes' object has no {name}"))?;
+        let load = |log: &mut [u8]| bpf::load(kind, name, &object.license, &code.instructions, log);
+        let program = load(&mut []).inspect_err(|_| {
+            let mut log = vec![0; 1 << 20];
+            drop(load(&mut log));
+            // A kernel that is too old for such programs does not start its verifier.
+            self.refused |= log[0] != 0;
+            log::debug!("the verifier's log for {name}:\n{}", c_text(&log));
+        })?;
+        log::debug!("loaded {name}");
+        self.others.push(program.try_clone()?);
+        Ok(program)
     }
 
     fn map(&self, name: &str) -> Result<BorrowedFd<'_>> {
@@ -159,26 +174,20 @@ impl Programs {
 
     /// How often the kernel skipped a program because it had interrupted one. Older kernels do not count it.
     pub fn skipped_runs(&self) -> u64 {
-        let skipped = |program: &Program| {
-            let descriptor = program.fd().ok()?.as_fd().as_raw_fd();
-            let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}")).ok()?;
+        let skipped = |descriptor: BorrowedFd<'_>| {
+            let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", descriptor.as_raw_fd())).ok()?;
             info.lines().find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse::<u64>().ok())
         };
-        self.ebpf.programs().filter_map(|(_, program)| skipped(program)).sum()
+        let own = self.ebpf.programs().filter_map(|(_, program)| Some(program.fd().ok()?.as_fd()));
+        own.chain(self.others.iter().map(AsFd::as_fd)).filter_map(skipped).sum()
     }
 }
 
-/// Turns a refusal into one message, and sends the verifier's log to `--verbose`.
-fn loaded(name: &str, result: Result<(), ProgramError>) -> Result<()> {
-    match result {
-        Ok(()) | Err(ProgramError::AlreadyLoaded) => Ok(()),
-        Err(ProgramError::LoadError { io_error, verifier_log }) => {
-            log::debug!("the verifier's log for {name}:\n{verifier_log}");
-            bail!(
-                "the kernel refused probe {name}: {io_error}; check that lockdown or a security policy does not \
-                 forbid tracing, or run again with --verbose and report the verifier's log"
-            )
-        }
-        Err(error) => Err(error.into()),
-    }
+/// One message for a refusal. The verifier's log goes to `--verbose`.
+fn refusal(name: &str, error: &io::Error, verifier_log: &str) -> anyhow::Error {
+    log::debug!("the verifier's log for {name}:\n{verifier_log}");
+    anyhow!(
+        "the kernel refused probe {name}: {error}; check that lockdown or a security policy does not forbid tracing, \
+         or run again with --verbose and report the verifier's log"
+    )
 }

@@ -33,6 +33,10 @@ impl RuleHops {
         self.streams.insert(namespace, stream);
     }
 
+    pub fn remove_stream(&mut self, namespace: NetnsId) {
+        self.forgotten += self.streams.remove(&namespace).map_or(0, |stream| stream.overflows);
+    }
+
     pub fn lost(&self) -> u64 {
         self.forgotten + self.streams.values().map(|stream| stream.overflows).sum::<u64>()
     }
@@ -90,6 +94,12 @@ impl RuleHops {
                 && book.base_chain(netns, base.family, &base.table, &base.chain).is_some_and(|base| base.hook == hook)
         });
         inferred.chain(observed).collect()
+    }
+
+    /// As [`Self::after_visit`], for a packet whose rules only the nftables probe can have seen.
+    pub fn after_untraced_visit(&mut self, netns: &Netns, packet: &Candidate, after: Option<&Ip>) -> Vec<Matched> {
+        let inferred = self.book.infer(netns, Engines { nft: !self.probed, legacy: true }, packet, after);
+        inferred.into_iter().map(|rule| (rule, None)).collect()
     }
 
     /// The walk that dropped a packet between IP's hooks, where no hook program sees it come.

@@ -1,5 +1,8 @@
 //! Where each program is attached.
 
+use tracer_common::event::stage;
+use tracer_common::settings::site;
+
 use crate::model::Family;
 
 /// When a probe is attached.
@@ -45,6 +48,15 @@ pub struct Kprobe {
     pub module: Option<&'static str>,
     /// What is not seen without it.
     pub shows: &'static str,
+    /// What `lasthop_many` is told, to do the same as `program`.
+    pub site: u16,
+}
+
+impl Kprobe {
+    /// With the stage that it reports, and the argument that is the packet.
+    const fn at(self, stage: u8, argument: u8) -> Self {
+        Self { site: site(stage, argument), ..self }
+    }
 }
 
 const fn kprobe(
@@ -53,13 +65,14 @@ const fn kprobe(
     module: Option<&'static str>,
     shows: &'static str,
 ) -> Kprobe {
-    Kprobe { program, functions, module, shows }
+    Kprobe { program, functions, module, shows, site: 0 }
 }
 
 /// If this one attaches, the kernel has kprobes.
-pub const HOOKS: Kprobe = kprobe("lasthop_hook", &["nf_hook_slow"], None, "netfilter hooks");
+pub const HOOKS: Kprobe = kprobe("lasthop_hook", &["nf_hook_slow"], None, "netfilter hooks").at(stage::HOOK, 0);
 
-pub const NFT_RULES: Kprobe = kprobe("lasthop_nft", &["__nft_trace_packet"], Some("nf_tables"), "nftables rules");
+pub const NFT_RULES: Kprobe =
+    kprobe("lasthop_nft", &["__nft_trace_packet"], Some("nf_tables"), "nftables rules").at(stage::RULE, 0);
 
 const LEGACY: &str = "legacy iptables rules";
 
@@ -87,20 +100,25 @@ pub const LEGACY_RULES: [(Family, [Kprobe; 2]); 2] = [
 ];
 
 pub const KPROBES: &[Kprobe] = &[
-    kprobe("lasthop_output", &["ip_output"], None, "IPv4 output"),
-    kprobe("lasthop_output", &["ip6_output"], Some("ipv6"), "IPv6 output"),
-    kprobe("lasthop_neighbour", &["__neigh_event_send"], None, "waiting for a neighbour"),
-    kprobe("lasthop_local", &["ip_protocol_deliver_rcu"], None, "IPv4 delivery"),
-    kprobe("lasthop_local", &["ip6_protocol_deliver_rcu"], Some("ipv6"), "IPv6 delivery"),
-    kprobe("lasthop_socket", &["tcp_v4_do_rcv", "__udp_enqueue_schedule_skb"], None, "receiving sockets"),
-    kprobe("lasthop_socket", &["tcp_v6_do_rcv"], Some("ipv6"), "receiving IPv6 sockets"),
-    kprobe("lasthop_confirm", &["__nf_conntrack_confirm"], Some("nf_conntrack"), "new conntrack entries"),
-    kprobe("lasthop_vs_schedule", &["ip_vs_schedule"], Some("ip_vs"), "IPVS scheduling"),
-    kprobe("lasthop_vs_leave", &["ip_vs_leave"], Some("ip_vs"), "IPVS without a backend"),
-    kprobe("lasthop_vs_nat", &["ip_vs_nat_xmit", "ip_vs_nat_xmit_v6"], Some("ip_vs"), "IPVS NAT"),
-    kprobe("lasthop_vs_direct", &["ip_vs_dr_xmit", "ip_vs_dr_xmit_v6"], Some("ip_vs"), "IPVS direct routing"),
-    kprobe("lasthop_vs_tunnel", &["ip_vs_tunnel_xmit", "ip_vs_tunnel_xmit_v6"], Some("ip_vs"), "IPVS tunnelling"),
-    kprobe("lasthop_upcall", &["ovs_dp_upcall"], Some("openvswitch"), "Open vSwitch upcalls"),
+    kprobe("lasthop_output", &["ip_output"], None, "IPv4 output").at(stage::OUTPUT, 2),
+    kprobe("lasthop_output", &["ip6_output"], Some("ipv6"), "IPv6 output").at(stage::OUTPUT, 2),
+    kprobe("lasthop_neighbour", &["__neigh_event_send"], None, "waiting for a neighbour").at(stage::NEIGHBOUR, 1),
+    kprobe("lasthop_local", &["ip_protocol_deliver_rcu"], None, "IPv4 delivery").at(stage::LOCAL, 1),
+    kprobe("lasthop_local", &["ip6_protocol_deliver_rcu"], Some("ipv6"), "IPv6 delivery").at(stage::LOCAL, 1),
+    kprobe("lasthop_socket", &["tcp_v4_do_rcv", "__udp_enqueue_schedule_skb"], None, "receiving sockets")
+        .at(stage::SOCKET, 1),
+    kprobe("lasthop_socket", &["tcp_v6_do_rcv"], Some("ipv6"), "receiving IPv6 sockets").at(stage::SOCKET, 1),
+    kprobe("lasthop_confirm", &["__nf_conntrack_confirm"], Some("nf_conntrack"), "new conntrack entries")
+        .at(stage::CONFIRM, 0),
+    kprobe("lasthop_vs_schedule", &["ip_vs_schedule"], Some("ip_vs"), "IPVS scheduling").at(stage::IPVS_SCHEDULE, 1),
+    kprobe("lasthop_vs_leave", &["ip_vs_leave"], Some("ip_vs"), "IPVS without a backend").at(stage::IPVS_NO_BACKEND, 1),
+    kprobe("lasthop_vs_nat", &["ip_vs_nat_xmit", "ip_vs_nat_xmit_v6"], Some("ip_vs"), "IPVS NAT")
+        .at(stage::IPVS_NAT, 0),
+    kprobe("lasthop_vs_direct", &["ip_vs_dr_xmit", "ip_vs_dr_xmit_v6"], Some("ip_vs"), "IPVS direct routing")
+        .at(stage::IPVS_DIRECT, 0),
+    kprobe("lasthop_vs_tunnel", &["ip_vs_tunnel_xmit", "ip_vs_tunnel_xmit_v6"], Some("ip_vs"), "IPVS tunnelling")
+        .at(stage::IPVS_TUNNEL, 0),
+    kprobe("lasthop_upcall", &["ovs_dp_upcall"], Some("openvswitch"), "Open vSwitch upcalls").at(stage::UPCALL, 1),
 ];
 
 #[cfg(test)]
@@ -111,7 +129,7 @@ mod tests {
 
     #[test]
     fn the_object_has_every_program_in_the_table() {
-        let object = object::File::parse(super::super::programs::OBJECT).unwrap();
+        let object = object::File::parse(super::super::object::PLAIN).unwrap();
         let symbols: Vec<&str> = object.symbols().filter_map(|symbol| symbol.name().ok()).collect();
         let kprobes = KPROBES
             .iter()
@@ -121,18 +139,6 @@ mod tests {
             .map(|probe| probe.program);
         for program in TRACEPOINTS.iter().map(|probe| probe.program).chain(kprobes) {
             assert!(symbols.contains(&program), "{program}");
-        }
-    }
-
-    /// The verifier of 5.10 never finishes a gate that has one.
-    #[test]
-    fn no_program_calls_a_function_of_its_own() {
-        const CALL: u8 = 0x85;
-        const OWN_FUNCTION: u8 = 1;
-        let object = aya_obj::Object::parse(super::super::programs::OBJECT).unwrap();
-        for (name, program) in &object.programs {
-            let code = &object.functions[&program.function_key()].instructions;
-            assert!(!code.iter().any(|step| step.code == CALL && step.src_reg() == OWN_FUNCTION), "{name}");
         }
     }
 }

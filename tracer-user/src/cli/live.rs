@@ -11,16 +11,17 @@ use ipnet::IpNet;
 
 use super::output::{self, Format, Printer};
 use super::recording_file::{self, Prepared, Recorder};
+use super::stall::Guard;
 use crate::capture;
 use crate::inventory::kubernetes;
 use crate::model::{Header, Mode, Record};
-use crate::report::{Coverage, Flow, Report};
+use crate::report::{Coverage, Flow, Outcome, Report};
 use crate::session::{self, Job, Observer, Plan, Progress, Stop};
 
 /// Verdicts that may wait for a slow reader of standard output. Further ones are only recorded.
-const MAX_UNPRINTED: usize = 1024;
+const MAX_UNPRINTED: usize = 256;
 /// After Ctrl-C, how long a reader that has stopped reading may hold up the exit.
-const LAST_PATIENCE: Duration = Duration::from_millis(400);
+const LAST_PATIENCE: Duration = Duration::from_millis(300);
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct Common {
@@ -90,6 +91,7 @@ impl Probes {
     pub fn options(&self) -> capture::Options {
         capture::Options {
             filter: None,
+            losses: false,
             source: None,
             read_only: self.read_only,
             no_kprobes: self.no_kprobes,
@@ -141,14 +143,17 @@ pub fn run(plan: &Plan, format: Format, recording: Option<Prepared>) -> Result<E
     let spinner = (spinner && !log::log_enabled!(log::Level::Debug))
         .then(|| ProgressBar::new_spinner().with_message("attaching probes"));
     spinner.iter().for_each(ProgressBar::tick);
+    let guard = Guard::start()?;
+    recording.iter().filter_map(Prepared::existing).for_each(|file| guard.cover(file));
     let mut live = Live {
+        guard,
         format,
         to_stderr,
         prepared: recording,
         recorder: None,
         printing: None,
         spinner,
-        unprinted: 0,
+        unprinted: Default::default(),
         reader_gone: false,
         ended: None,
     };
@@ -160,7 +165,8 @@ pub fn run(plan: &Plan, format: Format, recording: Option<Prepared>) -> Result<E
 
 enum Print {
     Flow(Box<Flow>, Coverage),
-    Finish(Report),
+    /// With the flows that were not printed.
+    Finish(Report, [u64; Outcome::ALL.len()]),
 }
 
 /// A thread that prints, so that a slow reader never holds up the capture.
@@ -182,7 +188,10 @@ impl Printing {
                 for print in &prints {
                     match print {
                         Print::Flow(flow, coverage) => printer.flow(&flow, &coverage)?,
-                        Print::Finish(report) => return printer.finish(&report),
+                        Print::Finish(report, unprinted) => {
+                            printer.count_unprinted(unprinted);
+                            return printer.finish(&report);
+                        }
                     }
                     if printer.is_closed() {
                         break;
@@ -197,13 +206,15 @@ impl Printing {
 }
 
 struct Live {
+    guard: Guard,
     format: Format,
     to_stderr: bool,
     prepared: Option<Prepared>,
     recorder: Option<Recorder>,
     printing: Option<Printing>,
     spinner: Option<ProgressBar>,
-    unprinted: u64,
+    /// By their outcome's place in [`Outcome::ALL`].
+    unprinted: [u64; Outcome::ALL.len()],
     reader_gone: bool,
     ended: Option<Ended>,
 }
@@ -242,11 +253,20 @@ impl Observer for Live {
         !(watching && (self.reader_gone || self.recorder.as_ref().is_some_and(Recorder::has_ended)))
     }
 
+    fn is_full(&self) -> bool {
+        self.recorder.as_ref().is_some_and(Recorder::is_full)
+    }
+
+    fn rotate(&mut self, header: &Header) {
+        self.recorder.iter_mut().for_each(|recorder| recorder.rotate(header));
+    }
+
     fn flow(&mut self, flow: Flow, coverage: &Coverage) -> Option<Flow> {
         let Some(printing) = self.printing.as_ref().filter(|printing| printing.streams) else { return Some(flow) };
+        let place = Outcome::ALL.iter().position(|&outcome| outcome == flow.verdict.outcome).unwrap_or(0);
         match printing.queue.try_send(Print::Flow(Box::new(flow), coverage.clone())) {
             Ok(()) => {}
-            Err(mpsc::TrySendError::Full(_)) => self.unprinted += 1,
+            Err(mpsc::TrySendError::Full(_)) => self.unprinted[place] += 1,
             Err(mpsc::TrySendError::Disconnected(_)) => self.reader_gone = true,
         }
         None
@@ -255,22 +275,24 @@ impl Observer for Live {
     fn finished(&mut self, report: Report, interrupted: bool) -> Result<()> {
         self.spinner.iter().for_each(ProgressBar::finish_and_clear);
         let recorded = self.recorder.take().map_or(Ok(()), Recorder::finish);
+        self.guard.uncover();
+        self.guard.cover(std::io::stderr());
+        if !interrupted || !self.printing.as_ref().is_some_and(|printing| printing.streams) {
+            self.guard.cover(std::io::stdout());
+        }
         let printing = match (self.printing.take(), report.recordings.first()) {
             (Some(printing), _) => printing,
             (None, Some(header)) => Printing::start(self.format, header.clone(), self.to_stderr)?,
             (None, None) => return recorded,
         };
-        let (queue, last) = (printing.queue, Print::Finish(report.clone()));
+        let (queue, last) = (printing.queue, Print::Finish(report.clone(), self.unprinted));
         std::thread::Builder::new().spawn(move || drop(queue.send(last)))?;
         let status = match interrupted && printing.streams {
             true => printing.status.recv_timeout(LAST_PATIENCE).ok(),
             false => printing.status.recv().ok(),
         };
-        if self.unprinted > 0 {
-            output::warn(&format!(
-                "{} verdicts were not printed, as standard output was not read in time",
-                self.unprinted
-            ));
+        if let unprinted @ 1.. = self.unprinted.iter().sum::<u64>() {
+            output::warn(&format!("{unprinted} verdicts were not printed, as standard output was not read in time"));
         }
         self.ended = Some(Ended { report, status: status.unwrap_or(Ok(3))? });
         recorded

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::model::{Header, Mode};
 use crate::report::{Coverage, Flow, Outcome, Report, SCHEMA};
+use crate::view::losses::Losses;
 use crate::view::text::{self, Options};
 use crate::view::{json, safe, words};
 
@@ -30,6 +31,8 @@ pub struct Printer {
     watch: Option<Header>,
     /// Flows printed so far, by their outcome's place in [`Outcome::ALL`].
     tally: [u64; Outcome::ALL.len()],
+    /// Of a watch for losses, in text.
+    losses: Option<Losses>,
     /// As the last JSON line gave it.
     told: Option<Coverage>,
     closed: bool,
@@ -48,7 +51,8 @@ struct Document<'a> {
 impl Printer {
     /// Prints to standard output.
     pub fn new(format: Format, header: &Header) -> Self {
-        Self { watch: matches!(header.mode, Mode::Watch { .. }).then(|| header.clone()), ..Self::whole(format) }
+        let losses = matches!(header.mode, Mode::Watch { losses: true, .. }).then(Losses::default);
+        Self { watch: matches!(header.mode, Mode::Watch { .. }).then(|| header.clone()), losses, ..Self::whole(format) }
     }
 
     /// Prints one whole report to standard output, however it was recorded.
@@ -57,7 +61,15 @@ impl Printer {
             Format::Json => Box::new(io::stdout()),
             Format::Text { .. } => Box::new(anstream::stdout()),
         };
-        Self { format, out: BufWriter::new(out), watch: None, tally: Default::default(), told: None, closed: false }
+        Self {
+            format,
+            out: BufWriter::new(out),
+            watch: None,
+            tally: Default::default(),
+            losses: None,
+            told: None,
+            closed: false,
+        }
     }
 
     /// Prints elsewhere, such as to `anstream::stderr()` while the recording takes standard output.
@@ -85,13 +97,21 @@ impl Printer {
         }
         match self.format {
             Format::Json => self.json_line(std::slice::from_ref(flow), coverage, &[]),
-            Format::Text { verbose } => self.text(&(text::flow(flow, Options { verbose }) + "\n")),
+            Format::Text { verbose } => {
+                let grouped = self.losses.as_mut().map(|losses| losses.add(flow, Options { verbose }));
+                self.text(&grouped.unwrap_or_else(|| text::flow(flow, Options { verbose }) + "\n"))
+            }
         }
     }
 
     /// Adds flows that were shown elsewhere to a watch's sum. They are counted in the order of [`Outcome::ALL`].
     pub fn count_unprinted(&mut self, counts: [u64; Outcome::ALL.len()]) {
         self.tally.iter_mut().zip(counts).for_each(|(tally, count)| *tally += count);
+    }
+
+    /// Sums up these losses, which were shown elsewhere, in place of those that it has printed.
+    pub fn with_losses(self, losses: Losses) -> Self {
+        Self { losses: self.losses.is_some().then_some(losses), ..self }
     }
 
     /// Prints the rest, and gives the exit status of all that was printed.
@@ -105,8 +125,9 @@ impl Printer {
         }
         report.flows.iter().try_for_each(|flow| self.flow(flow, &report.coverage))?;
         if self.format != Format::Json {
-            self.text(&format!("{}\n{}", self.sum(), text::footer(report)))?;
-        } else if self.told.as_ref().is_none_or(|told| words::warnings(told) != words::warnings(&report.coverage)) {
+            let losses = self.losses.as_ref().map(Losses::summary).unwrap_or_default();
+            self.text(&format!("{losses}{}\n{}", self.sum(), text::footer(report)))?;
+        } else if self.told.as_ref().is_none_or(|told| *told != report.coverage) {
             self.json_line(&[], &report.coverage, &report.notes)?;
         }
         Ok(self.seen().map(|seen| seen.0).max_by_key(|outcome| outcome.severity()).map_or(0, Outcome::exit_status))

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 
+use super::rotation::{self, Rotation};
 use crate::model::{Header, Record};
 use crate::recording::{Reader, Writer};
 
@@ -62,6 +63,7 @@ pub struct Prepared {
     /// None if nothing is there yet.
     existing: Option<File>,
     stdout: bool,
+    rotation: Option<Rotation>,
 }
 
 /// Checks that `path` can be written, and changes nothing. `-` is standard output; a FIFO waits for its reader.
@@ -82,7 +84,7 @@ pub fn prepare(path: &Path) -> Result<Prepared> {
         }
         Err(error) => return Err(unwritable(path, &error)),
     };
-    Ok(Prepared { path: path.into(), existing, stdout: is_stdout })
+    Ok(Prepared { path: path.into(), existing, stdout: is_stdout, rotation: None })
 }
 
 fn create(path: &Path) -> io::Result<File> {
@@ -112,6 +114,16 @@ impl Prepared {
         self.stdout
     }
 
+    pub fn rotating(self, rotation: Rotation) -> Result<Self> {
+        rotation::check(&self.path, self.stdout)?;
+        Ok(Self { rotation: Some(rotation), ..self })
+    }
+
+    /// The file, if it was there before.
+    pub fn existing(&self) -> Option<&File> {
+        self.existing.as_ref()
+    }
+
     /// Empties or creates the file, for its owner only.
     pub fn create(self) -> Result<File> {
         let claim = || {
@@ -132,9 +144,9 @@ impl Prepared {
 
     /// Begins the recording. Only now is an earlier file at this path lost.
     pub fn start(self, header: &Header) -> Result<Recorder> {
-        let path = self.path.clone();
+        let (path, rotation) = (self.path.clone(), self.rotation);
         let writer = Writer::new(self.create()?, header).map_err(|error| unwritable(&path, &error))?;
-        Ok(Recorder { path, writer: Ok(writer) })
+        Ok(Recorder { path, rotation, writer: Ok(writer) })
     }
 }
 
@@ -150,6 +162,7 @@ fn give_to_sudo_user(file: &File) {
 /// A recording that is being written. A failed write ends it, and not the trace.
 pub struct Recorder {
     path: PathBuf,
+    rotation: Option<Rotation>,
     writer: io::Result<Writer<File>>,
 }
 
@@ -160,6 +173,22 @@ impl Recorder {
 
     pub fn flush(&mut self) {
         self.attempt(Writer::flush);
+    }
+
+    /// Whether it has reached the size at which it rotates.
+    pub fn is_full(&self) -> bool {
+        self.rotation.is_some_and(|rotation| fs::metadata(&self.path).is_ok_and(|file| file.len() >= rotation.bytes))
+    }
+
+    /// Moves the file aside, and goes on in a new one.
+    pub fn rotate(&mut self, header: &Header) {
+        let (path, Some(rotation)) = (self.path.clone(), self.rotation) else { return };
+        self.attempt(|writer| {
+            writer.flush()?;
+            rotation.shift(&path)?;
+            *writer = Writer::new(create(&path).inspect(give_to_sudo_user)?, header)?;
+            Ok(())
+        });
     }
 
     /// A write has failed, and [`Self::finish`] will say why.

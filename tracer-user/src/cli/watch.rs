@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::live::{self, Common};
+use super::rotation::{self, Rotation};
 use crate::filter::Filter;
 use crate::session::Job;
 
@@ -17,7 +18,7 @@ use crate::session::Job;
 #[command(after_help = "Examples:
   sudo lasthop watch port 30080
   sudo lasthop watch -c 1 -w far.hop 'host 192.0.2.10 and tcp port 8080'
-  sudo lasthop watch --losses --duration 10m")]
+  sudo lasthop watch --losses -w losses.hop --rotate 10M")]
 pub struct Args {
     /// host, net, port, portrange, src, dst, tcp, udp, icmp, ip, ip6, and, or, not, and brackets
     pub filter: Vec<String>,
@@ -27,9 +28,16 @@ pub struct Args {
     /// Stop after this long, such as 30s
     #[arg(long, value_name = "TIME", value_parser = super::duration::parse)]
     pub duration: Option<Duration>,
-    /// Print and record only the flows that lost a packet
+    /// Print and record only the flows that lost a packet, with repeats counted; made for a busy node
     #[arg(long)]
     pub losses: bool,
+    /// When -w's FILE.hop has this size, such as 100M, rename it to FILE.1.hop and begin anew
+    #[arg(long, value_name = "SIZE", requires = "write", conflicts_with = "tui", value_parser = rotation::parse_size)]
+    pub rotate: Option<u64>,
+    /// How many full files --rotate keeps
+    #[arg(long, value_name = "FILES", requires = "rotate", default_value_t = 9)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=999))]
+    pub keep: u16,
     #[command(flatten)]
     pub common: Common,
 }
@@ -43,7 +51,10 @@ impl Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let plan = args.common.plan(args.job()?);
-    let (format, recording) = (args.common.format(), args.common.prepare()?);
+    let (format, mut recording) = (args.common.format(), args.common.prepare()?);
+    if let Some(bytes) = args.rotate {
+        recording = recording.map(|file| file.rotating(Rotation { bytes, keep: args.keep })).transpose()?;
+    }
     let ended = if args.common.tui {
         super::tui::live(&plan, format, recording, None)?
     } else {

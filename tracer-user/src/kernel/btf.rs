@@ -190,6 +190,19 @@ impl<'a> Btf<'a> {
         found.tail.chunks_exact(8).filter_map(named).collect()
     }
 
+    pub fn struct_id(&self, name: &str) -> Option<u32> {
+        self.id(name, kind::STRUCT, self.named.get(&hash(name.as_bytes()))?.iter().copied())
+    }
+
+    /// Functions are too many to index for the sake of one, so this searches.
+    pub fn function_id(&self, name: &str) -> Option<u32> {
+        self.id(name, kind::FUNCTION, self.first_id()..self.first_id() + self.types.len() as u32)
+    }
+
+    fn id(&self, name: &str, kind: u32, mut among: impl Iterator<Item = u32>) -> Option<u32> {
+        among.find(|&id| self.get(id).is_some_and(|it| it.kind == kind && self.name(it.name) == name.as_bytes()))
+    }
+
     /// Whether anything has this name, which for a function's name means that the function exists.
     pub fn has_name(&self, name: &str) -> bool {
         str::from_utf8(&self.bytes[self.strings.clone()]).is_ok_and(|names| names.contains(&format!("\0{name}\0")))

@@ -23,12 +23,16 @@ const MODULE_FUNCTIONS: [(&str, &str); 5] = [
     ("ip_vs", "ip_vs_schedule"),
     ("openvswitch", "ovs_dp_upcall"),
 ];
+/// Structs that are one array of bytes.
+const BYTE_ARRAYS: [&str; 2] = ["irq_stack", "entry_stack"];
 const TRACEPOINTS_TO_CHECK: [&str; 2] = ["sk_data_ready", "tcp_probe"];
 
 #[derive(Debug)]
 pub struct Layout {
     /// Complete but for what selects flows.
     pub settings: Settings,
+    /// The id of `bpf_rdonly_cast`, with which probes read memory by plain loads.
+    pub cast: Option<u32>,
     reasons: FxHashMap<u32, String>,
     /// Rules are `nft_rule_dp`s, among which one marks a chain's end.
     packed_rules: bool,
@@ -73,8 +77,12 @@ impl Layout {
             (offsets.nft_packet_skb, offsets.nft_verdict_chain, offsets.nft_chain_name) = (0, 8, 88);
         }
         let packed_rules = offset("nft_rule_dp.is_last").is_some();
+        // Ids hold only within the very file that the kernel has.
+        let bytes_type = BYTE_ARRAYS.iter().find_map(|name| kernel.struct_id(name)).filter(|_| file.is_none());
+        let cast = bytes_type.and_then(|_| kernel.function_id("bpf_rdonly_cast"));
         let settings = Settings {
             offsets,
+            bytes_type: bytes_type.unwrap_or(0),
             drop_reasons: kernel.tracepoint_arguments("kfree_skb").is_some_and(|count| count > 2).into(),
             nft_layout,
             nft_rule_word: if packed_rules { 0 } else { 16 },
@@ -86,7 +94,7 @@ impl Layout {
             TRACEPOINTS_TO_CHECK.into_iter().filter(|name| kernel.tracepoint_arguments(name).is_none()).collect();
         let built_in = MODULE_FUNCTIONS.iter().filter(|row| kernel.has_name(row.1)).map(|row| row.0).collect();
         let tcx = kernel.offset("net_device.tcx_ingress").is_some();
-        Ok(Self { settings, reasons, packed_rules, missing_tracepoints, built_in, tcx })
+        Ok(Self { settings, cast, reasons, packed_rules, missing_tracepoints, built_in, tcx })
     }
 
     pub fn has_drop_reasons(&self) -> bool {

@@ -11,7 +11,7 @@ use super::{Observer, Progress};
 use crate::capture::Capture;
 use crate::inventory::kubernetes::Cluster;
 use crate::model::{Answer, End, Fact, FlowId, Header, NameOf, NetnsId, Question, Record};
-use crate::report::{Analysis, Flow};
+use crate::report::{Analysis, Coverage, Flow};
 
 pub const MILLISECOND: u64 = 1_000_000;
 pub const SECOND: u64 = 1_000 * MILLISECOND;
@@ -33,6 +33,8 @@ pub struct Open {
     /// Its sightings are recorded only if it is reported.
     held: bool,
     judged_at: u64,
+    /// [`Capture::learnt`] at its last sighting.
+    pub learnt: u64,
     /// Something has been seen since then.
     pub news: bool,
 }
@@ -57,6 +59,8 @@ pub struct Ledger<'a> {
     shedding: FxHashSet<FlowId>,
     shed: u64,
     ticked: u64,
+    /// A flow has ended since the recording began.
+    worth_keeping: bool,
 }
 
 impl<'a> Ledger<'a> {
@@ -77,6 +81,7 @@ impl<'a> Ledger<'a> {
             shedding: FxHashSet::default(),
             shed: 0,
             ticked: 0,
+            worth_keeping: false,
         }
     }
 
@@ -138,10 +143,11 @@ impl<'a> Ledger<'a> {
                 return None;
             }
             let held = self.hold_all || self.capture.continues(flow).is_some();
-            self.open.insert(flow, Open { first: time, last: time, status: None, held, judged_at: 0, news: true });
+            let open = Open { first: time, last: time, status: None, held, judged_at: 0, learnt: 0, news: true };
+            self.open.insert(flow, open);
         }
         let open = self.open.get_mut(&flow)?;
-        (open.last, open.news) = (open.last.max(time), true);
+        (open.last, open.learnt, open.news) = (open.last.max(time), self.capture.learnt(), true);
         self.sightings += 1;
         Some(open.held)
     }
@@ -203,6 +209,7 @@ impl<'a> Ledger<'a> {
         let time = self.horizon;
         self.gather(|analysis| drop(analysis.preview(flow, time)));
         let Some(ended) = self.record(Record::FlowEnd { flow, time }) else { return false };
+        self.worth_keeping = true;
         match self.early {
             Some(_) => self.kept.push(ended),
             None => self.kept.extend(self.observer.flow(ended, &self.analysis.coverage())),
@@ -239,9 +246,34 @@ impl<'a> Ledger<'a> {
         for question in old.map(|(question, _)| question).collect::<Vec<Question>>() {
             self.record(Record::Forget(Box::new(question)));
         }
+        if self.worth_keeping && self.observer.is_full() {
+            self.rotate();
+        }
         let waiting = self.open.values().find_map(|open| open.status).map(|status| status.waiting_for());
         let (elapsed, coverage) = (Duration::from_nanos(now), self.analysis.coverage());
         self.observer.tick(&Progress { elapsed, open: self.open.len(), waiting, coverage })
+    }
+
+    /// Ends the recording, and begins one with all that the open flows' verdicts will rest on.
+    fn rotate(&mut self) {
+        self.observer.record(&Record::End(End { time: self.capture.now(), interrupted: false }));
+        self.observer.rotate(self.analysis.header());
+        self.worth_keeping = false;
+        let Coverage { blind, added, .. } = self.analysis.coverage();
+        let notes = blind.into_iter().map(Record::Blind).chain(added.into_iter().map(Record::Added));
+        let facts = self.answers.iter().map(|(question, (_, answer))| {
+            Record::Fact(Box::new(Fact { question: question.clone(), answer: answer.clone() }))
+        });
+        let sightings = |damaged: bool| {
+            let analysis = &self.analysis;
+            let flows =
+                self.open.iter().filter(move |(flow, open)| !open.held && analysis.is_damaged(**flow) == damaged);
+            flows.flat_map(|(&flow, _)| analysis.sightings(flow)).cloned().map(Record::Sighting)
+        };
+        // A loss casts doubt on the flows that come before it.
+        let lost = sightings(true).next().map(|_| Record::Lost(0));
+        let records = notes.chain(facts).chain(sightings(true)).chain(lost).chain(sightings(false));
+        records.for_each(|record| self.observer.record(&record));
     }
 
     /// How long to wait for events: not at all if some are waiting, and briefly while a verdict is.
@@ -258,7 +290,8 @@ impl<'a> Ledger<'a> {
     /// Ends the recording and hands over the report, if `wanted` accepts it. The probes go afterwards.
     pub fn finish(mut self, interrupted: bool, wanted: impl FnOnce(&crate::report::Report) -> bool) -> Result<()> {
         self.gather(|analysis| drop(analysis.not_sent(false)));
-        let shed = (self.shed > 0).then(|| format!("{} flows were shed whole, for want of room or events", self.shed));
+        let shed = self.shed + self.capture.shed();
+        let shed = (shed > 0).then(|| format!("{shed} flows were shed whole, for want of room or events"));
         for record in self.capture.last_records().into_iter().chain(shed.map(Record::Blind)) {
             self.record(record);
         }

@@ -64,6 +64,12 @@ pub trait Observer {
     fn record(&mut self, record: &Record);
     /// Called a few times a second. Returning false stops the session.
     fn tick(&mut self, progress: &Progress) -> bool;
+    /// Whether the recording should end here, and another begin.
+    fn is_full(&self) -> bool {
+        false
+    }
+    /// The recording has had its last record. Those that follow make a whole one of their own.
+    fn rotate(&mut self, _header: &Header) {}
     /// A flow has ended. Returning it keeps it for the final report.
     fn flow(&mut self, flow: Flow, coverage: &Coverage) -> Option<Flow>;
     /// Called before the probes are removed, which takes a while.
@@ -152,6 +158,7 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
         let filter = if let Job::Watch { filter, .. } = &plan.job { Some(filter.clone()) } else { None };
         let options = capture::Options {
             filter,
+            losses: matches!(plan.job, Job::Watch { losses: true, .. }),
             source: source.as_ref().map(|source| source.netns.clone()),
             ..plan.capture.clone()
         };

@@ -77,7 +77,10 @@ impl Watch {
             return ledger.pass_over(flow);
         }
         // Its sightings were held back, so the recording could not show that events were lost among them.
-        if (first.is_some() || self.limits.losses) && ledger.analysis.is_damaged(flow) {
+        let damaged = (first.is_some() || self.limits.losses) && ledger.analysis.is_damaged(flow);
+        // A retry that got through may have been taken for another flow.
+        let forgotten = ledger.open.get(&flow).is_some_and(|open| ledger.capture.may_have_forgotten(open.learnt));
+        if damaged || (forgotten && status.outcome != Outcome::Delivered) {
             ledger.count_as_shed();
             return ledger.pass_over(flow);
         }
@@ -96,14 +99,15 @@ impl Watch {
         self.limits.count.is_some_and(|count| self.reported >= count)
     }
 
-    fn sweep(&mut self, ledger: &mut Ledger<'_>, all: bool) {
+    /// Ends the flows that are over, or `all`, for at most that many nanoseconds.
+    fn sweep(&mut self, ledger: &mut Ledger<'_>, all: bool, budget: u64) {
         ledger.judge(all);
         let (now, timeout) = (ledger.horizon, self.limits.timeout.as_nanos() as u64);
         let over = ledger.open.iter().filter(|(_, open)| all || is_over(open, now, timeout));
         let began = ledger.capture.now();
         for flow in over.map(|(&flow, _)| flow).collect::<Vec<FlowId>>() {
             // The ring must not fill meanwhile, and Ctrl-C must not wait for thousands of verdicts.
-            let out_of_time = ledger.capture.now() - began > if all { SECOND / 2 } else { SWEEP };
+            let out_of_time = ledger.capture.now() - began > budget;
             if self.has_enough() || (out_of_time && !all) {
                 break;
             } else if out_of_time {
@@ -142,7 +146,7 @@ pub async fn run(mut ledger: Ledger<'_>, wakers: &mut Wakers, limits: Limits) ->
         let more = ledger.read();
         let now = ledger.capture.now();
         if now - swept >= SWEEP {
-            watch.sweep(&mut ledger, false);
+            watch.sweep(&mut ledger, false, SWEEP);
             swept = ledger.capture.now();
         }
         if watch.has_enough() || now >= deadline {
@@ -153,6 +157,6 @@ pub async fn run(mut ledger: Ledger<'_>, wakers: &mut Wakers, limits: Limits) ->
         }
     };
     ledger.read();
-    watch.sweep(&mut ledger, true);
+    watch.sweep(&mut ledger, true, if interrupted { SECOND / 4 } else { 5 * SECOND });
     ledger.finish(interrupted, |_| true)
 }

@@ -6,6 +6,7 @@ pub mod fold;
 mod frame;
 pub mod html;
 pub mod json;
+pub mod losses;
 pub mod pcapng;
 pub mod safe;
 pub mod style;

@@ -15,6 +15,7 @@ use crate::recording::Writer;
 use crate::report::{Flow, Outcome, Report};
 pub use crate::tui::check_terminal;
 use crate::tui::{self, App, Contrast, Host, Update};
+use crate::view::losses::Losses;
 
 /// Holds the recording that is on the screen, if that is just one.
 struct Replayed(Option<Tape>);
@@ -88,11 +89,15 @@ pub fn diff(good: &Report, bad: &Report, options: diff::Options) -> Result<()> {
 struct Tally {
     worst: Option<Flow>,
     counts: [u64; Outcome::ALL.len()],
+    losses: Losses,
 }
 
 impl Tally {
     fn add(&mut self, flow: &Flow) {
         let outcome = flow.verdict.outcome;
+        if flow.lost_a_packet() {
+            self.losses.add(flow, Default::default());
+        }
         let counted = match &self.worst {
             Some(worst) if worst.verdict.outcome.severity() >= outcome.severity() => Some(outcome),
             _ => self.worst.replace(flow.clone()).map(|former| former.verdict.outcome),
@@ -110,6 +115,6 @@ impl Tally {
         };
         self.worst.iter().try_for_each(|flow| printer.flow(flow, &report.coverage))?;
         printer.count_unprinted(self.counts);
-        printer.finish(report)
+        printer.with_losses(self.losses.clone()).finish(report)
     }
 }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::runtimes::{Container, Found};
 use super::{PATIENCE, processes, within};
+use crate::inventory::namespaces::open_namespace;
 use crate::inventory::source::listed;
 use crate::model::NetnsId;
 
@@ -30,7 +31,10 @@ pub struct Place {
 impl Pods {
     /// Reads the node's files, unless that was done when `wanted` was already among the namespaces.
     pub fn cover(&mut self, wanted: NetnsId, namespaces: impl Iterator<Item = NetnsId>) {
-        if self.stalled || self.covered.as_ref().is_some_and(|covered| covered.contains(&wanted)) {
+        // A new namespace soon gets the id of one that is gone.
+        let gone = |one: &Container| !open_namespace(&one.path).is_ok_and(|netns| netns.id() == wanted);
+        let reused = self.found.containers.iter().filter(|one| one.namespace == wanted).any(gone);
+        if self.stalled || (!reused && self.covered.as_ref().is_some_and(|covered| covered.contains(&wanted))) {
             return;
         }
         self.covered = Some(namespaces.chain([wanted]).collect());

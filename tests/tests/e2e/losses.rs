@@ -1,0 +1,160 @@
+//! `watch --losses`: flows are only remembered until they lose a packet.
+
+use std::collections::BTreeSet;
+use std::net::{TcpStream, UdpSocket};
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+use tests::lab::{Lab, Load, Talk};
+use tests::scenario::Expect::*;
+use tests::scenario::{Expect, judge};
+use tests::tracer;
+
+use crate::harness::Test;
+use crate::{cluster, group};
+
+pub fn all() -> Vec<Test> {
+    let anywhere = group!("losses": one_datagram_has_its_whole_path, a_lost_reply_has_its_request, a_closed_port);
+    let native = group!(
+        "losses": a_repaired_loss_is_delivered, a_loss_with_no_drop_shows_by_its_retry, all_are_found_among_many,
+        repeats_are_counted, each_rotated_file_is_whole,
+    );
+    anywhere.into_iter().chain(native.map(Test::native_only)).map(Test::alone).collect()
+}
+
+/// The one flow that `act` makes a watch report, after a healthy one that it must not.
+fn loss<T>(lab: &Lab, act: impl FnOnce() -> Result<T>, expected: &[Expect]) -> Result<Value> {
+    let watch = lab.attached("node-a", "watch", "--json --losses --timeout 2s -c 1 host 10.42.1.10")?;
+    lab.run("client", "curl -s 10.43.0.81")?;
+    let _acting = act()?;
+    let flow = watch.finish()?.only_flow()?;
+    judge(lab, &flow, expected).map(|()| flow)
+}
+
+fn send_once(lab: &Lab) -> Result<UdpSocket> {
+    let socket = lab.within("client", || UdpSocket::bind("0.0.0.0:0"))?;
+    socket.send_to(b"once", "10.43.0.10:53")?;
+    Ok(socket)
+}
+
+/// Nothing is sent again, so all must come from the history.
+fn one_datagram_has_its_whole_path() -> Result<()> {
+    let lab = cluster()?;
+    lab.run("node-b", "iptables-nft -A FORWARD -p udp --dport 5353 -j DROP")?;
+    let expected = [
+        Cause("rule-drop"),
+        DecidingRule("node-b*FORWARD 1 *--dport 5353"),
+        WithKprobes(&DecidingRule("observed")),
+        Via("v-client"),
+        Via("KUBE-SERVICES"),
+        Via("flannel.1"),
+    ];
+    let flow = loss(&lab, || send_once(&lab), &expected)?;
+    assert_eq!(flow["original"]["destination"], "10.43.0.10:53");
+    Ok(())
+}
+
+fn a_lost_reply_has_its_request() -> Result<()> {
+    let lab = cluster()?;
+    lab.serve_udp("web", "0.0.0.0:5353")?;
+    lab.run("node-b", "iptables-legacy -A FORWARD -p udp --sport 5353 -j DROP")?;
+    let expected = [Cause("rule-drop"), DecidingRule("node-b*FORWARD 1 inferred*--sport 5353"), Says("reply")];
+    let flow = loss(&lab, || send_once(&lab), &expected)?;
+    assert_eq!(flow["original"]["destination"], "10.43.0.10:53");
+    Ok(())
+}
+
+fn a_closed_port() -> Result<()> {
+    let lab = cluster()?;
+    loss(&lab, || lab.start("client", "curl -s 10.42.2.10:8282"), &[Outcome("rejected"), Cause("no-listener")])
+        .map(drop)
+}
+
+fn a_repaired_loss_is_delivered() -> Result<()> {
+    let lab = cluster()?;
+    lab.run("web", "iptables-nft -A INPUT -p tcp --syn -m statistic --mode nth --every 1000 --packet 0 -j DROP")?;
+    let flow = loss(&lab, || lab.run("client", "curl -s 10.43.0.80"), &Expect::HEALTHY)?;
+    assert_eq!(flow["verdict"]["repaired_losses"], 1);
+    Ok(())
+}
+
+fn a_loss_with_no_drop_shows_by_its_retry() -> Result<()> {
+    let lab = cluster()?;
+    // A queue that holds each packet for an hour drops nothing.
+    let stuck = "qdisc add dev v-web root tbf rate 8bit burst 80 limit 100000";
+    lab.run("client", "curl -s 10.43.0.80")?;
+    lab.run("node-b", &format!("tc {stuck}"))?;
+    lab.run("client", "sh -c 'echo | socat -u - UDP:10.42.2.10:9'")?;
+    let flow = loss(&lab, || lab.start("client", "curl -s 10.43.0.80"), &[Outcome("unknown"), EndsIn("node-b")])?;
+    assert_eq!(flow["original"]["destination"], "10.43.0.80:80");
+    Ok(())
+}
+
+/// Many times more events than the ring holds, were the healthy ones reported.
+fn all_are_found_among_many() -> Result<()> {
+    let lab = cluster()?;
+    lab.doom_some_ports()?;
+    let watch = lab.attached("node-a", "watch", "--json --losses tcp and net 10.43.0.0/16")?;
+    let load = Load { per_second: 1000, seconds: 2, talk: Talk::Byte, across_nodes: true, doomed_one_in: 200 };
+    let failed = lab.load(load)?.failed;
+    ensure!(failed.len() == 10, "the rule did not drop what it should: {failed:?}");
+    watch.interrupt()?;
+    let end = watch.finish()?;
+    let mut blamed = Vec::new();
+    for flow in end.flows()? {
+        judge(&lab, &flow, &[Cause("rule-drop"), DecidingRule("node-a*FORWARD 1 ")])?;
+        blamed.push(flow["original"]["source"].as_str().unwrap_or_default().parse::<std::net::SocketAddr>()?.port());
+    }
+    assert_eq!((blamed.len(), BTreeSet::from_iter(blamed)), (10, failed));
+    ensure!(!end.stdout.contains("shed") && end.stdout.lines().all(|line| line.contains(r#""lost_events":0"#)));
+    Ok(())
+}
+
+fn refusals(lab: &Lab, address: &str, count: usize) -> Result<()> {
+    for _ in 0..count {
+        ensure!(lab.within("client", || TcpStream::connect(address)).is_err(), "{address} answered");
+        std::thread::sleep(std::time::Duration::from_millis(60));
+    }
+    Ok(())
+}
+
+fn repeats_are_counted() -> Result<()> {
+    let lab = cluster()?;
+    // Refusals by ICMP are rate-limited.
+    lab.sysctl("node-a", "ipv4/icmp_ratemask", "0")?;
+    let watch = lab.attached("node-a", "watch", "--losses -c 7 -w a.hop tcp and host 10.42.1.10")?;
+    refusals(&lab, "10.43.0.83:80", 5)?;
+    refusals(&lab, "10.42.2.10:8282", 2)?;
+    let live = watch.finish()?.expect_status(1)?;
+    assert_eq!(live.matches("\nNext ").count(), 2, "{live}");
+    assert!(live.contains("Again, 4 times now: [no-endpoints]"), "{live}");
+    let rows: Vec<Vec<&str>> = live.lines().map(|line| line.split_whitespace().skip(1).take(5).collect()).collect();
+    assert!(rows.contains(&vec!["5", "no-endpoints", "shop/empty", "filter", "KUBE-SERVICES"]), "{live}");
+    assert!(rows.iter().any(|row| row.starts_with(&["2", "no-listener", "10.42.2.10"])), "{live}");
+    assert_eq!(lab.lasthop("show a.hop")?.expect_status(1)?, live);
+    Ok(())
+}
+
+/// Without `--losses`, so that open flows are carried from one file to the next.
+fn each_rotated_file_is_whole() -> Result<()> {
+    let lab = cluster()?;
+    lab.run("web", "iptables-nft -A INPUT -p tcp --dport 8181 -j DROP")?;
+    let watch = lab.attached("node-a", "watch", "--json -c 9 -w a.hop --rotate 1k --keep 20 port 8181 or port 8282")?;
+    let _stuck = lab.start("client", "curl -s 10.42.2.10:8181")?;
+    refusals(&lab, "10.42.2.10:8282", 8)?;
+    let live = watch.finish()?.flows()?;
+
+    let names = (1..=20).rev().map(|number| format!("a.{number}.hop")).chain(["a.hop".into()]);
+    let names: Vec<String> = names.filter(|name| tracer::file(name).exists()).collect();
+    ensure!(names.len() > 1, "it never rotated");
+    let mut replayed = Vec::new();
+    for name in names {
+        let shown = lab.lasthop(&format!("show --json {name}"))?;
+        ensure!(!shown.stdout.contains(r#""incomplete":true"#), "{name} is cut short");
+        replayed.extend(shown.flows()?);
+    }
+    ensure!(replayed == live, "the files give {} flows, or other verdicts", replayed.len());
+    let refused = lab.lasthop("watch -w /dev/null --rotate 1M")?;
+    assert!(refused.stderr.contains("plain file"), "{refused:?}");
+    refused.expect_status(2).map(drop)
+}

@@ -1,0 +1,90 @@
+//! Tables that say in a few instructions that a packet is of no interest, where a map takes hundreds.
+//!
+//! A hint may be wrongly set, which costs only time. It is never wrongly clear.
+
+#![allow(unsafe_code)]
+
+use crate::headers::Tuple;
+use crate::kernel::Skb;
+use crate::shared::add;
+
+const BUFFER_BITS: u32 = 14;
+const SITE_BITS: u32 = 11;
+
+#[repr(C)]
+struct Hints {
+    /// Not 0 once any flow is followed, or any traced process has a socket.
+    active: u64,
+    /// Each probed function's address, with what is known of it in the upper 16 bits.
+    sites: [u64; 1 << SITE_BITS],
+    /// How many followed buffers have an address that falls here.
+    buffers: [u32; 1 << BUFFER_BITS],
+    /// Whether a reported flow, and a quiet one, has had ports that fall here.
+    ports: [[u8; 2]; 1 << 16],
+}
+
+#[unsafe(no_mangle)]
+static mut HINTS: Hints =
+    Hints { active: 0, sites: [0; 1 << SITE_BITS], buffers: [0; 1 << BUFFER_BITS], ports: [[0; 2]; 1 << 16] };
+
+#[inline(always)]
+fn hints() -> &'static mut Hints {
+    // SAFETY: it is plain integers, each written whole or added to atomically, and no reference outlives one access.
+    unsafe { &mut *core::ptr::addr_of_mut!(HINTS) }
+}
+
+#[inline(always)]
+fn slot(address: u64, bits: u32) -> usize {
+    (address.wrapping_mul(0x61c8_8647) >> (32 - bits)) as usize & ((1 << bits) - 1)
+}
+
+#[inline(always)]
+pub fn active() -> bool {
+    hints().active != 0
+}
+
+#[inline(always)]
+pub fn activate() {
+    if !active() {
+        hints().active = 1;
+    }
+}
+
+#[inline(always)]
+pub fn may_be_followed(skb: Skb) -> bool {
+    hints().buffers[slot(skb.0, BUFFER_BITS)] != 0
+}
+
+#[inline(always)]
+pub fn count_buffer(skb: Skb, change: i32) {
+    add(&mut hints().buffers[slot(skb.0, BUFFER_BITS)], change.cast_unsigned());
+}
+
+/// Equal for a tuple and its reverse.
+#[inline(always)]
+fn ports(tuple: &Tuple) -> &'static mut [u8; 2] {
+    // The compiler knows that ports have 16 bits and would leave out the mask, which the verifier needs.
+    &mut hints().ports[core::hint::black_box(u64::from(tuple.source_port ^ tuple.destination_port)) as usize & 0xffff]
+}
+
+#[inline(always)]
+pub fn may_be_known(tuple: &Tuple, quiet: bool) -> bool {
+    ports(tuple)[usize::from(quiet)] != 0
+}
+
+#[inline(always)]
+pub fn know(tuple: &Tuple, quiet: bool) {
+    ports(tuple)[usize::from(quiet)] = 1;
+}
+
+/// What `find` said of the function at this address, which it is asked again only if another has taken its place.
+#[inline(always)]
+pub fn site(address: u64, find: impl FnOnce() -> u16) -> u16 {
+    let place = &mut hints().sites[slot(address, SITE_BITS)];
+    let mut known = *place;
+    if (known ^ address) << 16 != 0 {
+        known = u64::from(find()) << 48 | address << 16 >> 16;
+        *place = known;
+    }
+    (known >> 48) as u16
+}
