@@ -126,7 +126,7 @@ pub fn fixtures(filter: Option<&str>) -> Result<bool> {
     let artifacts = Artifacts::build(&E2E)?;
     let recorded = host::scratch()?;
     let suites = Suites { artifacts: &artifacts, fixtures: Some(recorded.path()) };
-    let filter = format!("scenario::{}", filter.unwrap_or_default());
+    let filter = format!("scenario::{}", filter.unwrap_or_default().replace(',', ",scenario::"));
     let mut tally = Tally::default();
     tally.suite("on this kernel", |tally| suites.native(tally, artifacts.e2e()?, &[&filter]));
     tally.suite("on Linux 6.12", |tally| suites.guests(tally, Series::V6_12, cores(), None, &[&filter]));

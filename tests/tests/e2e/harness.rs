@@ -90,6 +90,10 @@ pub fn main(mut tests: Vec<Test>) -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads = if in_guest() { Some(1) } else { arguments.test_threads.or(Some(4)) };
     tests.retain(|test| !(test.native_only && in_guest()));
+    // Several filters spare a guest a boot for each.
+    if let Some(filters) = arguments.filter.take_if(|filter| filter.contains(',')) {
+        tests.retain(|test| filters.split(',').any(|filter| test.name.contains(filter)));
+    }
     if let Ok(names) = env::var("LASTHOP_REPEATED") {
         tests.retain(|test| test.guest_only || names.split_whitespace().any(|name| name == test.name));
     }

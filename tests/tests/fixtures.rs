@@ -1,0 +1,39 @@
+//! The recorded fixtures keep up with the scenarios and the causes. That each still holds is tested in `tracer-user`.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use lasthop::diagnosis::CAUSES;
+use tests::scenarios;
+
+fn files() -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures")).unwrap().map(|entry| entry.unwrap().path())
+}
+
+#[test]
+fn each_scenario_and_twin_has_a_fixture_and_nothing_else_has() {
+    let mut wanted = BTreeSet::new();
+    for scenario in scenarios::all() {
+        let twin = scenario.twin().map(|_| format!("{}-repaired", scenario.name));
+        for name in [scenario.name.to_owned()].into_iter().chain(twin) {
+            assert!(wanted.insert(format!("{name}.hop")), "two scenarios are called {name}");
+            wanted.insert(format!("{name}.expect"));
+        }
+    }
+    let found: BTreeSet<String> = files().map(|path| path.file_name().unwrap().display().to_string()).collect();
+    let odd: Vec<_> = wanted.symmetric_difference(&found).collect();
+    assert!(odd.is_empty(), "run `cargo xtask fixtures NAME` for what is missing, and delete what is left: {odd:?}");
+}
+
+#[test]
+fn each_cause_has_a_fixture_with_a_repaired_twin() {
+    let mut unrecorded: BTreeSet<&str> = CAUSES.iter().copied().collect();
+    for path in files().filter(|path| path.extension() == Some("expect".as_ref())) {
+        let twin = path.with_file_name(format!("{}-repaired.hop", path.file_stem().unwrap().display()));
+        for line in fs::read_to_string(&path).unwrap().lines().filter(|_| twin.exists()) {
+            unrecorded.remove(line.strip_prefix("cause=").unwrap_or_default());
+        }
+    }
+    assert!(unrecorded.is_empty(), "no fixture shows {unrecorded:?}");
+}
