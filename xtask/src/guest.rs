@@ -17,7 +17,8 @@ pub const SHARED: &str = "/mnt/shared";
 const LIMIT_SECONDS: &str = "1500";
 
 /// What a Kubernetes node has loaded. The kernel asks for the others when it needs them.
-const MODULES: &str = "virtio_net veth br_netfilter vxlan nf_conntrack nf_tables ip_tables ip6_tables ip_vs ip_vs_rr";
+const MODULES: &str =
+    "virtio_net tun veth br_netfilter vxlan nf_conntrack nf_tables ip_tables ip6_tables ip_vs ip_vs_rr";
 
 pub struct Guest {
     exchange: TempDir,

@@ -32,6 +32,24 @@ pub fn all() -> Vec<Scenario> {
             ])
             .expect([Outcome("dropped"), NoCause, EndsIn("other"), Says("02:42:00:00:02:11, the MAC of eth0 in other")])
             .repair([Ip("node-b", "neighbour del 10.42.2.10 dev cni0")]),
+        Scenario::new("shared-mac", "Two pods have one MAC, and the bridge knows it at the other's port.", TO_WEB)
+            .stage([
+                IPTABLES,
+                Pod("other", "node-b", "10.42.2.11"),
+                Sysctl("other", "ipv4/ip_forward", "0"),
+                Ip("other", "link set eth0 address 02:42:00:00:02:10"),
+                Ip("web", "link set eth0 address 02:42:00:00:02:10"),
+                Run("node-b", "bridge fdb replace 02:42:00:00:02:10 dev v-other master static sticky"),
+            ])
+            .expect([Outcome("dropped"), NoCause, EndsIn("other"), Says("to v-other, but eth0 in web is behind v-web")])
+            .expect([Says("the MAC of eth0 in * and of eth0 in")])
+            .repair([Ip("node-b", "link del v-other")]),
+        Scenario::new("arp-filtered", "A stale route makes the node's reverse-path filter refuse a pod's ARP.", TO_WEB)
+            .stage([IPTABLES, Sysctl("node-a", "ipv4/conf/all/rp_filter", "1")])
+            .stage([Ip("node-a", "route add 10.42.1.10 via 192.0.2.254")])
+            .expect([Outcome("dropped"), Cause("neighbour-unreachable"), EndsIn("client")])
+            .expect([Says("node-a ignores ARP from 10.42.1.10 on cni0, as rp_filter is 1*via 192.0.2.254")])
+            .repair([Ip("node-a", "route del 10.42.1.10")]),
         Scenario::new("pod-route-lost", "A node has lost the route to its own pods.", TO_WEB)
             .stage([IPTABLES, Ip("node-b", "route del 10.42.2.0/24")])
             .expect([Outcome("dropped"), NoCause, Says("node-b routed it out by eth0, though*behind its own v-web")])

@@ -19,9 +19,10 @@ use crate::{DROP_AT_WEB, cluster, group};
 const NAMESPACES: [&str; 4] = ["client", "node-a", "node-b", "web"];
 
 pub fn all() -> Vec<Test> {
-    let loud = group!("busy_node": a_flood_is_not_mixed_in, changing_rules_are_never_misnamed);
+    let loud = group!("busy_node": a_flood_is_not_mixed_in, changing_rules_are_never_misnamed, changing_legacy_rules_are_never_misnamed);
     let quiet = group!("busy_node": another_tc_filter_sees_every_packet, read_only_adds_no_table, kill_leaves_nothing);
-    loud.map(Test::alone).into_iter().chain(quiet).collect()
+    let here = group!("busy_node": a_pod_may_go_mid_trace).map(Test::native_only);
+    loud.map(Test::alone).into_iter().chain(quiet).chain(here).collect()
 }
 
 fn matched_rules(flow: &Value) -> String {
@@ -49,8 +50,16 @@ fn a_flood_is_not_mixed_in() -> Result<()> {
     Ok(())
 }
 
-/// As kube-proxy does, this replaces a whole chain at once. The rule that drops says where it stands.
 fn changing_rules_are_never_misnamed() -> Result<()> {
+    while_rules_change("iptables-nft-restore")
+}
+
+fn changing_legacy_rules_are_never_misnamed() -> Result<()> {
+    while_rules_change("iptables-legacy-restore")
+}
+
+/// As kube-proxy does, this replaces a whole chain at once. The rule that drops says where it stands.
+fn while_rules_change(restore: &str) -> Result<()> {
     let lab = cluster()?;
     for position in 1..=4 {
         let rule = |at| match at == position {
@@ -60,8 +69,8 @@ fn changing_rules_are_never_misnamed() -> Result<()> {
         let rules = format!("*filter\n{}COMMIT\n", (1..=4).map(rule).collect::<String>());
         fs::write(tracer::file(&format!("{position}.rules")), rules)?;
     }
-    lab.run("node-b", "iptables-nft-restore 1.rules")?;
-    lab.keep(lab.start("node-b", "sh -c 'while :; do for f in *.rules; do iptables-nft-restore $f; done; done'")?);
+    lab.run("node-b", &format!("{restore} 1.rules"))?;
+    lab.keep(lab.start("node-b", &format!("sh -c 'while :; do for f in *.rules; do {restore} $f; done; done'"))?);
 
     for _ in 0..if in_guest() { 1 } else { 5 } {
         let flow = lab.lasthop("trace --json --from client 10.43.0.80:80")?.only_flow()?;
@@ -74,6 +83,17 @@ fn changing_rules_are_never_misnamed() -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn a_pod_may_go_mid_trace() -> Result<()> {
+    let lab = cluster()?;
+    lab.pod("brief", "node-b", "10.42.2.77")?;
+    lab.run("brief", "iptables-nft -A INPUT -p tcp -j DROP")?;
+    let script = "curl -s -m 1.5 10.42.2.77; ip netns delete brief; curl -s 10.43.0.80";
+    let end = lab.lasthop(&format!("trace --json --from client -- sh -c '{script}'"))?;
+    let [lost, healthy] = &end.flows()?[..] else { anyhow::bail!("not two flows: {end:#?}") };
+    judge(&lab, lost, &[Outcome("dropped"), Cause("rule-drop"), EndsIn("brief")])?;
+    judge(&lab, healthy, &Expect::HEALTHY)
 }
 
 fn another_tc_filter_sees_every_packet() -> Result<()> {
@@ -102,17 +122,29 @@ fn tables(lab: &Lab) -> Result<Vec<String>> {
     NAMESPACES.iter().map(|namespace| lab.run(namespace, "nft list tables")).collect()
 }
 
+/// The loaded modules, but for those that only list sockets.
+fn modules() -> BTreeSet<String> {
+    let list = fs::read_to_string("/proc/modules").unwrap_or_default();
+    list.lines()
+        .filter_map(|line| line.split(' ').next())
+        .filter(|name| !name.ends_with("_diag"))
+        .map(Into::into)
+        .collect()
+}
+
 /// Where there are kprobes, no flag is needed for that.
 fn read_only_adds_no_table() -> Result<()> {
     let lab = cluster()?;
     lab.run("web", DROP_AT_WEB)?;
-    let before = tables(&lab)?;
+    let (before, loaded) = (tables(&lab)?, modules());
     let command = "sh -c 'until [ -e go ]; do sleep 0.1; done; curl -s -m 3 10.43.0.80'";
     let flag = if in_guest() { "" } else { "--read-only" };
     let lasthop = lab.attached("node-a", "trace", &format!("{flag} --json --from client -- {command}"))?;
     assert_eq!(tables(&lab)?, before);
     fs::write(tracer::file("go"), "")?;
     let end = lasthop.finish()?;
+    // Natively, others use this kernel too.
+    assert!(!in_guest() || modules() == loaded, "{:?} were loaded", modules().difference(&loaded));
     let flow = end.only_flow()?;
     judge(&lab, &flow, &[Outcome("dropped"), Cause("rule-drop"), LastRule("web*filter INPUT 1 ")])?;
     if serde_json::from_str::<Value>(&end.stdout)?["recordings"][0]["probes"] != "kprobes" {

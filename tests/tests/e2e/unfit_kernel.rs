@@ -105,7 +105,7 @@ fn lockdown_is_one_message() -> Result<()> {
     fs::write("/sys/kernel/security/lockdown", "confidentiality")?;
     refused(&lab.lasthop(TRACE)?, "the kernel refused probe", "--verbose")?;
     let log = lab.lasthop(&format!("{TRACE} --verbose"))?.stderr;
-    ensure!(log.contains("the verifier's log") && log.contains("bpf_probe_read_kernel"), "{log}");
+    ensure!(log.contains("the verifier's log") && log.contains("bpf_probe_read"), "{log}");
 
     let survey: Value = serde_json::from_str(&lab.lasthop("doctor --json")?.success()?)?;
     assert_eq!((&survey["can_trace"], &survey["lockdown"]), (&false.into(), &"confidentiality".into()));

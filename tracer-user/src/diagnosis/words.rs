@@ -117,6 +117,7 @@ const FUNCTIONS: &[(&str, &str)] = &[
     ("dst_discard_out", "its route is a blackhole"),
     ("dst_discard", "its route is a blackhole"),
     ("ip_rcv_finish_core", "routing refused its source or destination"),
+    ("br_nf_pre_routing_finish", "routing refused its source, or its new destination"),
     ("ip_rcv_core", "IP refused it on arrival"),
     ("ip_forward", "it could not be forwarded"),
     ("arp_error_report", "the next hop did not answer ARP"),

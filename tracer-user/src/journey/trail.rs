@@ -218,6 +218,21 @@ impl<'a> Trail<'a> {
         arrival.device.as_ref().filter(|_| arrival.namespace == self.last().namespace)
     }
 
+    /// The device that routing takes it to have come by. For a frame that a bridge has not yet received, the bridge.
+    pub fn routing_input(&self) -> Option<&'a Arc<Device>> {
+        let at_the_hook = self.last_stretch().find_map(|one| match &one.stage {
+            Stage::Hook(visit) if visit.is_ip() && visit.hook == Hook::Prerouting => visit.input.as_ref(),
+            _ => None,
+        });
+        self.input_device().map(|device| at_the_hook.unwrap_or(device))
+    }
+
+    /// Whether routing refused one of its addresses as it arrived, for one of these reasons if the kernel gave any.
+    pub fn refused_on_arrival(&self, reasons: &[&str]) -> bool {
+        // A bridge routes a frame itself, once it has been translated.
+        self.dropped(reasons, &["ip_rcv_finish_core", "ip_rcv_finish", "br_nf_pre_routing_finish"])
+    }
+
     /// The route that it was last given in the namespace where it ended, and the sighting that shows it.
     pub fn last_route(&self) -> Option<(&'a NextHop, &'a Sighting)> {
         let here = self.sightings.iter().rev().take_while(|sighting| sighting.namespace == self.last().namespace);

@@ -109,9 +109,13 @@ fn decision(case: &Case<'_>, hops: &[Hop], index: usize) -> String {
 }
 
 fn owner(case: &Case<'_>, mac: Mac) -> String {
-    match case.facts.ask(HoldersOfMac { mac }).map(|holders| holders.found.first()) {
-        Some(Some(holder)) => format!(", the MAC of {}", case.holder(holder)),
-        Some(None) if case.trail.fate != Fate::Left => ", a MAC that no device here has".into(),
+    match case.facts.ask(HoldersOfMac { mac }).map(|holders| &holders.found[..]) {
+        Some([one, other]) if one.namespace != other.namespace => {
+            format!(", the MAC of {} and of {}", case.holder(one), case.holder(other))
+        }
+        Some([holder] | [holder, _]) => format!(", the MAC of {}", case.holder(holder)),
+        Some([]) if case.trail.fate != Fate::Left => ", a MAC that no device here has".into(),
+        Some(all @ [_, ..]) => format!(", a MAC that {} devices here have", all.len()),
         _ => String::new(),
     }
 }
@@ -120,11 +124,17 @@ fn owner(case: &Case<'_>, mac: Mac) -> String {
 pub fn dead_end(case: &Case<'_>) -> Option<String> {
     let last = case.trail.last();
     let failed = last.state.route.as_ref().is_some_and(|route| route.error != 0);
-    let refused = case.trail.discard()?.is_in(&["ip_error", "dst_discard", "dst_discard_out", "ip_rcv_finish_core"]);
+    let refused = case.trail.discard()?.is_in(&[
+        "ip_error",
+        "dst_discard",
+        "dst_discard_out",
+        "ip_rcv_finish_core",
+        "br_nf_pre_routing_finish",
+    ]);
     if !failed && !refused {
         return None;
     }
-    let (ip, input) = (&last.headers.ip, case.trail.input_device().map(|device| device.index));
+    let (ip, input) = (&last.headers.ip, case.trail.routing_input().map(|device| device.index));
     let (namespace, destination, mark) = (case.here(), ip.destination, last.state.mark);
     let query = RouteTo { namespace, destination, source: Some(ip.source), input, mark };
     // With an input device the lookup also fails for a bad source, or with forwarding off.

@@ -59,8 +59,9 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         return no_way_back(case);
     }
     let (discard, last) = (case.trail.discard()?, case.trail.last());
-    let functions = ["ip_error", "ip_rcv_finish_core", "dst_discard", "dst_discard_out", "ip6_pkt_drop"];
-    let in_routing = discard.is(&["IP_INNOROUTES", "IP_OUTNOROUTES"], &[]) || discard.is_in(&functions);
+    let functions = ["ip_error", "dst_discard", "dst_discard_out", "ip6_pkt_drop"];
+    let on_arrival = discard.is_in(&["ip_rcv_finish_core", "br_nf_pre_routing_finish"]);
+    let in_routing = discard.is(&["IP_INNOROUTES", "IP_OUTNOROUTES"], &[]) || discard.is_in(&functions) || on_arrival;
     // After a DNAT or a new mark in OUTPUT the kernel routes again, and blames netfilter if that fails.
     let marked = case.trail.fatal_visit().is_some_and(|(visit, sightings)| {
         visit.hook == Hook::Output && sightings.first().is_some_and(|first| first.state.mark != last.state.mark)
@@ -71,7 +72,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         return None;
     }
     let (namespace, destination, mark) = (case.here(), last.headers.ip.destination, last.state.mark);
-    let input = case.trail.input_device().map(|device| device.index);
+    let input = case.trail.routing_input().map(|device| device.index);
     let query = RouteTo { namespace, destination, source: None, input: None, mark };
     // With an input device the lookup also fails for a bad source or with forwarding off, so both must fail.
     let why = dead_end(case.facts, query.clone())?;

@@ -10,8 +10,8 @@ pub const CHECK: Check = Check {
 };
 
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
-    let (device, last) = (case.trail.input_device()?, case.trail.last());
-    if !case.trail.dropped(&["IP_RPFILTER"], &["ip_rcv_finish_core", "ip_rcv_finish"]) {
+    let (device, last) = (case.trail.routing_input()?, case.trail.last());
+    if !case.trail.refused_on_arrival(&["IP_RPFILTER"]) {
         return None;
     }
     let mode = |scope: &str| case.sysctl(case.here(), &format!("net/ipv4/conf/{scope}/rp_filter"))?.parse::<u8>().ok();

@@ -64,7 +64,7 @@ pub fn last_device_down<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
 /// The bridge's own code dropped it, and gives no reason.
 pub fn bridge_refused<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let function = case.trail.discard().filter(|discard| !discard.is_by_netfilter())?.function.as_deref()?;
-    if !function.starts_with("br_") || function.contains("xmit") {
+    if !function.starts_with("br_") || function.contains("xmit") || function.starts_with("br_nf_pre_routing") {
         return None;
     }
     let arrival = case.trail.input_device().and_then(|device| case.link(device));

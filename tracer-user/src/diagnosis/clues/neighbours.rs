@@ -2,11 +2,13 @@
 
 use std::net::IpAddr;
 
-use super::links::{link, veth_of};
+use ipnet::IpNet;
+
+use super::links::{broken, link, veth_of};
 use super::{clue, telling};
 use crate::diagnosis::checks::silent_neighbour;
 use crate::diagnosis::{Case, Diagnosis};
-use crate::model::{Holder, HoldersOf, Link, NeighbourAt, NetnsId, RouteKind, RouteTo, Routing};
+use crate::model::{Holder, HoldersOf, Link, NeighbourAt, NetnsId, RouteKind, RouteTo, Routing, Stage};
 
 /// Why a next hop does not answer, though its links work.
 pub fn silent<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
@@ -21,23 +23,45 @@ pub fn silent<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let Some(holder) = case.facts.ask(HoldersOf { address })?.found.first() else {
         return no_proxy_arp(case, near.filter(|_| route.gateway.is_some())?, address);
     };
-    disowned(case, holder, address)
-        .or_else(|| parent_and_child(case, asking, holder))
-        .or_else(|| ignored(case, holder, address))
-        .or_else(|| {
+    let known = || disowned(case, holder, address).or_else(|| parent_and_child(case, asking, holder));
+    known().or_else(|| ignored(case, holder, address)).or_else(|| asker_refused(case, asking, holder, address)).or_else(
+        || {
             // The bridge that each end is, or is plugged into.
             let segment = |(namespace, port): (NetnsId, &Link)| Some((namespace, port.master?));
             let own = near.map_or(Some((case.here(), asking.index)), segment)?;
-            let other = veth_of(case, holder).and_then(segment).filter(|_| route.gateway.is_none())?;
-            let network = asking.addresses.iter().find(|network| network.contains(&address) && own != other)?;
-            let evidence = format!(
-                "{} in {} has {network}, so {address} is looked for on its link; but that hangs on a bridge in {}",
-                asking.name,
-                case.place(),
-                case.facts.name(other.0)
-            );
+            let other = veth_of(case, holder).and_then(segment)?;
+            if own == other && broken(case).is_none() {
+                let evidence = "both ends are up and on one bridge, so look for a rule or a tc filter that drops the \
+                            lookup or its answer; lasthop does not follow those";
+                return clue([evidence.to_owned()], [case.command_in(own.0, &["nft", "list", "ruleset"])]);
+            }
+            let on_link = |network: &&IpNet| network.contains(&address) && own != other && route.gateway.is_none();
+            let (network, node) = (asking.addresses.iter().find(on_link)?, case.facts.name(other.0));
+            let looked_for =
+                format!("{} in {} has {network}, so {address} is looked for there", asking.name, case.place());
+            let evidence = format!("{looked_for}, though it is on another bridge, in {node}");
             clue([evidence], [case.command(&["ip", "address", "show", "dev", &asking.name])])
-        })
+        },
+    )
+}
+
+/// ARP tests its asker's address as routing tests a packet's source.
+fn asker_refused<'a>(case: &Case<'a>, asking: &Link, holder: &Holder, address: IpAddr) -> Option<Diagnosis<'a>> {
+    let asker = asking.addresses.iter().find(|own| own.contains(&address) && address.is_ipv4())?.addr();
+    let (namespace, place) = (holder.namespace, case.facts.name(holder.namespace));
+    let back = case.facts.ask(RouteTo { namespace, destination: asker, source: None, input: None, mark: 0 })?;
+    let Routing::Found(route) = back else { return None };
+    let mode = |scope: &str| case.sysctl(namespace, &format!("net/ipv4/conf/{scope}/rp_filter"));
+    let why = match route.kind {
+        RouteKind::Local => "it takes that address for its own",
+        _ if route.device != Some(holder.device) && mode("all").max(mode(&holder.device_name)) == Some("1") => {
+            "rp_filter is 1, and its way back is another"
+        }
+        _ => return None,
+    };
+    let evidence = format!("{place} ignores ARP from {asker} on {}, as {why}: {route}", holder.device_name);
+    let evidence = (namespace != case.here()).then_some(evidence);
+    clue(evidence, [case.command_in(namespace, &["ip", "route", "get", &asker.to_string()])])
 }
 
 /// The usual values, 0 and 1, answer for an address on the device that is asked.
@@ -101,4 +125,23 @@ pub fn wrong_mac<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let fact =
         format!("{node} has a {} neighbour entry for {address} with {sent}, but {holder} has {own}", entry.state);
     telling(fact, [case.command_in(namespace, &["ip", "neigh", "show", &address.to_string()])])
+}
+
+/// The frame had the right MAC, and a bridge passed it only to a port that its holder is not behind.
+pub fn wrong_port<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let mut sightings = case.trail.sightings.iter().filter(|_| case.trail.came_to_a_stranger());
+    let sent = sightings.rfind(|one| one.stage == Stage::Transmit)?;
+    let (mac, port) = (sent.headers.link?.destination, case.link_in(sent.namespace, sent.device.as_ref()?)?);
+    let [holder] = &case.facts.ask(HoldersOf { address: sent.headers.ip.destination })?.found[..] else { return None };
+    let (namespace, own) = veth_of(case, holder)?;
+    let siblings = namespace == sent.namespace && own.master == Some(port.master?) && own.index != port.index;
+    if !siblings || link(case, holder.namespace, holder.device)?.mac != Some(mac) {
+        return None;
+    }
+    let (node, holder) = (case.facts.name(namespace), case.holder(holder));
+    let fact = format!(
+        "the bridge in {node} passed the frame for {mac} to {}, but {holder} is behind {}",
+        port.name, own.name
+    );
+    telling(fact, [case.command_in(namespace, &["bridge", "fdb", "show"])])
 }

@@ -2,7 +2,7 @@
 
 use super::clue;
 use crate::diagnosis::{Case, Diagnosis};
-use crate::model::{Action, ConntrackState, Fate, Rule, Sighting};
+use crate::model::{Action, Backend, ConntrackState, Fate, Rule, Sighting};
 
 /// The packet's last rule sent it to an NFQUEUE, and it went no further.
 pub fn queued<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
@@ -36,15 +36,25 @@ pub fn untracked<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     clue([format!("in {}, {} is not tracked{by}, {effect}", case.facts.name(namespace), case.packet())], None)
 }
 
-/// This target's verdict is to drop when it has no socket to give the packet to.
-pub fn no_transparent_proxy<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
-    case.dropping_rule().filter(|(_, found)| has_word(&found.rule, &["TPROXY"]))?;
-    let evidence = "TPROXY drops a packet if no transparent socket listens on the rule's port".to_owned();
-    clue([evidence], [case.command(&["ss", "-ltunp"])])
+/// Some targets drop a packet that they cannot do their work on.
+pub fn target_failed<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    const ADDRESSES: &[&str] = &["ip", "-br", "address", "show"];
+    let targets: [(&[&str], &str, &[&str]); 3] = [
+        (&["TPROXY"], "no transparent socket listens on the rule's port", &["ss", "-ltunp"]),
+        (&["REDIRECT", "redirect"], "the device by which it came has no address", ADDRESSES),
+        (&["MASQUERADE", "masquerade"], "there is no address to give it", ADDRESSES),
+    ];
+    let (_, found) = case.dropping_rule()?;
+    let (names, why, next) = targets.into_iter().find(|target| has_word(&found.rule, target.0))?;
+    clue([format!("{} drops a packet if {why}", names[0])], [case.command(next)])
 }
 
-/// For targets that a recording has no action for. A comment does not count.
+/// For targets that a recording has no action for. A comment or a name does not count.
 fn has_word(rule: &Rule, wanted: &[&str]) -> bool {
+    let is_keyword = |before: &str, word: &str| match rule.backend {
+        Backend::Nftables => !matches!(before, "comment" | "prefix" | "type" | "iifname" | "oifname"),
+        _ => before == "-j" || before == "CT" && word.starts_with("--"),
+    };
     let words = shlex::split(&format!("rule {}", rule.text)).unwrap_or_default();
-    words.windows(2).any(|pair| !pair[0].ends_with("comment") && wanted.contains(&pair[1].as_str()))
+    words.windows(2).any(|pair| is_keyword(&pair[0], &pair[1]) && wanted.contains(&pair[1].as_str()))
 }

@@ -7,8 +7,8 @@ use crate::model::{Direction, Fate, HoldersOf, ListenersOn, NetnsId, RouteKind, 
 
 /// Routing looks the source up too, and refuses one that it takes for its own.
 pub fn source_refused<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
-    let (device, last) = (case.trail.input_device()?, case.trail.last());
-    if !case.trail.dropped(&["IP_LOCAL_SOURCE", "IP_INVALID_SOURCE"], &["ip_rcv_finish_core"]) {
+    let (device, last) = (case.trail.routing_input()?, case.trail.last());
+    if !case.trail.refused_on_arrival(&["IP_LOCAL_SOURCE", "IP_INVALID_SOURCE"]) {
         return None;
     }
     let (source, mark) = (last.headers.ip.source, case.mark_for_source(device));
@@ -34,7 +34,7 @@ pub fn loopback_source<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         return None;
     }
     let onward = RouteTo { namespace: case.here(), destination: ip.destination, source: None, input: None, mark: 0 };
-    let device = match (case.trail.input_device(), ip.source.is_loopback()) {
+    let device = match (case.trail.routing_input(), ip.source.is_loopback()) {
         (Some(input), _) => &input.name,
         (None, true) => match case.facts.ask(onward)? {
             Routing::Found(route) if route.kind == RouteKind::Unicast => route.device_name.as_ref()?,
@@ -55,6 +55,9 @@ pub fn loopback_source<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
 pub fn misrouted(case: &Case<'_>) -> Option<(NetnsId, String)> {
     let own = case.trail.sightings.iter().rev().filter(|one| !one.headers.tunnelled() && !case.trail.delivered());
     let (routed, route) = own.filter_map(|one| Some((one, one.departure()?))).next()?;
+    if routed.namespace == case.trail.first().namespace && case.dropping_rule().is_some() {
+        return None;
+    }
     let (namespace, destination) = (routed.namespace, routed.headers.ip.destination);
     let query = RouteTo { namespace, destination, source: None, input: None, mark: routed.state.mark };
     // Looking through every namespace is dear, and is done only after a route that is not for this network.
