@@ -6,6 +6,7 @@ mod cable;
 mod client;
 mod decoders;
 mod harness;
+mod in_pod;
 mod inventory;
 mod kernels;
 mod losses;
@@ -34,6 +35,7 @@ fn main() -> ExitCode {
         client::tests(),
         staged::all(),
         trace::all(),
+        in_pod::all(),
         bad_input::all(),
         busy_node::all(),
         watch::all(),
