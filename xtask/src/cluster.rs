@@ -1,5 +1,6 @@
 //! `cargo xtask cluster`: two real Kubernetes nodes, on which the packages and `kubectl lasthop` are tested.
 
+use std::env;
 use std::path::Path;
 use std::process::Command;
 
@@ -46,7 +47,8 @@ pub fn isolated(lasthop: &Path, profile: Profile, program: &Path) -> Result<Comm
     root::install(&[root::LAB_PACKAGES, &["groff-base", "libseccomp2", "tmux"]].concat())?;
     let (parts, containerd, runc) = (kubernetes::from_conda()?, root::unpack("containerd")?, root::unpack("runc")?);
     let packages = dist::build(profile)?;
-    let commit = Command::new("git").args(["rev-parse", "--short=12", "HEAD"]).read().unwrap_or_default();
+    let checked_out = |_| Command::new("git").args(["rev-parse", "--short=12", "HEAD"]).read().unwrap_or_default();
+    let commit = env::var("LASTHOP_COMMIT").unwrap_or_else(checked_out);
     let variables = [
         ("LASTHOP", lasthop.as_os_str()),
         ("LASTHOP_COMMIT", commit.trim().as_ref()),

@@ -33,5 +33,5 @@ pub fn killed(cluster: &Cluster) -> Result<()> {
         Ok(phases.split(' ').filter(|phase| ["Succeeded", "Failed"].contains(phase)).count() == 2)
     })?;
     // The next run removes what is left of them.
-    has(&cluster.plugin("watch port 9 --node node-a --duration 1ms")?.success()?, &["No flow"])
+    has(&cluster.plugin("watch port 9 --duration 1ms")?.success()?, &["No flow to report on any of 2 nodes"])
 }

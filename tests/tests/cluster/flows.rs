@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tests::kubernetes::SECRET;
 use tests::kubernetes::cluster::{BUSYBOX, Cluster, WEB, object};
+use tests::kubernetes::control_plane::kubeconfig;
 use tests::kubernetes::user::{DROP_WEB, TRACE_WEB};
 use tests::tracer::{self, file};
 use tests::wait;
@@ -37,7 +38,7 @@ pub fn drop_on_the_far_node(cluster: &Cluster) -> Result<()> {
     let joined = report(&end, 1)?;
     blames_the_far_rule(&joined)?;
     ensure!(way(&joined) == ["shop/client", "node-a", "~", "node-b"], "{:?}", way(&joined));
-    has(&end.stderr, &["node-a: copying lasthop", "node-b: listening", "lasthop show far.hop far.node-b.hop"])?;
+    has(&end.stderr, &["node-a: copying lasthop", "node-b: listening", "show far.hop far.node-b.hop --overlapping"])?;
     ensure!(cluster.run("lasthop show --json far.hop far.node-b.hop")?.stdout == end.stdout, "the replay differs");
     // Though the nodes share a kernel, the source's recording alone does not know.
     let alone = report(&cluster.run("lasthop show --json far.hop")?, 3)?;
@@ -50,6 +51,15 @@ pub fn drop_on_the_far_node(cluster: &Cluster) -> Result<()> {
     ensure!(way(&healthy) == ["shop/client", "node-a", "~", "node-b", "shop/web"], "{:?}", way(&healthy));
     ensure!(end.stderr.contains("from localhost/lasthop:") && !end.stderr.contains("copying"), "{}", end.stderr);
     Ok(())
+}
+
+/// No packet is in both recordings, and the verdict must not rest on the nodes' clocks.
+pub fn lost_on_the_wire(cluster: &Cluster) -> Result<()> {
+    let cut = "table bridge cut { chain c { type filter hook forward priority 0; udp dport 8472 drop; }; }";
+    cluster.lab.feed("fabric", "nft -f -", cut)?;
+    let end = cluster.plugin(TRACE_WEB);
+    cluster.lab.run("fabric", "nft delete table bridge cut")?;
+    has(&end?.expect_status(1)?, &["Lost between node-a and node-b", "the recordings were made together"])
 }
 
 /// With the documented roles, a second context, short names, and a lasthop such as `cargo install` makes.
@@ -137,8 +147,13 @@ pub fn full_screen(cluster: &Cluster) -> Result<()> {
     tmux("kill-server").map(drop)
 }
 
+/// As a user who logs in by a plugin.
 pub fn dry_run(cluster: &Cluster) -> Result<()> {
-    let pods = cluster.plugin(&format!("{TRACE_WEB} --dry-run"))?.success()?;
+    let version = "client.authentication.k8s.io/v1";
+    let credential = json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": SECRET}});
+    let login = json!({"apiVersion": version, "command": "echo", "args": [credential.to_string()]});
+    kubeconfig("login.conf", "certificate-authority: ca.crt", &format!("exec: {login}"))?;
+    let pods = cluster.plugin(&format!("{TRACE_WEB} --dry-run --kubeconfig login.conf"))?.success()?;
     let check = "kubectl create --dry-run=server -o 'jsonpath={.spec.nodeName} {.spec.hostPID};' -f -";
     has(&cluster.begin(check, &pods)?.finish()?.success()?, &["node-a true;node-b true;"])
 }

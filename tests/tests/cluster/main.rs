@@ -34,7 +34,8 @@ fn main() -> ExitCode {
     }
     let tests: &[Test] = &tests! {
         packages: hold_what_they_should, trace_with_an_empty_path;
-        flows: drop_on_the_far_node, least_permissions, a_thousand_nodes, no_service, watch, full_screen, dry_run, stale_rule;
+        flows: drop_on_the_far_node, lost_on_the_wire, least_permissions, a_thousand_nodes, no_service;
+        flows: watch, full_screen, dry_run, stale_rule;
         bad_input: kubeconfig, foreign_resolver, arguments, permissions, pod_security, image, unfit_nodes, broken_stream;
         endings: interrupted, killed;
         flows: sick_node;

@@ -112,7 +112,7 @@ fn was_on(cluster: &Cluster, group: &[FlowAt], at: PacketAt, far: usize) -> Resu
     let (near, clocks, witness) = (at.0.0, &cluster.clocks, &cluster.nodes[far].witness);
     let calibrated = clocks.calibrated(near, far);
     if cluster.options.overlapping && !calibrated {
-        return Ok("it was recording at the time, by your word (--overlapping)".into());
+        return Ok("it was recording at the time, as the recordings were made together (--overlapping)".into());
     }
     let parts = group.iter().filter(|member| member.0 == far).map(|member| flow(&cluster.nodes, *member).began);
     let followed = parts.map(|began| witness.flow_ends.get(&began).copied().unwrap_or(began)).max();

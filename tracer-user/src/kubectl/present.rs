@@ -42,6 +42,8 @@ pub struct Findings {
     pub failures: Vec<String>,
     pub left_out: Vec<String>,
     pub notes: Vec<String>,
+    /// Every other node listened for as long as the first one traced, whatever their clocks say.
+    pub overlapping: bool,
 }
 
 fn rewound(file: &File) -> io::Result<File> {
@@ -73,12 +75,11 @@ impl Findings {
     /// What `lasthop show` makes of the recordings.
     pub fn report(&self) -> Result<Report> {
         let replay = |(node, file): &(String, File)| Replay::of(node.clone(), rewound(file)?);
+        let options = join::Options { overlapping: self.overlapping };
         match &self.recordings[..] {
             [] => bail!("no node was traced"),
             [only] => replay(only)?.report(),
-            all => {
-                Ok(join::join(all.iter().map(|one| replay(one)?.node()).collect::<Result<_>>()?, Default::default()))
-            }
+            all => Ok(join::join(all.iter().map(|one| replay(one)?.node()).collect::<Result<_>>()?, options)),
         }
     }
 }
@@ -111,6 +112,9 @@ impl Output {
         // A watch that lacks a node cannot say that all was well.
         let watched = report.recordings.iter().all(|header| matches!(header.mode, Mode::Watch { .. }));
         let lacking = watched && !findings.failures.is_empty();
+        if watched && report.flows.is_empty() && report.recordings.len() > 1 {
+            report.notes = vec![format!("No flow to report on any of {} nodes", report.recordings.len())];
+        }
         report.notes.extend(findings.notes);
         report.coverage.blind.splice(..0, findings.failures.into_iter().chain(findings.left_out));
 
@@ -122,6 +126,7 @@ impl Output {
         }
         if let Some(paths) = saved?.filter(|paths| paths.len() > 1) {
             let words = paths.iter().map(|path| path.to_str().unwrap_or("FILE"));
+            let words = words.chain(findings.overlapping.then_some("--overlapping"));
             output::warn(&format!("saved; to see it again: lasthop show {}", shlex::try_join(words)?));
         }
         Ok(if lacking && status == 0 { NO_VERDICT } else { status })

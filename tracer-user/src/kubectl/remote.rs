@@ -191,6 +191,10 @@ impl Running {
         *self.heard.borrow() == Heard::All
     }
 
+    pub fn is_at_work(&self) -> bool {
+        !self.ended.is_finished()
+    }
+
     /// Ends it if it still runs, and takes in the rest of its recording.
     pub async fn stop(&mut self) -> Result<()> {
         let _ = self.input.write_all(b"\n").await;

@@ -202,6 +202,7 @@ impl Trace<'_> {
         if !listeners.is_empty() {
             tokio::time::sleep(IN_FLIGHT).await;
         }
+        findings.overlapping = listeners.iter().all(|listener| listener.1.is_at_work());
         findings.gather(listeners, &fleet.progress).await;
         Ok(findings)
     }

@@ -22,7 +22,9 @@ struct Replayed(Option<Tape>);
 
 impl Host for Replayed {
     fn save(&mut self, path: &str) -> Result<String> {
-        let Some(tape) = &self.0 else { bail!("this screen is made of several recordings; copy their files") };
+        let Some(tape) = &self.0 else {
+            bail!("this screen is made of several recordings; copy their files, or give kubectl lasthop -w")
+        };
         tape.save(path)
     }
 
