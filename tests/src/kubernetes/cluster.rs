@@ -36,7 +36,7 @@ impl Cluster {
         let deb = part("LASTHOP_DIST", &format!("lasthop_{VERSION}_amd64.deb"))?;
         lab.run("fabric", &format!("dpkg-deb --extract {} installed", shlex::try_quote(&deb)?))?;
         fs::copy(part("LASTHOP_DIST", &format!("lasthop-{VERSION}-oci.tar"))?, file("lasthop.tar"))?;
-        image(lab, "busybox", BUSYBOX, "sh head chmod sleep httpd wget")?;
+        image(lab, "busybox", BUSYBOX, "sh head gzip chmod sleep httpd wget")?;
         image(lab, "pause", PAUSE, "sleep")?;
         let plane = ControlPlane::start(lab)?;
         let mut this = Self { lab, nodes: [node(lab, "node-a", 1)?, node(lab, "node-b", 2)?], _plane: plane };

@@ -17,6 +17,7 @@ use tokio::task::JoinHandle;
 
 use crate::api::Cluster;
 use crate::args::Pods;
+use crate::copy;
 use crate::manifest::{self, INSTALLED, Image, LABEL};
 use crate::nodes::Node;
 use crate::payload::Payload;
@@ -105,8 +106,8 @@ impl<'a> Fleet<'a> {
         let lasthop = payload.map_or_else(|| vec![INSTALLED.into()], |payload| payload.command.clone());
         let shell = Rc::new(Shell { cluster: self.cluster.clone(), api: self.api.clone(), pod, lasthop });
         if let Some(payload) = payload {
-            self.progress.step(name, &format!("copying lasthop, {:.1} MB", payload.megabytes()));
-            try_join_all(payload.files.iter().map(|(name, bytes)| shell.copy(name, bytes))).await?;
+            self.progress.step(name, "copying lasthop");
+            try_join_all(payload.parts.iter().map(|part| copy::into(&shell, part))).await?;
         }
         self.shells.borrow_mut().insert(name.to_owned(), shell.clone());
         Ok(shell)

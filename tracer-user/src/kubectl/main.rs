@@ -5,6 +5,7 @@
 
 mod api;
 mod args;
+mod copy;
 mod destination;
 mod fleet;
 mod interrupt;

@@ -1,10 +1,13 @@
 //! The lasthop that is copied into an image which lacks it.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use object::Endianness;
 use object::elf::{EM_X86_64, FileHeader64, PT_INTERP};
 use object::read::elf::{FileHeader, ProgramHeader};
@@ -14,10 +17,24 @@ use crate::manifest::FOLDER;
 const REMEDY: &str = "give --binary the lasthop of a release for x86-64";
 
 pub struct Payload {
-    /// Each file's name in [`FOLDER`], and its bytes.
-    pub files: Vec<(String, Vec<u8>)>,
+    pub parts: Vec<Part>,
     /// What starts it there.
     pub command: Vec<String>,
+}
+
+/// A file in [`FOLDER`].
+pub struct Part {
+    pub name: String,
+    pub plain: Vec<u8>,
+    pub gzipped: Vec<u8>,
+}
+
+impl Part {
+    pub fn new(name: &str, plain: Vec<u8>) -> Result<Self> {
+        let mut gzipped = GzEncoder::new(Vec::new(), Compression::fast());
+        gzipped.write_all(&plain)?;
+        Ok(Self { name: name.into(), plain, gzipped: gzipped.finish()? })
+    }
 }
 
 impl Payload {
@@ -30,17 +47,13 @@ impl Payload {
             is_dynamic(&bytes).with_context(|| format!("{path:?} is no program for x86-64 Linux; {REMEDY}"))?;
         let lasthop = format!("{FOLDER}/lasthop");
         if !dynamic {
-            return Ok(Self { files: vec![("lasthop".into(), bytes)], command: vec![lasthop] });
+            return Ok(Self { parts: vec![Part::new("lasthop", bytes)?], command: vec![lasthop] });
         }
         // `cargo install` links to this machine's C library, so that goes along. The loader takes lasthop's name,
         // since the process is called after it.
-        let mut files = vec![("program".to_owned(), bytes)];
-        files.extend(libraries(&path).with_context(|| format!("cannot gather the libraries of {path:?}; {REMEDY}"))?);
-        Ok(Self { files, command: vec![lasthop, "--library-path".into(), FOLDER.into(), format!("{FOLDER}/program")] })
-    }
-
-    pub fn megabytes(&self) -> f64 {
-        self.files.iter().map(|file| file.1.len()).sum::<usize>() as f64 / 1e6
+        let mut parts = vec![Part::new("program", bytes)?];
+        parts.extend(libraries(&path).with_context(|| format!("cannot gather the libraries of {path:?}; {REMEDY}"))?);
+        Ok(Self { parts, command: vec![lasthop, "--library-path".into(), FOLDER.into(), format!("{FOLDER}/program")] })
     }
 }
 
@@ -60,10 +73,10 @@ fn is_dynamic(bytes: &[u8]) -> Option<bool> {
 }
 
 /// Asks glibc's loader, which then lists them and runs nothing.
-fn libraries(program: &Path) -> Result<Vec<(String, Vec<u8>)>> {
+fn libraries(program: &Path) -> Result<Vec<Part>> {
     let mut loader = Command::new(std::path::absolute(program)?);
     let listed = loader.env("LD_TRACE_LOADED_OBJECTS", "1").env_remove("LD_PRELOAD").stdin(Stdio::null()).output()?;
-    let mut files = Vec::new();
+    let mut parts = Vec::new();
     for line in String::from_utf8_lossy(&listed.stdout).lines() {
         let line = line.trim().rsplit_once(" (0x").map_or(line.trim(), |(line, _)| line);
         let (name, path) = match line.split_once(" => ") {
@@ -72,8 +85,8 @@ fn libraries(program: &Path) -> Result<Vec<(String, Vec<u8>)>> {
             None if line.starts_with('/') => ("lasthop", line),
             None => continue,
         };
-        files.push((name.to_owned(), fs::read(path).with_context(|| line.to_owned())?));
+        parts.push(Part::new(name, fs::read(path).with_context(|| line.to_owned())?)?);
     }
-    ensure!(files.iter().any(|file| file.0 == "lasthop"), "its loader is not glibc's");
-    Ok(files)
+    ensure!(parts.iter().any(|part| part.name == "lasthop"), "its loader is not glibc's");
+    Ok(parts)
 }

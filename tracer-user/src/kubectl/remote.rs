@@ -1,4 +1,4 @@
-//! Commands in a pod, through the API's `exec`: copying lasthop in, and running it.
+//! Commands in a pod, through the API's `exec`, and running lasthop there.
 
 use std::fs::File;
 use std::io::{Seek, Write};
@@ -16,21 +16,16 @@ use lasthop::recording::Reader;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
-use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 
 use crate::api::{Cluster, PATIENCE};
-use crate::manifest::FOLDER;
 
-const CHUNK: usize = 256 << 10;
+pub const CHUNK: usize = 256 << 10;
 const LONGEST_LINE: u64 = 4096;
 /// How long lasthop may take to attach its probes, and a copy to make any headway.
 pub const STALL: Duration = Duration::from_secs(30);
-const BROKE: &str = "check the node and its kubelet, and try again";
+pub const BROKE: &str = "check the node and its kubelet, and try again";
 const CUT_SHORT: &str = "the stream broke, so its recording ends early";
-/// Writes `$1` bytes to the file `$0`: before Kubernetes 1.30, the input cannot be closed alone. It prints a line once
-/// its tools are known to work, as their errors would be lost in a stream that is being written to, and one at the end.
-const RECEIVE: &str = r#": >"$0" && chmod +x "$0" && head -c 1 "$0" && echo && head -c "$1" >"$0" && echo"#;
 
 /// A running pod.
 pub struct Shell {
@@ -58,15 +53,15 @@ enum Heard {
     All,
 }
 
-struct Streams {
-    input: Box<dyn AsyncWrite + Send + Unpin>,
-    output: Box<dyn AsyncRead + Send + Unpin>,
-    errors: Box<dyn AsyncRead + Send + Unpin>,
-    status: BoxFuture<'static, Option<Status>>,
+pub struct Streams {
+    pub input: Box<dyn AsyncWrite + Send + Unpin>,
+    pub output: Box<dyn AsyncRead + Send + Unpin>,
+    pub errors: Box<dyn AsyncRead + Send + Unpin>,
+    pub status: BoxFuture<'static, Option<Status>>,
 }
 
 impl Streams {
-    fn of(process: &mut AttachedProcess) -> Result<Self> {
+    pub fn of(process: &mut AttachedProcess) -> Result<Self> {
         let mut take = || {
             Some(Self {
                 input: Box::new(process.stdin()?),
@@ -80,36 +75,10 @@ impl Streams {
 }
 
 impl Shell {
-    async fn exec(&self, words: Vec<String>) -> Result<AttachedProcess> {
+    pub async fn exec(&self, words: Vec<String>) -> Result<AttachedProcess> {
         let streams = AttachParams::default().container("lasthop").stdin(true).stdout(true).stderr(true);
         let streams = streams.max_stdin_buf_size(CHUNK).max_stdout_buf_size(CHUNK);
         self.cluster.ask("run a command in the pod", self.api.exec(&self.pod, words, &streams)).await
-    }
-
-    pub async fn copy(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let (path, length) = (format!("{FOLDER}/{name}"), bytes.len().to_string());
-        let mut process = self.exec(["sh", "-c", RECEIVE, &path, &length].map(str::to_owned).into()).await?;
-        let Streams { mut input, mut output, errors, status } = Streams::of(&mut process)?;
-        let send = async {
-            timeout(STALL, output.read_u8()).await??;
-            for chunk in bytes.chunks(CHUNK) {
-                timeout(STALL, input.write_all(chunk)).await??;
-            }
-            anyhow::Ok(timeout(STALL, output.read_u8()).await??)
-        };
-        match send.await {
-            Ok(_) => {}
-            Err(error) if error.is::<Elapsed>() => bail!("copying lasthop stalled for {STALL:?}; {BROKE}"),
-            Err(_) => {
-                let mut said = None;
-                let end = async { tokio::join!(status, lines(errors, |line| said = Some(line.to_owned()))).0 };
-                let failed = timeout(PATIENCE, end).await.ok().flatten().filter(|end| exit_code(end) != Some(0));
-                let failed = failed.with_context(|| format!("the stream broke while lasthop was copied; {BROKE}"))?;
-                let why = said.or(failed.message).unwrap_or_default();
-                bail!("cannot copy lasthop into the pod: {why}; give --image one that has sh, head and chmod");
-            }
-        }
-        Ok(())
     }
 
     /// `hear` gets each line that lasthop prints on the node.
@@ -161,13 +130,13 @@ fn judge(status: Option<Status>, complaint: Option<String>) -> Result<()> {
     }
 }
 
-fn exit_code(status: &Status) -> Option<u8> {
+pub fn exit_code(status: &Status) -> Option<u8> {
     let mut causes = status.details.iter().flat_map(|details| details.causes.iter().flatten());
     let code = causes.find(|cause| cause.reason.as_deref() == Some("ExitCode"));
     if status.status.as_deref() == Some("Success") { Some(0) } else { code?.message.as_ref()?.parse().ok() }
 }
 
-async fn lines(stream: impl AsyncRead + Unpin, mut take: impl FnMut(&str)) {
+pub async fn lines(stream: impl AsyncRead + Unpin, mut take: impl FnMut(&str)) {
     let (mut stream, mut line) = (BufReader::new(stream), Vec::new());
     while let Ok(1..) = (&mut stream).take(LONGEST_LINE).read_until(b'\n', &mut line).await {
         take(String::from_utf8_lossy(&line).trim_end());
