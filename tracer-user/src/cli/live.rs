@@ -70,10 +70,10 @@ pub struct Probes {
     /// This kernel's BTF, raw or in an ELF kernel, if /sys/kernel/btf lacks it
     #[arg(help_heading = "Probes", long, value_name = "FILE")]
     pub kernel_btf: Option<PathBuf>,
-    /// The size of the probes' event buffer, rounded up to a power of two
-    #[arg(help_heading = "Probes", long, value_name = "KiB", default_value_t = 4096)]
+    /// The size of the probes' event buffer, rounded up to a power of two [default: 4096, more with --repeat]
+    #[arg(help_heading = "Probes", long, value_name = "KiB")]
     #[arg(value_parser = clap::value_parser!(u32).range(4..=1 << 20))]
-    pub buffer: u32,
+    pub buffer: Option<u32>,
     /// Not a flag: `in-pod` sets it.
     #[arg(skip)]
     pub own_node: bool,
@@ -88,6 +88,13 @@ fn service_range(text: &str) -> Result<IpNet, &'static str> {
 }
 
 impl Probes {
+    /// By default there is room for all that so many connections report, should reading them stall.
+    fn ring_bytes(&self, connections: u32) -> u32 {
+        const KIB_A_CONNECTION: u32 = 512;
+        let roomy = connections.saturating_mul(KIB_A_CONNECTION).clamp(4 << 10, 64 << 10);
+        self.buffer.unwrap_or(roomy).next_power_of_two() * 1024
+    }
+
     pub fn options(&self) -> capture::Options {
         capture::Options {
             filter: None,
@@ -98,7 +105,7 @@ impl Probes {
             despite_nfqueue: self.despite_nfqueue,
             kernel_btf: self.kernel_btf.clone(),
             own_node: self.own_node,
-            ring_bytes: self.buffer.next_power_of_two() * 1024,
+            ring_bytes: self.ring_bytes(1),
         }
     }
 }
@@ -109,7 +116,8 @@ impl Common {
     }
 
     pub fn plan(&self, job: Job) -> Plan {
-        let capture = self.probes.options();
+        let connections = if let Job::Target { repeat, .. } = job { repeat } else { 1 };
+        let capture = capture::Options { ring_bytes: self.probes.ring_bytes(connections), ..self.probes.options() };
         // A watch sends nothing that it is not told to.
         let inherited =
             std::env::var_os("KUBECONFIG").filter(|_| !matches!(job, Job::Watch { .. })).unwrap_or_default();
