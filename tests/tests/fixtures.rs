@@ -5,6 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use lasthop::diagnosis::CAUSES;
+use lasthop::model::{Outcome, Record};
+use lasthop::recording::Reader;
+use lasthop::report::Analysis;
 use tests::scenarios;
 
 fn files() -> impl Iterator<Item = PathBuf> {
@@ -36,4 +39,17 @@ fn each_cause_has_a_fixture_with_a_repaired_twin() {
         }
     }
     assert!(unrecorded.is_empty(), "no fixture shows {unrecorded:?}");
+}
+
+/// The kernel can skip the probe that reports a drop, and the ICMP error that follows is no refusal.
+#[test]
+fn a_dead_next_hop_is_a_drop_even_if_that_goes_unseen() {
+    let path = files().find(|path| path.ends_with("dead-neighbour.hop")).unwrap();
+    let reader = Reader::new(fs::File::open(path).unwrap()).unwrap();
+    let mut analysis = Analysis::new(reader.header().clone());
+    let is_drop = |record: &Record| matches!(record, Record::Sighting(sighting) if sighting.discard().is_some());
+    let records = reader.map(Result::unwrap).filter(|record| !is_drop(record));
+    let flows: Vec<_> = records.filter_map(|record| analysis.feed(record)).collect();
+    let verdict = &flows[0].verdict;
+    assert_eq!((verdict.outcome, &verdict.place.reason), (Outcome::Dropped, &None), "{}", verdict.summary);
 }
