@@ -14,9 +14,11 @@ impl Dice {
 
     /// Near 127.0.0.1, so that a packet on loopback is sometimes in it.
     fn network(&mut self, ipv6: bool) -> String {
+        // Half are single addresses, for which the evaluator has a shortcut.
+        let free = self.below(2) * self.below(if ipv6 { 100 } else { 26 });
         match ipv6 {
-            true => format!("{}::{:x}/{}", self.pick(&["", "2001:db8"]), self.below(4), 128 - self.below(100)),
-            false => format!("127.{}.0.{}/{}", self.below(4) / 3, self.below(4), 32 - self.below(26)),
+            true => format!("{}::{:x}/{}", self.pick(&["", "2001:db8"]), self.below(4), 128 - free),
+            false => format!("127.{}.0.{}/{}", self.below(4) / 3, self.below(4), 32 - free),
         }
     }
 

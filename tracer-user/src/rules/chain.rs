@@ -1,5 +1,6 @@
 //! Tables and chains. A chain may hold thousands of rules, so each is decoded when it is first needed.
 
+use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -101,6 +102,13 @@ impl Chain {
     /// Where the description of a rule, or of the policy, is kept.
     pub(super) fn described(&self, index: Option<usize>) -> &OnceLock<Box<Rule>> {
         index.map_or(&self.policy, |index| &self.rules[index].described)
+    }
+
+    /// Whether a rule is for one other address, as far as that shows without decoding it. Nearly all of the
+    /// thousands in kube-proxy's list of Services are.
+    pub(super) fn is_for_another(&self, index: usize, destination: IpAddr) -> bool {
+        let sole = self.legacy.as_ref().and_then(|table| table.sole_destination(self.rules[index].handle as usize));
+        sole.is_some_and(|sole| sole != destination)
     }
 
     /// The rule at an index below [`Self::len`].

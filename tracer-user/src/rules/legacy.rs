@@ -3,13 +3,15 @@
 //! The block has no chains as such. A base chain runs from its hook's entry to its policy. Any other begins with an
 //! ERROR entry that holds its name, and ends with a RETURN that nobody wrote. A jump is an offset.
 
+use std::hash::Hasher;
+use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHasher};
 
 use super::xt::{self, IpsetNames};
-use super::{Base, Chain, Program, Step, Table, Value, Verdict, meta};
+use super::{Base, Chain, Program, Step, Table, Value, Verdict, address_from, meta};
 use crate::model::Family;
 use crate::nla::c_text;
 
@@ -28,6 +30,7 @@ const IPV4: Layout = Layout { address: 4, protocol: 80, flags: 82, goto: 2, offs
 const IPV6: Layout = Layout { address: 16, protocol: 128, flags: 131, goto: 4, offsets: 140, matches: 168 };
 /// A match or target begins with its length, name and revision.
 const EXTENSION: usize = 32;
+const NOT_DESTINATION: u8 = 16;
 
 #[derive(Debug)]
 struct Run {
@@ -52,13 +55,14 @@ fn u16_at(bytes: &[u8], offset: usize) -> Option<usize> {
 }
 
 /// A match's or target's name, revision and structure.
-type Raw<'a> = (String, u32, &'a [u8]);
+type Raw<'a> = (&'a [u8], u32, &'a [u8]);
 
 /// The first of a run of extensions, and what follows it.
 fn extension(bytes: &[u8]) -> Option<(Raw<'_>, &[u8])> {
     let (own, rest) = bytes.split_at_checked(u16_at(bytes, 0)?)?;
     let (header, info) = own.split_at_checked(EXTENSION)?;
-    Some(((c_text(&header[2..31]), header[31].into(), info), rest))
+    let name = header[2..31].split(|&byte| byte == 0).next()?;
+    Some(((name, header[31].into(), info), rest))
 }
 
 fn priority(table: &str, hook: usize) -> i32 {
@@ -89,10 +93,10 @@ impl LegacyTable {
                 this.runs.push(Run { name: hook.to_string(), base, entries: number..number });
             }
             let (name, _, info) = this.target(number)?;
-            if name == "ERROR" {
+            if name == b"ERROR" {
                 this.runs.push(Run { name: c_text(info), base: None, entries: number + 1..number + 1 });
             } else {
-                let drops = this.verdict(number) == Some(-1);
+                let drops = name.is_empty() && info.first_chunk() == Some(&(-1_i32).to_ne_bytes());
                 let run = this.runs.last_mut()?;
                 run.entries.end = number + 1;
                 run.base.iter_mut().for_each(|base| base.drops = drops);
@@ -104,15 +108,16 @@ impl LegacyTable {
         Some(this)
     }
 
-    /// Whether it differs from another at most in its counters, which lie just before each entry's matches.
-    pub fn same_rules(&self, other: &Self) -> bool {
+    /// A hash of all but its counters, which lie just before each entry's matches.
+    pub fn digest(&self) -> u64 {
         const COUNTERS: usize = 16;
-        let matches = self.layout().matches;
-        self.entries == other.entries
-            && (0..self.entries.len()).all(|number| {
-                let (one, other) = (self.entry(number), other.entry(number));
-                one[..matches - COUNTERS] == other[..matches - COUNTERS] && one[matches..] == other[matches..]
-            })
+        let mut hasher = FxHasher::default();
+        for entry in &self.entries {
+            let (header, extensions) = self.bytes[entry.clone()].split_at(self.layout().matches);
+            hasher.write(&header[..header.len() - COUNTERS]);
+            hasher.write(extensions);
+        }
+        hasher.finish()
     }
 
     fn layout(&self) -> &'static Layout {
@@ -165,6 +170,13 @@ impl LegacyTable {
         Some(&self.runs[index].name)
     }
 
+    /// The one destination that an entry allows, if its header has such a test.
+    pub(super) fn sole_destination(&self, number: usize) -> Option<IpAddr> {
+        let (entry, Layout { address, flags, .. }) = (self.entry(number), self.layout());
+        let whole = entry[3 * address..4 * address].iter().all(|&byte| byte == 0xff);
+        address_from(&entry[*address..2 * address]).filter(|_| whole && entry[flags + 1] & NOT_DESTINATION == 0)
+    }
+
     pub(super) fn decode(&self, number: usize, ipsets: IpsetNames<'_>) -> Program {
         let mut steps = self.header_tests(self.entry(number));
         steps.push(Step::Counter);
@@ -179,7 +191,7 @@ impl LegacyTable {
         let (flags, inverted) = (entry[layout.flags], entry[layout.flags + 1]);
         let mut tests = Vec::new();
         let address = |index: usize| &entry[index * layout.address..][..layout.address];
-        for (index, negated) in [(0, inverted & 8 != 0), (1, inverted & 16 != 0)] {
+        for (index, negated) in [(0, inverted & 8 != 0), (1, inverted & NOT_DESTINATION != 0)] {
             if negated || address(index + 2).iter().any(|&byte| byte != 0) {
                 tests.push(Value::address(ipv6, index == 0).masked(address(index + 2)).equals(address(index), negated));
             }
@@ -206,13 +218,13 @@ impl LegacyTable {
         let mut matches = entry.get(layout.matches..u16_at(entry, layout.offsets)?)?;
         while !matches.is_empty() {
             let ((name, revision, info), rest) = extension(matches)?;
-            steps.push(Step::Match(xt::decode_match(&name, revision, info, ipv6, ipsets)));
+            steps.push(Step::Match(xt::decode_match(&c_text(name), revision, info, ipv6, ipsets)));
             matches = rest;
         }
         let verdict = match self.verdict(number) {
             None => {
                 let (name, revision, info) = self.target(number)?;
-                steps.push(xt::decode_target(&name, revision, info, ipv6, ipsets));
+                steps.push(xt::decode_target(&c_text(name), revision, info, ipv6, ipsets));
                 return Some(());
             }
             Some(-1) => Verdict::Drop,

@@ -69,7 +69,7 @@ pub(super) fn in_element(map: &str, element: &Element) -> Option<ServicePort> {
 
 fn from_chain(table: &Table, name: &str, endpoint: Endpoint, source: &mut dyn Source, ports: &mut Vec<ServicePort>) {
     let Some(chain) = source.chain(table, name) else { return };
-    for index in 0..chain.len() {
+    for index in (0..chain.len()).filter(|&index| !chain.is_for_another(index, endpoint.address)) {
         let program = chain.rule(index, source);
         if let Some(port) = in_rule(table, name, program).filter(|port| wanted(endpoint, port.address, port.port)) {
             ports.push(ServicePort { backends: backends(table, jumps(table, program, source), source), ..port });

@@ -50,6 +50,17 @@ fn request(table: &Table, length: usize) -> Vec<u8> {
     buffer
 }
 
+/// A table of 100,000 rules fills 8,000 ordinary pages, whose faults take longer than copying it.
+#[allow(unsafe_code)]
+fn prefer_huge_pages(buffer: &mut [u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let start = buffer.as_ptr().align_offset(HUGE_PAGE);
+    if let Some(aligned) = buffer.get_mut(start..).filter(|aligned| aligned.len() >= HUGE_PAGE) {
+        // SAFETY: the range lies within the buffer, and this advice changes none of its contents.
+        unsafe { libc::madvise(aligned.as_mut_ptr().cast(), aligned.len() & !(HUGE_PAGE - 1), libc::MADV_HUGEPAGE) };
+    }
+}
+
 fn word(info: &[u8], index: usize) -> u32 {
     info[NAME + 4 * index..].first_chunk().map_or(0, |bytes| u32::from_ne_bytes(*bytes))
 }
@@ -57,6 +68,7 @@ fn word(info: &[u8], index: usize) -> u32 {
 fn entries(socket: &OwnedFd, table: &Table, info: &[u8]) -> io::Result<LegacyTable> {
     let size = word(info, 12);
     let mut buffer = request(table, ENTRIES + size as usize);
+    prefer_huge_pages(&mut buffer);
     buffer[NAME..NAME + 4].copy_from_slice(&size.to_ne_bytes());
     ask(socket, table.family, GET_ENTRIES, &mut buffer)?;
     buffer.drain(..ENTRIES);
@@ -82,6 +94,8 @@ struct Copy {
 #[derive(Default)]
 pub struct Legacy {
     copies: FxHashMap<Table, Copy>,
+    /// The digest and `changed` of a copy that has made room for the next, so that two are never held at once.
+    replaced: FxHashMap<Table, (u64, u64)>,
     /// The tables that have been compared with the kernel's since [`Self::doubt`], and whether they exist.
     checked: FxHashMap<Table, bool>,
     names: FxHashMap<Family, Vec<String>>,
@@ -127,16 +141,18 @@ impl Legacy {
         let domain = if table.family == Family::Ip6 { AddressFamily::INET6 } else { AddressFamily::INET };
         let socket =
             netns.enter(|| Ok(rustix::net::socket_with(domain, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?))?;
-        let (mut info, start) = (request(table, INFO), Instant::now());
+        let mut info = request(table, INFO);
         ask(&socket, table.family, GET_INFO, &mut info)?;
-        if self.copies.get(table).is_some_and(|copy| copy.info == info && start < copy.expires) {
+        if self.copies.get(table).is_some_and(|copy| copy.info == info && Instant::now() < copy.expires) {
             return Ok(());
         }
-        let read = now();
+        let old = self.copies.remove(table).map(|old| (table.clone(), (old.table.digest(), old.changed)));
+        self.replaced.extend(old);
+        let (read, start) = (now(), Instant::now());
         let new = Arc::new(entries(&socket, table, &info)?);
         let trusted = FRESH.max(start.elapsed() * FRESH_PER_COST);
-        let changed =
-            self.copies.get(table).map_or(0, |old| if old.table.same_rules(&new) { old.changed } else { now() });
+        let old = self.replaced.remove(table);
+        let changed = old.map_or(0, |(digest, changed)| if digest == new.digest() { changed } else { now() });
         let (expires, small, chains) = (Instant::now() + trusted, trusted == FRESH, FxHashMap::default());
         let copy = Copy { info, expires, read, changed, small, generation: None, table: new, chains };
         self.copies.insert(table.clone(), copy);

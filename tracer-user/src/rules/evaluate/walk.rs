@@ -159,7 +159,8 @@ pub fn walks(base: &Arc<Chain>, packet: &Packet, source: &mut dyn Source, guide:
                 continue;
             }
             let bent = guide.bend(&chain, index, &cursor.packet);
-            if bent == Some(false) {
+            let elsewhere = || cursor.packet.address(false).is_some_and(|to| chain.is_for_another(index, to));
+            if bent.map_or_else(elsewhere, |matches| !matches) {
                 continue;
             }
             let program = chain.rule(index, source);
