@@ -11,6 +11,7 @@ use super::table::{self, Kprobe, When};
 use super::{Options, hook_programs, legacy, monotonic, trace_table};
 use crate::inventory::devices_with_tc;
 use crate::inventory::netns::Netns;
+use crate::inventory::rules::NotingLegacy;
 use crate::model::{NetnsId, ProbeSet, Record};
 
 /// Each tcx attach and detach holds the kernel's routing lock for a grace period, which stalls the CNI meanwhile.
@@ -75,6 +76,7 @@ pub fn attach(programs: &mut Programs, annotator: &mut Annotator, options: &Opti
     let (links, pinning, names, unloaded) = Default::default();
     let mut work = Attaching { programs, annotator, options, links, pinning, names, unloaded };
     let set = if work.kprobes() { ProbeSet::Kprobes } else { ProbeSet::Hooks };
+    let noting = (set == ProbeSet::Hooks).then(|| NotingLegacy::start(work.annotator.namespaces.all())).transpose()?;
     if set == ProbeSet::Hooks {
         hook_programs::attach(&mut work);
     }
@@ -82,9 +84,6 @@ pub fn attach(programs: &mut Programs, annotator: &mut Annotator, options: &Opti
     work.tc_programs();
     let Annotator { namespaces, rules, .. } = &mut *work.annotator;
     namespaces.each().for_each(|netns| rules.book.checkpoint(&netns));
-    if set == ProbeSet::Hooks {
-        namespaces.each().for_each(|netns| rules.book.note_legacy(&netns));
-    }
     if !work.annotator.layout.has_drop_reasons() {
         work.blind("this kernel gives no reason for a drop, so the function that freed the packet stands in".into());
     }
@@ -92,6 +91,7 @@ pub fn attach(programs: &mut Programs, annotator: &mut Annotator, options: &Opti
     // Under `watch`, flows open as soon as the first gate is attached. What they do before the last is discarded.
     work.tracepoints(set)?;
     let adopter = options.filter.is_none().then(|| work.programs.load_adopter()).transpose()?;
+    noting.into_iter().for_each(|noting| noting.finish(&mut work.annotator.rules.book));
     work.annotator.began = monotonic();
     Ok(Attached { set, adopter, names: work.names, links: work.links, pinning: work.pinning })
 }
@@ -102,15 +102,16 @@ impl Attaching<'_> {
     }
 
     fn tracepoints(&mut self, set: ProbeSet) -> Result<()> {
-        for probe in table::TRACEPOINTS {
-            let wanted = match probe.when {
-                When::Always => true,
-                When::Processes => self.options.filter.is_none(),
-                When::WithoutKprobes => set == ProbeSet::Hooks,
-            };
-            if wanted && self.annotator.layout.lacks_tracepoint(probe.name) {
+        let wanted = table::TRACEPOINTS.iter().filter(|probe| match probe.when {
+            When::Always => true,
+            When::Processes => self.options.filter.is_none(),
+            When::WithoutKprobes => set == ProbeSet::Hooks,
+        });
+        self.programs.preload(&wanted.clone().map(|probe| probe.program).collect::<Vec<_>>());
+        for probe in wanted {
+            if self.annotator.layout.lacks_tracepoint(probe.name) {
                 self.blind(format!("some receiving sockets: this kernel has no tracepoint {}", probe.name));
-            } else if wanted {
+            } else {
                 self.links.push(self.programs.attach_tracepoint(probe.program, probe.name)?);
                 self.names.push(probe.name.to_owned());
             }

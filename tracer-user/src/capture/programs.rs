@@ -70,6 +70,17 @@ impl Programs {
         Ok(program)
     }
 
+    /// Has the verifier check these tracepoint programs side by side. One that fails does so again when attached.
+    pub fn preload(&mut self, names: &[&str]) {
+        std::thread::scope(|scope| {
+            for (_, program) in self.ebpf.programs_mut().filter(|(name, _)| names.contains(name)) {
+                if let Program::RawTracePoint(program) = program {
+                    let _ = std::thread::Builder::new().spawn_scoped(scope, || drop(program.load()));
+                }
+            }
+        });
+    }
+
     pub fn attach_tracepoint(&mut self, name: &str, tracepoint: &str) -> Result<Link> {
         let program = self.loaded(name, RawTracePoint::load)?;
         let link = program.attach(tracepoint).with_context(|| format!("cannot attach to tracepoint {tracepoint}"))?;

@@ -1,12 +1,33 @@
 //! Inferred rules are read after their packet has passed, so a change in between must cost them their names.
 
+use std::io;
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 
 use super::changes::Part;
 use super::{CHANGED, Engines, RuleBook};
 use crate::inventory::netns::Netns;
 use crate::model::{Action, Backend, Candidate, Family, Ip, Rule, RuleMatch};
 use crate::rules::Table;
+
+/// [`RuleBook::note_legacy`] on another thread, since a large table takes as long to read as the probes to load.
+pub struct NotingLegacy(JoinHandle<RuleBook>);
+
+impl NotingLegacy {
+    pub fn start(namespaces: Vec<Netns>) -> io::Result<Self> {
+        let read = move || {
+            let mut book = RuleBook::default();
+            namespaces.into_iter().for_each(|netns| book.note_legacy(&netns));
+            book
+        };
+        thread::Builder::new().spawn(read).map(Self)
+    }
+
+    pub fn finish(self, book: &mut RuleBook) {
+        let read = self.0.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        read.shelves.into_iter().for_each(|(id, shelf)| book.shelves.entry(id).or_default().legacy = shelf.legacy);
+    }
+}
 
 impl RuleBook {
     /// Reads the legacy tables, which have no generation, so that a later change of them can be told.

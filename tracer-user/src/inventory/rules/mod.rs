@@ -18,6 +18,7 @@ use rustc_hash::FxHashMap;
 
 use self::changes::Part;
 pub use self::counted::LegacyWalk;
+pub use self::inferred::NotingLegacy;
 use self::reader::Reader;
 use self::shelf::Shelf;
 use super::netns::Netns;
