@@ -154,7 +154,6 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
         if let Job::Command { words, .. } = &plan.job {
             cluster.notice_command(words);
         }
-        let plan = &with_service_found(plan, &mut cluster, &namespaces, source.as_ref())?;
         let filter = if let Job::Watch { filter, .. } = &plan.job { Some(filter.clone()) } else { None };
         let options = capture::Options {
             filter,
@@ -162,7 +161,8 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
             source: source.as_ref().map(|source| source.netns.clone()),
             ..plan.capture.clone()
         };
-        let capture = Capture::start(&options, namespaces)?;
+        let mut capture = Capture::start(&options, namespaces)?;
+        let plan = &with_service_found(plan, &mut cluster, &mut capture, source.as_ref())?;
 
         // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is registered.
         #[allow(unsafe_code)]
@@ -192,14 +192,15 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
 fn with_service_found(
     plan: &Plan,
     cluster: &mut Cluster,
-    namespaces: &Namespaces,
+    capture: &mut Capture,
     source: Option<&crate::inventory::Source>,
 ) -> Result<Plan> {
     let mut plan = plan.clone();
     if let Job::Target { target, .. } = &mut plan.job
         && let Some(service) = target.service()
     {
-        *target = target.at(&cluster.find(namespaces, source, service)?);
+        let (namespaces, rules) = capture.inventory();
+        *target = target.at(&cluster.find_from(namespaces, rules, source, service)?);
     }
     Ok(plan)
 }

@@ -87,13 +87,19 @@ impl Cluster {
     }
 
     /// The port that a `svc/` target means.
-    pub fn find(
+    pub fn find(&mut self, namespaces: &Namespaces, wanted: &ServiceName) -> Result<ServicePort> {
+        self.find_from(namespaces, &mut RuleBook::default(), None, wanted)
+    }
+
+    /// The same for a trace from `source`, which goes on to use the rules that this reads.
+    pub fn find_from(
         &mut self,
         namespaces: &Namespaces,
+        rules: &mut RuleBook,
         source: Option<&Source>,
         wanted: &ServiceName,
     ) -> Result<ServicePort> {
-        services::find(wanted, namespaces, source, self.api.as_mut())
+        services::find(wanted, namespaces, rules, source, self.api.as_mut())
     }
 
     /// None if the question is not about Kubernetes, or cannot be answered.

@@ -16,11 +16,12 @@ use crate::rules::ProxyRules;
 pub fn find(
     wanted: &ServiceName,
     namespaces: &Namespaces,
+    book: &mut RuleBook,
     source: Option<&Source>,
     mut api: Option<&mut Api>,
 ) -> Result<ServicePort> {
     let name = &wanted.service;
-    let (families, node) = namespaces.each().find_map(|netns| Some((written_in(&netns)?, netns))).unzip();
+    let (families, node) = namespaces.each().find_map(|netns| Some((written_in(book, &netns)?, netns))).unzip();
     let families = families.unwrap_or_default();
     let mut names: Vec<String> = families.iter().flat_map(|rules| &rules.ports).map(|port| port.name.clone()).collect();
     let of_service = |rules: &ProxyRules| -> Vec<(String, ServicePort)> {
@@ -79,9 +80,8 @@ fn by_dns(
     Ok(ports)
 }
 
-fn written_in(netns: &Netns) -> Option<[ProxyRules; 2]> {
-    let mut book = RuleBook::default();
-    let families = [Family::Ip, Family::Ip6].map(|family| proxy::written(&mut book, netns, family).unwrap_or_default());
+fn written_in(book: &mut RuleBook, netns: &Netns) -> Option<[ProxyRules; 2]> {
+    let families = [Family::Ip, Family::Ip6].map(|family| proxy::written(book, netns, family).unwrap_or_default());
     families.iter().any(|rules| rules.mode.is_some()).then_some(families)
 }
 
