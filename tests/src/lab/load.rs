@@ -1,11 +1,13 @@
 //! A steady stream of short TCP connections from `client` to a Service, of which a rule drops a few.
 //!
-//! One thread plays both ends, so that the load leaves a processor to the tracer.
+//! Each thread plays both ends. The kernel does all of a packet's work on its sender's processor, probes included, so one
+//! thread could not keep up the rate.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, TcpStream};
 use std::ops::Range;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -23,6 +25,7 @@ const PATIENCE: Duration = Duration::from_millis(2500);
 /// A generator that has fallen behind catches up by this many at a time, and serves the others in between.
 const BURST: u32 = 32;
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+const THREADS: u32 = 2;
 const LISTENER: u64 = u64::MAX;
 
 /// What a healthy connection does after its handshake.
@@ -70,10 +73,22 @@ impl Lab {
         self.stop_servers(pod);
         let listener = self.within(pod, || TcpListener::bind("0.0.0.0:8080"))?;
         let service = self.spell(service).parse()?;
-        let loaded = self.within("client", || Generator::new(load, listener, service)?.run())?;
+        let loaded = self.within("client", || generate(load, &listener, service))?;
+        drop(listener);
         self.serve(pod, "0.0.0.0:8080")?;
         Ok(loaded)
     }
+}
+
+fn generate(load: Load, listener: &TcpListener, service: SocketAddr) -> io::Result<Loaded> {
+    thread::scope(|scope| {
+        let start = |turn| scope.spawn(move || Generator::new(load, turn, listener.try_clone()?, service)?.run());
+        let threads: Vec<_> = (0..THREADS).map(start).collect();
+        threads.into_iter().try_fold(Loaded::default(), |all, thread| {
+            let Loaded { opened, took, failed } = thread.join().expect("a generator does not panic")?;
+            Ok(Loaded { opened: all.opened + opened, took: all.took.max(took), failed: &all.failed | &failed })
+        })
+    })
 }
 
 enum End {
@@ -84,6 +99,8 @@ enum End {
 
 struct Generator {
     load: Load,
+    /// Which of every [`THREADS`] connections it opens.
+    turn: u32,
     service: SocketAddr,
     listener: TcpListener,
     poll: std::os::fd::OwnedFd,
@@ -95,20 +112,21 @@ struct Generator {
 }
 
 impl Generator {
-    fn new(load: Load, listener: TcpListener, service: SocketAddr) -> io::Result<Self> {
+    fn new(load: Load, turn: u32, listener: TcpListener, service: SocketAddr) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         rustix::net::listen(&listener, 4096)?;
         let poll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&poll, &listener, epoll::EventData::new_u64(LISTENER), epoll::EventFlags::IN)?;
         let (ends, deadlines, loaded) = Default::default();
-        Ok(Self { load, service, listener, poll, ends, deadlines, last_key: 0, loaded })
+        Ok(Self { load, turn, service, listener, poll, ends, deadlines, last_key: 0, loaded })
     }
 
     fn run(mut self) -> io::Result<Loaded> {
-        let (start, total) = (Instant::now(), self.load.per_second * self.load.seconds);
+        let share = move |all: u32| all.saturating_sub(self.turn).div_ceil(THREADS);
+        let (start, total) = (Instant::now(), share(self.load.per_second * self.load.seconds));
         let mut events = Vec::with_capacity(256);
         while self.loaded.opened < total || !self.ends.is_empty() {
-            let due = (start.elapsed().as_secs_f64() * f64::from(self.load.per_second)) as u32;
+            let due = share((start.elapsed().as_secs_f64() * f64::from(self.load.per_second)) as u32);
             for _ in self.loaded.opened..due.min(total).min(self.loaded.opened + BURST) {
                 self.connect()?;
                 self.loaded.took = start.elapsed();
@@ -132,7 +150,7 @@ impl Generator {
     }
 
     fn connect(&mut self) -> io::Result<()> {
-        let (number, one_in) = (self.loaded.opened, self.load.doomed_one_in);
+        let (number, one_in) = (self.loaded.opened * THREADS + self.turn, self.load.doomed_one_in);
         let port = match (number + 1) % one_in {
             0 => DOOMED_PORTS.start + (number / one_in) as u16,
             _ => HEALTHY_PORTS.start + (number as usize % HEALTHY_PORTS.len()) as u16,
