@@ -20,6 +20,9 @@ const COUNTING: [&str; 6] = ["-icount", "shift=0,sleep=off", "-smp", "1", "-appe
 pub struct Args {
     /// Only the benchmarks whose names contain this
     filter: Option<String>,
+    /// Leave out this benchmark
+    #[arg(long, value_name = "NAME")]
+    skip: Vec<String>,
     /// Measure pwru, retis or nettrace too, in the guest
     #[arg(long, value_name = "NAME=PATH", value_parser = peer)]
     peer: Vec<String>,
@@ -39,7 +42,7 @@ fn program(path: &Path) -> Result<PathBuf> {
 }
 
 /// Returns whether every benchmark ran. A missed target shows in its row.
-pub fn run(Args { filter, peer: peers, lasthop }: Args) -> Result<bool> {
+pub fn run(Args { filter, skip, peer: peers, lasthop }: Args) -> Result<bool> {
     let given = lasthop.or(env::var_os("LASTHOP").map(Into::into)).map(|path| program(&path)).transpose()?;
     root::install(&[root::LAB_PACKAGES, &["tcpdump"]].concat())?;
     let release = if given.is_none() { &["--release", "--bin", "lasthop"][..] } else { &[] };
@@ -49,9 +52,12 @@ pub fn run(Args { filter, peer: peers, lasthop }: Args) -> Result<bool> {
 
     let list = Command::new(bench).arg("--list").args(&peers).read()?;
     let all = list.lines().filter_map(|line| line.split_once(' '));
-    let chosen: Vec<_> = all.clone().filter(|(name, _)| name.contains(filter.as_deref().unwrap_or_default())).collect();
+    let skip: Vec<&str> = skip.iter().map(String::as_str).collect();
+    let wanted = |name: &str| name.contains(filter.as_deref().unwrap_or_default()) && !skip.contains(&name);
+    let chosen: Vec<_> = all.clone().filter(|(name, _)| wanted(name)).collect();
     let names: Vec<&str> = all.map(|(name, _)| name).collect();
-    ensure!(!chosen.is_empty(), "no benchmark has such a name; there are {}", names.join(", "));
+    let known = !chosen.is_empty() && skip.iter().all(|name| names.contains(name));
+    ensure!(known, "no benchmark has such a name; there are {}", names.join(", "));
 
     println!("| Measure | lasthop | Beside | Target | Holds |\n|---|---|---|---|---|");
     let mut all_ran = true;

@@ -44,7 +44,10 @@ fn watch(table: &mut Table, lab: &Lab, talk: Talk, seconds: u32) -> Result<u64> 
         let source: SocketAddr = flow["original"]["source"].as_str().context("a flow without a source")?.parse()?;
         let verdict = &flow["verdict"];
         if !loaded.failed.contains(&source.port()) {
-            blamed += u32::from(verdict["outcome"] != "delivered");
+            if verdict["outcome"] != "delivered" {
+                blamed += 1;
+                eprintln!("The healthy connection from {source} was blamed: {}", verdict["summary"]);
+            }
         } else if verdict["outcome"] == "dropped" && verdict["deciding_rule"]["text"].to_string().contains("--sport") {
             found.insert(source.port());
         }

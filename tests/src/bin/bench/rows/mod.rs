@@ -1,6 +1,7 @@
 //! The benchmarks, in the table's order. A new one is a file here with a `run`, and its line in [`ALL`].
 
 mod bulk;
+mod diagnosis;
 mod instructions;
 mod kubectl;
 mod large_node;
@@ -36,6 +37,7 @@ pub const ALL: &[Bench] = &[
     host("kubectl", kubectl::run),
     host("replay", replay::run),
     host("tui", tui::run),
-    // Last, as the kernel is busy for some seconds afterwards, taking it apart.
+    // Last, as the kernel is busy for some seconds afterwards, taking their pods apart.
+    host("diagnosis", diagnosis::run),
     host("large-node", large_node::run),
 ];
