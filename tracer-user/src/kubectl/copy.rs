@@ -18,12 +18,12 @@ if command -v gzip >/dev/null; then printf z; head -c "$2" | gzip -d >"$0"; else
 printf ."#;
 
 fn command(folder: &str, part: &Part) -> Vec<String> {
-    let lengths = [&part.plain, &part.gzipped].map(|bytes| bytes.len().to_string());
+    let lengths = [&part.plain, part.gzipped()].map(|bytes| bytes.len().to_string());
     ["sh", "-c", RECEIVE, &format!("{folder}/{}", part.name)].map(str::to_owned).into_iter().chain(lengths).collect()
 }
 
 fn form(part: &Part, letter: u8) -> &[u8] {
-    if letter == b'z' { &part.gzipped } else { &part.plain }
+    if letter == b'z' { part.gzipped() } else { &part.plain }
 }
 
 pub async fn into(shell: &Shell, part: &Part) -> Result<()> {
@@ -57,7 +57,7 @@ mod tests {
 
     #[test]
     fn an_image_may_lack_gzip() {
-        let part = Part::new("copied", (0..=255).collect()).unwrap();
+        let part = Part::new("copied", (0..=255).collect());
         for (tools, expected) in [(&["sh", "head", "chmod"][..], b"p"), (&["sh", "head", "chmod", "gzip"], b"z")] {
             let (image, path) = (tempfile::tempdir().unwrap(), env::var_os("PATH").unwrap());
             for tool in tools {

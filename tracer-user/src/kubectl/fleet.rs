@@ -99,6 +99,8 @@ impl<'a> Fleet<'a> {
         let payload = if image.has_lasthop() { None } else { Some(self.payload()?) };
         self.progress.step(name, &format!("starting pod {}/{pod}, from {}", self.namespace, image.0));
         self.create(name, &pod, serde_json::from_value(manifest)?).await?;
+        // This takes a while, and so does the pod's start.
+        payload.iter().flat_map(|payload| &payload.parts).for_each(|part| _ = part.gzipped());
         let starting = Starting { cluster: self.cluster, api: &self.api, name: &pod, node: &node, image: &image };
         starting.until_running(self.settings.start_timeout).await?;
         self.progress.step(name, "the pod runs");

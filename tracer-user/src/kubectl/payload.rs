@@ -1,5 +1,6 @@
 //! The lasthop that is copied into an image which lacks it.
 
+use std::cell::OnceCell;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -26,14 +27,19 @@ pub struct Payload {
 pub struct Part {
     pub name: String,
     pub plain: Vec<u8>,
-    pub gzipped: Vec<u8>,
+    gzipped: OnceCell<Vec<u8>>,
 }
 
 impl Part {
-    pub fn new(name: &str, plain: Vec<u8>) -> Result<Self> {
-        let mut gzipped = GzEncoder::new(Vec::new(), Compression::fast());
-        gzipped.write_all(&plain)?;
-        Ok(Self { name: name.into(), plain, gzipped: gzipped.finish()? })
+    pub fn new(name: &str, plain: Vec<u8>) -> Self {
+        Self { name: name.into(), plain, gzipped: OnceCell::new() }
+    }
+
+    pub fn gzipped(&self) -> &[u8] {
+        self.gzipped.get_or_init(|| {
+            let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+            encoder.write_all(&self.plain).and_then(|()| encoder.finish()).expect("a vector takes every write")
+        })
     }
 }
 
@@ -47,11 +53,11 @@ impl Payload {
             is_dynamic(&bytes).with_context(|| format!("{path:?} is no program for x86-64 Linux; {REMEDY}"))?;
         let lasthop = format!("{FOLDER}/lasthop");
         if !dynamic {
-            return Ok(Self { parts: vec![Part::new("lasthop", bytes)?], command: vec![lasthop] });
+            return Ok(Self { parts: vec![Part::new("lasthop", bytes)], command: vec![lasthop] });
         }
         // `cargo install` links to this machine's C library, so that goes along. The loader takes lasthop's name,
         // since the process is called after it.
-        let mut parts = vec![Part::new("program", bytes)?];
+        let mut parts = vec![Part::new("program", bytes)];
         parts.extend(libraries(&path).with_context(|| format!("cannot gather the libraries of {path:?}; {REMEDY}"))?);
         Ok(Self { parts, command: vec![lasthop, "--library-path".into(), FOLDER.into(), format!("{FOLDER}/program")] })
     }
@@ -85,7 +91,7 @@ fn libraries(program: &Path) -> Result<Vec<Part>> {
             None if line.starts_with('/') => ("lasthop", line),
             None => continue,
         };
-        parts.push(Part::new(name, fs::read(path).with_context(|| line.to_owned())?)?);
+        parts.push(Part::new(name, fs::read(path).with_context(|| line.to_owned())?));
     }
     ensure!(parts.iter().any(|part| part.name == "lasthop"), "its loader is not glibc's");
     Ok(parts)
