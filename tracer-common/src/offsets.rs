@@ -23,6 +23,9 @@ macro_rules! offsets {
         impl Offsets {
             pub const NONE: Self = Self { $($name: ABSENT,)* $($extra: ABSENT,)* };
 
+            /// The required fields come first, and take this many bytes.
+            pub const REQUIRED_BYTES: usize = [$(stringify!($name)),*].len() * size_of::<u32>();
+
             pub fn from_fn(mut find: impl FnMut(Field) -> u32) -> Self {
                 Self {
                     $($name: find(Field { paths: &[$($path),+], required: true }),)*

@@ -14,8 +14,6 @@ pub struct Settings {
     pub history: u32,
     /// Under `watch`, new flows are shed while this many bytes wait in the ring.
     pub busy_bytes: u32,
-    /// The BTF id of a struct that is one large array of bytes, as which any kernel memory can be read.
-    pub bytes_type: u32,
     /// 1 if the `kfree_skb` tracepoint has a reason. Reading one that is not there fails the attach.
     pub drop_reasons: u32,
     /// One of [`nft_layout`].
@@ -32,7 +30,6 @@ impl Settings {
         watch: 0,
         history: 0,
         busy_bytes: 0,
-        bytes_type: 0,
         drop_reasons: 0,
         nft_layout: nft_layout::ARGUMENTS,
         nft_rule_word: 0,
@@ -69,12 +66,16 @@ pub struct Counters {
 /// How many tuples of reported flows are kept.
 pub const TUPLES: u32 = 32_768;
 
-/// A helper number that no kernel has. The loader makes each such call one of `bpf_rdonly_cast`.
+/// A helper number that no kernel has. The loader makes each such call one of `bpf_rdonly_cast`, and puts a type's id
+/// in place of this number as its second argument.
 pub const CAST_CALL: u32 = 0x7fff_ca57;
 
-/// What the one program on many functions is told about each: a stage, and the argument that is the packet.
+/// Another such number. The loader replaces the call with the [`site`] that the program is loaded for.
+pub const SITE_CALL: u32 = 0x7fff_517e;
+
+/// What a program that serves several functions is told about each: a stage, and the argument that is the packet.
 pub const fn site(stage: u8, argument: u8) -> u16 {
     u16::from_le_bytes([stage, argument])
 }
 
-const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 32 + MAX_TESTS * size_of::<Test>());
+const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 28 + MAX_TESTS * size_of::<Test>());

@@ -8,7 +8,7 @@ use tracer_common::event::{self, HEADER_BYTES, Sighting, flag, kind, stage};
 use crate::flows::{self, voice};
 use crate::follow::Packet;
 use crate::history;
-use crate::kernel::{Device, Net, Skb, field, now, read_into};
+use crate::kernel::{Device, Net, Skb, field, field_into, now, read_into};
 use crate::shared::{count_lost, offset, only_losses, setting};
 
 #[map]
@@ -126,7 +126,7 @@ pub fn describe(event: &mut Sighting, skb: Skb, packet: &Packet, place: &Place) 
     (event.time, event.namespace, event.args) = (now(), place.namespace, place.args);
     (event.flow, event.packet, event.socket) = (packet.flow, packet.id, place.socket);
     event.fingerprint = packet.fingerprint;
-    read_into(&mut event.mark, skb.0 + u64::from(offset!(skb_mark)));
+    field_into(&mut event.mark, skb.0, offset!(skb_mark));
 
     let (head, header) = (skb.head(), skb.network_header(place.arriving));
     let linear = (head + u64::from(field::<u32>(skb.0, offset!(skb_tail)))).wrapping_sub(header) as u32;
@@ -156,10 +156,10 @@ pub fn describe(event: &mut Sighting, skb: Skb, packet: &Packet, place: &Place) 
 /// Has no branch, to spare the verifier: with no device, every read gives zeros.
 #[inline(always)]
 fn device(event: &mut event::Device, device: Device) {
-    read_into(&mut event.index, device.0 + u64::from(offset!(dev_index)));
-    read_into(&mut event.mtu, device.0 + u64::from(offset!(dev_mtu)));
-    read_into(&mut event.hardware, device.0 + u64::from(offset!(dev_type)));
-    read_into(&mut event.name, device.0 + u64::from(offset!(dev_name)));
+    field_into(&mut event.index, device.0, offset!(dev_index));
+    field_into(&mut event.mtu, device.0, offset!(dev_mtu));
+    field_into(&mut event.hardware, device.0, offset!(dev_type));
+    field_into(&mut event.name, device.0, offset!(dev_name));
     read_into(&mut event.kind, device.kind());
 }
 
@@ -174,18 +174,18 @@ fn route(event: &mut event::Route, dst: u64) {
         return;
     }
     let device: u64 = field(dst, offset!(dst_dev));
-    read_into(&mut event.device, device + u64::from(offset!(dev_index)));
-    read_into(&mut event.device_name, device + u64::from(offset!(dev_name)));
+    field_into(&mut event.device, device, offset!(dev_index));
+    field_into(&mut event.device_name, device, offset!(dev_name));
     event.error = field::<i16>(dst, offset!(dst_error)).into();
     event.family = field::<u16>(field(dst, offset!(dst_ops)), offset!(dst_ops_family)) as u8;
     if event.family == INET {
         event.kind = field::<u16>(dst, offset!(rt_type)) as u8;
         event.gateway_family = field(dst, offset!(rt_gateway_family));
-        read_into(&mut event.gateway, dst + u64::from(offset!(rt_gateway)));
+        field_into(&mut event.gateway, dst, offset!(rt_gateway));
     } else {
         let flags: u32 = field(dst, offset!(rt6_flags));
         event.kind = 1 + (flags / RTF_LOCAL) as u8;
         event.gateway_family = INET6 * ((flags & RTF_GATEWAY) / RTF_GATEWAY) as u8;
-        read_into(&mut event.gateway, dst + u64::from(offset!(rt6_gateway)));
+        field_into(&mut event.gateway, dst, offset!(rt6_gateway));
     }
 }

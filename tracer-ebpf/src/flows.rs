@@ -8,6 +8,7 @@ use tracer_common::settings;
 
 use crate::headers::{ACK, FIN, Layer, RST, SYN, TCP, Tuple};
 use crate::kernel::{now, random_id};
+use crate::select::Fields;
 use crate::shared::{count, entry, only_losses, watching};
 use crate::{emit, hints, history};
 
@@ -177,11 +178,11 @@ pub fn remember(tuple: &Tuple, flow: u64, reply: u32, devices: u32, quiet: bool)
     }
     if !quiet {
         count(|counters| &mut counters.learnt);
-    } else if hints::may_be_known(tuple, false) {
+    } else if hints::may_be_known(tuple.ports())[0] {
         // An earlier connection's would be found first.
         let _ = TUPLES.remove(tuple);
     }
-    hints::know(tuple, quiet);
+    hints::know(tuple.ports(), quiet);
     let _ = map.insert(tuple, Member { flow, reply, devices }, 0);
     true
 }

@@ -119,7 +119,7 @@ struct Parsed {
 impl Parsed {
     /// Reads through tunnels and quotes: at most an error in a tunnel, about a packet in a tunnel.
     #[inline(always)]
-    fn read(&mut self, mut address: u64, filter: bool) -> bool {
+    fn read(&mut self, mut address: u64) -> bool {
         for depth in 0..4 {
             if !self.own.parse(address) {
                 return false;
@@ -130,7 +130,7 @@ impl Parsed {
             }
             if !self.error {
                 self.fingerprint = self.own.fingerprint;
-                self.selected = self.selected || (filter && matches_filter(&self.own.tuple, self.own.has_ports()));
+                self.selected = self.selected || (watching() && matches_filter(&self.own.tuple, self.own.has_ports()));
             }
             match self.own.role {
                 Role::Tunnel => self.tunnelled = true,
@@ -147,19 +147,21 @@ impl Parsed {
 ///
 /// `arriving` says that the kernel has not set its network header yet.
 #[inline(always)]
-pub fn gate(skb: Skb, arriving: bool, may_open: bool, place: impl FnOnce() -> Place) {
+pub fn gate(skb: Skb, arriving: bool, may_open: impl Fn() -> bool, place: impl FnOnce() -> Place) {
     let following = hints::active();
-    if !(following || (watching() && may_open)) {
+    if !(following || watching()) {
         return;
     }
-    let header = skb.network_header(arriving);
-    if !((following && hints::may_be_followed(skb)) || glance::may_matter(header, following, may_open)) || !skb.is_ip()
-    {
-        return;
+    if !(following && hints::may_be_followed(skb)) {
+        let may_open = may_open();
+        if !(following || may_open) || !glance::may_matter(skb.network_header(arriving), following, may_open) {
+            return;
+        }
     }
+    // All is read anew, or the verifier would check the rest once for each way of coming here.
     let mut parsed = Parsed::default();
-    if parsed.read(header, watching() && may_open) && (following || parsed.selected) {
-        parsed.selected |= !watching() && may_open && !parsed.tunnelled;
+    if skb.is_ip() && parsed.read(skb.network_header(arriving)) && (hints::active() || parsed.selected) {
+        parsed.selected = may_open() && if watching() { parsed.selected } else { !parsed.tunnelled };
         enter(skb, &mut place(), &mut parsed);
     }
 }

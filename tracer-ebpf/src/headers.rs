@@ -4,7 +4,7 @@ use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
 use network_types::udp::UdpHdr;
 use tracer_common::tunnel;
 
-use crate::kernel::read;
+use crate::kernel::{blur, read, read_into};
 
 const ICMP: u8 = 1;
 const IPIP: u8 = 4;
@@ -57,11 +57,6 @@ impl Tuple {
     #[inline(always)]
     pub fn name_fragments(&mut self, id: u32) {
         (self.protocol, self.source_port, self.destination_port) = (FRAGMENT.into(), id, 0);
-    }
-
-    #[inline(always)]
-    pub fn is_ipv4(&self) -> bool {
-        self.source[0] | self.source[1] == 0 && self.source[2] == MAPPED
     }
 }
 
@@ -126,15 +121,21 @@ impl Layer {
             _ => return false,
         };
         self.fingerprint = mix(mix(self.tuple.protocol, self.id), offset.into());
+        self.next = transport;
         if offset != 0 {
             self.role = Role::LaterFragment;
+        }
+        // Or the transport header would be checked once for each shape of IP header.
+        blur(self);
+        if self.role == Role::LaterFragment {
             return true;
         }
+        let transport = self.next;
         match self.tuple.protocol as u8 {
             TCP => self.tcp(transport),
             UDP => self.udp(transport),
             ICMP | ICMPV6 => self.icmp(transport),
-            IPIP | IPV6 => (self.role, self.next) = (Role::Tunnel, transport),
+            IPIP | IPV6 => self.role = Role::Tunnel,
             _ => {}
         }
         true
@@ -159,11 +160,8 @@ impl Layer {
         const HOP_BY_HOP: u8 = 0;
         const ROUTING: u8 = 43;
         const DESTINATION_OPTIONS: u8 = 60;
-        crate::kernel::read_into(&mut self.tuple.source, address + core::mem::offset_of!(Ipv6Hdr, src_addr) as u64);
-        crate::kernel::read_into(
-            &mut self.tuple.destination,
-            address + core::mem::offset_of!(Ipv6Hdr, dst_addr) as u64,
-        );
+        read_into(&mut self.tuple.source, address + core::mem::offset_of!(Ipv6Hdr, src_addr) as u64);
+        read_into(&mut self.tuple.destination, address + core::mem::offset_of!(Ipv6Hdr, dst_addr) as u64);
         let mut protocol: u8 = read(address + core::mem::offset_of!(Ipv6Hdr, next_hdr) as u64);
         let (mut next, mut offset) = (address + Ipv6Hdr::LEN as u64, 0);
         self.id = 0;

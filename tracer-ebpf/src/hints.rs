@@ -4,7 +4,6 @@
 
 #![allow(unsafe_code)]
 
-use crate::headers::Tuple;
 use crate::kernel::Skb;
 use crate::shared::add;
 
@@ -60,21 +59,23 @@ pub fn count_buffer(skb: Skb, change: i32) {
     add(&mut hints().buffers[slot(skb.0, BUFFER_BITS)], change.cast_unsigned());
 }
 
-/// Equal for a tuple and its reverse.
+/// Equal for both directions.
 #[inline(always)]
-fn ports(tuple: &Tuple) -> &'static mut [u8; 2] {
+fn ports([source, destination]: [u32; 2]) -> &'static mut [u8; 2] {
     // The compiler knows that ports have 16 bits and would leave out the mask, which the verifier needs.
-    &mut hints().ports[core::hint::black_box(u64::from(tuple.source_port ^ tuple.destination_port)) as usize & 0xffff]
+    &mut hints().ports[core::hint::black_box(u64::from(source ^ destination)) as usize & 0xffff]
+}
+
+/// Whether a reported flow, and a quiet one, may have these ports.
+#[inline(always)]
+pub fn may_be_known(both: [u32; 2]) -> [bool; 2] {
+    let [reported, quiet] = *ports(both);
+    [reported != 0, quiet != 0]
 }
 
 #[inline(always)]
-pub fn may_be_known(tuple: &Tuple, quiet: bool) -> bool {
-    ports(tuple)[usize::from(quiet)] != 0
-}
-
-#[inline(always)]
-pub fn know(tuple: &Tuple, quiet: bool) {
-    ports(tuple)[usize::from(quiet)] = 1;
+pub fn know(both: [u32; 2], quiet: bool) {
+    ports(both)[usize::from(quiet)] = 1;
 }
 
 /// What `find` said of the function at this address, which it is asked again only if another has taken its place.

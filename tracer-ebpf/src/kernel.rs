@@ -8,7 +8,7 @@ use aya_ebpf::helpers::generated as helper;
 use tracer_common::offsets::ABSENT;
 use tracer_common::settings::CAST_CALL;
 
-use crate::shared::{offset, setting};
+use crate::shared::offset;
 
 /// Types for which any bytes are a value.
 pub trait Plain: Copy {}
@@ -41,16 +41,60 @@ pub fn fetch<T: Plain>(address: u64) -> T {
     }
 }
 
+/// A pointer that the kernel lets us load from: a load that would fault gives zero.
+#[inline(always)]
+fn cast(address: u64) -> *const u8 {
+    let pointer;
+    // SAFETY: the loader makes it a call of `bpf_rdonly_cast`, which takes any address, with the id of an array of
+    // bytes. It is declared pure so that an object is cast once: the verifier rewrites the whole program for each call.
+    unsafe {
+        core::arch::asm!(
+            "r2 = {number}",
+            "call {number}",
+            number = const CAST_CALL,
+            in("r1") address,
+            lateout("r0") pointer,
+            lateout("r1") _, lateout("r2") _, lateout("r3") _, lateout("r4") _, lateout("r5") _,
+            options(pure, nomem, nostack),
+        );
+    }
+    pointer
+}
+
+/// 64 bytes of memory, of which only a few will be wanted.
+pub struct Window(#[cfg(feature = "direct")] *const u8, #[cfg(not(feature = "direct"))] [u64; 8]);
+
+impl Window {
+    #[inline(always)]
+    pub fn new(address: u64) -> Self {
+        #[cfg(feature = "direct")]
+        return Self(cast(address));
+        #[cfg(not(feature = "direct"))]
+        Self(fetch(address))
+    }
+
+    #[inline(always)]
+    pub fn get<T: Plain>(&self, at: usize) -> T {
+        assert!(at + size_of::<T>() <= 64 && at.is_multiple_of(align_of::<T>()));
+        #[cfg(feature = "direct")]
+        // SAFETY: the pointer is from `cast`.
+        return unsafe { self.0.add(at).cast::<T>().read_volatile() };
+        #[cfg(not(feature = "direct"))]
+        // SAFETY: it is aligned and within the copy.
+        unsafe {
+            self.0.as_ptr().byte_add(at).cast::<T>().read()
+        }
+    }
+}
+
 /// Reads by plain loads, of some 10 instructions each.
 #[inline(always)]
-fn load<T: Plain>(address: u64) -> T {
+fn load<T: Plain>(address: u64, offset: u32) -> T {
     let mut value = Aligned(MaybeUninit::<T>::uninit());
     let to = value.0.as_mut_ptr().cast::<u8>();
-    // SAFETY: the call is `bpf_rdonly_cast`, whose result the kernel lets us load from: a load that would fault gives
-    // zero. The pieces cover `value` exactly, each aligned within it.
+    let from = cast(address).wrapping_add(offset as usize);
+    // SAFETY: the pieces cover `value` exactly, each aligned within it.
     unsafe {
-        let cast = core::mem::transmute::<usize, unsafe extern "C" fn(u64, u64) -> *const u8>(CAST_CALL as usize);
-        let from = cast(address, setting!(bytes_type).into());
         macro_rules! piece {
             ($kind:ty, $at:expr, $wanted:expr) => {
                 if $wanted {
@@ -73,13 +117,13 @@ fn load<T: Plain>(address: u64) -> T {
 
 #[inline(always)]
 pub fn read<T: Plain>(address: u64) -> T {
-    if cfg!(feature = "direct") && size_of::<T>() <= LOADED_BYTES { load(address) } else { fetch(address) }
+    if cfg!(feature = "direct") && size_of::<T>() <= LOADED_BYTES { load(address, 0) } else { fetch(address) }
 }
 
 #[inline(always)]
 pub fn read_into<T: Plain>(value: &mut T, address: u64) {
     if cfg!(feature = "direct") && size_of::<T>() <= LOADED_BYTES {
-        *value = load(address);
+        *value = load(address, 0);
     } else {
         // SAFETY: the helper checks the address, and any bytes are a `T`.
         unsafe { helper::bpf_probe_read_kernel((&raw mut *value).cast(), size_of::<T>() as u32, address as *const _) };
@@ -102,7 +146,17 @@ pub fn read_text<const N: usize>(text: &mut [u8; N], address: u64) {
 /// The field at `offset` of the object at `base`.
 #[inline(always)]
 pub fn field<T: Plain + Default>(base: u64, offset: u32) -> T {
-    if offset == ABSENT { T::default() } else { read(base.wrapping_add(offset.into())) }
+    match offset {
+        ABSENT => T::default(),
+        _ if cfg!(feature = "direct") => load(base, offset),
+        _ => fetch(base.wrapping_add(offset.into())),
+    }
+}
+
+/// As [`field`], without a copy on the stack.
+#[inline(always)]
+pub fn field_into<T: Plain + Default>(value: &mut T, base: u64, offset: u32) {
+    if cfg!(feature = "direct") { *value = field(base, offset) } else { read_into(value, base + u64::from(offset)) }
 }
 
 /// Copies a value onto itself through a helper, so that the verifier forgets what it knew about it.
@@ -111,9 +165,6 @@ pub fn field<T: Plain + Default>(base: u64, offset: u32) -> T {
 /// combination of protocols.
 #[inline(always)]
 pub fn blur<T>(value: &mut T) {
-    if cfg!(feature = "direct") {
-        return;
-    }
     let pointer = (&raw mut *value).cast();
     // SAFETY: the source is readable, so the copy succeeds and changes nothing.
     unsafe { helper::bpf_probe_read_kernel(pointer, size_of::<T>() as u32, pointer) };

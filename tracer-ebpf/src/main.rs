@@ -8,7 +8,7 @@
 
 #![no_std]
 #![no_main]
-#![feature(core_intrinsics)]
+#![feature(asm_experimental_arch, core_intrinsics)]
 #![allow(internal_features, reason = "the BPF target has no other atomic add")]
 #![allow(clippy::needless_borrows_for_generic_args, reason = "a map value passed by value is copied to the stack")]
 

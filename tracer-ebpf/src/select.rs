@@ -4,7 +4,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 use tracer_common::filter::{self, MAX_TESTS, Test};
 
-use crate::headers::{ACK, Layer, SYN, TCP, Tuple};
+use crate::headers::{ACK, Layer, MAPPED, SYN, TCP, Tuple};
 use crate::kernel::Skb;
 use crate::shared::{SETTINGS, entry, load, setting};
 
@@ -25,6 +25,42 @@ pub fn opening_socket(skb: Skb, layer: &Layer) -> u64 {
     if inode != 0 && entry(&SOCKETS, &inode).is_some() { inode } else { 0 }
 }
 
+/// What a filter can ask of a packet.
+pub trait Fields {
+    fn is_ipv4(&self) -> bool;
+    fn protocol(&self) -> u32;
+    fn ports(&self) -> [u32; 2];
+    fn source(&self) -> [u32; 4];
+    fn destination(&self) -> [u32; 4];
+}
+
+impl Fields for Tuple {
+    #[inline(always)]
+    fn is_ipv4(&self) -> bool {
+        self.source[0] | self.source[1] == 0 && self.source[2] == MAPPED
+    }
+
+    #[inline(always)]
+    fn protocol(&self) -> u32 {
+        self.protocol
+    }
+
+    #[inline(always)]
+    fn ports(&self) -> [u32; 2] {
+        [self.source_port, self.destination_port]
+    }
+
+    #[inline(always)]
+    fn source(&self) -> [u32; 4] {
+        self.source
+    }
+
+    #[inline(always)]
+    fn destination(&self) -> [u32; 4] {
+        self.destination
+    }
+}
+
 #[inline(always)]
 fn masked_equal(address: &[u32; 4], test: &'static Test) -> bool {
     (0..4).fold(0, |differences, word| {
@@ -33,29 +69,29 @@ fn masked_equal(address: &[u32; 4], test: &'static Test) -> bool {
 }
 
 #[inline(always)]
-fn passes(test: &'static Test, tuple: &Tuple, has_ports: bool) -> bool {
+fn passes(test: &'static Test, packet: &impl Fields, has_ports: bool) -> bool {
     let (low, high) = (u32::from(load(&test.low)), u32::from(load(&test.high)));
     match load(&test.kind) {
-        filter::VERSION => tuple.is_ipv4() == (low == 4),
-        filter::PROTOCOL => tuple.protocol == low,
-        filter::SOURCE_PORT => has_ports && (low..=high).contains(&tuple.source_port),
-        filter::DESTINATION_PORT => has_ports && (low..=high).contains(&tuple.destination_port),
-        filter::SOURCE => masked_equal(&tuple.source, test),
-        filter::DESTINATION => masked_equal(&tuple.destination, test),
+        filter::VERSION => packet.is_ipv4() == (low == 4),
+        filter::PROTOCOL => packet.protocol() == low,
+        filter::SOURCE_PORT => has_ports && (low..=high).contains(&packet.ports()[0]),
+        filter::DESTINATION_PORT => has_ports && (low..=high).contains(&packet.ports()[1]),
+        filter::SOURCE => masked_equal(&packet.source(), test),
+        filter::DESTINATION => masked_equal(&packet.destination(), test),
         _ => false,
     }
 }
 
 /// Runs the filter. Its tests are constants to the verifier, which so checks only the paths that they allow.
 #[inline(always)]
-pub fn matches_filter(tuple: &Tuple, has_ports: bool) -> bool {
+pub fn matches_filter(packet: &impl Fields, has_ports: bool) -> bool {
     if setting!(filter_length) == 0 {
         return true;
     }
     let mut next = 0;
     for _ in 0..MAX_TESTS {
         let Some(test) = SETTINGS.filter.get(usize::from(next)) else { break };
-        next = if passes(test, tuple, has_ports) { load(&test.on_true) } else { load(&test.on_false) };
+        next = if passes(test, packet, has_ports) { load(&test.on_true) } else { load(&test.on_false) };
     }
     next == filter::ACCEPT
 }

@@ -5,6 +5,7 @@
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, LruHashMap};
+use tracer_common::offsets::{ABSENT, Offsets};
 use tracer_common::settings::{Counters, Settings};
 
 #[unsafe(no_mangle)]
@@ -28,8 +29,19 @@ macro_rules! setting {
 /// A kernel field's offset.
 macro_rules! offset {
     ($name:ident) => {
-        $crate::shared::setting!(offsets.$name)
+        $crate::shared::checked(
+            $crate::shared::setting!(offsets.$name),
+            core::mem::offset_of!(tracer_common::offsets::Offsets, $name),
+        )
     };
+}
+
+/// Spares the verifier a branch to remove for each required field.
+#[inline(always)]
+pub fn checked(offset: u32, place: usize) -> u32 {
+    // SAFETY: user space loads no probe if a required field is absent.
+    unsafe { core::hint::assert_unchecked(place >= Offsets::REQUIRED_BYTES || offset != ABSENT) };
+    offset
 }
 
 pub(crate) use {offset, setting};

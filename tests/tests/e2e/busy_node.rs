@@ -160,15 +160,19 @@ fn kill_leaves_nothing() -> Result<()> {
         Ok((tables(&lab)?, lab.run("node-a", "tc qdisc")?, named))
     };
     let before = state()?;
-    let lasthop = lab.attached("node-a", "trace", "--from client -- sh -c 'curl -s 10.43.0.80 >got; exec sleep 60'")?;
-    wait::until("the response", || Ok(fs::read(tracer::file("got")).is_ok_and(|body| !body.is_empty())))?;
-    let programs = lasthop.descriptor_numbers("prog_id")?;
-    ensure!(!programs.is_empty(), "lasthop holds no program");
+    for signal in [Signal::KILL, Signal::TERM] {
+        fs::write(tracer::file("got"), "")?;
+        let lasthop =
+            lab.attached("node-a", "trace", "--from client -- sh -c 'curl -s 10.43.0.80 >got; exec sleep 60'")?;
+        wait::until("the response", || Ok(fs::read(tracer::file("got")).is_ok_and(|body| !body.is_empty())))?;
+        let programs = lasthop.descriptor_numbers("prog_id")?;
+        ensure!(!programs.is_empty(), "lasthop holds no program");
 
-    lasthop.signal(Signal::KILL)?;
-    lasthop.finish()?;
-    // The kernel frees them after a grace period.
-    wait::until("the programs to go", || Ok(!programs.iter().any(|&id| program_is_loaded(id as u32))))?;
-    assert_eq!(state()?, before);
+        lasthop.signal(signal)?;
+        lasthop.finish()?;
+        // The kernel frees them after a grace period.
+        wait::until("the programs to go", || Ok(!programs.iter().any(|&id| program_is_loaded(id as u32))))?;
+        assert_eq!(state()?, before);
+    }
     Ok(())
 }

@@ -15,22 +15,25 @@ use crate::shared::watching;
 const TCX_NEXT: i32 = -1;
 
 #[raw_tracepoint]
+#[inline(always)]
 pub fn lasthop_receive(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    gate(skb, true, watching(), || Place::new(stage::RECEIVE, skb.device()));
+    gate(skb, true, watching, || Place::new(stage::RECEIVE, skb.device()));
 }
 
 /// In a namespace that has no hook programs, a sent packet is first seen here.
 #[raw_tracepoint]
+#[inline(always)]
 pub fn lasthop_queue(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    gate(skb, false, true, || Place::new(stage::QUEUE, skb.device()));
+    gate(skb, false, || true, || Place::new(stage::QUEUE, skb.device()));
 }
 
 /// A gate, because software segmentation happens just before it.
 #[raw_tracepoint]
+#[inline(always)]
 pub fn lasthop_transmit(context: RawTracePointContext) {
-    gate(Skb(context.arg(0)), false, false, || Place::new(stage::TRANSMIT, Device(context.arg(1))));
+    gate(Skb(context.arg(0)), false, || false, || Place::new(stage::TRANSMIT, Device(context.arg(1))));
 }
 
 #[inline(always)]

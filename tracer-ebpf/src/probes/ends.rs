@@ -10,9 +10,10 @@ use crate::kernel::{Device, Skb};
 use crate::shared::{setting, watching};
 
 #[raw_tracepoint]
+#[inline(always)]
 pub fn lasthop_drop(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    gate(skb, false, watching(), || {
+    gate(skb, false, watching, || {
         let mut place = Place::new(stage::DROPPED, skb.device());
         place.args[0] = context.arg(1);
         if setting!(drop_reasons) != 0 {

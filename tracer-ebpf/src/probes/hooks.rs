@@ -15,7 +15,7 @@ use crate::shared::{offset, watching};
 const NF_ACCEPT: i64 = 1;
 
 #[inline(always)]
-pub fn place(stage: u8, state: u64) -> Place {
+fn place(stage: u8, state: u64) -> Place {
     let mut place = Place::new(stage, Device(field(state, offset!(hook_in))));
     place.args = [field::<u8>(state, offset!(hook_family)).into(), field::<u8>(state, offset!(hook_number)).into()];
     place.output = Device(field(state, offset!(hook_out)));
@@ -25,19 +25,18 @@ pub fn place(stage: u8, state: u64) -> Place {
 
 /// Whether a flow can open at this hook.
 #[inline(always)]
-pub fn opens(state: u64) -> bool {
+fn opens(state: u64) -> bool {
     const INPUT: u8 = Place::INPUT as u8;
     const OUTPUT: u8 = Place::OUTPUT as u8;
     // At any other, the gate before it has shown the filter the same headers.
     let first = if watching() { INPUT } else { OUTPUT };
-    (watching() || active())
-        && (first..=OUTPUT).contains(&field(state, offset!(hook_number)))
+    (first..=OUTPUT).contains(&field(state, offset!(hook_number)))
         && matches!(field(state, offset!(hook_family)), INET | INET6)
 }
 
 #[inline(always)]
-fn at_hook(skb: Skb, state: u64) {
-    gate(skb, false, opens(state), || place(stage::HOOK, state));
+pub fn at_hook(skb: Skb, state: u64) {
+    gate(skb, false, || opens(state), || place(stage::HOOK, state));
 }
 
 #[kprobe]

@@ -1,46 +1,58 @@
-//! One program for every probed function, where the kernel can attach to many at once.
-//!
-//! Each detaching waits for grace periods, one after another, so a single link is gone many times sooner.
+//! Programs that serve any probed function, for kernels that have something better than one kprobe for each.
 
 #![allow(unsafe_code)]
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::{bpf_get_attach_cookie, bpf_get_func_ip};
-use aya_ebpf::macros::kprobe;
-use aya_ebpf::programs::ProbeContext;
+use aya_ebpf::macros::{fentry, kprobe};
+use aya_ebpf::programs::{FEntryContext, ProbeContext};
 use tracer_common::event::stage;
+use tracer_common::settings::SITE_CALL;
 
 use super::{hooks, nft, stack};
 use crate::emit::Place;
 use crate::follow::{gate, pass};
-use crate::hints;
-use crate::kernel::{Skb, Sock};
+use crate::hints::{self, active};
+use crate::kernel::{Skb, Sock, read};
 
+#[inline(always)]
+fn at([stage, argument]: [u8; 2], [first, second]: [u64; 2]) {
+    let skb = Skb(if argument == 0 { first } else { second });
+    pass(skb, || if stage == stage::SOCKET { stack::socket(Sock(first)) } else { Place::new(stage, skb.device()) });
+}
+
+/// For the quieter functions. Each link takes grace periods to remove, and these share one.
 #[kprobe]
 #[inline(always)]
 pub fn lasthop_many(context: ProbeContext) -> u32 {
-    // SAFETY: both helpers take the program's context. The second searches the link's functions, hence the hint.
-    let site =
-        unsafe { hints::site(bpf_get_func_ip(context.as_ptr()), || bpf_get_attach_cookie(context.as_ptr()) as u16) };
-    let [stage, argument] = site.to_le_bytes();
-    if stage == stage::RULE {
-        nft::at_rule(&context);
-        return 0;
+    if active() {
+        let pointer = context.as_ptr();
+        // SAFETY: both helpers take the program's context. The second searches the link's functions, hence the hint.
+        let site = unsafe { hints::site(bpf_get_func_ip(pointer), || bpf_get_attach_cookie(pointer) as u16) };
+        // Read up front: the compiler would make one read at a computed offset, which is refused.
+        let argument = |index| core::hint::black_box(context.arg::<u64>(index).unwrap_or(0));
+        at(site.to_le_bytes(), [argument(0), argument(1)]);
     }
-    // Read up front: the compiler would make one read at a computed offset, which is refused.
-    let read = |index| core::hint::black_box(context.arg::<u64>(index).unwrap_or(0));
-    let (first, second, third) = (read(0), read(1), read(2));
-    let skb = Skb(match argument {
-        0 => first,
-        1 => second,
-        _ => third,
-    });
-    if matches!(stage, stage::HOOK | stage::OUTPUT) {
-        let hook = stage == stage::HOOK;
-        let place = || if hook { hooks::place(stage::HOOK, second) } else { stack::output(first) };
-        gate(skb, false, !hook || hooks::opens(second), place);
-    } else {
-        pass(skb, || if stage == stage::SOCKET { stack::socket(Sock(first)) } else { Place::new(stage, skb.device()) });
+    0
+}
+
+/// For the functions that a packet passes most often, at half a kprobe's cost. It is loaded once for each.
+#[fentry]
+#[inline(always)]
+pub fn lasthop_entry(context: FEntryContext) -> u32 {
+    // SAFETY: the loader replaces the call with a constant, by which the verifier drops the other branches.
+    let site = unsafe { core::mem::transmute::<usize, unsafe extern "C" fn() -> u64>(SITE_CALL as usize)() };
+    // Read as memory, the arguments are plain numbers to the verifier.
+    let arguments = context.as_ptr() as u64;
+    match site as u8 {
+        stage::HOOK => {
+            let [skb, state] = read(arguments);
+            hooks::at_hook(Skb(skb), state);
+        }
+        stage::OUTPUT => gate(Skb(read(arguments + 16)), false, || true, || stack::output(read(arguments))),
+        _ if !active() => {}
+        stage::RULE => nft::at_rule(read(arguments), || read(arguments)),
+        _ => at((site as u16).to_le_bytes(), read(arguments)),
     }
     0
 }

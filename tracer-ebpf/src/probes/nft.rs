@@ -8,7 +8,7 @@ use tracer_common::settings::nft_layout;
 
 use crate::emit::{self, Place};
 use crate::follow::followed;
-use crate::hints::active;
+use crate::hints::{active, may_be_followed};
 use crate::kernel::{Device, Skb, field, read, read_text};
 use crate::shared::{offset, setting};
 
@@ -25,10 +25,7 @@ struct Step {
 
 /// None if tracing was turned on in the middle of this walk, which leaves the rest of `info` unset.
 #[inline(always)]
-fn step(context: &ProbeContext) -> Option<Step> {
-    // Read up front: the compiler would merge the branches' reads into one at a computed offset, which is refused.
-    let argument = |index| core::hint::black_box(context.arg::<u64>(index).unwrap_or(0));
-    let [first, second, third, fourth, fifth] = [argument(0), argument(1), argument(2), argument(3), argument(4)];
+fn step([first, second, third, fourth, fifth]: [u64; 5]) -> Option<Step> {
     let layout = setting!(nft_layout);
     if layout == nft_layout::INFO_WITHOUT_BTF {
         // Either five pointers and then the flags, or a word of flags and then the five pointers.
@@ -80,9 +77,11 @@ fn describe(event: &mut RuleEvent, step: &Step) {
 }
 
 #[inline(always)]
-pub fn at_rule(context: &ProbeContext) {
-    if active()
-        && let Some(step) = step(context)
+pub fn at_rule(first: u64, arguments: impl FnOnce() -> [u64; 5]) {
+    // Where the packet is an argument, a look at its address spares most calls the other reads.
+    let first_is_the_packet = setting!(nft_layout) == nft_layout::ARGUMENTS;
+    if (!first_is_the_packet || may_be_followed(Skb(field(first, offset!(nft_packet_skb)))))
+        && let Some(step) = step(arguments())
         && let skb = Skb(field(step.packet, offset!(nft_packet_skb)))
         && let Some(packet) = followed(skb).filter(|packet| packet.is_heard())
     {
@@ -101,6 +100,10 @@ pub fn at_rule(context: &ProbeContext) {
 
 #[kprobe]
 pub fn lasthop_nft(context: ProbeContext) -> u32 {
-    at_rule(&context);
+    if active() {
+        // Read up front: the compiler would merge the branches' reads into one at a computed offset, which is refused.
+        let argument = |index| core::hint::black_box(context.arg::<u64>(index).unwrap_or(0));
+        at_rule(argument(0), || [argument(0), argument(1), argument(2), argument(3), argument(4)]);
+    }
     0
 }

@@ -14,8 +14,9 @@ use crate::shared::offset;
 
 /// The first sight of a sent packet in a namespace without netfilter hooks.
 #[kprobe]
+#[inline(always)]
 pub fn lasthop_output(context: ProbeContext) -> u32 {
-    gate(Skb(context.arg(2).unwrap_or(0)), false, true, || output(context.arg(0).unwrap_or(0)));
+    gate(Skb(context.arg(2).unwrap_or(0)), false, || true, || output(context.arg(0).unwrap_or(0)));
     0
 }
 

@@ -1,6 +1,7 @@
 //! Attaches what this kernel offers, found by trying, and says what stays unseen.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use anyhow::Result;
 use super::annotate::Annotator;
 use super::programs::{Adopter, Link, Programs};
 use super::table::{self, Kprobe, When};
-use super::{Options, hook_programs, legacy, monotonic, trace_table};
+use super::{Options, hook_programs, legacy, monotonic, parting, trace_table};
 use crate::inventory::devices_with_tc;
 use crate::inventory::netns::Netns;
 use crate::inventory::rules::NotingLegacy;
@@ -25,6 +26,7 @@ pub struct Attached {
     /// What is attached, for `doctor`.
     pub names: Vec<String>,
     links: Vec<Link>,
+    slow: Vec<OwnedFd>,
     pinning: BTreeMap<NetnsId, Vec<Link>>,
 }
 
@@ -51,6 +53,7 @@ impl Drop for Attached {
                 let _ = std::thread::Builder::new().spawn_scoped(scope, move || drop(share));
             }
         });
+        parting::close_without_waiting(std::mem::take(&mut self.slow));
         log::debug!("detached the probes");
     }
 }
@@ -61,6 +64,8 @@ pub struct Attaching<'a> {
     pub annotator: &'a mut Annotator,
     pub options: &'a Options,
     pub links: Vec<Link>,
+    /// The links that take longest to remove.
+    slow: Vec<OwnedFd>,
     /// The links that keep a namespace alive.
     pub pinning: BTreeMap<NetnsId, Vec<Link>>,
     pub names: Vec<String>,
@@ -73,8 +78,8 @@ pub fn kernel_has_kprobes() -> bool {
 }
 
 pub fn attach(programs: &mut Programs, annotator: &mut Annotator, options: &Options) -> Result<Attached> {
-    let (links, pinning, names, unloaded) = Default::default();
-    let mut work = Attaching { programs, annotator, options, links, pinning, names, unloaded };
+    let (links, slow, pinning, names, unloaded) = Default::default();
+    let mut work = Attaching { programs, annotator, options, links, slow, pinning, names, unloaded };
     let set = if work.kprobes() { ProbeSet::Kprobes } else { ProbeSet::Hooks };
     let noting = (set == ProbeSet::Hooks).then(|| NotingLegacy::start(work.annotator.namespaces.all())).transpose()?;
     if set == ProbeSet::Hooks {
@@ -93,7 +98,7 @@ pub fn attach(programs: &mut Programs, annotator: &mut Annotator, options: &Opti
     let adopter = options.filter.is_none().then(|| work.programs.load_adopter()).transpose()?;
     noting.into_iter().for_each(|noting| noting.finish(&mut work.annotator.rules.book));
     work.annotator.began = monotonic();
-    Ok(Attached { set, adopter, names: work.names, links: work.links, pinning: work.pinning })
+    Ok(Attached { set, adopter, names: work.names, links: work.links, slow: work.slow, pinning: work.pinning })
 }
 
 impl Attaching<'_> {
@@ -124,20 +129,16 @@ impl Attaching<'_> {
         if self.options.no_kprobes || !kernel_has_kprobes() {
             return false;
         }
-        let nft_is_known = self.annotator.layout.knows_nftables() || !Path::new("/sys/module/nf_tables").exists();
-        let with_rules = nft_is_known && self.is_loaded(&table::NFT_RULES);
-        let at_once = self.many_kprobes(with_rules);
-        if !at_once {
-            if !self.kprobe(&table::HOOKS) {
-                return false;
-            }
-            for probe in table::KPROBES {
-                self.kprobe(probe);
-            }
+        if !self.kprobe(&table::HOOKS) {
+            return false;
         }
-        if !nft_is_known {
+        let one_by_one = if self.many_kprobes() { &[] } else { table::KPROBES };
+        for probe in table::BUSY.iter().chain(one_by_one) {
+            self.kprobe(probe);
+        }
+        if !self.annotator.layout.knows_nftables() && Path::new("/sys/module/nf_tables").exists() {
             self.blind("nftables rules are inferred: the nf_tables module has no BTF".into());
-        } else if with_rules && (at_once || self.kprobe(&table::NFT_RULES)) {
+        } else if self.kprobe(&table::NFT_RULES) {
             match trace_table::switch_tracing_on() {
                 Ok(switch) => {
                     self.links.push(Box::new(switch));
@@ -154,16 +155,16 @@ impl Attaching<'_> {
         true
     }
 
-    /// Probes all the functions through one link. It fails before Linux 5.18, and if any of them is missing.
-    fn many_kprobes(&mut self, with_rules: bool) -> bool {
-        let probes = [&table::HOOKS].into_iter().chain(table::KPROBES).chain(with_rules.then_some(&table::NFT_RULES));
+    /// Probes the quieter functions through one link. It fails before Linux 5.18, and if any of them is missing.
+    fn many_kprobes(&mut self) -> bool {
+        let probes = table::KPROBES.iter();
         let sites = |probe: &'static Kprobe| probe.functions.iter().map(|&function| (function, probe.site.into()));
         let functions: Vec<(&str, u64)> = probes.filter(|probe| self.is_loaded(probe)).flat_map(sites).collect();
         let link = self.programs.attach_many(&functions);
         let Ok(link) = link.inspect_err(|error| log::debug!("one kprobe at a time, then: {error:#}")) else {
             return false;
         };
-        self.links.push(link);
+        self.slow.push(link);
         self.names.extend(functions.iter().map(|row| row.0.to_owned()));
         true
     }
@@ -177,6 +178,19 @@ impl Attaching<'_> {
         absent.is_none()
     }
 
+    /// Tries an `fentry` program, on kernels that are new enough to read by plain loads.
+    fn entry(&mut self, name: &str, site: u16) -> bool {
+        let layout = &self.annotator.layout;
+        let Some(function) = layout.functions.get(name).filter(|_| layout.cast.is_some()) else { return false };
+        let link = self.programs.attach_entry(function, site);
+        let Ok(link) = link.inspect_err(|error| log::debug!("a kprobe on {name}, then: {error:#}")) else {
+            return false;
+        };
+        self.slow.push(link);
+        self.names.push(name.to_owned());
+        true
+    }
+
     /// Returns whether all of its functions are probed.
     pub fn kprobe(&mut self, probe: &Kprobe) -> bool {
         if !self.is_loaded(probe) {
@@ -184,6 +198,9 @@ impl Attaching<'_> {
         }
         let mut all = true;
         for function in probe.functions {
+            if self.entry(function, probe.site) {
+                continue;
+            }
             match self.programs.attach_kprobe(probe.program, function) {
                 Ok(link) => {
                     self.links.push(link);

@@ -10,6 +10,7 @@ mod hook_programs;
 mod legacy;
 mod nft_trace;
 mod object;
+mod parting;
 mod programs;
 mod rule_hops;
 mod survey;
@@ -114,7 +115,7 @@ impl Capture {
         }
         check_privileges()?;
         raise_limits();
-        let layout = Layout::read(options.kernel_btf.as_deref())?;
+        let layout = Layout::with_functions(options.kernel_btf.as_deref(), &table::busy_functions())?;
         let mut settings = layout.settings;
         if let Some(filter) = &options.filter {
             let tests = filter.program();
@@ -124,10 +125,9 @@ impl Capture {
             settings.history = if options.losses { object::history_events() } else { 0 };
         }
         log::debug!("read the kernel's layout");
-        let mut cast = layout.cast;
         let mut annotator = Annotator::new(layout, namespaces, options.filter.is_some());
         let (attached, mut programs) = loop {
-            let mut programs = Programs::load(&settings, options.ring_bytes, cast)?;
+            let mut programs = Programs::load(&settings, options.ring_bytes, annotator.layout.cast)?;
             log::debug!("created the maps");
             if let Some(file) = &options.kernel_btf
                 && !programs.offsets_fit(annotator.namespaces.own().id())?
@@ -136,7 +136,7 @@ impl Capture {
             }
             annotator.boundary = options.own_node.then(Default::default);
             let attached = attach::attach(&mut programs, &mut annotator, options);
-            if !programs.refused || cast.take().is_none() {
+            if !programs.refused || annotator.layout.cast.take().is_none() {
                 break (attached?, programs);
             }
             log::debug!("starting again, with probes that read through a helper");

@@ -2,10 +2,13 @@
 
 use anyhow::{Context, Result, anyhow};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use aya_obj::generated::bpf_insn;
 use object::{Object as _, ObjectSection, SectionKind};
 use rustix::thread::UnshareFlags;
 use tracer_common::event::RuleEvent;
-use tracer_common::settings::{CAST_CALL, Settings};
+use tracer_common::settings::{CAST_CALL, SITE_CALL, Settings};
+
+use crate::kernel::layout::Cast;
 
 pub const PLAIN: &[u8] = aya::include_bytes_aligned!("../../probes/probes.o");
 pub const DIRECT: &[u8] = aya::include_bytes_aligned!("../../probes/direct.o");
@@ -17,6 +20,9 @@ const HISTORY_EVENTS: (usize, usize) = (256, 1024);
 const REMEMBERED: (u32, u32) = (16_384, 131_072);
 const SHED: (u32, u32) = (4096, 16_384);
 
+const CALL: u8 = 0x85;
+const MOVE: u8 = 0xb7;
+
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 struct Global(Settings);
@@ -25,22 +31,33 @@ struct Global(Settings);
 #[allow(unsafe_code)]
 unsafe impl aya::Pod for Global {}
 
-/// The object's bytes. Given the id of `bpf_rdonly_cast`, those of the one that calls it.
-pub fn bytes(cast: Option<u32>) -> Result<Vec<u8>> {
-    const CALL: u8 = 0x85;
+/// The object's bytes. Given `cast`, those of the one that reads by plain loads.
+pub fn bytes(cast: Option<Cast>) -> Result<Vec<u8>> {
     const OF_THE_KERNEL: u8 = 2 << 4;
     let Some(cast) = cast else { return Ok(PLAIN.to_vec()) };
-    let call = |source: u8, number: u32| {
-        (u64::from(number) << 32 | u64::from(u16::from_le_bytes([CALL, source]))).to_le_bytes()
+    let step = |code: u8, registers: u8, number: u32| {
+        (u64::from(number) << 32 | u64::from(u16::from_le_bytes([code, registers]))).to_le_bytes()
     };
+    let marker = [step(MOVE, 2, CAST_CALL), step(CALL, 0, CAST_CALL)];
+    let call = [step(MOVE, 2, cast.bytes), step(CALL, OF_THE_KERNEL, cast.function)];
     let mut bytes = DIRECT.to_vec();
     let file = object::File::parse(DIRECT)?;
     for (start, length) in file.sections().filter(|it| it.kind() == SectionKind::Text).filter_map(|it| it.file_range())
     {
         let (code, _) = bytes[start as usize..][..length as usize].as_chunks_mut();
-        code.iter_mut().filter(|step| **step == call(0, CAST_CALL)).for_each(|step| *step = call(OF_THE_KERNEL, cast));
+        for step in code {
+            *step = marker.iter().position(|marker| marker == step).map_or(*step, |index| call[index]);
+        }
     }
     Ok(bytes)
+}
+
+/// `lasthop_entry`'s code, for one site.
+pub fn at_site(code: &[bpf_insn], site: u16) -> Vec<bpf_insn> {
+    let is_marker = |step: &bpf_insn| step.code == CALL && step.imm.cast_unsigned() == SITE_CALL;
+    code.iter()
+        .map(|step| if is_marker(step) { bpf_insn { code: MOVE, imm: site.into(), ..*step } } else { *step })
+        .collect()
 }
 
 fn processors() -> usize {
@@ -115,6 +132,12 @@ mod tests {
     fn every_cast_gets_the_kernels_id() {
         let casts = calls(DIRECT).iter().filter(|call| call.1 == CAST_CALL).count();
         assert!(casts > 0 && !calls(PLAIN).contains(&(0, CAST_CALL)));
-        assert_eq!(calls(&bytes(Some(77_777)).unwrap()).iter().filter(|&&call| call == (2, 77_777)).count(), casts);
+        assert_eq!(
+            calls(&bytes(Some(Cast { function: 77_777, bytes: 1 })).unwrap())
+                .iter()
+                .filter(|&&call| call == (2, 77_777))
+                .count(),
+            casts
+        );
     }
 }

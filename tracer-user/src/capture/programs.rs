@@ -18,6 +18,7 @@ use tracer_common::settings::Settings;
 
 use super::object;
 use crate::kernel::bpf::{self, MappedCounters};
+use crate::kernel::layout::{Cast, Function};
 use crate::model::NetnsId;
 use crate::nla::c_text;
 
@@ -38,7 +39,8 @@ impl Adopter {
 pub struct Programs {
     ebpf: Ebpf,
     bytes: Vec<u8>,
-    /// Those that aya cannot load.
+    /// The code of the programs that aya cannot load, and those that are loaded.
+    linked: Option<aya_obj::Object>,
     others: Vec<OwnedFd>,
     /// The verifier has refused a program.
     pub refused: bool,
@@ -46,9 +48,15 @@ pub struct Programs {
 
 impl Programs {
     /// Creates the maps. `ring_bytes` is a power of two, and `cast` is as in [`object::bytes`].
-    pub fn load(settings: &Settings, ring_bytes: u32, cast: Option<u32>) -> Result<Self> {
+    pub fn load(settings: &Settings, ring_bytes: u32, cast: Option<Cast>) -> Result<Self> {
         let bytes = object::bytes(cast)?;
-        Ok(Self { ebpf: object::load(&bytes, settings, ring_bytes)?, bytes, others: Vec::new(), refused: false })
+        Ok(Self {
+            ebpf: object::load(&bytes, settings, ring_bytes)?,
+            bytes,
+            linked: None,
+            others: Vec::new(),
+            refused: false,
+        })
     }
 
     /// The program of that name, once the kernel has it.
@@ -127,19 +135,27 @@ impl Programs {
 
     /// The programs for the start and the end of a netfilter hook.
     pub fn load_netfilter(&mut self) -> Result<[OwnedFd; 2]> {
-        let object = self.linked()?;
-        let mut load = |name| self.load_other(&object, bpf::NETFILTER, name);
+        let mut load = |name| self.load_other(bpf::NETFILTER, name, 0);
         Ok([load("lasthop_first")?, load("lasthop_last")?])
     }
 
     /// One link for all these functions, each with its [`tracer_common::settings::site`].
-    pub fn attach_many(&mut self, functions: &[(&str, u64)]) -> Result<Link> {
-        let program = self.load_other(&self.linked()?, bpf::MANY_KPROBES, "lasthop_many")?;
-        Ok(Box::new(bpf::link_to_functions(program.as_fd(), functions)?))
+    pub fn attach_many(&mut self, functions: &[(&str, u64)]) -> Result<OwnedFd> {
+        let program = self.load_other(bpf::MANY_KPROBES, "lasthop_many", 0)?;
+        Ok(bpf::link_to_functions(program.as_fd(), functions)?)
+    }
+
+    /// An `fentry` link. If the kernel refuses that kind of program, the others may still do.
+    pub fn attach_entry(&mut self, function: &Function, site: u16) -> Result<OwnedFd> {
+        let (module, refused) = (function.module.map(bpf::module_btf).transpose()?, self.refused);
+        let program =
+            self.load_other(bpf::entry_of(function.id, module.as_ref().map(AsFd::as_fd)), "lasthop_entry", site);
+        self.refused = refused;
+        Ok(bpf::link_to_entry(program?.as_fd())?)
     }
 
     /// The object's code, referring to the maps that aya made.
-    fn linked(&self) -> Result<aya_obj::Object> {
+    fn link(&self) -> Result<aya_obj::Object> {
         let mut object = aya_obj::Object::parse(&self.bytes)?;
         let definitions = std::mem::take(&mut object.maps);
         let maps = definitions.iter().map(|(name, map)| Ok((name.as_str(), self.map(name)?.as_raw_fd(), map)));
@@ -148,10 +164,13 @@ impl Programs {
         Ok(object)
     }
 
-    fn load_other(&mut self, object: &aya_obj::Object, kind: bpf::Kind, name: &str) -> Result<OwnedFd> {
+    fn load_other(&mut self, kind: bpf::Kind<'_>, name: &str, site: u16) -> Result<OwnedFd> {
+        let object = self.linked.take().map_or_else(|| self.link(), Ok)?;
+        let object = self.linked.insert(object);
         let code = object.programs.get(name).and_then(|program| object.functions.get(&program.function_key()));
         let code = code.with_context(|| format!("the probes' object has no {name}"))?;
-        let load = |log: &mut [u8]| bpf::load(kind, name, &object.license, &code.instructions, log);
+        let code = object::at_site(&code.instructions, site);
+        let load = |log: &mut [u8]| bpf::load(kind, name, &object.license, &code, log);
         let program = load(&mut []).inspect_err(|_| {
             let mut log = vec![0; 1 << 20];
             drop(load(&mut log));
@@ -179,6 +198,7 @@ impl Programs {
 
     /// The ring of events, and the probes' debug log. No netfilter program can be loaded after this.
     pub fn take_rings(&mut self) -> Result<(RingBuf<MapData>, EbpfLogger<&'static dyn log::Log>)> {
+        (self.bytes, self.linked) = Default::default();
         let events = self.ebpf.take_map("EVENTS").context("the probes' object has no map EVENTS")?;
         Ok((events.try_into()?, EbpfLogger::init(&mut self.ebpf)?))
     }

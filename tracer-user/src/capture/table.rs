@@ -48,7 +48,7 @@ pub struct Kprobe {
     pub module: Option<&'static str>,
     /// What is not seen without it.
     pub shows: &'static str,
-    /// What `lasthop_many` is told, to do the same as `program`.
+    /// What `lasthop_many` or `lasthop_entry` is told, to do the same as `program`.
     pub site: u16,
 }
 
@@ -99,11 +99,20 @@ pub const LEGACY_RULES: [(Family, [Kprobe; 2]); 2] = [
     ),
 ];
 
-pub const KPROBES: &[Kprobe] = &[
+/// Like [`HOOKS`] and [`NFT_RULES`], these see each packet several times, and get an `fentry` program where they can.
+pub const BUSY: &[Kprobe] = &[
     kprobe("lasthop_output", &["ip_output"], None, "IPv4 output").at(stage::OUTPUT, 2),
     kprobe("lasthop_output", &["ip6_output"], Some("ipv6"), "IPv6 output").at(stage::OUTPUT, 2),
-    kprobe("lasthop_neighbour", &["__neigh_event_send"], None, "waiting for a neighbour").at(stage::NEIGHBOUR, 1),
     kprobe("lasthop_local", &["ip_protocol_deliver_rcu"], None, "IPv4 delivery").at(stage::LOCAL, 1),
+];
+
+pub fn busy_functions() -> Vec<&'static str> {
+    [&HOOKS, &NFT_RULES].into_iter().chain(BUSY).flat_map(|probe| probe.functions).copied().collect()
+}
+
+/// These share one link where they can. The packet is their first or second argument.
+pub const KPROBES: &[Kprobe] = &[
+    kprobe("lasthop_neighbour", &["__neigh_event_send"], None, "waiting for a neighbour").at(stage::NEIGHBOUR, 1),
     kprobe("lasthop_local", &["ip6_protocol_deliver_rcu"], Some("ipv6"), "IPv6 delivery").at(stage::LOCAL, 1),
     kprobe("lasthop_socket", &["tcp_v4_do_rcv", "__udp_enqueue_schedule_skb"], None, "receiving sockets")
         .at(stage::SOCKET, 1),
@@ -133,6 +142,7 @@ mod tests {
         let symbols: Vec<&str> = object.symbols().filter_map(|symbol| symbol.name().ok()).collect();
         let kprobes = KPROBES
             .iter()
+            .chain(BUSY)
             .chain([&HOOKS, &NFT_RULES])
             .chain(&LEGACY_CHANGES)
             .chain(&LEGACY_RULES[0].1)

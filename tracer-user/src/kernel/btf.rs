@@ -191,16 +191,17 @@ impl<'a> Btf<'a> {
     }
 
     pub fn struct_id(&self, name: &str) -> Option<u32> {
-        self.id(name, kind::STRUCT, self.named.get(&hash(name.as_bytes()))?.iter().copied())
+        let fits = |found: Type<'_>| found.kind == kind::STRUCT && self.name(found.name) == name.as_bytes();
+        self.named.get(&hash(name.as_bytes()))?.iter().copied().find(|&id| self.get(id).is_some_and(fits))
     }
 
-    /// Functions are too many to index for the sake of one, so this searches.
-    pub fn function_id(&self, name: &str) -> Option<u32> {
-        self.id(name, kind::FUNCTION, self.first_id()..self.first_id() + self.types.len() as u32)
-    }
-
-    fn id(&self, name: &str, kind: u32, mut among: impl Iterator<Item = u32>) -> Option<u32> {
-        among.find(|&id| self.get(id).is_some_and(|it| it.kind == kind && self.name(it.name) == name.as_bytes()))
+    /// The ids of those of these functions that this file has. Functions are too many to index, so this searches.
+    pub fn function_ids<'n>(&self, names: &[&'n str]) -> Vec<(&'n str, u32)> {
+        let wanted = |id: u32| {
+            let name = self.name(self.get(id).filter(|found| found.kind == kind::FUNCTION)?.name);
+            Some((*names.iter().find(|wanted| wanted.as_bytes() == name)?, id))
+        };
+        (self.first_id()..self.first_id() + self.types.len() as u32).filter_map(wanted).collect()
     }
 
     /// Whether anything has this name, which for a function's name means that the function exists.

@@ -27,12 +27,31 @@ const MODULE_FUNCTIONS: [(&str, &str); 5] = [
 const BYTE_ARRAYS: [&str; 2] = ["irq_stack", "entry_stack"];
 const TRACEPOINTS_TO_CHECK: [&str; 2] = ["sk_data_ready", "tcp_probe"];
 
+const CAST: &str = "bpf_rdonly_cast";
+
+/// The ids that probes need to read memory by plain loads.
+#[derive(Clone, Copy, Debug)]
+pub struct Cast {
+    /// Of `bpf_rdonly_cast`.
+    pub function: u32,
+    /// Of a struct that is one large array of bytes, as which any memory can be read.
+    pub bytes: u32,
+}
+
+/// A function as an `fentry` program names it.
+#[derive(Clone, Copy, Debug)]
+pub struct Function {
+    /// The module whose BTF has the id, unless it is the kernel's.
+    pub module: Option<&'static str>,
+    pub id: u32,
+}
+
 #[derive(Debug)]
 pub struct Layout {
     /// Complete but for what selects flows.
     pub settings: Settings,
-    /// The id of `bpf_rdonly_cast`, with which probes read memory by plain loads.
-    pub cast: Option<u32>,
+    pub cast: Option<Cast>,
+    pub functions: FxHashMap<&'static str, Function>,
     reasons: FxHashMap<u32, String>,
     /// Rules are `nft_rule_dp`s, among which one marks a chain's end.
     packed_rules: bool,
@@ -44,15 +63,21 @@ pub struct Layout {
 impl Layout {
     /// Reads the running kernel's BTF, or `file` in its place.
     pub fn read(file: Option<&Path>) -> Result<Self> {
+        Self::with_functions(file, &[])
+    }
+
+    /// As [`Self::read`], and looks for these functions.
+    pub fn with_functions(file: Option<&Path>, names: &[&'static str]) -> Result<Self> {
         let kernel = match file {
             Some(file) => read_given(file).with_context(|| {
                 format!("cannot use {} as BTF; give this kernel's own BTF or vmlinux file", file.display())
             })?,
             None => read_own()?,
         };
-        let module = |name: &&str| Btf::parse(fs::read(Path::new(BTF_FOLDER).join(name)).ok()?, Some(&kernel)).ok();
-        let modules: Vec<Btf<'_>> = MODULES.iter().filter_map(module).collect();
-        let all: Vec<&Btf<'_>> = std::iter::once(&kernel).chain(&modules).collect();
+        let module = |name: &str| Btf::parse(fs::read(Path::new(BTF_FOLDER).join(name)).ok()?, Some(&kernel)).ok();
+        let modules: Vec<(&str, Btf<'_>)> = MODULES.iter().filter_map(|&name| Some((name, module(name)?))).collect();
+        let named = || std::iter::once((None, &kernel)).chain(modules.iter().map(|(name, btf)| (Some(*name), btf)));
+        let all: Vec<&Btf<'_>> = named().map(|(_, btf)| btf).collect();
         let offset = |path: &str| all.iter().find_map(|btf| btf.offset(path));
 
         let mut missing = None;
@@ -79,10 +104,13 @@ impl Layout {
         let packed_rules = offset("nft_rule_dp.is_last").is_some();
         // Ids hold only within the very file that the kernel has.
         let bytes_type = BYTE_ARRAYS.iter().find_map(|name| kernel.struct_id(name)).filter(|_| file.is_none());
-        let cast = bytes_type.and_then(|_| kernel.function_id("bpf_rdonly_cast"));
+        let (names, mut functions) = ([names, &[CAST]].concat(), FxHashMap::default());
+        for (module, btf) in named().filter(|_| bytes_type.is_some()) {
+            functions.extend(btf.function_ids(&names).into_iter().map(|(name, id)| (name, Function { module, id })));
+        }
+        let cast = functions.remove(CAST).zip(bytes_type).map(|(cast, bytes)| Cast { function: cast.id, bytes });
         let settings = Settings {
             offsets,
-            bytes_type: bytes_type.unwrap_or(0),
             drop_reasons: kernel.tracepoint_arguments("kfree_skb").is_some_and(|count| count > 2).into(),
             nft_layout,
             nft_rule_word: if packed_rules { 0 } else { 16 },
@@ -94,7 +122,7 @@ impl Layout {
             TRACEPOINTS_TO_CHECK.into_iter().filter(|name| kernel.tracepoint_arguments(name).is_none()).collect();
         let built_in = MODULE_FUNCTIONS.iter().filter(|row| kernel.has_name(row.1)).map(|row| row.0).collect();
         let tcx = kernel.offset("net_device.tcx_ingress").is_some();
-        Ok(Self { settings, cast, reasons, packed_rules, missing_tracepoints, built_in, tcx })
+        Ok(Self { settings, cast, functions, reasons, packed_rules, missing_tracepoints, built_in, tcx })
     }
 
     pub fn has_drop_reasons(&self) -> bool {
