@@ -86,6 +86,11 @@ fn let_go(skb: Skb) {
 pub fn pass(skb: Skb, place: impl FnOnce() -> Place) {
     let Some(packet) = followed(skb) else { return };
     let mut place = place();
+    if place.stage == stage::LOCAL {
+        // `bpf_redirect_peer` takes a packet into a namespace past every gate.
+        place.locate();
+        packet.namespace = if place.namespace == 0 { packet.namespace } else { place.namespace };
+    }
     place.namespace = packet.namespace;
     if matches!(place.stage, stage::LOCAL | stage::SOCKET) || place.is_hook(stage::HOOK_PASSED, Place::INPUT) {
         packet.passed = passed::DELIVERY;

@@ -14,7 +14,8 @@ use crate::kernel::{Kernel, Series};
 use crate::{cluster, root};
 
 /// One processor, whose clock counts instructions. Its kernel keeps the mitigations that a real node pays for.
-const COUNTING: [&str; 6] = ["-icount", "shift=0,sleep=off", "-smp", "1", "-append", "console=ttyS0 quiet panic=-1"];
+const COUNTING: [&str; 8] =
+    ["-icount", "shift=0,sleep=off", "-smp", "1", "-cpu", "max", "-append", "console=ttyS0 quiet panic=-1"];
 
 #[derive(clap::Args)]
 pub struct Args {

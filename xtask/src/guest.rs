@@ -44,9 +44,12 @@ impl Guest {
         ]);
         // Emulated, since nested KVM is rare and may hang. With a thread for each CPU, QEMU 7.2 now and then crashes
         // a kernel that patches its own code, as it does for every probe.
-        qemu.args(["-accel", "tcg,thread=single", "-cpu", "max", "-smp", "2", "-m", "2G"]);
+        qemu.args(["-accel", "tcg,thread=single", "-smp", "2", "-m", "2G"]);
+        // A plain processor spares it five-level page tables and copying byte by byte.
+        qemu.args(["-cpu", "qemu64"]);
         qemu.arg("-kernel").arg(kernel.folder.join("vmlinuz")).arg("-initrd").arg(kernel.folder.join("initrd"));
-        qemu.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off"]);
+        // With programs at fixed addresses, QEMU translates each only once.
+        qemu.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off norandmaps init_on_alloc=0"]);
         qemu.arg("-serial").arg(format!("file:{}/console", exchange.path().display())).args(["-serial", "stdio"]);
         let mut share = |tag: &str, folder: &Path, options: &str| {
             qemu.arg("-virtfs")
