@@ -29,15 +29,16 @@ pub fn alone(Args { filter, shell }: Args) -> Result<bool> {
         return Ok(test(&artifacts)?.arg("--shell").status()?.success());
     }
     let mut tally = Tally::default();
-    suite(&mut tally, &artifacts, filter.as_deref());
+    suite(&mut tally, test(&artifacts), filter.as_deref());
     Ok(tally.conclude())
 }
 
-pub fn suite(tally: &mut Tally, artifacts: &Artifacts, filter: Option<&str>) {
-    tally.suite("packages, and kubectl lasthop on two nodes", |tally| tally.watch(test(artifacts)?.args(filter)));
+pub fn suite(tally: &mut Tally, test: Result<Command>, filter: Option<&str>) {
+    tally.suite("packages, and kubectl lasthop on two nodes", |tally| tally.watch(test?.args(filter)));
 }
 
-fn test(artifacts: &Artifacts) -> Result<Command> {
+/// Builds the packages, during which no other test may use lasthop.
+pub fn test(artifacts: &Artifacts) -> Result<Command> {
     let test = artifacts.root_tests().find(|test| test.name == TEST).context("cargo built no such test")?;
     isolated(artifacts.program("lasthop")?, Profile::Dev, &test.path)
 }

@@ -20,7 +20,7 @@ pub fn renew() -> Result<bool> {
     for series in Series::value_variants().iter().copied().map(Some).chain([None]) {
         tally.suite(series.map_or("this kernel", Series::version), |tally| {
             match series {
-                Some(series) => suites.guests(tally, series, 1, None, &["kernels::"])?,
+                Some(series) => suites.guests(tally, series, 1, &["kernels::"])?,
                 None => suites.native(tally, artifacts.e2e()?, &["kernels::"])?,
             }
             table += &fs::read_to_string(rows.path().join("row"))?;

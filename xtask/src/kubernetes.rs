@@ -21,19 +21,20 @@ const VERSION: &str = "1.34";
 pub fn alone(filter: Option<&str>) -> Result<bool> {
     root::install(root::LAB_PACKAGES)?;
     let mut tally = Tally::default();
-    chosen(&mut tally, &Artifacts::build(&["--bin", "lasthop", "--test", TEST])?, filter.unwrap_or_default());
+    let (artifacts, filter) = (Artifacts::build(&["--bin", "lasthop", "--test", TEST])?, filter.unwrap_or_default());
+    native(&mut tally, &artifacts, filter);
+    if IN_GUEST.contains(filter) {
+        in_guest(&mut tally, &artifacts);
+    }
     Ok(tally.conclude())
 }
 
-pub fn suite(tally: &mut Tally, artifacts: &Artifacts) {
-    chosen(tally, artifacts, "");
+pub fn native(tally: &mut Tally, artifacts: &Artifacts, filter: &str) {
+    tally.suite("Kubernetes on this kernel", |tally| run(tally, artifacts, filter));
 }
 
-fn chosen(tally: &mut Tally, artifacts: &Artifacts, filter: &str) {
-    tally.suite("Kubernetes on this kernel", |tally| run(tally, artifacts, filter));
-    if IN_GUEST.contains(filter) {
-        tally.suite("kube-proxy's IPVS mode on Linux 6.12", |tally| run_in_guest(tally, artifacts));
-    }
+pub fn in_guest(tally: &mut Tally, artifacts: &Artifacts) {
+    tally.suite("kube-proxy's IPVS mode on Linux 6.12", |tally| run_in_guest(tally, artifacts));
 }
 
 fn program(artifacts: &Artifacts) -> Result<&Path> {

@@ -6,6 +6,7 @@ mod cable;
 mod cluster;
 mod dist;
 mod ebpf;
+mod everything;
 mod guest;
 mod host;
 mod kernel;
@@ -106,7 +107,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Demo { name, list, kernel, flags } => {
             tasks::demo((!list).then_some(&name), kernel, &flags.iter().map(String::as_str).collect::<Vec<_>>())
         }
-        Task::Test => tasks::test(),
+        Task::Test => everything::test(),
         Task::Native { filter } => tasks::e2e(None, filter.as_deref()),
         Task::Vm { kernel, filter } => tasks::e2e(Some(kernel), filter.as_deref()),
         Task::Cable { kernel } => tasks::cable(kernel),

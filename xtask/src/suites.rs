@@ -27,24 +27,19 @@ impl Suites<'_> {
         tally.watch(root::isolated(&variables, test).args(arguments).current_dir(host::workspace().join("tests")))
     }
 
-    /// The end-to-end tests, dealt out to `guests` guests. With `repeated`, only those that it names and those that
-    /// need a guest.
-    pub fn guests(
-        &self,
-        tally: &mut Tally,
-        series: Series,
-        guests: usize,
-        repeated: Option<&str>,
-        arguments: &[&str],
-    ) -> Result<()> {
+    /// The end-to-end tests, dealt out to `guests` guests.
+    pub fn guests(&self, tally: &mut Tally, series: Series, guests: usize, arguments: &[&str]) -> Result<()> {
         let kernel = Kernel::fetch(series)?;
         let guests = (0..guests).map(|index| {
-            let share = format!("{index}/{guests}");
-            let mut variables = vec![("LASTHOP_SHARE", share.as_str())];
-            variables.extend(repeated.map(|names| ("LASTHOP_REPEATED", names)));
-            self.guest(&kernel, None, self.fixtures, &variables, arguments)
+            self.guest(&kernel, None, self.fixtures, &[("LASTHOP_SHARE", &format!("{index}/{guests}"))], arguments)
         });
         run_together(tally, guests.collect::<Result<_>>()?, &|| Ok(()))
+    }
+
+    /// One guest's share of the tests that need a guest, and of those whose names begin with a word of `repeated`.
+    pub fn share(&self, tally: &mut Tally, series: Series, (index, of): (usize, usize), repeated: &str) -> Result<()> {
+        let variables = [("LASTHOP_SHARE", &*format!("{index}/{of}")), ("LASTHOP_REPEATED", repeated)];
+        run_together(tally, vec![self.guest(&Kernel::fetch(series)?, None, None, &variables, &[])?], &|| Ok(()))
     }
 
     /// The two ends of one test, in two guests with a cable between them. Its recordings stay in `target/cable`.
@@ -95,4 +90,9 @@ fn run_together(tally: &mut Tally, guests: Vec<Guest>, ended: &(dyn Fn() -> io::
         }
         outcome
     })
+}
+
+/// How many guests to run side by side: each takes a core, and 2 GB.
+pub fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from).min(4)
 }

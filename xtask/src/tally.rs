@@ -3,6 +3,7 @@
 use std::fmt;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
@@ -31,12 +32,13 @@ impl Tally {
     /// Counts the tests that `run` shows to the tally. If it fails and none of them did, that is one failure.
     pub fn suite(&mut self, name: &str, run: impl FnOnce(&mut Self) -> Result<()>) {
         println!("== {name}");
-        let mut own = Self::default();
+        let (mut own, began) = (Self::default(), Instant::now());
         if let Err(error) = run(&mut own)
             && own.failures.is_empty()
         {
             own.failures.push(format!("{error:#}"));
         }
+        println!("== {name}: took {} s", began.elapsed().as_secs());
         own.failures = own.failures.iter().map(|failure| format!("{name}: {failure}")).collect();
         self.add(own);
     }

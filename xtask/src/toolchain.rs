@@ -60,7 +60,7 @@ impl Rustc {
         if linker.exists() {
             return Ok(linker);
         }
-        eprintln!("Building bpf-linker {LINKER_VERSION}, once; this takes about two minutes");
+        eprintln!("Building bpf-linker {LINKER_VERSION}, once; this takes about a minute");
         let llvm = self.llvm_library()?;
         let libraries = root.join("llvm/lib");
         if libraries.exists() {
@@ -70,9 +70,11 @@ impl Rustc {
         symlink(&llvm, libraries.join("libLLVM.so"))?;
         symlink(&llvm, libraries.join(llvm.file_name().context("libLLVM has no name")?))?;
         host::cargo()
-            .args(["install", "--quiet", "bpf-linker", "--locked", "--version", LINKER_VERSION])
+            .args(["install", "--quiet", "bpf-linker", "--debug", "--locked", "--version", LINKER_VERSION])
             .args(["--no-default-features", "--features", &format!("llvm-{}", self.llvm_major), "--root"])
             .arg(&root)
+            // LLVM does the work, so the rest needs no optimising.
+            .env("CARGO_PROFILE_DEV_DEBUG", "false")
             .env("LLVM_PREFIX", root.join("llvm"))
             .run()
             .context("cannot build bpf-linker; try the Rust release that tracer-user/probes/rustc.version names")?;

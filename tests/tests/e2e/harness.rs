@@ -95,7 +95,7 @@ pub fn main(mut tests: Vec<Test>) -> ExitCode {
         tests.retain(|test| filters.split(',').any(|filter| test.name.contains(filter)));
     }
     if let Ok(names) = env::var("LASTHOP_REPEATED") {
-        tests.retain(|test| test.guest_only || names.split_whitespace().any(|name| name == test.name));
+        tests.retain(|test| test.guest_only || names.split_whitespace().any(|start| test.name.starts_with(start)));
     }
     tests.sort_by_key(|test| (test.last, test.alone));
     let (own, shares) = share().unwrap_or((0, 1));

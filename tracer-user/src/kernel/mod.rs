@@ -1,6 +1,1 @@
-//! What this kernel is like: its types, its symbols, and the calls that aya does not wrap.
 
-pub mod bpf;
-pub mod btf;
-pub mod layout;
-pub mod symbols;

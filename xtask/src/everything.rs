@@ -1,0 +1,109 @@
+//! `cargo xtask test`: every check and test, in an order that keeps two cores busy.
+
+use std::process::Command;
+use std::sync::Mutex;
+use std::thread;
+
+use anyhow::Result;
+
+use crate::artifacts::Artifacts;
+use crate::host::{Run, cargo};
+use crate::kernel::{Kernel, Series};
+use crate::suites::{Suites, cores};
+use crate::tally::Tally;
+use crate::toolchain::Rustc;
+use crate::{cluster, ebpf, kubernetes, root};
+
+/// Of the tests that also run natively, a guest repeats those whose names begin so.
+const WITH_KPROBES: &str = "scenario:: watch::node_port_from_outside busy_node::read_only_adds_no_table busy_node::kill_leaves_nothing \
+     losses::one_datagram";
+/// They are dealt out to this many guests, so that the cores finish at about the same time.
+const SHARES: usize = 4;
+/// What the other kernels run. Without module BTF, a policy is read in a way of its own.
+const ELSEWHERE: [(Series, &str); 3] =
+    [(Series::V5_10, "kernels::,scenario::forward-policy"), (Series::V6_1, "kernels::"), (Series::V7_3, "kernels::")];
+const EVERY_HOST_PACKAGE: [&str; 3] = ["--workspace", "--exclude", "tracer-ebpf"];
+
+type Job<'a> = Box<dyn FnOnce(&mut Tally) + Send + 'a>;
+
+pub fn test() -> Result<bool> {
+    root::install(&[root::LAB_PACKAGES, root::GUEST_PACKAGES, root::ORACLE_PACKAGES].concat())?;
+    root::check()?;
+    let mut tally = Tally::default();
+    let artifacts = thread::scope(|scope| {
+        scope.spawn(fetch);
+        lint(&mut tally);
+        tally.suite("unit tests", |tally| {
+            tally.watch(cargo().args(["test", "--no-fail-fast", "--exclude", "tests"]).args(EVERY_HOST_PACKAGE))
+        });
+        Artifacts::build(&["--bins", "--tests"])
+    });
+    match artifacts {
+        Ok(artifacts) => side_by_side(&mut tally, jobs(&Suites { artifacts: &artifacts, fixtures: None })),
+        Err(error) => tally.check("building the root tests", || Err(error)),
+    }
+    Ok(tally.conclude())
+}
+
+/// What fails here is tried again by the suite that needs it, and reported there.
+fn fetch() {
+    let kernels = ELSEWHERE.map(|(series, _)| series).into_iter().chain([Series::V6_12]);
+    kernels.for_each(|series| drop(Kernel::fetch(series)));
+    ["openvswitch-switch", "containerd", "runc"].into_iter().for_each(|package| drop(root::unpack(package)));
+    drop(kubernetes::from_conda());
+}
+
+fn lint(tally: &mut Tally) {
+    tally.check("rustfmt", || cargo().args(["fmt", "--all", "--check"]).run());
+    tally.check("cargo check", || cargo().arg("check").args(EVERY_HOST_PACKAGE).run());
+    tally.check("clippy", || {
+        cargo().args(["clippy", "--all-targets"]).args(EVERY_HOST_PACKAGE).args(["--", "-D", "warnings"]).run()
+    });
+    tally.check("clippy on the probes", ebpf::clippy);
+    match (ebpf::committed_compiler(), Rustc::find()) {
+        (Ok(release), Ok(rustc)) if release != rustc.release => {
+            tally.skip("the committed probes", &format!("only Rust {release} builds the same bytes"));
+        }
+        _ => tally.check("the committed probes", ebpf::check),
+    }
+}
+
+fn jobs<'a>(suites: &'a Suites<'a>) -> Vec<Job<'a>> {
+    let cluster = cluster::test(suites.artifacts);
+    let mut jobs: Vec<Job<'a>> = vec![Box::new(|tally| on_this_kernel(tally, suites, cluster))];
+    jobs.push(Box::new(|tally| tally.suite("two guests on a cable", |tally| suites.cable(tally, Series::V6_12))));
+    for share in 0..SHARES {
+        let name = format!("e2e on Linux 6.12, part {} of {SHARES}", share + 1);
+        let run = move |tally: &mut Tally| suites.share(tally, Series::V6_12, (share, SHARES), WITH_KPROBES);
+        jobs.push(Box::new(move |tally| tally.suite(&name, run)));
+    }
+    jobs.push(Box::new(|tally| kubernetes::in_guest(tally, suites.artifacts)));
+    for (series, filter) in ELSEWHERE {
+        let name = format!("a few traces on Linux {}", series.version());
+        jobs.push(Box::new(move |tally| tally.suite(&name, |tally| suites.guests(tally, series, 1, &[filter]))));
+    }
+    jobs
+}
+
+/// One after another, since a watch sees every lab on its kernel.
+fn on_this_kernel(tally: &mut Tally, suites: &Suites<'_>, cluster: Result<Command>) {
+    for test in suites.artifacts.root_tests().filter(|test| ![kubernetes::TEST, cluster::TEST].contains(&&*test.name)) {
+        tally.suite(&format!("{} on this kernel", test.name), |tally| suites.native(tally, &test.path, &[]));
+    }
+    kubernetes::native(tally, suites.artifacts, "");
+    cluster::suite(tally, cluster, None);
+}
+
+fn side_by_side(tally: &mut Tally, jobs: Vec<Job<'_>>) {
+    let (jobs, tally) = (Mutex::new(jobs.into_iter()), Mutex::new(tally));
+    let next = || jobs.lock().expect("taking a job cannot panic").next();
+    thread::scope(|scope| {
+        for _ in 0..cores() {
+            scope.spawn(|| {
+                let mut own = Tally::default();
+                std::iter::from_fn(next).for_each(|job| job(&mut own));
+                tally.lock().expect("adding cannot panic").add(own);
+            });
+        }
+    });
+}
