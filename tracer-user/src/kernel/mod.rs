@@ -1,1 +1,6 @@
+//! What this kernel is like: its types, its symbols, and the calls that aya does not wrap.
 
+pub mod bpf;
+pub mod layout;
+
+pub use tracer_kernel::{btf, symbols};
