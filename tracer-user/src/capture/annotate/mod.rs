@@ -1,5 +1,8 @@
 //! Turns the probes' events into sightings: with small ids, decoded headers, named drops and whole rules.
 
+mod stages;
+mod visits;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -8,20 +11,19 @@ use tracer_common::event::{self as raw, flag, stage};
 
 use super::boundary::Boundary;
 use super::event::{self, Event};
-use super::rule_hops::{Matched, RuleHops};
+use super::rule_hops::RuleHops;
 use super::walk::Walker;
 use crate::inventory::namespaces::Namespaces;
 use crate::kernel::layout::Layout;
 use crate::kernel::symbols::Symbols;
 use crate::model::{
-    Call, Candidate, Device, Direction, Discard, Family, FlowId, Headers, HookVisit, IpvsStep, NetnsId, PacketId,
-    PacketState, Protocol, Receiver, Record, Sighting, SocketId, Stage,
+    Call, Direction, FlowId, Headers, HookVisit, NetnsId, PacketId, PacketState, Protocol, Record, Sighting, SocketId,
+    Stage,
 };
 use crate::nla::c_text;
 
 /// How many ended flows are remembered, in case more of their packets come.
 const MAX_ENDED: usize = 16_384;
-const TCP_LISTEN: u64 = 10;
 
 /// What is known of a buffer that may be seen again.
 struct Followed {
@@ -268,125 +270,6 @@ impl Annotator {
             self.records.push(Record::Blind(note));
         } else if self.hooked.as_ref().is_some_and(|hooked| !hooked.contains(&namespace)) {
             self.records.push(Record::Blind(format!("{name} has no hook programs, so its hooks and rules are unseen")));
-        }
-    }
-
-    fn stage(&mut self, event: &raw::Sighting, sighting: &Sighting, output: Option<Arc<Device>>) -> Option<Stage> {
-        let [first, second] = event.args;
-        let hook = || Family::from_kernel(first as u8).and_then(|family| Some((family, family.hook(second as u8)?)));
-        let tc = event.flags & flag::TC != 0;
-        Some(match event.stage {
-            stage::HOOK => {
-                let (family, hook) = hook()?;
-                Stage::Hook(Arc::new(HookVisit { family, hook, input: sighting.device.clone(), output }))
-            }
-            stage::HOOK_PASSED => Stage::HookPassed(hook()?.1),
-            stage::CONFIRM => Stage::Confirm,
-            stage::IPVS_SCHEDULE => Stage::Ipvs(IpvsStep::Schedule),
-            stage::IPVS_NO_BACKEND => Stage::Ipvs(IpvsStep::NoBackend),
-            stage::IPVS_NAT => Stage::Ipvs(IpvsStep::Nat),
-            stage::IPVS_DIRECT => Stage::Ipvs(IpvsStep::Direct),
-            stage::IPVS_TUNNEL => Stage::Ipvs(IpvsStep::Tunnel),
-            stage::OUTPUT => Stage::Output,
-            stage::NEIGHBOUR => Stage::Neighbour,
-            stage::TC_EGRESS => Stage::TcEgress,
-            stage::TC_INGRESS => Stage::TcIngress,
-            stage::QUEUE => Stage::Queue { tc },
-            stage::TRANSMIT => Stage::Transmit,
-            stage::RECEIVE => Stage::Receive { tc },
-            stage::UPCALL => Stage::Upcall,
-            stage::LOCAL => Stage::Local,
-            stage::SOCKET => {
-                let (backlog, max_backlog) = (second as u32, (second >> 32) as u32);
-                Stage::Socket(Receiver { listening: first == TCP_LISTEN, backlog, max_backlog })
-            }
-            stage::DROPPED => Stage::Dropped(Arc::new(self.discard(first, second as u32))),
-            stage::CONSUMED => Stage::Consumed,
-            stage::UNREPORTED => Stage::Unreported,
-            _ => return None,
-        })
-    }
-
-    fn discard(&mut self, location: u64, reason: u32) -> Discard {
-        let mut discard = Discard { reason: self.layout.reason(reason), function: None };
-        // Healthy flows have such drops too, and need not wait for the symbol table.
-        if !discard.is_routine() {
-            discard.function = self.symbols.get_or_insert_with(Symbols::read).function_at(location).map(str::to_owned);
-        }
-        discard
-    }
-
-    fn probed_rule(&mut self, event: &raw::RuleEvent, followed: &mut Followed, now: &Sighting) -> Option<Stage> {
-        let visit = match &followed.visit {
-            Some((_, visit)) => visit.clone(),
-            // IPVS and conntrack end a visit early, and a chain may still follow them.
-            None => {
-                let family = Family::from_kernel(event.family)?;
-                Arc::new(HookVisit { family, hook: family.hook(event.hook)?, input: None, output: None })
-            }
-        };
-        let netns = self.namespaces.get(now.namespace);
-        let packet = Candidate::new(now, visit);
-        self.rules.probed_rule(netns.as_ref(), event, &self.layout, &mut followed.walker, &packet).map(Stage::Rule)
-    }
-
-    /// Records the rules of one pass through a legacy table.
-    fn probed_table(
-        &mut self,
-        event: &raw::LegacyEvent,
-        counts: &[u8],
-        followed: &mut Followed,
-        now: &Sighting,
-    ) -> Option<()> {
-        let family = Family::from_kernel(event.family)?;
-        let visit = HookVisit { family, hook: family.hook(event.hook)?, input: None, output: None };
-        let netns = self.namespaces.get(now.namespace);
-        match self.rules.legacy_walk(netns.as_ref(), event, counts, &Candidate::new(now, Arc::new(visit))) {
-            Some(matches) => self.record_rules(now, matches),
-            None => followed.uncounted.push(c_text(&event.table)),
-        }
-        followed.last.time = now.time;
-        self.records.extend(self.rules.too_large(event).map(Record::Blind));
-        Some(())
-    }
-
-    /// Records the rules that no probe reported, now that `next` shows how the packet's visit to a hook ended.
-    fn finish_visit(&mut self, followed: &mut Followed, next: &Sighting) -> Option<()> {
-        let dropped = matches!(&next.stage, Stage::Dropped(discard) if discard.is_by_netfilter());
-        let uncounted = std::mem::take(&mut followed.uncounted);
-        let (arrival, matches) = match followed.visit.take() {
-            Some((arrival, visit)) => {
-                let netns = self.namespaces.get(arrival.namespace)?;
-                let mut packet = Candidate::new(&arrival, visit);
-                packet.conntrack = packet.conntrack.or(next.state.conntrack.map(|seen| seen.as_on_arrival()));
-                let after = (!dropped).then_some(&next.headers.ip);
-                let matches = match followed.untraced {
-                    true => self.rules.after_untraced_visit(&netns, &packet, after),
-                    false => self.rules.after_visit(&netns, &packet, after, arrival.time + self.began, &uncounted),
-                };
-                (arrival, matches)
-            }
-            None if dropped && self.hooked.is_some() => {
-                let netns = self.namespaces.get(next.namespace)?;
-                let visit =
-                    HookVisit { family: Family::Bridge, hook: crate::model::Hook::Forward, input: None, output: None };
-                let packet = Candidate::new(next, Arc::new(visit));
-                (next.clone(), self.rules.dropped_elsewhere(&netns, &packet, followed.last.time + self.began))
-            }
-            None => return None,
-        };
-        self.record_rules(&Sighting { time: followed.last.time, ..arrival }, matches);
-        Some(())
-    }
-
-    fn record_rules(&mut self, arrival: &Sighting, matches: Vec<Matched>) {
-        let mut state = arrival.state.clone();
-        for (rule, mark) in matches {
-            if let Some(mark) = mark.filter(|&mark| mark != state.mark) {
-                state = Arc::new(PacketState { mark, ..(*state).clone() });
-            }
-            let sighting = Sighting { stage: Stage::Rule(rule), device: None, state: state.clone(), ..arrival.clone() };
-            self.records.push(Record::Sighting(sighting));
         }
     }
 }

@@ -1,0 +1,157 @@
+//! Typed addresses of kernel objects.
+
+#![allow(unsafe_code)]
+
+mod memory;
+
+use aya_ebpf::helpers::generated as helper;
+
+pub use self::memory::{
+    Window, address_of, blur, fetch, field, field_into, read, read_into, read_text, read_user_into,
+};
+use crate::shared::offset;
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes nothing.
+    unsafe { helper::bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn random_id() -> u64 {
+    // SAFETY: the helper takes nothing.
+    unsafe { u64::from(helper::bpf_get_prandom_u32()) << 32 | u64::from(helper::bpf_get_prandom_u32()) }
+}
+
+#[derive(Clone, Copy)]
+pub struct Net(pub u64);
+
+impl Net {
+    #[inline(always)]
+    pub fn inode(self) -> u32 {
+        field(self.0, offset!(net_inode))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Device(pub u64);
+
+impl Device {
+    pub const NONE: Self = Self(0);
+    pub const ETHERNET: u16 = 1;
+    /// The hardware type of tun and WireGuard devices.
+    pub const HEADERLESS: u16 = 0xfffe;
+
+    #[inline(always)]
+    pub fn net(self) -> Net {
+        Net(field(self.0, offset!(dev_net)))
+    }
+
+    #[inline(always)]
+    pub fn index(self) -> u32 {
+        field(self.0, offset!(dev_index))
+    }
+
+    #[inline(always)]
+    pub fn hardware(self) -> u16 {
+        field(self.0, offset!(dev_type))
+    }
+
+    /// The address of its kind's name.
+    #[inline(always)]
+    pub fn kind(self) -> u64 {
+        field(field(self.0, offset!(dev_link_ops)), offset!(link_ops_kind))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Skb(pub u64);
+
+impl Skb {
+    #[inline(always)]
+    pub fn head(self) -> u64 {
+        field(self.0, offset!(skb_head))
+    }
+
+    #[inline(always)]
+    pub fn data(self) -> u64 {
+        field(self.0, offset!(skb_data))
+    }
+
+    #[inline(always)]
+    pub fn device(self) -> Device {
+        Device(field(self.0, offset!(skb_dev)))
+    }
+
+    #[inline(always)]
+    pub fn sock(self) -> Sock {
+        Sock(field(self.0, offset!(skb_sk)))
+    }
+
+    #[inline(always)]
+    pub fn is_ip(self) -> bool {
+        matches!(u16::from_be(field(self.0, offset!(skb_protocol))), 0x0800 | 0x86dd)
+    }
+
+    /// On arrival the kernel has not set the header's offset yet, and the header is where the data starts.
+    #[inline(always)]
+    pub fn network_header(self, arriving: bool) -> u64 {
+        if arriving { self.data() } else { self.head() + u64::from(field::<u16>(self.0, offset!(skb_network_header))) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Sock(pub u64);
+
+impl Sock {
+    #[inline(always)]
+    pub fn state(self) -> u8 {
+        field(self.0, offset!(sk_state))
+    }
+
+    #[inline(always)]
+    pub fn protocol(self) -> u16 {
+        field(self.0, offset!(sk_protocol))
+    }
+
+    /// Its file's inode number, which unlike its address is not reused at once. 0 if it has no file.
+    #[inline(always)]
+    pub fn inode(self) -> u64 {
+        // These two are only the head of a socket.
+        const TIME_WAIT: u8 = 6;
+        const NEW_SYN_RECV: u8 = 12;
+        if self.0 == 0 || matches!(self.state(), TIME_WAIT | NEW_SYN_RECV) {
+            return 0;
+        }
+        let file: u64 = field(field(self.0, offset!(sk_socket)), offset!(socket_file));
+        field(field(file, offset!(file_inode)), offset!(inode_number))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Task(pub u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper takes nothing.
+        Self(unsafe { helper::bpf_get_current_task() })
+    }
+
+    /// The IPv4 or IPv6 socket that a file descriptor names.
+    #[inline(always)]
+    pub fn ip_socket(self, descriptor: u32) -> Option<Sock> {
+        const TYPE_BITS: u16 = 0o170_000;
+        const SOCKET: u16 = 0o140_000;
+        let table: u64 = field(field(self.0, offset!(task_files)), offset!(files_table));
+        if descriptor >= field(table, offset!(table_size)) {
+            return None;
+        }
+        let file: u64 = read(field::<u64>(table, offset!(table_files)) + u64::from(descriptor) * 8);
+        if field::<u16>(field(file, offset!(file_inode)), offset!(inode_mode)) & TYPE_BITS != SOCKET {
+            return None;
+        }
+        let sock: u64 = field(field(file, offset!(file_private)), offset!(socket_sk));
+        matches!(field::<u16>(sock, offset!(sk_family)), 2 | 10).then_some(Sock(sock))
+    }
+}
