@@ -35,8 +35,15 @@ fn expected(headers: &Headers) -> Vec<String> {
         each(&|ip| ip.source.is_ipv6().then(|| ip.destination.to_string())),
         each(&|ip| ip.tcp().map(|tcp| tcp.destination_port.to_string())),
         each(&|ip| if let Transport::Udp(udp) = ip.transport { Some(udp.destination_port.to_string()) } else { None }),
-        // tshark gives no raw sequence number for a packet that an ICMP error quotes.
-        headers.own().tcp().map(|tcp| tcp.seq.to_string()).unwrap_or_default(),
+        // tshark gives the raw sequence number of a quoted packet only in ICMPv6.
+        headers
+            .quoted
+            .filter(|quote| quote.source.is_ipv6())
+            .as_ref()
+            .unwrap_or(headers.own())
+            .tcp()
+            .map(|tcp| tcp.seq.to_string())
+            .unwrap_or_default(),
         vni(headers, TunnelKind::Vxlan).map(|vni| vni.to_string()).unwrap_or_default(),
         (headers.ip.length + 14).to_string(),
         each(&|ip| ip.source.is_ipv4().then(|| "1".into())),
