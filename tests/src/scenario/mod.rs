@@ -91,7 +91,10 @@ impl Scenario {
     }
 
     pub fn mend(&self, lab: &Lab) -> Result<()> {
-        self.repair.iter().try_for_each(|step| step.take(lab)).context("the repair failed")
+        self.repair.iter().try_for_each(|step| step.take(lab)).context("the repair failed")?;
+        // A lookup that has sent its last request before the repair would still fail, and the twin's packet with it.
+        let mut asking = ["client", "node-a", "node-b"].into_iter();
+        asking.try_for_each(|namespace| lab.run(namespace, "ip neighbour flush nud incomplete").map(drop))
     }
 
     /// The client of the repaired twin. A healthy scenario has none.

@@ -3,6 +3,10 @@
 use super::words::*;
 
 const DNS: Step = ServeUdp("web", "0.0.0.0:5353");
+const COLLECTOR: Step = Do(|lab| {
+    lab.keep(lab.within("web", || std::net::UdpSocket::bind("0.0.0.0:514"))?);
+    Ok(())
+});
 
 pub fn all() -> Vec<Scenario> {
     vec![
@@ -23,10 +27,7 @@ pub fn all() -> Vec<Scenario> {
             "A datagram reaches a server that never answers, as a log collector does.",
             Command("client", "sh -c 'echo hello | socat -u - UDP:10.42.2.10:514'"),
         )
-        .stage([Do(|lab| {
-            lab.keep(lab.within("web", || std::net::UdpSocket::bind("0.0.0.0:514"))?);
-            Ok(())
-        })])
+        .stage([COLLECTOR])
         .expect(Expect::HEALTHY)
         .expect([Via("web"), Says("no answer came")]),
         Scenario::new(
@@ -49,6 +50,13 @@ pub fn all() -> Vec<Scenario> {
         .stage([IPTABLES])
         .expect(Expect::HEALTHY)
         .expect([Via("web")]),
+        Scenario::new(
+            "fragments-refused",
+            "A datagram is too large for one packet, and nothing listens for it.",
+            Command("client", "sh -c 'head -c 4000 /dev/zero | socat -t 2 - UDP:10.42.2.10:514'"),
+        )
+        .expect([Outcome("rejected"), Cause("no-listener"), EndsIn("web")])
+        .repair([COLLECTOR]),
         Scenario::new(
             "bulk",
             "A large response is segmented and merged on its way.",

@@ -20,6 +20,8 @@ struct Buffer<'a> {
     /// The index of the packet that it is a copy of.
     packet: usize,
     has_copies: bool,
+    /// It has turned from a later fragment into the whole datagram, and the next gate will give it a new id.
+    reassembled: bool,
 }
 
 pub fn trails(sightings: &[Sighting]) -> Vec<Trail<'_>> {
@@ -28,14 +30,26 @@ pub fn trails(sightings: &[Sighting]) -> Vec<Trail<'_>> {
     let mut packets = 0;
     for sighting in sightings.iter().filter(|one| !matches!(one.stage, Stage::Opened(_) | Stage::Unreported)) {
         if let Some(&index) = by_id.get(&sighting.packet) {
-            buffers[index].way.push(sighting);
+            match first_fragment(&buffers, &buffers[index], sighting) {
+                Some(first) => {
+                    buffers[first].way.push(sighting);
+                    buffers[first].reassembled = true;
+                    by_id.insert(sighting.packet, first);
+                }
+                None => buffers[index].way.push(sighting),
+            }
             continue;
         }
         let parent = parent(&buffers, sighting);
         if sighting.discard().is_some_and(|discard| discard.is_routine()) {
             continue;
         }
-        let mut buffer = Buffer { way: Vec::new(), packet: packets, has_copies: false };
+        if let Some(whole) = parent.filter(|&index| std::mem::take(&mut buffers[index].reassembled)) {
+            buffers[whole].way.push(sighting);
+            by_id.insert(sighting.packet, whole);
+            continue;
+        }
+        let mut buffer = Buffer { way: Vec::new(), packet: packets, has_copies: false, reassembled: false };
         if let Some(parent) = parent.map(|index| &mut buffers[index]) {
             // A sniffer's or a raw socket's clone is seen only as it dies, and must not stand for its parent.
             parent.has_copies |= sighting.discard().is_none();
@@ -51,7 +65,7 @@ pub fn trails(sightings: &[Sighting]) -> Vec<Trail<'_>> {
     }
 
     let mut best: Vec<Option<((u8, usize), Trail<'_>)>> = (0..packets).map(|_| None).collect();
-    for Buffer { way, packet, has_copies } in buffers {
+    for Buffer { way, packet, has_copies, .. } in buffers {
         let Some(trail) = Trail::new(way) else { continue };
         let rank = (rank(&trail, has_copies), trail.sightings.len());
         if best[packet].as_ref().is_none_or(|(so_far, _)| rank > *so_far) {
@@ -73,6 +87,22 @@ fn rank(trail: &Trail<'_>, has_copies: bool) -> u8 {
         Fate::Dropped => 4,
         Fate::Unknown => 3,
     }
+}
+
+/// The kernel puts a datagram together in the buffer of whichever fragment comes last. If `next` shows that it has
+/// done so in this one, the first fragment, which stands for the datagram.
+fn first_fragment(buffers: &[Buffer<'_>], buffer: &Buffer<'_>, next: &Sighting) -> Option<usize> {
+    let before = buffer.way.last()?.headers.own();
+    if before.fragment?.offset == 0 || next.headers.own().fragment.is_some() {
+        return None;
+    }
+    let is_first = |last: &&Sighting| {
+        let ip = last.headers.own();
+        (last.namespace, last.direction, ip.id) == (next.namespace, next.direction, before.id)
+            && ip.fragment.is_some_and(|fragment| fragment.offset == 0)
+    };
+    let mut recent = buffers.iter().enumerate().rev().take(LOOK_BACK);
+    recent.find(|(_, buffer)| buffer.way.last().is_some_and(is_first)).map(|(index, _)| index)
 }
 
 /// The buffer that the one first seen at `birth` was copied from.

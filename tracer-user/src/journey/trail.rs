@@ -112,6 +112,11 @@ impl<'a> Trail<'a> {
             // Many drivers free a packet that they have sent in this way.
             return before.device.as_deref().is_some_and(|device| device.kind.is_none());
         }
+        // A datagram's other fragments are freed with it, whatever has become of it.
+        let with_the_whole = discard.is_in(&["skb_release_data", "kfree_skb_list", "kfree_skb_list_reason"]);
+        if self.kind == Kind::Fragment && with_the_whole && !matches!(before.stage, Stage::Queue { .. }) {
+            return true;
+        }
         let checksum = discard.reason.as_deref().is_some_and(|reason| reason.ends_with("CSUM"));
         let unwanted = self.ip().tcp().is_some()
             && self.receiver().is_some_and(|receiver| !receiver.listening)
