@@ -22,6 +22,8 @@ pub struct Scenario {
     /// Needs a module, or a setting of the whole kernel.
     pub guest_only: bool,
     pub client: Client,
+    /// It makes more events than a debug build reads in time on an emulated processor.
+    noisy: bool,
     staging: Vec<Step>,
     expected: Vec<Expect>,
     repair: Vec<Step>,
@@ -32,11 +34,15 @@ pub struct Scenario {
 impl Scenario {
     pub fn new(name: &'static str, story: &'static str, client: Client) -> Self {
         let (staging, expected, repair) = Default::default();
-        Self { name, story, guest_only: false, client, staging, expected, repair, next_client: None }
+        Self { name, story, guest_only: false, client, noisy: false, staging, expected, repair, next_client: None }
     }
 
     pub fn guest_only(self) -> Self {
         Self { guest_only: true, ..self }
+    }
+
+    pub fn noisy(self) -> Self {
+        Self { noisy: true, ..self }
     }
 
     pub fn stage(mut self, steps: impl IntoIterator<Item = Step>) -> Self {
@@ -78,8 +84,9 @@ impl Scenario {
     /// Traces the fault and its twin, and judges the answers. `fixtures` is a folder for the recordings.
     pub fn test(&self, disguise: Disguise, fixtures: Option<&Path>) -> Result<()> {
         let lab = self.build(disguise)?;
+        let buffer = if self.noisy && in_guest() { "--buffer 32768" } else { "" };
         let trace = |name: &str, client: &Client, expected: &[Expect]| {
-            let live = lab.lasthop(&client.trace_arguments(&format!("--json -w {name}.hop")))?;
+            let live = lab.lasthop(&client.trace_arguments(&format!("--json -w {name}.hop {buffer}")))?;
             judge_trace(&lab, name, &live, expected)?;
             fixtures.map_or(Ok(()), |folder| fixture::save(folder, name, expected))
         };

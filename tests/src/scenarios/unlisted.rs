@@ -7,6 +7,7 @@ const TO_LOCAL_POD: Client = Target("client", "10.42.1.11:8080");
 pub fn all() -> Vec<Scenario> {
     vec![
         Scenario::new("routing-loop", "Each node routes a pod's address to the other.", TO_WEB)
+            .noisy()
             .stage([IPTABLES, Ip("node-b", "route add 10.42.2.10 via 10.42.1.0 dev flannel.1 onlink")])
             .expect([Outcome("dropped"), NoCause, Says("loop")])
             .repair([Ip("node-b", "route del 10.42.2.10")]),
