@@ -72,11 +72,19 @@ impl Lab {
 
     /// Pins a tc program at `/run/bpf/redirect`, which hands each packet to the far end of a veth, as Cilium's do.
     pub fn pin_redirect(&self, namespace: &str, veth: &str) -> Result<()> {
+        const CHANGE_TYPE: u32 = 32;
         const REDIRECT_PEER: u32 = 155;
         let socket = self.within(namespace, UnixDatagram::unbound)?;
         let index = rustix::net::netdevice::name_to_index(&socket, &self.spell(veth))?;
-        let code =
-            [instruction(SET, 1, 0, index), instruction(SET, 2, 0, 0), instruction(CALL, 0, 0, REDIRECT_PEER), EXIT];
+        let code = [
+            // Linux 5.10 would leave it marked as another host's.
+            instruction(SET, 2, 0, libc::PACKET_HOST.into()),
+            instruction(CALL, 0, 0, CHANGE_TYPE),
+            instruction(SET, 1, 0, index),
+            instruction(SET, 2, 0, 0),
+            instruction(CALL, 0, 0, REDIRECT_PEER),
+            EXIT,
+        ];
         pin(&load("to_the_pod", SCHED_CLS, 0, &code)?, c"/run/bpf/redirect")
     }
 

@@ -26,6 +26,8 @@ pub enum Expect {
     Hops(&'static str),
     /// Holds only where there are kprobes.
     WithKprobes(&'static Expect),
+    /// Holds only where the kernel says why it drops a packet. Elsewhere no cause may be named.
+    WithDropReasons(&'static Expect),
 }
 
 impl Expect {
@@ -55,8 +57,14 @@ impl Expect {
             }
             Self::Hops(pattern) => matches(flow["packets"].to_string(), pattern).map(|_| "no such hop".to_owned()),
             Self::WithKprobes(expect) => expect.miss(lab, flow).filter(|_| in_guest()),
+            Self::WithDropReasons(expect) => if has_drop_reasons() { *expect } else { Self::NoCause }.miss(lab, flow),
         }
     }
+}
+
+fn has_drop_reasons() -> bool {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    release.split('.').take(2).map_while(|number| number.parse::<u32>().ok()).ge([5, 17])
 }
 
 /// Fails with every expectation that `flow` misses.

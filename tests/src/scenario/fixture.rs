@@ -22,6 +22,7 @@ fn line(expect: &Expect) -> Option<String> {
         Expect::NoCause => ("cause", "none"),
         Expect::Via(name) => ("via", name),
         Expect::Backend(backend) => ("backend", backend),
+        Expect::WithDropReasons(expect) => return line(expect),
         _ => return None,
     };
     Some(format!("{key}={value}\n"))

@@ -103,7 +103,12 @@ pub fn all() -> Vec<Scenario> {
                 "tc filter add dev v-local egress protocol ip matchall action pedit munge offset 38 u16 set 7",
             ),
         ])
-        .expect([Outcome("dropped"), Cause("bad-checksum"), Says("TCP"), EndsIn("local")])
+        .expect([
+            Outcome("dropped"),
+            WithDropReasons(&Cause("bad-checksum")),
+            WithDropReasons(&Says("TCP")),
+            EndsIn("local"),
+        ])
         .repair([Run("node-a", "tc filter del dev v-local egress")]),
     ]
 }

@@ -21,9 +21,10 @@ const SECOND_TABLE: &str = "table inet host {
     }
 }";
 
+/// On Linux 5.10, br_netfilter skips a chain whose priority is 0.
 const BRIDGE_TABLE: &str = "table bridge ports {
     chain across {
-        type filter hook forward priority 0
+        type filter hook forward priority filter
         ip daddr 10.42.1.11 tcp dport 8080 drop
     }
 }";

@@ -42,8 +42,10 @@ pub fn all() -> Vec<Scenario> {
             "geneve",
             "The overlay is geneve.",
             [
-                Ip("node-a", "link add tunnel up type geneve id 7 remote 192.0.2.2"),
-                Ip("node-b", "link add tunnel up type geneve id 7 remote 192.0.2.1"),
+                Ip("node-a", "link add tunnel up address 02:42:00:00:01:07 type geneve id 7 remote 192.0.2.2"),
+                Ip("node-a", "neighbour add 10.42.2.0 lladdr 02:42:00:00:02:07 dev tunnel"),
+                Ip("node-b", "link add tunnel up address 02:42:00:00:02:07 type geneve id 7 remote 192.0.2.1"),
+                Ip("node-b", "neighbour add 10.42.1.0 lladdr 02:42:00:00:01:07 dev tunnel"),
             ],
         ),
         other_tunnel("wireguard", "The overlay is WireGuard.", [Do(wireguard)]),
