@@ -11,9 +11,9 @@ use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, 
 
 use crate::kernel::bpf;
 
-/// Whatever cannot be handed over is closed the slow way.
+/// A single link is soon gone, and is closed here, as is whatever cannot be handed over.
 pub fn close_without_waiting(links: Vec<OwnedFd>) {
-    if links.is_empty() {
+    if links.len() <= 1 {
         return;
     }
     let hold = || -> io::Result<OwnedFd> {
