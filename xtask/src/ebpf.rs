@@ -75,7 +75,7 @@ fn build(rustc: &Rustc, features: &str) -> Result<Vec<u8>> {
 }
 
 fn cargo(rustc: &Rustc, verb: &str) -> Result<Command> {
-    let library = rustc.library_source()?;
+    let library = rustc.std_source()?;
     let flags = [
         "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
         // The instruction set that every kernel from 5.10 on verifies well.

@@ -32,7 +32,7 @@ impl Rustc {
     }
 
     /// The folder that holds the standard library's source.
-    pub fn library_source(&self) -> Result<PathBuf> {
+    pub fn std_source(&self) -> Result<PathBuf> {
         let from_rustup = self.sysroot.join(LIBRARY);
         let prefix = host::cache()?.join(format!("rust-src-{}", self.release));
         let from_conda = prefix.join(LIBRARY);
