@@ -21,7 +21,7 @@ fn each_scenario_and_twin_has_a_fixture_and_nothing_else_has() {
         let twin = scenario.twin().map(|_| format!("{}-repaired", scenario.name));
         for name in [scenario.name.to_owned()].into_iter().chain(twin) {
             assert!(wanted.insert(format!("{name}.hop")), "two scenarios are called {name}");
-            wanted.insert(format!("{name}.expect"));
+            wanted.extend([format!("{name}.expect"), format!("{name}.show")]);
         }
     }
     let found: BTreeSet<String> = files().map(|path| path.file_name().unwrap().display().to_string()).collect();

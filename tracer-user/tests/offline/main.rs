@@ -9,4 +9,5 @@ mod join;
 mod redact;
 mod schema;
 mod show;
+mod snapshots;
 mod support;
