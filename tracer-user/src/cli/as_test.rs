@@ -7,9 +7,10 @@ use anyhow::{Result, ensure};
 use super::output::{Format, Printer};
 use super::recording_file;
 use super::replay::Replay;
-use crate::expect::{self, Expectation};
-use crate::report::Report;
-use crate::{diff, view};
+use lasthop_analysis::diff;
+use lasthop_analysis::expect::{self, Expectation};
+use lasthop_analysis::report::Report;
+use lasthop_view as view;
 
 #[derive(clap::Args, Clone, Debug)]
 #[group(skip)]

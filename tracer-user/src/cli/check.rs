@@ -9,9 +9,9 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::replay::{self, Replay};
 use super::{output, recording_file};
-use crate::expect::{self, Expectation};
-use crate::view::style::{PLAIN, Sign, paint};
-use crate::view::{findings, text, words};
+use lasthop_analysis::expect::{self, Expectation};
+use lasthop_view::style::{PLAIN, Sign, paint};
+use lasthop_view::{findings, text, words};
 
 /// How deep a folder is searched.
 const MAX_DEPTH: usize = 16;

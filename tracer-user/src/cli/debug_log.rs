@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use log::{LevelFilter, Log, Metadata, Record};
 
-use crate::view::safe;
+use lasthop_view::safe;
 
 struct Logger(Instant);
 

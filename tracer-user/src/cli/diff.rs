@@ -7,7 +7,8 @@ use anyhow::Result;
 
 use super::output;
 use super::replay::{self, Replay};
-use crate::{diff, view};
+use lasthop_analysis::diff;
+use lasthop_view as view;
 
 /// Show where two recorded paths part; exits 0 if they are the same and 1 if not
 ///

@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use super::live::Probes;
 use super::output;
-use crate::capture::{Survey, survey};
-use crate::model::ProbeSet;
-use crate::view::style::{PLAIN, STRONG, Sign, paint};
+use lasthop_model::ProbeSet;
+use lasthop_node::capture::{Survey, survey};
+use lasthop_view::style::{PLAIN, STRONG, Sign, paint};
 
 /// Say what this kernel and these privileges let lasthop see, and how to get the rest
 ///

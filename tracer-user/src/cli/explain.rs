@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 use super::output;
-use crate::diagnosis::{CAUSES, CHECKS};
-use crate::view::style::{STRONG, paint};
+use lasthop_analysis::diagnosis::{CAUSES, CHECKS};
+use lasthop_view::style::{STRONG, paint};
 
 /// Say what a cause means, how it is recognised, and the usual fix
 #[derive(clap::Args, Debug)]
@@ -44,12 +44,12 @@ A verdict names a cause only with the evidence below. Any other loss still gets 
 words, and the decisions that sent the packet there. Where several causes fit, the one that comes first here wins.
 `lasthop explain CAUSE` prints an entry.
 
-This page is made from `tracer-user/src/diagnosis/checks/` by `BLESS=1 cargo test causes`.
+This page is made from `tracer-user/analysis/src/diagnosis/checks/` by `BLESS=1 cargo test causes`.
 ";
 
     #[test]
     fn the_page_of_causes_is_current() {
-        let entry = |check: &crate::diagnosis::Check| {
+        let entry = |check: &lasthop_analysis::diagnosis::Check| {
             format!(
                 "\n## {}\n\n{}\n\n- **Known by:** {}\n- **Usual fix:** {}\n",
                 check.id, check.meaning, check.recognised, check.fix

@@ -9,7 +9,7 @@ use pcap_file::PcapError;
 
 use super::recording_file::{self, Prepared};
 use super::replay::Files;
-use crate::view::{html, pcapng};
+use lasthop_view::{html, pcapng};
 
 /// Write a recording for Wireshark, or as a page for a ticket
 #[derive(clap::Args, Debug)]

@@ -10,7 +10,7 @@ use rustix::process::{Signal, getpid, kill_process};
 
 use super::live::Probes;
 use super::{trace, watch};
-use crate::inventory::sees_every_process;
+use lasthop_node::inventory::sees_every_process;
 
 #[derive(clap::Subcommand, Debug)]
 pub enum Job {

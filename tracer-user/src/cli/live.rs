@@ -12,11 +12,11 @@ use ipnet::IpNet;
 use super::output::{self, Format, Printer};
 use super::recording_file::{self, Prepared, Recorder};
 use super::stall::Guard;
-use crate::capture;
-use crate::inventory::kubernetes;
-use crate::model::{Header, Mode, Record};
-use crate::report::{Coverage, Flow, Outcome, Report};
-use crate::session::{self, Job, Observer, Plan, Progress, Stop};
+use lasthop_analysis::report::{Coverage, Flow, Outcome, Report};
+use lasthop_model::{Header, Mode, Record};
+use lasthop_node::capture;
+use lasthop_node::inventory::kubernetes;
+use lasthop_node::session::{self, Job, Observer, Plan, Progress, Stop};
 
 /// Verdicts that may wait for a slow reader of standard output. Further ones are only recorded.
 const MAX_UNPRINTED: usize = 256;

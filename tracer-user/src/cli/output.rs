@@ -5,11 +5,11 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use anyhow::{Result, anyhow};
 use serde::Serialize;
 
-use crate::model::{Header, Mode};
-use crate::report::{Coverage, Flow, Outcome, Report, SCHEMA};
-use crate::view::losses::Losses;
-use crate::view::text::{self, Options};
-use crate::view::{json, safe, words};
+use lasthop_analysis::report::{Coverage, Flow, Outcome, Report, SCHEMA};
+use lasthop_model::{Header, Mode};
+use lasthop_view::losses::Losses;
+use lasthop_view::text::{self, Options};
+use lasthop_view::{json, safe, words};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, bail};
 
 use super::rotation::{self, Rotation};
-use crate::model::{Header, Record};
-use crate::recording::{Reader, Writer};
+use lasthop_model::recording::{Reader, Writer};
+use lasthop_model::{Header, Record};
 
 const OWNER_ONLY: u32 = 0o600;
 
@@ -218,10 +218,15 @@ impl Recorder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::recording::sample;
+
+    fn sample() -> (Header, Vec<Record>) {
+        let reader = Reader::new(&include_bytes!("../../tests/recordings/udp.hop")[..]).unwrap();
+        (reader.header().clone(), reader.map(Result::unwrap).collect())
+    }
 
     #[test]
     fn nothing_changes_until_the_start() {
+        let (header, records) = sample();
         let folder = tempfile::tempdir().unwrap();
         let (old, new) = (folder.path().join("old.hop"), folder.path().join("new.hop"));
         fs::write(&old, vec![7; 9000]).unwrap();
@@ -230,20 +235,20 @@ mod tests {
         assert!(!new.exists());
 
         for (prepared, path) in [(prepared.0, &old), (prepared.1, &new)] {
-            let mut recorder = prepared.start(&sample::header()).unwrap();
-            sample::records(3).iter().for_each(|record| recorder.write(record));
+            let mut recorder = prepared.start(&header).unwrap();
+            records.iter().for_each(|record| recorder.write(record));
             recorder.finish().unwrap();
             assert_eq!(fs::metadata(path).unwrap().mode() & 0o777, 0o600);
             let mut reader = open(path).unwrap();
-            assert_eq!(reader.by_ref().count(), sample::records(3).len());
-            assert_eq!(reader.ending(), crate::recording::Ending::Whole);
+            assert_eq!(reader.by_ref().count(), records.len());
+            assert_eq!(reader.ending(), lasthop_model::recording::Ending::Whole);
         }
     }
 
     #[test]
     fn unwritable_paths_are_explained() {
         let folder = tempfile::tempdir().unwrap();
-        let refusal = |path: &Path| prepare(path).and_then(|file| file.start(&sample::header())).err().unwrap();
+        let refusal = |path: &Path| prepare(path).and_then(|file| file.start(&sample().0)).err().unwrap();
         assert!(refusal(&folder.path().join("no/such.hop")).to_string().contains("folder does not exist"));
         assert!(refusal(folder.path()).to_string().contains("is a folder"));
         assert!(refusal(Path::new("/dev/full")).to_string().contains("disk is full"));

@@ -9,9 +9,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::replay::Replay;
 use super::{output, recording_file};
-use crate::model::{Header, Record};
-use crate::redact::{self, Secret};
-use crate::report::{Analysis, Outcome};
+use lasthop_analysis::report::{Analysis, Outcome};
+use lasthop_model::redact::{self, Secret};
+use lasthop_model::{Header, Record};
 
 /// Replace addresses and names consistently, for a public bug report
 ///

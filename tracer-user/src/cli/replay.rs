@@ -7,10 +7,10 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::output::{self, Printer};
 use super::recording_file;
-use crate::join::{self, Node, Witness};
-use crate::model::{Header, Mode, Record};
-use crate::recording::{Ending, Reader};
-use crate::report::{Analysis, Report};
+use lasthop_analysis::join::{self, Node, Witness};
+use lasthop_analysis::report::{Analysis, Report};
+use lasthop_model::recording::{Ending, Reader};
+use lasthop_model::{Header, Mode, Record};
 
 /// The most recordings in one join.
 const MAX_JOINED: usize = 1024;

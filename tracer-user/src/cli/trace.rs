@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 use super::live::{self, Common};
-use crate::session::{CommandOutput, Job};
+use lasthop_node::session::{CommandOutput, Job};
 
 /// Open one connection, or run a command, and explain where its packets end
 ///

@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use super::live::{self, Common};
 use super::rotation::{self, Rotation};
-use crate::filter::Filter;
-use crate::session::Job;
+use lasthop_node::session::Job;
+use lasthop_rules::filter::Filter;
 
 /// Send nothing, and explain the flows that match a tcpdump filter
 ///

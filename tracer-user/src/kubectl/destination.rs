@@ -8,10 +8,10 @@ use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use lasthop::client::Target;
-use lasthop::inventory::kubernetes::choose_port;
-use lasthop::model::{Protocol, ServicePort};
-use lasthop::report::Report;
+use lasthop_analysis::report::Report;
+use lasthop_model::{Protocol, ServicePort};
+use lasthop_node::client::Target;
+use lasthop_node::inventory::kubernetes::choose_port;
 
 use crate::api::Cluster;
 

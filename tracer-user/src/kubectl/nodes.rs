@@ -122,6 +122,6 @@ pub async fn holder(cluster: &Cluster, addresses: &[IpAddr]) -> Result<Option<St
 /// `3 nodes (a, b, c)`, with only the first few by name.
 pub fn listed(names: &[String]) -> String {
     let more = if names.len() > MOST_NAMED { ", …" } else { "" };
-    let count = lasthop::view::words::count(names.len() as u64, "node");
+    let count = lasthop_view::words::count(names.len() as u64, "node");
     format!("{count} ({}{more})", names[..names.len().min(MOST_NAMED)].join(", "))
 }

@@ -1,9 +1,9 @@
 //! Where a probe went on to, after the last node that recorded it.
 
 use anyhow::Result;
-use lasthop::client::Target;
-use lasthop::model::{Direction, Ip};
-use lasthop::report::{Fate, Flow, Outcome, Report, Step};
+use lasthop_analysis::report::{Fate, Flow, Outcome, Report, Step};
+use lasthop_model::{Direction, Ip};
+use lasthop_node::client::Target;
 
 pub struct Onward<'a> {
     pub flow: &'a Flow,

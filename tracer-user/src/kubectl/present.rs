@@ -8,10 +8,10 @@ use anyhow::{Result, bail, ensure};
 use lasthop::cli::output::{self, Format, Printer};
 use lasthop::cli::replay::Replay;
 use lasthop::cli::{NO_VERDICT, recording_file, tui};
-use lasthop::join;
-use lasthop::model::Mode;
-use lasthop::report::Report;
-use lasthop::view::json;
+use lasthop_analysis::join;
+use lasthop_analysis::report::Report;
+use lasthop_model::Mode;
+use lasthop_view::json;
 
 use crate::interrupt;
 use crate::progress::Progress;

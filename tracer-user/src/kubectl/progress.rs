@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use lasthop::view::safe;
+use lasthop_view::safe;
 
 #[derive(Clone)]
 pub struct Progress {

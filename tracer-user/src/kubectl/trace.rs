@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
-use lasthop::client::Target;
-use lasthop::filter::Filter;
+use lasthop_node::client::Target;
+use lasthop_rules::filter::Filter;
 
 use crate::api::Cluster;
 use crate::args::{Access, Common, Pods};

@@ -7,8 +7,8 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use lasthop::cli::duration;
-use lasthop::filter::Filter;
-use lasthop::view::style::Sign;
+use lasthop_rules::filter::Filter;
+use lasthop_view::style::Sign;
 
 use crate::api::Cluster;
 use crate::args::{Access, Common};

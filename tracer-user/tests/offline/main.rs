@@ -4,7 +4,6 @@ mod check;
 mod diff;
 mod export;
 mod fuzz;
-mod imports;
 mod join;
 mod redact;
 mod schema;

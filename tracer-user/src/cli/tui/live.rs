@@ -12,12 +12,12 @@ use super::tape::Tape;
 use crate::cli::live::Ended;
 use crate::cli::output::Format;
 use crate::cli::recording_file::Prepared;
-use crate::diff;
-use crate::model::{Header, Mode, Record};
-use crate::recording::Writer;
-use crate::report::{Coverage, Flow, Report};
-use crate::session::{self, CommandOutput, Job, Observer, Plan, Progress, Stop};
-use crate::tui::{self, App, Contrast, Feed, Host, Update};
+use lasthop_analysis::diff;
+use lasthop_analysis::report::{Coverage, Flow, Report};
+use lasthop_model::recording::Writer;
+use lasthop_model::{Header, Mode, Record};
+use lasthop_node::session::{self, CommandOutput, Job, Observer, Plan, Progress, Stop};
+use lasthop_view::tui::{self, App, Contrast, Feed, Host, Update};
 
 /// Runs a session on the screen, and prints the last run's verdict on leaving. `recording` gets the first run, so
 /// that a second one, made after a fix, does not replace the record of the fault. Each run is compared with

@@ -9,13 +9,13 @@ pub use self::live::run as live;
 use self::tape::Tape;
 use super::output::{Format, Printer};
 use super::replay::{Files, Replay};
-use crate::diff;
-use crate::model::Mode;
-use crate::recording::Writer;
-use crate::report::{Flow, Outcome, Report};
-pub use crate::tui::check_terminal;
-use crate::tui::{self, App, Contrast, Host, Update};
-use crate::view::losses::Losses;
+use lasthop_analysis::diff;
+use lasthop_analysis::report::{Flow, Outcome, Report};
+use lasthop_model::Mode;
+use lasthop_model::recording::Writer;
+use lasthop_view::losses::Losses;
+pub use lasthop_view::tui::check_terminal;
+use lasthop_view::tui::{self, App, Contrast, Host, Update};
 
 /// Holds the recording that is on the screen, if that is just one.
 struct Replayed(Option<Tape>);

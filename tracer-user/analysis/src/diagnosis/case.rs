@@ -1,0 +1,139 @@
+//! What a check may look at, and the questions that several checks put to it.
+
+use std::net::IpAddr;
+
+use super::{Diagnosis, commands, words};
+use crate::journey::{Finding, Journey, Rewrite, Trail};
+use lasthop_model::{
+    Device, Direction, Facts, Holder, HoldersOf, Link, LinkAt, NearMissOf, NetnsId, NextHop, Outcome, Route, RouteKind,
+    RoutesTo, RuleMatch, Sighting, Sysctl,
+};
+
+/// A flow that was not delivered.
+#[derive(Clone, Copy)]
+pub struct Case<'a> {
+    pub journey: &'a Journey<'a>,
+    pub finding: Finding<'a>,
+    /// The packet that the verdict is about.
+    pub trail: &'a Trail<'a>,
+    pub facts: &'a Facts,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(journey: &'a Journey<'a>, finding: Finding<'a>, facts: &'a Facts) -> Self {
+        Self { journey, finding, trail: finding.subject, facts }
+    }
+
+    /// The namespace in which the packet ended.
+    pub fn here(&self) -> NetnsId {
+        self.trail.last().namespace
+    }
+
+    /// The name of that namespace.
+    pub fn place(&self) -> String {
+        self.facts.name(self.here())
+    }
+
+    /// `Dropped in NAMESPACE`, or the like for another outcome.
+    pub fn headline(&self) -> String {
+        let verb = if self.finding.outcome == Outcome::Rejected { "Rejected" } else { "Dropped" };
+        format!("{verb} in {}", self.place())
+    }
+
+    /// The packet, to begin a clause with: `the SYN`, `the reply (SYN-ACK)`.
+    pub fn packet(&self) -> String {
+        words::packet(self.trail)
+    }
+
+    /// A command to run where the packet ended.
+    pub fn command(&self, command: &[&str]) -> String {
+        self.command_in(self.here(), command)
+    }
+
+    pub fn command_in(&self, namespace: NetnsId, command: &[&str]) -> String {
+        commands::within(self.facts, namespace, command)
+    }
+
+    pub fn sysctl(&self, namespace: NetnsId, path: &str) -> Option<&'a str> {
+        self.facts.ask(Sysctl { namespace, path: path.to_owned() })?.as_deref().map(str::trim)
+    }
+
+    /// The mark with which routing looked up the source of a packet that came in by this device.
+    pub fn mark_for_source(&self, device: &Device) -> u32 {
+        let on = |scope: &str| self.sysctl(self.here(), &format!("net/ipv4/conf/{scope}/src_valid_mark")) == Some("1");
+        Some(self.trail.last().state.mark).filter(|&mark| mark != 0 && (on("all") || on(&device.name))).unwrap_or(0)
+    }
+
+    /// The settings of a device where the packet ended.
+    pub fn link(&self, device: &Device) -> Option<&'a Link> {
+        self.link_in(self.here(), device)
+    }
+
+    pub fn link_in(&self, namespace: NetnsId, device: &Device) -> Option<&'a Link> {
+        self.facts.ask(LinkAt { namespace, device: device.index })?.as_ref()
+    }
+
+    /// `eth0 in NAMESPACE`.
+    pub fn holder(&self, holder: &Holder) -> String {
+        let down = if holder.up { "" } else { ", which is down" };
+        format!("{} in {}{down}", holder.device_name, self.facts.name(holder.namespace))
+    }
+
+    /// Who has an address on this machine, as a sentence.
+    pub fn who_holds(&self, address: IpAddr) -> Option<String> {
+        let holders = (!address.is_loopback()).then(|| self.facts.ask(HoldersOf { address }))??;
+        let names: Vec<String> = holders.found.iter().take(3).map(|holder| self.holder(holder)).collect();
+        Some(match names.is_empty() {
+            true => format!("no device in the {} namespaces that lasthop can open has {address}", holders.searched),
+            false => format!("{address} is on {}", names.join(" and on ")),
+        })
+    }
+
+    /// The last change of the request's destination, with the trail of the first packet that met it.
+    /// Only that packet runs the NAT rules.
+    pub fn last_rewrite(&self) -> Option<(Rewrite<'a>, &'a Trail<'a>)> {
+        let seen = self.trail.rewrites().next_back().filter(|_| self.trail.direction() == Direction::Request)?;
+        let same = |trail: &'a Trail<'a>| {
+            Some((trail.rewrites().rfind(|one| one.to == seen.to && one.rule.is_some())?, trail))
+        };
+        self.journey.going(Direction::Request).find_map(same).or(Some((seen, self.trail)))
+    }
+
+    /// The rule or policy that dropped the packet.
+    pub fn dropping_rule(&self) -> Option<(&'a Sighting, &'a RuleMatch)> {
+        let sighting = self.trail.dropping_rule()?;
+        Some((sighting, sighting.rule()?))
+    }
+
+    /// A diagnosis that blames a rule, with the command that lists its chain.
+    pub fn blame(&self, rule: &'a Sighting, summary: String) -> Diagnosis<'a> {
+        let next = rule.rule().map(|found| commands::list_chain(self.facts, rule.namespace, &found.rule));
+        Diagnosis { summary, deciding: Some(rule), next: next.into_iter().collect(), ..Diagnosis::default() }
+    }
+
+    /// The nearest rule that would have kept the packet from the one that dropped it, as a sentence.
+    pub fn near_miss(&self) -> Option<String> {
+        let packet = Trail::candidate(self.trail.fatal_visit()?)?;
+        Some(self.facts.ask(NearMissOf { packet, rule: self.dropping_rule()?.1.clone() })?.as_ref()?.sentence())
+    }
+
+    /// The routes, in any table, that would send a packet for this address on. Default routes are left out.
+    pub fn routes_for(&self, namespace: NetnsId, destination: IpAddr) -> impl Iterator<Item = &'a Route> {
+        let routes = self.facts.ask(RoutesTo { namespace, destination }).into_iter().flatten().map(|one| &one.route);
+        routes.filter(|route| route.kind == RouteKind::Unicast && route.prefix.prefix_len() > 1)
+    }
+
+    /// The first namespace that forwarded a packet, unwrapped, by the device of its default route; and the route taken.
+    pub fn uplink_exit(&self, trail: &Trail<'a>) -> Option<(NetnsId, &'a NextHop)> {
+        let beyond_its_sender = trail.sightings.iter().skip_while(|one| one.namespace == trail.first().namespace);
+        beyond_its_sender.take_while(|one| !one.headers.tunnelled()).find_map(|one| {
+            let (namespace, hop) = (one.namespace, one.departure()?);
+            let routes = self.facts.ask(RoutesTo { namespace, destination: one.headers.ip.destination })?;
+            let default = |route: &Route| route.prefix.prefix_len() == 0 && route.table == Route::MAIN;
+            routes
+                .iter()
+                .any(|one| default(&one.route) && one.route.device == Some(hop.device))
+                .then_some((namespace, hop))
+        })
+    }
+}

@@ -1,0 +1,70 @@
+use crate::diagnosis::{Case, Check, Diagnosis};
+use crate::journey::Kind;
+use lasthop_model::{LinkAt, NetnsId};
+
+pub const CHECK: Check = Check {
+    id: "mtu",
+    meaning: "A packet is too big for a link, and the sender never learns to send smaller ones.",
+    recognised: "The packet was dropped where the kernel tests sizes, it is larger than that link's MTU, and no retry got through.",
+    fix: "Lower the pods' MTU to fit the path with its tunnel headers, or raise the link's; and let ICMP \"too big\" through.",
+    run,
+};
+
+const SIZE_TESTS: [&str; 12] = [
+    "__dev_forward_skb",
+    "__dev_forward_skb2",
+    "dev_forward_skb",
+    "veth_xmit",
+    "br_dev_queue_push_xmit",
+    "br_nf_dev_queue_xmit",
+    "ip_forward",
+    "ip6_forward",
+    "ip_fragment",
+    "ip_do_fragment",
+    "ip6_fragment",
+    "__ip_finish_output",
+];
+
+/// The links that the packet was about to cross: each with its namespace, name and MTU.
+fn links(case: &Case<'_>) -> Vec<(NetnsId, String, u32)> {
+    let here = case.here();
+    let routed = case.trail.last().state.route.as_ref().map(|route| route.device);
+    let last =
+        case.trail.last_device().filter(|last| routed.is_none() || Some(last) != case.trail.input_device().as_ref());
+    let read = |(namespace, device)| Some((namespace, case.facts.ask(LinkAt { namespace, device })?.as_ref()?));
+    let near: Vec<_> =
+        last.map(|last| last.index).into_iter().chain(routed).filter_map(|index| read((here, index))).collect();
+    let far: Vec<_> = near.iter().filter_map(|(_, link)| read(link.peer?)).collect();
+    near.into_iter().chain(far).map(|(namespace, link)| (namespace, link.name.clone(), link.mtu)).collect()
+}
+
+fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let (discard, last) = (case.trail.discard()?, case.trail.last());
+    if !discard.is(&["PKT_TOO_BIG"], &SIZE_TESTS) {
+        return None;
+    }
+    // A large packet is measured by the segments that it would be cut into.
+    let (whole, payload) = (last.headers.ip.length, last.headers.own().tcp().map_or(0, |tcp| tcp.payload));
+    let segment = Some(u32::from(last.state.segment_size)).filter(|&size| size > 0 && size < payload);
+    let size = segment.map_or(whole, |segment| whole.saturating_sub(payload) + segment);
+    let (namespace, device, mtu) = links(case).into_iter().filter(|link| link.2 < size).min_by_key(|link| link.2)?;
+
+    let mut warnings = case.journey.of_kind(Kind::Error).filter(|error| error.ip().mtu_named().is_some());
+    let warning = match warnings.next_back() {
+        None => "no ICMP \"too big\" was sent, so the sender keeps to its size".to_owned(),
+        Some(error) if error.got_through() => "an ICMP \"too big\" went back, and the sender did not adapt".to_owned(),
+        Some(error) => format!("the ICMP \"too big\" got no further than {}", case.facts.name(error.last().namespace)),
+    };
+    let elsewhere =
+        if namespace == case.here() { String::new() } else { format!(" in {}", case.facts.name(namespace)) };
+    Some(Diagnosis {
+        summary: format!(
+            "{}: {} is {size} bytes, and the MTU of {device}{elsewhere} is {mtu}",
+            case.headline(),
+            case.packet()
+        ),
+        evidence: vec![warning],
+        next: vec![case.command_in(namespace, &["ip", "link", "show", "dev", &device])],
+        ..Diagnosis::default()
+    })
+}

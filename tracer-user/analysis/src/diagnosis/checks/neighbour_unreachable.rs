@@ -1,0 +1,43 @@
+use std::net::IpAddr;
+
+use crate::diagnosis::{Case, Check, Diagnosis};
+use lasthop_model::{Fate, NeighbourAt, NextHop};
+
+pub const CHECK: Check = Check {
+    id: "neighbour-unreachable",
+    meaning: "The next hop never answers ARP or NDP.",
+    recognised: "The packet waited for its next hop's link address, and the lookup failed: the kernel dropped it for that, or the sender was told so and the entry is unresolved.",
+    fix: "Check that something holds that address, and that its link is up and on the same segment.",
+    run,
+};
+
+/// The next hop that did not answer, and the route to it.
+pub fn silent_neighbour<'a>(case: &Case<'a>) -> Option<(IpAddr, &'a NextHop)> {
+    let functions = ["neigh_invalidate", "arp_error_report", "ndisc_error_report"];
+    let seen = case.trail.dropped(&["NEIGH_FAILED"], &functions);
+    let told = case.finding.refusal.is_some_and(|error| error.ip().is_host_unreachable());
+    let (route, sighting) = case.trail.last_route().filter(|_| seen || told && case.trail.fate == Fate::Unknown)?;
+    let address = route.gateway.unwrap_or(sighting.headers.ip.destination);
+    let unresolved = || {
+        let entry = case.facts.ask(NeighbourAt { namespace: case.here(), device: route.device, address });
+        entry.and_then(Option::as_ref).is_some_and(|entry| matches!(&*entry.state, "FAILED" | "INCOMPLETE"))
+    };
+    (seen || unresolved()).then_some((address, route))
+}
+
+pub fn lookup(address: IpAddr) -> &'static str {
+    if address.is_ipv4() { "ARP" } else { "NDP" }
+}
+
+fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let (address, route) = silent_neighbour(case)?;
+    let role = if route.gateway.is_some() { "the gateway " } else { "" };
+    let device = &route.device_name;
+    Some(Diagnosis {
+        summary: format!("{}: {role}{address} does not answer {} on {device}", case.headline(), lookup(address)),
+        evidence: case.who_holds(address).into_iter().collect(),
+        next: vec![case.command(&["ip", "neigh", "show", &address.to_string(), "dev", device])],
+        may_be_astray: true,
+        ..Diagnosis::default()
+    })
+}

@@ -1,0 +1,91 @@
+use crate::diagnosis::{Case, Check, Diagnosis};
+use crate::journey::Remark;
+use lasthop_model::{Facts, Hook, RouteTo, Routing};
+
+pub const CHECK: Check = Check {
+    id: "no-route",
+    meaning: "A route lookup fails. On a node it comes before DNAT, so even a Service address needs a route.",
+    recognised: "connect or send failed, or the kernel dropped the packet in routing, and the same lookup fails now or ends at a blackhole.",
+    fix: "Add the missing route. For Service addresses any default route will do.",
+    run,
+};
+
+/// Why a lookup leads nowhere, if it does.
+pub fn dead_end(facts: &Facts, query: RouteTo) -> Option<String> {
+    const BLACKHOLE: i32 = 22;
+    const PROHIBITED: i32 = 13;
+    const UNREACHABLE: [i32; 2] = [101, 113];
+    // For a packet that arrives, a source that is refused gives the errno of a blackhole.
+    let outgoing = query.input.is_none();
+    match facts.ask(query)? {
+        Routing::Found(route) => {
+            if let Some(rule) = route.rule.as_ref().filter(|_| route.table == 0) {
+                return Some(format!("a policy rule ends its lookup: {rule}"));
+            }
+            let rule = route.rule.as_ref().map(|rule| format!(", chosen by rule {rule}")).unwrap_or_default();
+            route.kind.dead_end().map(|_| format!("its route is {route}{rule}"))
+        }
+        Routing::Failed(errno) if UNREACHABLE.contains(errno) => Some("no route matches it".into()),
+        Routing::Failed(BLACKHOLE) if outgoing => Some("its route, or a policy rule, is a blackhole".into()),
+        Routing::Failed(PROHIBITED) => Some("its route, or a policy rule, prohibits it".into()),
+        Routing::Failed(_) => None,
+    }
+}
+
+/// A server that has no route for its answer makes none, and nothing reports that.
+fn no_way_back<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let (namespace, ip) = (case.here(), case.trail.final_ip());
+    let why = dead_end(
+        case.facts,
+        RouteTo { namespace, destination: ip.source, source: Some(ip.destination), input: None, mark: 0 },
+    )?;
+    Some(Diagnosis {
+        summary: format!(
+            "Dropped in {}: {} arrived, but there is no route for the answer to {}",
+            case.place(),
+            case.packet(),
+            ip.source
+        ),
+        evidence: vec![format!("inferred: no answer was made, and for {} {why}", ip.source)],
+        next: vec![case.command(&["ip", "route", "get", &ip.source.to_string()])],
+        drops_silently: true,
+        may_be_astray: true,
+        ..Diagnosis::default()
+    })
+}
+
+fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    if case.finding.remark == Some(Remark::Unanswered) {
+        return no_way_back(case);
+    }
+    let (discard, last) = (case.trail.discard()?, case.trail.last());
+    let functions = ["ip_error", "dst_discard", "dst_discard_out", "ip6_pkt_drop"];
+    let on_arrival = discard.is_in(&["ip_rcv_finish_core", "br_nf_pre_routing_finish"]);
+    let in_routing = discard.is(&["IP_INNOROUTES", "IP_OUTNOROUTES"], &[]) || discard.is_in(&functions) || on_arrival;
+    // After a DNAT or a new mark in OUTPUT the kernel routes again, and blames netfilter if that fails.
+    let marked = case.trail.fatal_visit().is_some_and(|(visit, sightings)| {
+        visit.hook == Hook::Output && sightings.first().is_some_and(|first| first.state.mark != last.state.mark)
+    });
+    let translated = case.trail.rewrites().next_back().is_some_and(|one| one.index + 2 == case.trail.sightings.len());
+    let rerouted = discard.is_by_netfilter() && case.dropping_rule().is_none() && (marked || translated);
+    if !in_routing && !rerouted {
+        return None;
+    }
+    let (namespace, destination, mark) = (case.here(), last.headers.ip.destination, last.state.mark);
+    let input = case.trail.routing_input().map(|device| device.index);
+    let query = RouteTo { namespace, destination, source: None, input: None, mark };
+    // With an input device the lookup also fails for a bad source or with forwarding off, so both must fail.
+    let why = dead_end(case.facts, query.clone())?;
+    if input.is_some() {
+        dead_end(case.facts, RouteTo { source: Some(last.headers.ip.source), input, ..query })?;
+    }
+    let (address, mark) = (destination.to_string(), format!("{mark:#x}"));
+    let lookup = ["ip", "route", "get", &address, "mark", &mark];
+    Some(Diagnosis {
+        summary: format!("{}: there is no route for {} to {destination}", case.headline(), case.packet()),
+        evidence: [why].into_iter().chain(case.who_holds(destination)).collect(),
+        next: vec![case.command(&lookup[..if last.state.mark == 0 { 4 } else { 6 }])],
+        may_be_astray: true,
+        ..Diagnosis::default()
+    })
+}

@@ -1,0 +1,27 @@
+use crate::diagnosis::{Case, Check, Diagnosis};
+use lasthop_model::Stage;
+
+pub const CHECK: Check = Check {
+    id: "qdisc-drop",
+    meaning: "A device's egress queue discards the packet: it is full, shaped, or set to lose packets.",
+    recognised: "The packet was handed to a device's queue and dropped there, and the device is up and has a qdisc.",
+    fix: "Look at the qdisc's limits and drop counts, and at the pod's bandwidth annotations.",
+    run,
+};
+
+fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let (discard, queued) = (case.trail.discard()?, case.trail.sightings.iter().rev().nth(1)?);
+    let by_qdisc = match discard.reason.as_deref() {
+        Some(reason) => ["QDISC", "FQ_", "CAKE"].iter().any(|prefix| reason.starts_with(prefix)),
+        None => discard.is_in(&["kfree_skb_list", "kfree_skb_list_reason", "__dev_queue_xmit", "__dev_xmit_skb"]),
+    };
+    let device = queued.device.as_ref().filter(|_| by_qdisc && matches!(queued.stage, Stage::Queue { .. }))?;
+    // A device that is down, or has no carrier, drops everything through a stand-in qdisc.
+    let link = case.link(device).filter(|link| link.up && link.carrier)?;
+    let qdisc = link.qdisc.as_deref().filter(|kind| !matches!(*kind, "noop" | "noqueue"))?;
+    Some(Diagnosis {
+        summary: format!("{}: the {qdisc} qdisc on {} discards {}", case.headline(), device.name, case.packet()),
+        next: vec![case.command(&["tc", "-s", "qdisc", "show", "dev", &device.name])],
+        ..Diagnosis::default()
+    })
+}

@@ -1,0 +1,105 @@
+use std::net::IpAddr;
+
+use super::neighbour_unreachable::{lookup, silent_neighbour};
+use crate::diagnosis::{Case, Check, Diagnosis, commands};
+use crate::journey::{Rewrite, Trail};
+use lasthop_model::{Action, HoldersOf, Link, LinkAt, Overlay, OverlaysFor, RuleMatch, ShadowedBy};
+
+pub const CHECK: Check = Check {
+    id: "stale-dnat",
+    meaning: "A DNAT rule points at an address that nobody holds, often ahead of the rule of the pod that replaced it.",
+    recognised: "A rule translated the destination; that address does not answer ARP or NDP on a bridge or veth of \
+                 this machine; and no device in any namespace has it.",
+    fix: "Delete the stale rule, and the jump that leads to it. Its pod was removed without its CNI cleaning up.",
+    run,
+};
+
+/// Evidence that the pod which had this address is gone. On a card, it might be another machine that is down.
+pub fn gone(case: &Case<'_>, address: IpAddr) -> Option<Vec<String>> {
+    let (_, route) = silent_neighbour(case).filter(|(silent, _)| *silent == address)?;
+    let link = case.facts.ask(LinkAt { namespace: case.here(), device: route.device })?.as_ref()?;
+    let unheld = case.facts.ask(HoldersOf { address })?.found.is_empty();
+    let silence = format!("{address} does not answer {} on {} in {}", lookup(address), link.name, case.place());
+    let local = matches!(link.kind.as_deref(), Some("bridge" | "veth" | "openvswitch"));
+    let gone = local && unheld && !belongs_to_another_node(case, address, link);
+    gone.then(|| [silence].into_iter().chain(case.who_holds(address)).collect())
+}
+
+/// Whether the bridge's network overlaps another node's pods, where lasthop cannot look for the address.
+fn belongs_to_another_node(case: &Case<'_>, address: IpAddr, bridge: &Link) -> bool {
+    let namespace = case.here();
+    let mut hidden = case.routes_for(namespace, address).filter(|route| route.gateway.is_some());
+    let tunnelled = |device| case.facts.ask(LinkAt { namespace, device })?.as_ref()?.tunnel.as_ref();
+    let foreign = |sign: &Overlay| match sign {
+        Overlay::Flannel { subnet: Some(own), .. } => {
+            !own.contains(&address) && bridge.addresses.iter().any(|held| own.contains(&held.addr()))
+        }
+        _ => false,
+    };
+    hidden.any(|route| route.device.and_then(tunnelled).is_some())
+        || case.facts.ask(OverlaysFor { namespace, address }).is_some_and(|signs| signs.iter().any(foreign))
+}
+
+fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let (rewrite, first) = case.last_rewrite()?;
+    let (sighting, found) = rewrite.rule.and_then(|sighting| Some((sighting, sighting.rule()?)))?;
+    let evidence = gone(case, rewrite.to.address)?;
+    let summary =
+        format!("{}: {} sends it to {}, which no longer exists", case.headline(), found.rule.place(), rewrite.to);
+    let mut diagnosis = Diagnosis { evidence, ..case.blame(sighting, summary) };
+    if let Some(service) = &found.rule.service {
+        // The rules after this one are the Service's other backends, which it does not shadow.
+        diagnosis.evidence.push(format!("kube-proxy still lists it as an endpoint of {}", service.name));
+        diagnosis.next.extend(commands::list_endpoints(&service.name));
+    } else {
+        add_shadowed(case, &mut diagnosis, first, rewrite);
+    }
+    Some(diagnosis)
+}
+
+pub fn add_shadowed<'a>(
+    case: &Case<'a>,
+    diagnosis: &mut Diagnosis<'a>,
+    trail: &Trail<'a>,
+    rewrite: Rewrite<'a>,
+) -> Option<()> {
+    let (stale, visit) = (rewrite.rule?, trail.visit_until(rewrite.index + 1)?);
+    let walk = case.facts.ask(ShadowedBy { packet: Trail::candidate(visit)?, rule: (**stale.rule()?).clone() })?;
+    let shadowed = walk.last()?;
+    let taken =
+        visit.1.iter().take_while(|one| !std::ptr::eq(**one, stale)).chain([&stale]).filter_map(|one| one.rule());
+    let (taken, missed) = (jumps_to_last(taken.map(|found| &**found).collect()), jumps_to_last(walk.iter().collect()));
+    let parting = missed.iter().find_map(|later| {
+        let sibling =
+            |one: &&&RuleMatch| one.rule.chain == later.rule.chain && one.rule.position != later.rule.position;
+        Some((*taken.iter().find(sibling)?, *later))
+    });
+
+    let mut sentence = match parting {
+        Some((first, later)) => {
+            diagnosis.next.insert(0, commands::list_chain(case.facts, stale.namespace, &first.rule));
+            format!("{} comes before {}, which", first.rule.place(), later.rule.place())
+        }
+        None => format!("{} comes before {}, which", stale.rule()?.rule.place(), shadowed.rule.place()),
+    };
+    match shadowed.rule.action {
+        Action::Dnat(Some(live)) => {
+            sentence += &format!(" would send it to {live}");
+            sentence.extend(case.who_holds(live.address).map(|holder| format!("; {holder}")));
+        }
+        _ => sentence += " would also translate it",
+    }
+    diagnosis.evidence.push(sentence);
+    diagnosis.shadowed = Some(shadowed);
+    Some(())
+}
+
+/// The last rule of a walk, after the jumps that led to it.
+fn jumps_to_last(walk: Vec<&RuleMatch>) -> Vec<&RuleMatch> {
+    let mut path: Vec<&RuleMatch> = Vec::new();
+    for found in walk {
+        path.retain(|earlier| earlier.depth < found.depth);
+        path.push(found);
+    }
+    path
+}

@@ -1,0 +1,41 @@
+use crate::diagnosis::{Case, Check, Diagnosis};
+use lasthop_model::{Stage, TcFiltersOn};
+
+pub const CHECK: Check = Check {
+    id: "tc-drop",
+    meaning: "A tc filter or BPF program on a device drops the packet.",
+    recognised: "The kernel names tc. Where it gives no reasons: the packet was freed by the code that runs tc, at a device that has filters in that direction.",
+    fix: "Look at the filter. If it is Cilium's or Calico's, a network policy is the likely reason.",
+    run,
+};
+
+fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let (trail, device) = (case.trail, case.trail.last_device()?);
+    let before = &trail.sightings.iter().rev().nth(1)?.stage;
+    let receiving = ["__netif_receive_skb_core", "sch_handle_ingress"];
+    let ingress = trail.dropped(&["TC_INGRESS"], &receiving) && matches!(before, Stage::Receive { .. });
+    let egress = trail.dropped(&["TC_EGRESS"], &["__dev_queue_xmit", "sch_handle_egress"])
+        && !matches!(before, Stage::Queue { .. });
+    if !ingress && !egress {
+        return None;
+    }
+    let filters = case.facts.ask(TcFiltersOn { namespace: case.here(), device: device.index }).into_iter().flatten();
+    let filters: Vec<&str> =
+        filters.filter(|filter| filter.ingress == ingress).map(|filter| filter.text.as_str()).collect();
+    if filters.is_empty() && trail.discard()?.reason.is_none() {
+        return None;
+    }
+    let side = if ingress { "ingress" } else { "egress" };
+    Some(Diagnosis {
+        summary: format!("{}: tc on {} {side} drops {}", case.headline(), device.name, case.packet()),
+        evidence: (!filters.is_empty())
+            .then(|| format!("attached there: {}", filters.join("; ")))
+            .into_iter()
+            .collect(),
+        next: vec![
+            case.command(&["tc", "-s", "filter", "show", "dev", &device.name, side]),
+            case.command(&["bpftool", "net", "show", "dev", &device.name]),
+        ],
+        ..Diagnosis::default()
+    })
+}

@@ -1,0 +1,55 @@
+use crate::diagnosis::{Case, Check, Diagnosis};
+use lasthop_model::{Link, Stage, Tunnel, TunnelsIn};
+
+pub const CHECK: Check = Check {
+    id: "tunnel-mismatch",
+    meaning: "A tunnel packet arrives, but its inner MAC, VNI or port is not the receiving device's.",
+    recognised: "The receiver dropped the packet as not its own, and its tunnel devices differ from the packet in that field.",
+    fix: "Restart the overlay's agent on both nodes, so that they agree again.",
+    run,
+};
+
+fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    case.trail.discard()?;
+    let (field, sent, device, expected) = wrong_mac(case).or_else(|| wrong_port_or_vni(case))?;
+    Some(Diagnosis {
+        summary: format!(
+            "{}: the tunnel packet has {field} {sent}, but {} has {expected}",
+            case.headline(),
+            device.name
+        ),
+        next: vec![case.command(&["ip", "-d", "link", "show", "dev", &device.name])],
+        may_be_astray: true,
+        ..Diagnosis::default()
+    })
+}
+
+/// The field, the value that was sent, the device, and its value.
+type Mismatch<'a> = (&'static str, String, &'a Link, String);
+
+fn wrong_mac<'a>(case: &Case<'a>) -> Option<Mismatch<'a>> {
+    let arrival = case.trail.last_stretch().last().filter(|first| matches!(first.stage, Stage::Receive { .. }))?;
+    let link = case.link(arrival.device.as_ref()?).filter(|link| link.tunnel.is_some() && link.master.is_none())?;
+    let (sent, own) = (arrival.headers.link?.destination, link.mac?);
+    let refused = case.trail.dropped(&["OTHERHOST"], &["ip_rcv_core", "ip6_rcv_core", "ip_rcv", "ipv6_rcv"]);
+    (refused && sent != own).then(|| ("inner MAC", sent.to_string(), link, own.to_string()))
+}
+
+fn wrong_port_or_vni<'a>(case: &Case<'a>) -> Option<Mismatch<'a>> {
+    let headers = &case.trail.last().headers;
+    let (vni, port) = (headers.inner?.vni?, headers.ip.ports()?.1);
+    let closed = case.trail.dropped(&["NO_SOCKET"], &["__udp4_lib_rcv", "__udp6_lib_rcv"]);
+    if !closed && !case.trail.discard()?.is_in(&["vxlan_rcv", "geneve_udp_encap_recv"]) {
+        return None;
+    }
+    let links = case.facts.ask(TunnelsIn { namespace: case.here() })?;
+    let mut tunnels = links.iter().filter_map(|link| Some((link, link.tunnel.as_ref()?)));
+    let takes_vni = |tunnel: &Tunnel| tunnel.vni.is_none_or(|own| own == vni);
+    if tunnels.clone().any(|(_, tunnel)| tunnel.port == port && takes_vni(tunnel)) {
+        return None;
+    }
+    tunnels.find_map(|(link, tunnel)| match closed {
+        true => takes_vni(tunnel).then(|| ("port", port.to_string(), link, tunnel.port.to_string())),
+        false => tunnel.vni.filter(|_| tunnel.port == port).map(|own| ("VNI", vni.to_string(), link, own.to_string())),
+    })
+}

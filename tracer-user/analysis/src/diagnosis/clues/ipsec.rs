@@ -1,0 +1,52 @@
+//! IPsec policies, which drop packets with no rule and often with no reason.
+
+use crate::diagnosis::{Case, Diagnosis};
+use crate::journey::Remark;
+use lasthop_model::{Facts, IpsecFor, IpsecWay, RouteKind};
+
+/// The policies on these ways that a packet cannot pass unencrypted, each as a sentence.
+pub fn policies(facts: &Facts, query: IpsecFor, ways: &[IpsecWay], packet: &str) -> Vec<String> {
+    let place = facts.name(query.namespace);
+    let met = facts.ask(query).into_iter().flatten().filter(|policy| ways.contains(&policy.way));
+    met.map(|policy| {
+        let (way, effect) = match (policy.way, policy.blocks) {
+            (IpsecWay::In, true) => ("in", "blocks"),
+            (IpsecWay::Out, true) => ("out", "blocks"),
+            (IpsecWay::Forward, true) => ("fwd", "blocks"),
+            (IpsecWay::In, false) => ("in", "takes only an encrypted form of"),
+            (IpsecWay::Forward, false) => ("fwd", "takes only an encrypted form of"),
+            (IpsecWay::Out, false) => ("out", "needs a security association to encrypt"),
+        };
+        let (source, destination) = (policy.source, policy.destination);
+        format!("in {place}, the IPsec policy src {source} dst {destination} dir {way} {effect} {packet}")
+    })
+    .collect()
+}
+
+pub fn in_the_way<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let (trail, last) = (case.trail, case.trail.last());
+    if case.dropping_rule().is_some() {
+        return None;
+    }
+    let (ip, namespace, mark) = (&last.headers.ip, case.here(), last.state.mark);
+    let query = IpsecFor { namespace, protocol: ip.protocol, source: ip.from(), destination: ip.to(), mark };
+    let local = trail.last_route().is_some_and(|(route, _)| route.kind == RouteKind::Local);
+    let evidence = if case.finding.remark == Some(Remark::Unanswered) {
+        let answer = IpsecFor { source: ip.to(), destination: ip.from(), mark: 0, ..query };
+        policies(case.facts, answer, &[IpsecWay::Out], "the answer")
+    } else {
+        let ways: &[IpsecWay] = match trail.input_device() {
+            None => &[IpsecWay::Out],
+            Some(_) if local => &[IpsecWay::In],
+            Some(_) => &[IpsecWay::Forward, IpsecWay::Out],
+        };
+        policies(case.facts, query, ways, &case.packet())
+    };
+    let commands = [&["ip", "xfrm", "policy"][..], &["cat", "/proc/net/xfrm_stat"]];
+    let next = commands.map(|command| case.command(command)).into();
+    (!evidence.is_empty() || trail.dropped(&["XFRM_POLICY"], &[])).then(|| Diagnosis {
+        evidence,
+        next,
+        ..Diagnosis::default()
+    })
+}

@@ -1,0 +1,106 @@
+//! Translations that did not happen.
+
+use super::{clue, telling};
+use crate::diagnosis::checks::add_shadowed;
+use crate::diagnosis::kubernetes::{self, Node};
+use crate::diagnosis::{Case, Diagnosis, commands};
+use crate::journey::Trail;
+use lasthop_model::{Direction, Fate, Hook, NatMissOf, NetnsId, ProxyMode, Sighting, Stage};
+
+/// The nearest rule that would have translated the flow's first packet at one of these hooks.
+fn nearest<'a>(case: &Case<'a>, hooks: &[Hook], within: Option<NetnsId>) -> Option<Diagnosis<'a>> {
+    let first = case.journey.going(Direction::Request).next()?;
+    first.sightings.iter().enumerate().find_map(|(index, sighting)| {
+        let Stage::Hook(visit) = &sighting.stage else { return None };
+        let own = visit.is_ip() && !sighting.headers.tunnelled();
+        if !own || !hooks.contains(&visit.hook) || within.is_some_and(|namespace| namespace != sighting.namespace) {
+            return None;
+        }
+        let later = first.sightings[index..].iter().take_while(|one| one.namespace == sighting.namespace);
+        let packet = Trail::candidate((visit, &first.sightings[index..index + later.count()]))?;
+        let miss = case.facts.ask(NatMissOf { packet })?.as_ref()?;
+        let evidence = format!("in {}, {}", case.facts.name(sighting.namespace), miss.sentence());
+        clue([evidence], [commands::list_chain(case.facts, sighting.namespace, &miss.rule.rule)])
+    })
+}
+
+/// The node, if it has a Service's rule for the request and yet sent that on untranslated.
+pub fn unreached_service<'a>(case: &Case<'a>) -> Option<Node<'a>> {
+    let untranslated = kubernetes::is_first_contact(case) && case.trail.rewrites().next().is_none();
+    let node = untranslated.then(|| Node::of(case))??;
+    let has_rule = node.proxy.mode != Some(ProxyMode::Ipvs) && kubernetes::has_port(case, &node.proxy.ports);
+    (has_rule && node.exit(case).is_some()).then_some(node)
+}
+
+pub fn service_rule_skipped<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let node = unreached_service(case)?;
+    let (to, exit) = (case.trail.final_ip().to(), node.exit(case)?);
+    let service = kubernetes::service_name(case, &node.proxy.ports, to.address).unwrap_or_default();
+    let fact = format!(
+        "kube-proxy has a rule for {to} (Service {service}), but {} {}, untranslated",
+        case.packet(),
+        exit.describe(&node)
+    );
+    let (table, listing): (_, &[&str]) = match node.proxy.mode {
+        Some(ProxyMode::Nftables) => ("kube-proxy", &["nft", "list", "ruleset"]),
+        _ => ("nat", &["iptables-save", "-t", "nat"]),
+    };
+    let mut diagnosis = telling(fact, [commands::within(case.facts, node.namespace, listing)])?;
+    let first = case.journey.going(Direction::Request).next()?;
+    let inside = first.sightings.iter().copied().filter(|one| one.namespace == node.namespace);
+    let before_routing = inside.take_while(|one| {
+        !matches!(&one.stage, Stage::Hook(visit) if visit.is_ip() && matches!(visit.hook, Hook::Forward | Hook::Postrouting))
+    });
+    let last = before_routing
+        .filter_map(Sighting::rule)
+        .filter(|found| found.rule.table == table && !found.rule.policy)
+        .last();
+    diagnosis.evidence.push(match last {
+        Some(found) => {
+            format!("its last match on the way to that rule was {} ({})", found.rule.place(), found.rule.text)
+        }
+        None => format!("it was seen to match no rule of table {table} before it was routed, so none led to that one"),
+    });
+    Some(diagnosis)
+}
+
+/// A rule that is not kube-proxy's translated the request, and kept another from doing so.
+pub fn shadowing_dnat<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let (rewrite, first) = case.last_rewrite()?;
+    rewrite.rule?.rule().filter(|found| found.rule.service.is_none())?;
+    let mut diagnosis = Diagnosis::default();
+    add_shadowed(case, &mut diagnosis, first, rewrite).map(|()| diagnosis)
+}
+
+/// A request kept its destination, and ended at the node itself or left it.
+pub fn missed_dnat<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let trail = case.trail;
+    if !kubernetes::is_first_contact(case) || trail.rewrites().next().is_some() || trail.last().headers.tunnelled() {
+        return None;
+    }
+    let at_input = trail.met_a_closed_port() || trail.fatal_visit().is_some_and(|visit| visit.0.hook == Hook::Input);
+    let astray = || trail.fate == Fate::Left || Node::of(case).is_some_and(|node| node.exit(case).is_some());
+    (at_input || astray()).then(|| nearest(case, &[Hook::Prerouting, Hook::Output], None))?
+}
+
+/// A node sent a pod's request out by its uplink as it was, and no answer came back to that node.
+pub fn missed_snat<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let request = case.journey.going(Direction::Request).next()?;
+    let (namespace, exit) = case.uplink_exit(request)?;
+    let source = request.ip().source;
+    let mut replied = case.journey.going(Direction::Reply).flat_map(|reply| &reply.sightings);
+    let answered = replied.any(|one| one.namespace == namespace);
+    let stopped = case.dropping_rule().is_some() || request.final_ip().source != source;
+    // A packet for another pod is meant to keep its source.
+    if answered || stopped || request.first().namespace == namespace || request.rewrites().next().is_some() {
+        return None;
+    }
+    if unreached_service(case).is_some() {
+        return None;
+    }
+    let mut diagnosis = nearest(case, &[Hook::Postrouting], Some(namespace)).unwrap_or_default();
+    let node = case.facts.name(namespace);
+    let kept = format!("the request left {node} by {} with its own source, {source}: no SNAT", exit.device_name);
+    diagnosis.evidence.insert(0, kept);
+    Some(diagnosis)
+}

@@ -1,0 +1,147 @@
+//! ARP and NDP: answers that do not come, and wrong ones.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::links::{broken, link, veth_of};
+use super::{clue, telling};
+use crate::diagnosis::checks::silent_neighbour;
+use crate::diagnosis::{Case, Diagnosis};
+use lasthop_model::{Holder, HoldersOf, Link, NeighbourAt, NetnsId, RouteKind, RouteTo, Routing, Stage};
+
+/// Why a next hop does not answer, though its links work.
+pub fn silent<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let (address, route) = silent_neighbour(case)?;
+    let asking = link(case, case.here(), route.device)?;
+    if asking.tunnel.is_some() {
+        let evidence =
+            format!("{} is a tunnel device, and has no permanent neighbour entry for {address}", asking.name);
+        return clue([evidence], None);
+    }
+    let near = asking.peer.and_then(|(namespace, device)| Some((namespace, link(case, namespace, device)?)));
+    let Some(holder) = case.facts.ask(HoldersOf { address })?.found.first() else {
+        return no_proxy_arp(case, near.filter(|_| route.gateway.is_some())?, address);
+    };
+    let known = || disowned(case, holder, address).or_else(|| parent_and_child(case, asking, holder));
+    known().or_else(|| ignored(case, holder, address)).or_else(|| asker_refused(case, asking, holder, address)).or_else(
+        || {
+            // The bridge that each end is, or is plugged into.
+            let segment = |(namespace, port): (NetnsId, &Link)| Some((namespace, port.master?));
+            let own = near.map_or(Some((case.here(), asking.index)), segment)?;
+            let other = veth_of(case, holder).and_then(segment)?;
+            if own == other && broken(case).is_none() {
+                let evidence = "both ends are up and on one bridge, so look for a rule or a tc filter that drops the \
+                            lookup or its answer; lasthop does not follow those";
+                return clue([evidence.to_owned()], [case.command_in(own.0, &["nft", "list", "ruleset"])]);
+            }
+            let on_link = |network: &&IpNet| network.contains(&address) && own != other && route.gateway.is_none();
+            let (network, node) = (asking.addresses.iter().find(on_link)?, case.facts.name(other.0));
+            let looked_for =
+                format!("{} in {} has {network}, so {address} is looked for there", asking.name, case.place());
+            let evidence = format!("{looked_for}, though it is on another bridge, in {node}");
+            clue([evidence], [case.command(&["ip", "address", "show", "dev", &asking.name])])
+        },
+    )
+}
+
+/// ARP tests its asker's address as routing tests a packet's source.
+fn asker_refused<'a>(case: &Case<'a>, asking: &Link, holder: &Holder, address: IpAddr) -> Option<Diagnosis<'a>> {
+    let asker = asking.addresses.iter().find(|own| own.contains(&address) && address.is_ipv4())?.addr();
+    let (namespace, place) = (holder.namespace, case.facts.name(holder.namespace));
+    let back = case.facts.ask(RouteTo { namespace, destination: asker, source: None, input: None, mark: 0 })?;
+    let Routing::Found(route) = back else { return None };
+    let mode = |scope: &str| case.sysctl(namespace, &format!("net/ipv4/conf/{scope}/rp_filter"));
+    let why = match route.kind {
+        RouteKind::Local => "it takes that address for its own",
+        _ if route.device != Some(holder.device) && mode("all").max(mode(&holder.device_name)) == Some("1") => {
+            "rp_filter is 1, and its way back is another"
+        }
+        _ => return None,
+    };
+    let evidence = format!("{place} ignores ARP from {asker} on {}, as {why}: {route}", holder.device_name);
+    let evidence = (namespace != case.here()).then_some(evidence);
+    clue(evidence, [case.command_in(namespace, &["ip", "route", "get", &asker.to_string()])])
+}
+
+/// The usual values, 0 and 1, answer for an address on the device that is asked.
+fn ignored<'a>(case: &Case<'a>, holder: &Holder, address: IpAddr) -> Option<Diagnosis<'a>> {
+    let value =
+        |scope: &str| case.sysctl(holder.namespace, &format!("net/ipv4/conf/{scope}/arp_ignore"))?.parse::<u8>().ok();
+    let value = value("all").max(value(&holder.device_name)).filter(|&value| value > 1 && address.is_ipv4())?;
+    let evidence = format!("arp_ignore is {value} for {}", case.holder(holder));
+    clue([evidence], [case.command_in(holder.namespace, &["sysctl", "-a", "-r", "arp_ignore"])])
+}
+
+/// The kernel passes nothing between a macvlan or ipvlan device and the one that it hangs on.
+fn parent_and_child<'a>(case: &Case<'a>, asking: &Link, holder: &Holder) -> Option<Diagnosis<'a>> {
+    let ends = [(case.here(), asking), (holder.namespace, link(case, holder.namespace, holder.device)?)];
+    let [(home, child), (namespace, parent)] = [ends, [ends[1], ends[0]]]
+        .into_iter()
+        .find(|[child, parent]| child.1.parent == Some((parent.0, parent.1.index)))?;
+    let (kind, [inside, outside]) = (child.kind.as_ref()?, [home, namespace].map(|one| case.facts.name(one)));
+    let evidence = format!(
+        "{} in {inside} is a {kind} device on {} in {outside}, and no frame passes between such a device and its parent",
+        child.name, parent.name
+    );
+    clue([evidence], [case.command_in(home, &["ip", "-d", "link", "show", "dev", &child.name])])
+}
+
+/// A namespace answers only for an address that its own routing takes as local.
+fn disowned<'a>(case: &Case<'a>, holder: &Holder, address: IpAddr) -> Option<Diagnosis<'a>> {
+    let namespace = holder.namespace;
+    let route = case.facts.ask(RouteTo { namespace, destination: address, source: None, input: None, mark: 0 })?;
+    if !holder.up || address.is_ipv6() || matches!(route, Routing::Found(route) if route.kind == RouteKind::Local) {
+        return None;
+    }
+    let evidence =
+        format!("the routing rules in {} do not find its own {address} in table local", case.facts.name(namespace));
+    clue([evidence], [case.command_in(namespace, &["ip", "rule", "show"])])
+}
+
+/// A routed pod's gateway is often an address that nobody has, and that the veth's other end answers for.
+fn no_proxy_arp<'a>(case: &Case<'a>, (namespace, peer): (NetnsId, &Link), gateway: IpAddr) -> Option<Diagnosis<'a>> {
+    let off = |scope: &str| case.sysctl(namespace, &format!("net/ipv4/conf/{scope}/proxy_arp")) == Some("0");
+    let silent = gateway.is_ipv4() && peer.master.is_none() && off(&peer.name) && off("all");
+    let place = case.facts.name(namespace);
+    clue(
+        silent.then(|| format!("the veth's other end, {} in {place}, is on no bridge, and has proxy_arp 0", peer.name)),
+        None,
+    )
+}
+
+/// The frame's MAC came from a neighbour entry, and the address's holder has another.
+pub fn wrong_mac<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    if !case.trail.came_to_a_stranger() {
+        return None;
+    }
+    let sent = case.trail.sightings.iter().rev().find_map(|sighting| sighting.headers.link)?.destination;
+    let (routed, route) = case.trail.sightings.iter().rev().find_map(|one| Some((one, one.departure()?)))?;
+    let (namespace, address) = (routed.namespace, route.gateway.unwrap_or(routed.headers.ip.destination));
+    let entry = case.facts.ask(NeighbourAt { namespace, device: route.device, address })?.as_ref()?;
+    let [holder] = &case.facts.ask(HoldersOf { address })?.found[..] else { return None };
+    let own = link(case, holder.namespace, holder.device)?.mac.filter(|&own| own != sent && entry.mac == Some(sent))?;
+    let (node, holder) = (case.facts.name(namespace), case.holder(holder));
+    let fact =
+        format!("{node} has a {} neighbour entry for {address} with {sent}, but {holder} has {own}", entry.state);
+    telling(fact, [case.command_in(namespace, &["ip", "neigh", "show", &address.to_string()])])
+}
+
+/// The frame had the right MAC, and a bridge passed it only to a port that its holder is not behind.
+pub fn wrong_port<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let mut sightings = case.trail.sightings.iter().filter(|_| case.trail.came_to_a_stranger());
+    let sent = sightings.rfind(|one| one.stage == Stage::Transmit)?;
+    let (mac, port) = (sent.headers.link?.destination, case.link_in(sent.namespace, sent.device.as_ref()?)?);
+    let [holder] = &case.facts.ask(HoldersOf { address: sent.headers.ip.destination })?.found[..] else { return None };
+    let (namespace, own) = veth_of(case, holder)?;
+    let siblings = namespace == sent.namespace && own.master == Some(port.master?) && own.index != port.index;
+    if !siblings || link(case, holder.namespace, holder.device)?.mac != Some(mac) {
+        return None;
+    }
+    let (node, holder) = (case.facts.name(namespace), case.holder(holder));
+    let fact = format!(
+        "the bridge in {node} passed the frame for {mac} to {}, but {holder} is behind {}",
+        port.name, own.name
+    );
+    telling(fact, [case.command_in(namespace, &["bridge", "fdb", "show"])])
+}

@@ -1,0 +1,60 @@
+//! Rules that decide a packet's fate without dropping it themselves.
+
+use super::clue;
+use crate::diagnosis::{Case, Diagnosis};
+use lasthop_model::{Action, Backend, ConntrackState, Fate, Rule, Sighting};
+
+/// The packet's last rule sent it to an NFQUEUE, and it went no further.
+pub fn queued<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let rules = case.trail.sightings.iter().rev().skip_while(|one| one.discard().is_some());
+    let mut rules = rules.map_while(|sighting| Some((*sighting, sighting.rule()?)));
+    let (sighting, found) = rules.find(|(_, found)| found.rule.action == Action::Queue)?;
+    let sent = format!("{} sends {} to an NFQUEUE", found.rule.place(), case.packet());
+    let mut diagnosis = match case.trail.discard() {
+        Some(discard) if discard.is_in(&["nf_queue", "__nf_queue"]) => {
+            case.blame(sighting, format!("{sent} that no program reads, or that is full"))
+        }
+        Some(discard) if discard.is_in(&["nfqnl_reinject", "nf_reinject"]) => {
+            clue([format!("{sent}, and it was dropped as it came back")], None)?
+        }
+        None if case.trail.fate == Fate::Unknown => clue([format!("{sent}, and it was not seen to come back")], None)?,
+        _ => return None,
+    };
+    diagnosis.next.push(case.command(&["cat", "/proc/net/netfilter/nfnetlink_queue"]));
+    Some(diagnosis)
+}
+
+/// Tunnel packets are left out: many clusters exempt those on purpose.
+pub fn untracked<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let own = || case.trail.sightings.iter().copied().filter(|one| !one.headers.tunnelled());
+    let exempt = |one: &&Sighting| one.state.conntrack.is_some_and(|entry| entry.state == ConntrackState::Untracked);
+    let namespace = own().find(exempt)?.namespace;
+    let mut rules = own().filter(|one| one.namespace == namespace).filter_map(Sighting::rule);
+    let rule = rules.find(|found| has_word(&found.rule, &["NOTRACK", "--notrack", "notrack"]));
+    let by = rule.map(|found| format!(", by {}", found.rule.place())).unwrap_or_default();
+    let effect = "so it gets no NAT, and is never ESTABLISHED";
+    clue([format!("in {}, {} is not tracked{by}, {effect}", case.facts.name(namespace), case.packet())], None)
+}
+
+/// Some targets drop a packet that they cannot do their work on.
+pub fn target_failed<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    const ADDRESSES: &[&str] = &["ip", "-br", "address", "show"];
+    let targets: [(&[&str], &str, &[&str]); 3] = [
+        (&["TPROXY"], "no transparent socket listens on the rule's port", &["ss", "-ltunp"]),
+        (&["REDIRECT", "redirect"], "the device by which it came has no address", ADDRESSES),
+        (&["MASQUERADE", "masquerade"], "there is no address to give it", ADDRESSES),
+    ];
+    let (_, found) = case.dropping_rule()?;
+    let (names, why, next) = targets.into_iter().find(|target| has_word(&found.rule, target.0))?;
+    clue([format!("{} drops a packet if {why}", names[0])], [case.command(next)])
+}
+
+/// For targets that a recording has no action for. A comment or a name does not count.
+fn has_word(rule: &Rule, wanted: &[&str]) -> bool {
+    let is_keyword = |before: &str, word: &str| match rule.backend {
+        Backend::Nftables => !matches!(before, "comment" | "prefix" | "type" | "iifname" | "oifname"),
+        _ => before == "-j" || before == "CT" && word.starts_with("--"),
+    };
+    let words = shlex::split(&format!("rule {}", rule.text)).unwrap_or_default();
+    words.windows(2).any(|pair| is_keyword(&pair[0], &pair[1]) && wanted.contains(&pair[1].as_str()))
+}

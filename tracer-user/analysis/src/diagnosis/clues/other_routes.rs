@@ -1,0 +1,69 @@
+//! The routes that a lookup did not take: one that a longer prefix hides, or one in a table that was not chosen.
+
+use crate::diagnosis::{Case, dead_end};
+use lasthop_model::{Covering, Facts, NextHop, Route, RouteKind, RouteTo, RoutesTo, Routing, Stage};
+
+/// For the packet's last few lookups, those of the tunnel packet around it, and one that failed.
+pub fn passed_over_on_the_way(case: &Case<'_>) -> Vec<String> {
+    const MOST: usize = 3;
+    let (mut lookups, mut input) = (Vec::<(RouteTo, Option<&NextHop>)>::new(), None);
+    for one in &case.trail.sightings {
+        match one.stage {
+            Stage::Receive { .. } => input = one.device.as_ref().map(|device| device.index),
+            Stage::Transmit => input = None,
+            _ => {}
+        }
+        let (namespace, ip, mark) = (one.namespace, &one.headers.ip, one.state.mark);
+        let query = RouteTo { namespace, destination: ip.destination, source: Some(ip.source), input, mark };
+        // A lookup for a packet that arrives fails for other reasons too, such as its source.
+        let failed = || dead_end(case.facts, RouteTo { source: None, input: None, ..query }).is_some();
+        if one.discard().is_some() && failed() {
+            lookups.push((RouteTo { source: None, input: None, ..query }, None));
+        } else if one.departure().is_some()
+            && !lookups.iter().any(|(known, _)| (known.namespace, known.destination) == (namespace, ip.destination))
+        {
+            lookups.push((query, one.departure()));
+        }
+    }
+    let last = lookups.split_off(lookups.len().saturating_sub(MOST));
+    let agrees = |(query, hop): &(RouteTo, Option<&NextHop>)| match (case.facts.ask(query.clone()), hop) {
+        (Some(Routing::Found(route)), Some(hop)) => route.device == Some(hop.device),
+        (_, hop) => hop.is_none(),
+    };
+    last.into_iter().filter(agrees).flat_map(|(query, _)| passed_over(case.facts, query)).collect()
+}
+
+/// Each as a sentence.
+pub fn passed_over(facts: &Facts, query: RouteTo) -> Vec<String> {
+    const MOST: usize = 2;
+    let (namespace, destination) = (query.namespace, query.destination);
+    let taken = match facts.ask(query) {
+        Some(Routing::Found(route)) => Some(route),
+        Some(Routing::Failed(_)) => None,
+        None => return Vec::new(),
+    };
+    let all = facts.ask(RoutesTo { namespace, destination }).into_iter().flatten();
+    let mut others: Vec<&Covering> = all.filter(|other| is_a_rival(&other.route, taken)).collect();
+    others.dedup_by_key(|other| other.route.table);
+    let describe = |Covering { route, rules }: &Covering| {
+        let why = match taken {
+            Some(taken) if taken.table == route.table => String::new(),
+            _ if rules.is_empty() => "; no policy rule leads to that table".to_owned(),
+            _ if route.table == Route::MAIN => String::new(),
+            _ => format!("; that table is for {}", rules.join(", and ")),
+        };
+        format!("in {}, another route for {destination} was not taken: {route}{why}", facts.name(namespace))
+    };
+    others.into_iter().take(MOST).map(describe).collect()
+}
+
+fn is_a_rival(route: &Route, taken: Option<&Route>) -> bool {
+    let differs = |taken: &Route| {
+        // Every route hides a default one. That matters only if both are, or if the main table was passed over.
+        let in_doubt = route.prefix.prefix_len() > 0
+            || taken.prefix.prefix_len() == 0
+            || taken.table != route.table && route.table == Route::MAIN;
+        in_doubt && (route.kind, route.device, route.gateway) != (taken.kind, taken.device, taken.gateway)
+    };
+    matches!(route.kind, RouteKind::Unicast | RouteKind::Local) && taken.is_none_or(differs)
+}

@@ -1,0 +1,51 @@
+//! Names the cause of a loss. Each check needs evidence for its cause; resemblance is not enough.
+
+mod case;
+mod checks;
+pub mod clues;
+pub mod commands;
+pub mod kubernetes;
+pub mod service;
+pub mod words;
+
+pub use case::Case;
+pub use checks::{CHECKS, dead_end};
+
+use lasthop_model::{RuleMatch, Sighting};
+
+/// One known cause.
+#[derive(Clone, Copy)]
+pub struct Check {
+    pub id: &'static str,
+    /// What it is, how lasthop knows it, and the usual fix.
+    pub meaning: &'static str,
+    pub recognised: &'static str,
+    pub fix: &'static str,
+    run: for<'a> fn(&Case<'a>) -> Option<Diagnosis<'a>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Diagnosis<'a> {
+    pub summary: String,
+    /// The sighting of the rule or policy to blame.
+    pub deciding: Option<&'a Sighting>,
+    /// The rule that it kept from matching, in the same namespace.
+    pub shadowed: Option<&'a RuleMatch>,
+    pub evidence: Vec<String>,
+    pub next: Vec<String>,
+    /// The packet was dropped in a way that the kernel does not report, so its trail alone says "unknown".
+    pub drops_silently: bool,
+    /// It may have been sent to the wrong place, so the decisions on its way are evidence too.
+    pub may_be_astray: bool,
+}
+
+/// The id of every cause.
+pub static CAUSES: std::sync::LazyLock<Vec<&str>> =
+    std::sync::LazyLock::new(|| CHECKS.iter().map(|check| check.id).collect());
+
+/// The first check that fits, by its id.
+pub fn diagnose<'a>(case: &Case<'a>) -> Option<(&'static str, Diagnosis<'a>)> {
+    let found = CHECKS.iter().find_map(|check| Some((check.id, (check.run)(case)?)));
+    // What stops a packet where it should never have come is not the cause.
+    found.filter(|(_, diagnosis)| !(diagnosis.may_be_astray && clues::went_astray_earlier(case)))
+}

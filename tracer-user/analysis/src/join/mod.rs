@@ -1,0 +1,94 @@
+//! Makes one report of several nodes' reports.
+//!
+//! A packet that left one node is known in another by its fingerprint and headers, never by its time (`crossing`).
+//! Flows that share a packet become one flow (`path`), whose verdict is that of the node which saw the end (`verdict`).
+//! Clocks matter only for the claim that a packet was lost between two nodes (`wire`), and are first calibrated on
+//! the packets that both saw (`clock`).
+
+mod clock;
+mod crossing;
+mod node;
+mod path;
+mod verdict;
+mod wire;
+
+pub use node::{Node, Witness};
+
+use self::clock::Clocks;
+use self::crossing::Crossings;
+use crate::report::{Coverage, Report, SCHEMA};
+use lasthop_model::Mode;
+
+/// A flow, by its node's index and its own.
+type FlowAt = (usize, usize);
+/// A packet, by its flow and its index there.
+type PacketAt = (FlowAt, usize);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    /// The recordings ran at the same time, whatever their clocks say. Shared packets still know better.
+    pub overlapping: bool,
+}
+
+/// What every part of a join looks at.
+struct Cluster {
+    nodes: Vec<Node>,
+    crossings: Crossings,
+    clocks: Clocks,
+    options: Options,
+}
+
+pub fn join(mut nodes: Vec<Node>, options: Options) -> Report {
+    node::drop_doubles(&mut nodes);
+    node::name_apart(&mut nodes);
+    let crossings = Crossings::find(&nodes);
+    let clocks = Clocks::calibrate(&nodes, &crossings);
+    let cluster = Cluster { nodes, crossings, clocks, options };
+    let nodes = &cluster.nodes;
+
+    // A trace asks about its own flows. What else a watch saw must not decide the answer.
+    let traced = |node: usize| !matches!(nodes[node].header().mode, Mode::Watch { .. });
+    let any_traced = (0..nodes.len()).any(traced);
+    let (groups, unrelated): (Vec<_>, Vec<_>) = cluster
+        .crossings
+        .groups(nodes)
+        .into_iter()
+        .partition(|group| !any_traced || group.iter().any(|at| traced(at.0)));
+    let mut flows: Vec<_> = groups.iter().map(|group| verdict::joined_flow(&cluster, group)).collect();
+    flows.sort_by_key(|flow| flow.began);
+
+    let mut notes: Vec<String> = nodes.iter().flat_map(|node| node.report.notes.clone()).collect();
+    if cluster.crossings.is_empty() {
+        notes.push("no packet passes from one of these recordings into another".into());
+    }
+    notes.extend(cluster.clocks.notes(nodes));
+    if !unrelated.is_empty() {
+        let flows = format!("{} watched flow{}", unrelated.len(), if unrelated.len() == 1 { "" } else { "s" });
+        notes.push(format!("left out: {flows} that the trace did not send; show the watch's recording alone"));
+    }
+    let recordings = nodes.iter().map(|node| node.header().clone()).collect();
+    Report { schema: SCHEMA, recordings, flows, coverage: coverage(nodes), notes }
+}
+
+fn coverage(nodes: &[Node]) -> Coverage {
+    // `everywhere` goes before what holds for every node.
+    let gather = |everywhere: &str, part: fn(&Coverage) -> &Vec<String>| {
+        let mut all: Vec<String> = Vec::new();
+        for (index, node) in nodes.iter().enumerate() {
+            for item in part(&node.report.coverage) {
+                if !nodes.iter().all(|other| part(&other.report.coverage).contains(item)) {
+                    all.push(format!("on {}: {item}", node.name));
+                } else if index == 0 {
+                    all.push(format!("{everywhere}{item}"));
+                }
+            }
+        }
+        all
+    };
+    Coverage {
+        lost_events: nodes.iter().map(|node| node.report.coverage.lost_events).fold(0, u64::saturating_add),
+        blind: gather("", |coverage| &coverage.blind),
+        added: gather("on each node: ", |coverage| &coverage.added),
+        incomplete: nodes.iter().any(|node| node.report.coverage.incomplete),
+    }
+}

@@ -1,0 +1,149 @@
+//! Joins the buffers that are one packet.
+//!
+//! The probes give each buffer an id of its own. A buffer that first appears in the middle of a path is a copy: of
+//! a packet that a bridge floods, that was reallocated or reassembled, that a tunnel program or Open vSwitch handed
+//! back, or that was cut into segments. Its parent has the same fingerprint or, for a segment, spans its sequence
+//! number. A copy's way begins with its parent's. Of all the copies of a packet, the one that got furthest stands for
+//! it, because the kernel drops the others as a matter of course.
+
+use rustc_hash::FxHashMap;
+
+use super::Trail;
+use lasthop_model::{Fate, PacketId, Sighting, Stage};
+
+/// How many earlier buffers are tried as a copy's parent.
+const LOOK_BACK: usize = 128;
+
+struct Buffer<'a> {
+    /// Its parent's up to the copying, then its own.
+    way: Vec<&'a Sighting>,
+    /// The index of the packet that it is a copy of.
+    packet: usize,
+    has_copies: bool,
+    /// It has turned from a later fragment into the whole datagram, and the next gate will give it a new id.
+    reassembled: bool,
+}
+
+pub fn trails(sightings: &[Sighting]) -> Vec<Trail<'_>> {
+    let mut buffers: Vec<Buffer<'_>> = Vec::new();
+    let mut by_id: FxHashMap<PacketId, usize> = FxHashMap::default();
+    let mut packets = 0;
+    for sighting in sightings.iter().filter(|one| !matches!(one.stage, Stage::Opened(_) | Stage::Unreported)) {
+        if let Some(&index) = by_id.get(&sighting.packet) {
+            match first_fragment(&buffers, &buffers[index], sighting) {
+                Some(first) => {
+                    buffers[first].way.push(sighting);
+                    buffers[first].reassembled = true;
+                    by_id.insert(sighting.packet, first);
+                }
+                None => buffers[index].way.push(sighting),
+            }
+            continue;
+        }
+        let parent = parent(&buffers, sighting);
+        if sighting.discard().is_some_and(|discard| discard.is_routine()) {
+            continue;
+        }
+        if let Some(whole) = parent.filter(|&index| std::mem::take(&mut buffers[index].reassembled)) {
+            buffers[whole].way.push(sighting);
+            by_id.insert(sighting.packet, whole);
+            continue;
+        }
+        let mut buffer = Buffer { way: Vec::new(), packet: packets, has_copies: false, reassembled: false };
+        if let Some(parent) = parent.map(|index| &mut buffers[index]) {
+            // A sniffer's or a raw socket's clone is seen only as it dies, and must not stand for its parent.
+            parent.has_copies |= sighting.discard().is_none();
+            buffer.way = way_until(parent, sighting);
+            if parent.way[0].state.fingerprint == sighting.state.fingerprint {
+                buffer.packet = parent.packet;
+            }
+        }
+        packets += usize::from(buffer.packet == packets);
+        buffer.way.push(sighting);
+        by_id.insert(sighting.packet, buffers.len());
+        buffers.push(buffer);
+    }
+
+    let mut best: Vec<Option<((u8, usize), Trail<'_>)>> = (0..packets).map(|_| None).collect();
+    for Buffer { way, packet, has_copies, .. } in buffers {
+        let Some(trail) = Trail::new(way) else { continue };
+        let rank = (rank(&trail, has_copies), trail.sightings.len());
+        if best[packet].as_ref().is_none_or(|(so_far, _)| rank > *so_far) {
+            best[packet] = Some((rank, trail));
+        }
+    }
+    best.into_iter().flatten().map(|(_, trail)| trail).collect()
+}
+
+fn rank(trail: &Trail<'_>, has_copies: bool) -> u8 {
+    let own = trail.sightings.iter().rev().take_while(|sighting| sighting.packet == trail.last().packet).count();
+    let flooded_astray = trail.dropped(&["OTHERHOST"], &["ip_rcv_core", "ip6_rcv_core", "ip_rcv"]);
+    match trail.fate {
+        Fate::Arrived => 6,
+        _ if has_copies && trail.fate != Fate::Dropped => 0,
+        Fate::Left => 5,
+        Fate::Dropped if own == 1 => 1,
+        Fate::Dropped if flooded_astray => 2,
+        Fate::Dropped => 4,
+        Fate::Unknown => 3,
+    }
+}
+
+/// The kernel puts a datagram together in the buffer of whichever fragment comes last. If `next` shows that it has
+/// done so in this one, the first fragment, which stands for the datagram.
+fn first_fragment(buffers: &[Buffer<'_>], buffer: &Buffer<'_>, next: &Sighting) -> Option<usize> {
+    let before = buffer.way.last()?.headers.own();
+    if before.fragment?.offset == 0 || next.headers.own().fragment.is_some() {
+        return None;
+    }
+    let is_first = |last: &&Sighting| {
+        let ip = last.headers.own();
+        (last.namespace, last.direction, ip.id) == (next.namespace, next.direction, before.id)
+            && ip.fragment.is_some_and(|fragment| fragment.offset == 0)
+    };
+    let mut recent = buffers.iter().enumerate().rev().take(LOOK_BACK);
+    recent.find(|(_, buffer)| buffer.way.last().is_some_and(is_first)).map(|(index, _)| index)
+}
+
+/// The buffer that the one first seen at `birth` was copied from.
+fn parent(buffers: &[Buffer<'_>], birth: &Sighting) -> Option<usize> {
+    if birth.is_local_output() && !birth.headers.tunnelled() {
+        return None;
+    }
+    let recent = buffers.iter().enumerate().rev().take(LOOK_BACK);
+    let related = recent.filter(|(_, buffer)| {
+        let (first, last) = (buffer.way[0], buffer.way[buffer.way.len() - 1]);
+        // A repeat from outside can look like its original, which has ended by then.
+        let ended =
+            last.discard().is_some() || buffer.way.iter().any(|one| one.is_delivery() && !one.headers.tunnelled());
+        first.direction == birth.direction
+            && (first.state.fingerprint == birth.state.fingerprint || spans(first, birth))
+            && !(ended && matches!(birth.stage, Stage::Receive { .. }))
+    });
+    // A flooding bridge holds on to the original, while the earlier copies have gone on.
+    let holds_it = |(_, buffer): &(usize, &Buffer<'_>)| {
+        let last = buffer.way[buffer.way.len() - 1];
+        last.namespace == birth.namespace && last.stage != Stage::Transmit
+    };
+    related.clone().find(holds_it).or_else(|| related.clone().next()).map(|(index, _)| index)
+}
+
+/// Whether `birth` is a segment of the large packet that began at `first`.
+fn spans(first: &Sighting, birth: &Sighting) -> bool {
+    let (Some(whole), Some(part)) = (first.headers.own().tcp(), birth.headers.own().tcp()) else { return false };
+    let cut_here = matches!(birth.stage, Stage::Transmit | Stage::Queue { .. }) || birth.headers.tunnelled();
+    cut_here && part.payload < whole.payload && part.seq.wrapping_sub(whole.seq) < whole.payload
+}
+
+fn way_until<'a>(parent: &Buffer<'a>, birth: &Sighting) -> Vec<&'a Sighting> {
+    let mut way = parent.way.clone();
+    if !matches!(birth.stage, Stage::Receive { .. })
+        && let Some(index) = way.iter().rposition(|sighting| sighting.namespace == birth.namespace)
+    {
+        way.truncate(index + 1);
+    }
+    while way.last().is_some_and(|last| matches!(last.stage, Stage::Consumed | Stage::Dropped(_))) {
+        way.pop();
+    }
+    way
+}

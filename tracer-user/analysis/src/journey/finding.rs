@@ -1,0 +1,120 @@
+//! How a flow fared, and the packet that shows it.
+
+use super::{Journey, Kind, Trail};
+use lasthop_model::{Action, Fate, IpvsStep, Outcome, Stage};
+
+/// What qualifies an outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remark {
+    /// The request reached its socket, and no answer was sent.
+    Unanswered,
+    /// The request reached its socket, and the reply left by a card.
+    ReplyLeft,
+    /// The connection was open before lasthop began.
+    AlreadyOpen,
+    /// It was refused, but the refusal was not sent or did not get back.
+    RefusalLost,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Finding<'a> {
+    pub outcome: Outcome,
+    /// The first packet that was lost in the way that decides the outcome; for a healthy flow, the first request.
+    pub subject: &'a Trail<'a>,
+    /// How often the same was lost in that way.
+    pub losses: usize,
+    /// The reset or ICMP error that answered the subject.
+    pub refusal: Option<&'a Trail<'a>>,
+    pub remark: Option<Remark>,
+}
+
+impl<'a> Finding<'a> {
+    pub fn new(outcome: Outcome, subject: &'a Trail<'a>) -> Self {
+        Self { outcome, subject, losses: 0, refusal: None, remark: None }
+    }
+
+    #[must_use]
+    pub fn with(self, remark: Remark) -> Self {
+        Self { remark: Some(remark), ..self }
+    }
+
+    /// The finding for a packet that was never answered as it should be.
+    pub fn lost(journey: &'a Journey<'a>, lost: &'a Trail<'a>) -> Self {
+        // The kernel skips kprobes in a softirq that interrupts one, so a try may show its drop but no hook or rule.
+        let better_seen = |other: &&Trail<'_>| {
+            let place = |trail: &Trail<'_>| (trail.kind, trail.direction(), trail.last().namespace);
+            place(other) == place(lost) && other.discard() == lost.discard() && other.fatal_visit().is_some()
+        };
+        let lost = journey.trails.iter().rfind(better_seen).filter(|_| lost.fatal_visit().is_none()).unwrap_or(lost);
+        let alike = journey.trails.iter().filter(|trail| trail.ending == lost.ending);
+        let same_data = |trail: &&Trail<'_>| trail.tcp().map(|tcp| tcp.seq) == lost.tcp().map(|tcp| tcp.seq);
+        // Of a packet that was followed quietly, only the drop is known.
+        let subject = alike.clone().filter(same_data).find(|trail| trail.sightings.len() > 1).unwrap_or(lost);
+        let answers =
+            journey.going(lost.direction().opposite()).filter(|trail| trail.first().time >= subject.first().time);
+        let refusals = answers.filter(|trail| match trail.kind {
+            Kind::Reset => lost.kind == Kind::Syn || subject.delivered() || refuses(subject),
+            Kind::Error => trail.ip().mtu_named().is_none(),
+            _ => false,
+        });
+        let told = refusals.clone().find(|trail| trail.got_through());
+        let mut finding = Self {
+            losses: alike.filter(same_data).count(),
+            refusal: told.or_else(|| refusals.clone().next()),
+            ..Self::new(Outcome::Unknown, subject)
+        };
+        finding.outcome = match (subject.fate, told) {
+            (Fate::Dropped, Some(_)) if refuses(subject) => Outcome::Rejected,
+            (Fate::Dropped, None) if refuses(subject) => {
+                return Self { outcome: Outcome::Dropped, ..finding }.with(Remark::RefusalLost);
+            }
+            (Fate::Dropped, _) => Outcome::Dropped,
+            (Fate::Left | Fate::Unknown, Some(error)) if error.ip().is_time_exceeded() => Outcome::Dropped,
+            // It was waiting for its next hop, and the kernel can skip the probe that sees the wait end.
+            (Fate::Unknown, Some(error))
+                if error.ip().is_host_unreachable() && subject.last().stage != Stage::Transmit =>
+            {
+                Outcome::Dropped
+            }
+            (_, Some(_)) => Outcome::Rejected,
+            (Fate::Left, None) => Outcome::LeftNode,
+            (Fate::Arrived, None) if subject.is_turned_away_by_a_full_queue() => Outcome::Dropped,
+            (Fate::Arrived, None) => return finding.with(Remark::Unanswered),
+            (Fate::Unknown, None) => Outcome::Unknown,
+        };
+        finding
+    }
+}
+
+/// Whether what dropped a packet means to tell its sender so.
+fn refuses(trail: &Trail<'_>) -> bool {
+    let by_rule =
+        trail.dropping_rule().and_then(|rule| rule.rule()).is_some_and(|found| found.rule.action == Action::Reject);
+    by_rule || trail.ipvs(IpvsStep::NoBackend).is_some() || trail.met_a_closed_port()
+}
+
+impl Trail<'_> {
+    pub fn met_a_closed_port(&self) -> bool {
+        let functions = ["tcp_v4_rcv", "tcp_v6_rcv", "__udp4_lib_rcv", "__udp6_lib_rcv"];
+        self.dropped(&["NO_SOCKET"], &functions) && self.receiver().is_none() && !self.last().headers.tunnelled()
+    }
+
+    /// Whether it was dropped as another host's: for its MAC, or by a namespace that does not forward.
+    pub fn came_to_a_stranger(&self) -> bool {
+        let functions = ["ip_rcv_core", "ip6_rcv_core", "ip_rcv", "ip_error"];
+        self.dropped(&["OTHERHOST", "IP_INADDRERRORS"], &functions)
+            || self.discard().is_some_and(|discard| {
+                discard.is_in(&["br_flood", "br_forward", "br_handle_frame_finish", "br_dev_xmit"])
+            })
+    }
+
+    pub fn is_turned_away_by_a_full_queue(&self) -> bool {
+        let full = self.receiver().is_some_and(|socket| socket.listening && socket.backlog > socket.max_backlog);
+        full || self.dropped(&["TCP_LISTEN_OVERFLOW"], &[])
+    }
+}
+
+/// Of several tries, the last whose end is known, or else the first.
+pub fn telling<'a>(tries: impl DoubleEndedIterator<Item = &'a Trail<'a>> + Clone) -> Option<&'a Trail<'a>> {
+    tries.clone().rfind(|trail| trail.fate != Fate::Unknown).or_else(|| tries.clone().next())
+}

@@ -1,0 +1,155 @@
+//! Replays records into a report. A live trace feeds it the same records that it writes, so a replay says the same.
+
+use rustc_hash::FxHashMap;
+
+use super::flow::{self, Doubt, Setting};
+use super::{Coverage, Flow, Report, SCHEMA, not_sent, notes};
+use crate::journey::Journey;
+use lasthop_model::{Call, Facts, FlowId, Header, Mode, Protocol, Record, Sighting, SocketId};
+
+/// Beyond this many sockets that have sent nothing, further calls are ignored.
+const MAX_CALLS: usize = 65_536;
+
+#[derive(Debug, Default)]
+struct OpenFlow {
+    sightings: Vec<Sighting>,
+    /// Events were lost while it was open.
+    damaged: bool,
+}
+
+#[derive(Debug)]
+pub struct Analysis {
+    header: Header,
+    facts: Facts,
+    open: FxHashMap<FlowId, OpenFlow>,
+    /// Each socket's last call, until it opens a flow.
+    calls: FxHashMap<SocketId, Call>,
+    /// Calls that failed, of sockets that never sent.
+    failed: FxHashMap<SocketId, Call>,
+    /// The calls that opened the open flows.
+    opened: FxHashMap<FlowId, Call>,
+    coverage: Coverage,
+    ended: bool,
+}
+
+impl Analysis {
+    pub fn new(header: Header) -> Self {
+        Self {
+            header,
+            facts: Facts::default(),
+            open: FxHashMap::default(),
+            calls: FxHashMap::default(),
+            failed: FxHashMap::default(),
+            opened: FxHashMap::default(),
+            coverage: Coverage::default(),
+            ended: false,
+        }
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        self.coverage.clone()
+    }
+
+    /// Returns the flow that this record ends.
+    pub fn feed(&mut self, record: Record) -> Option<Flow> {
+        let once = |list: &mut Vec<String>, text: String| {
+            if !list.contains(&text) {
+                list.push(text);
+            }
+        };
+        match record {
+            Record::Sighting(sighting) => {
+                if let lasthop_model::Stage::Opened(socket) = sighting.stage {
+                    self.failed.remove(&socket);
+                    self.opened.extend(self.calls.remove(&socket).map(|call| (sighting.flow, call)));
+                }
+                self.open.entry(sighting.flow).or_default().sightings.push(sighting);
+            }
+            Record::Call(call) => self.call(call),
+            Record::Fact(fact) => self.facts.learn(*fact),
+            Record::Forget(question) => self.facts.forget(&question),
+            Record::Blind(what) => once(&mut self.coverage.blind, what),
+            Record::Added(what) => once(&mut self.coverage.added, what),
+            Record::Lost(count) => {
+                self.coverage.lost_events = self.coverage.lost_events.saturating_add(count);
+                self.open.values_mut().for_each(|flow| flow.damaged = true);
+            }
+            Record::FlowEnd { flow, time } => {
+                let ended = self.preview(flow, time);
+                self.discard(flow);
+                let all = !matches!(self.header.mode, Mode::Watch { losses: true, .. });
+                return ended.filter(|ended| all || ended.lost_a_packet());
+            }
+            Record::End(_) => self.ended = true,
+        }
+        None
+    }
+
+    fn call(&mut self, call: Call) {
+        if call.error.is_none() && self.calls.len() < MAX_CALLS {
+            self.calls.insert(call.socket, call);
+        } else if self.failed.len() < MAX_CALLS && self.calls.remove(&call.socket).is_some() {
+            // A call that has sent a packet is no longer among `calls`, and its packets tell the story.
+            self.failed.insert(call.socket, call);
+        }
+    }
+
+    /// An open flow's sightings so far.
+    pub fn sightings(&self, flow: FlowId) -> &[Sighting] {
+        self.open.get(&flow).map_or(&[], |open| &open.sightings)
+    }
+
+    pub fn is_damaged(&self, flow: FlowId) -> bool {
+        self.open.get(&flow).is_some_and(|open| open.damaged)
+    }
+
+    /// An open flow as it would be reported if it ended at that time.
+    pub fn preview(&self, flow: FlowId, ended: u64) -> Option<Flow> {
+        self.report(flow, ended, self.is_damaged(flow).then_some(Doubt::LostEvents))
+    }
+
+    fn report(&self, flow: FlowId, ended: u64, doubt: Option<Doubt>) -> Option<Flow> {
+        let setting = Setting { header: &self.header, facts: &self.facts, call: self.opened.get(&flow), ended, doubt };
+        flow::flow(&Journey::new(self.sightings(flow)), setting)
+    }
+
+    /// Forgets a flow that is not to be reported.
+    pub fn discard(&mut self, flow: FlowId) {
+        self.open.remove(&flow);
+        self.opened.remove(&flow);
+    }
+
+    /// The flows that failed before they had a packet.
+    ///
+    /// `ping` and the resolver connect datagram sockets only to learn a route, so such a failure counts only if
+    /// nothing else happened.
+    pub fn not_sent(&self, others: bool) -> Vec<Flow> {
+        let counts = |call: &&Call| call.protocol == Protocol::TCP || !call.connect;
+        let others = others || self.failed.values().any(|call| counts(&call));
+        let calls = self.failed.values().filter(|call| counts(call) || !others);
+        calls.filter_map(|call| Some(not_sent::flow(call, call.error?, &self.facts))).collect()
+    }
+
+    /// The whole report, given the flows that [`Self::feed`] returned.
+    pub fn finish(mut self, mut flows: Vec<Flow>) -> Report {
+        self.coverage.incomplete = !self.ended;
+        // In a whole recording, a flow without an end is one that `watch -c` had no use for.
+        if !self.ended {
+            flows.extend(self.open.keys().filter_map(|&flow| self.report(flow, 0, Some(Doubt::CutShort))));
+        } else if self.coverage.lost_events == 0 {
+            // A lost event may have been the packet.
+            flows.extend(self.not_sent(!flows.is_empty()));
+        }
+        flows.sort_by(|one, other| (one.began, &one.original.source).cmp(&(other.began, &other.original.source)));
+        let notes = notes::notes(&self.header.mode, &flows, self.ended);
+        Report { schema: SCHEMA, recordings: vec![self.header], flows, coverage: self.coverage, notes }
+    }
+}

@@ -1,0 +1,81 @@
+//! One flow's part of the report.
+
+use super::hops::{self, Context};
+use super::{Flow, Original, Packet, verdict};
+use crate::diagnosis::{self, Case, words};
+use crate::journey::{Journey, Trail};
+use lasthop_model::{Call, Direction, Facts, Header, IpvsStep};
+
+/// Enough to find a packet in another node's recording even if its first tries were missed.
+const MAX_FINGERPRINTS: usize = 16;
+
+/// What is known besides the flow's sightings.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub header: &'a Header,
+    pub facts: &'a Facts,
+    /// The call that opened the flow.
+    pub call: Option<&'a Call>,
+    /// When lasthop stopped waiting for it.
+    pub ended: u64,
+    /// Why a loss cannot be concluded from what was seen.
+    pub doubt: Option<Doubt>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    LostEvents,
+    CutShort,
+    /// An answer had no time to come.
+    TooEarly,
+}
+
+/// None if no packet was seen.
+pub fn flow(journey: &Journey<'_>, setting: Setting<'_>) -> Option<Flow> {
+    let (original, finding) = (journey.original()?, journey.finding()?);
+    let began = journey.trails.first()?.first().time;
+    let mut context = Context { facts: setting.facts, began, call: setting.call, names: Vec::new() };
+
+    // Each way's packet, and the trail that it shows.
+    let mut shown: Vec<(&Trail<'_>, Packet)> = Vec::new();
+    for trail in &journey.trails {
+        let index = shown.iter().position(|(first, _)| first.way == trail.way).unwrap_or_else(|| {
+            let first = if trail.way == finding.subject.way { finding.subject } else { trail };
+            let hops = hops::hops(&mut context, first, shown.is_empty());
+            let (label, direction, fate) = (words::label(first), first.direction(), first.fate);
+            shown.push((first, Packet { label, direction, count: 0, fate, fingerprints: Vec::new(), hops }));
+            shown.len() - 1
+        });
+        let packet = &mut shown[index].1;
+        packet.count += 1;
+        if packet.fingerprints.len() < MAX_FINGERPRINTS {
+            packet.fingerprints.push(trail.first().state.fingerprint);
+        }
+    }
+    let subject = shown.iter().position(|(first, _)| first.way == finding.subject.way)?;
+    let packets: Vec<Packet> = shown.into_iter().map(|(_, packet)| packet).collect();
+
+    let request = journey.going(Direction::Request).next();
+    let rules = request.iter().flat_map(|request| &request.sightings).filter_map(|sighting| sighting.rule());
+    let service = rules.filter_map(|found| found.rule.service.as_ref()).next().map(|tag| tag.name.clone());
+    let case = Case::new(journey, finding, setting.facts);
+    let service = service.or_else(|| diagnosis::service::name(&case));
+    let sent_to = original.to();
+    let destination =
+        setting.call.filter(|call| call.was_redirected_to(sent_to)).map_or(sent_to, |call| call.destination);
+    let direct = request.and_then(|request| request.ipvs(IpvsStep::Direct).and(request.last_route()?.0.gateway));
+    let backend = request.map(|request| request.final_ip().to()).filter(|&backend| backend != destination);
+
+    Some(Flow {
+        verdict: verdict::verdict(&case, setting, subject, &packets),
+        original: Original {
+            protocol: original.protocol.to_string(),
+            source: original.from().to_string(),
+            destination: destination.to_string(),
+        },
+        began,
+        service,
+        backend: backend.map(|backend| backend.to_string()).or(direct.map(|server| server.to_string())),
+        packets,
+    })
+}

@@ -1,0 +1,104 @@
+//! The answer for a flow that is healthy, or whose loss no check explains.
+
+use super::Packet;
+use super::flow::Doubt;
+use crate::diagnosis::{Case, Diagnosis, commands, words};
+use crate::journey::{Kind, Remark};
+use lasthop_model::{Direction, Fate, Outcome};
+
+fn last_seen(case: &Case<'_>, packet: &Packet) -> String {
+    let hop = packet.hops.last().map(|hop| format!(", at: {}", hop.step)).unwrap_or_default();
+    format!("{} was last seen in {}{hop}", case.packet(), case.place())
+}
+
+pub fn doubtful(case: &Case<'_>, packet: &Packet, doubt: Doubt) -> String {
+    let why = match doubt {
+        Doubt::LostEvents => "events were lost",
+        Doubt::CutShort => "the recording ends before this flow does",
+        Doubt::TooEarly => "lasthop stopped before an answer could come",
+    };
+    format!("Unknown, as {why}: {}", last_seen(case, packet))
+}
+
+/// The name of the device at which the packet was last seen.
+fn device<'a>(case: &Case<'a>) -> &'a str {
+    case.trail.last_device().map_or("an unknown device", |device| &device.name)
+}
+
+pub fn plain<'a>(case: &Case<'a>, packet: &Packet) -> Diagnosis<'a> {
+    let (trail, place, what) = (case.trail, case.place(), case.packet());
+    let to = trail.last().headers.ip.to();
+    let refusal = case.finding.refusal.map(|refusal| (words::label(refusal), refusal.ip().source));
+    let summary = match (case.finding.outcome, trail.discard(), refusal) {
+        (Outcome::Delivered, ..) => delivered(case),
+        (_, Some(discard), _) => {
+            let spot = match (trail.fatal_visit(), trail.last_device()) {
+                (Some((visit, _)), _) => format!(" at hook {}", visit.hook),
+                (None, Some(device)) => format!(" at {}", device.name),
+                (None, None) => String::new(),
+            };
+            let unblamed = trail.fatal_visit().is_some() && trail.dropping_rule().is_none();
+            let tail = if unblamed { "; no rule was seen to do it" } else { "" };
+            format!("{}{spot}, {what}: {}{tail}", case.headline(), words::meaning(discard))
+        }
+        (outcome @ (Outcome::Rejected | Outcome::Dropped), None, Some((refusal, from))) => {
+            let verb = if outcome == Outcome::Rejected { "Rejected" } else { "Dropped" };
+            match trail.fate {
+                Fate::Left => format!(
+                    "{verb} beyond this node, unseen: {what} left {place} by {} for {to}, and {from} answered with {refusal}",
+                    device(case)
+                ),
+                _ => format!("{verb}: {}, and {from} answered with {refusal}", last_seen(case, packet)),
+            }
+        }
+        (Outcome::LeftNode, ..) => {
+            let target = if trail.last().headers.tunnelled() { String::new() } else { format!(" for {to}") };
+            format!("Left this node: {what} went out of {place} by {}{target}, and no answer came back", device(case))
+        }
+        _ if case.finding.remark == Some(Remark::Unanswered) => {
+            format!("Unknown: {what} was delivered to {to} in {place}, and no answer was seen")
+        }
+        _ => format!("Unknown: {}", last_seen(case, packet)),
+    };
+    Diagnosis { summary, ..Diagnosis::default() }
+}
+
+fn delivered(case: &Case<'_>) -> String {
+    let to = case.trail.final_ip().to();
+    let reached = match case.trail.fate {
+        Fate::Arrived => format!("Delivered to {to} in {}", case.place()),
+        Fate::Left => {
+            format!("Delivered to {to}, beyond {} in {} (the far side is unseen)", device(case), case.place())
+        }
+        Fate::Dropped | Fate::Unknown => format!("Delivered to {to}"),
+    };
+    let reply_device = || {
+        case.journey.going(Direction::Reply).find_map(|reply| reply.last_device().filter(|_| reply.fate == Fate::Left))
+    };
+    let carried = |direction| case.journey.going(direction).any(|trail| trail.kind == Kind::Data);
+    match case.finding.remark {
+        Some(Remark::Unanswered) => format!("{reached}, but no answer came"),
+        Some(Remark::ReplyLeft) => {
+            format!("{reached}, and the reply left by {}", reply_device().map_or("a card", |device| &device.name))
+        }
+        Some(Remark::AlreadyOpen) => format!("{reached}, on a connection that was already open"),
+        _ if case.trail.kind != Kind::Syn || carried(Direction::Reply) => {
+            format!("{reached}, and the answer came back")
+        }
+        _ if carried(Direction::Request) => format!("{reached}: the handshake completed, but the server sent no data"),
+        _ => format!("{reached}: the handshake completed"),
+    }
+}
+
+/// What to paste on the far node, with the addresses as they left.
+pub fn watch_command(case: &Case<'_>) -> Option<String> {
+    if case.trail.fate != Fate::Left || case.finding.outcome == Outcome::Delivered {
+        return None;
+    }
+    let ip = case.trail.final_ip();
+    let port = ip.ports().map(|(from, to)| if case.trail.direction() == Direction::Request { to } else { from });
+    let port = port.map(|port| format!(" and {} port {port}", ip.protocol)).unwrap_or_default();
+    let filter = format!("host {} and host {}{port}", ip.source, ip.destination);
+    let far = case.trail.last().headers.ip.destination;
+    Some(format!("{}  # on the node for {far}", commands::quoted(&["lasthop", "watch", &filter])))
+}

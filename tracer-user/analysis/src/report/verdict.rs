@@ -1,0 +1,114 @@
+//! Puts a flow's verdict together: from the check that fits, or else from what was seen.
+
+use std::sync::Arc;
+
+use super::flow::{Doubt, Setting};
+use super::{Packet, Place, PlacedRule, Verdict, decisions, evidence, summary, untested};
+use crate::diagnosis::{self, Case, Diagnosis, words};
+use lasthop_model::{Basis, Outcome, Sighting};
+
+/// Silence for less than this says nothing about the far side.
+const SHORTEST_WAIT_NS: u64 = 200_000_000;
+
+pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[Packet]) -> Verdict {
+    let packet = &packets[index];
+    let found = case.finding.outcome;
+    // What is missing may have been the repair of a loss; and a recording's lost end, a later loss.
+    let doubt = setting.doubt.filter(|&doubt| doubt == Doubt::CutShort || found != Outcome::Delivered);
+    let waited = setting.ended.saturating_sub(case.trail.first().time);
+    let hasty = found == Outcome::LeftNode && case.finding.losses < 2 && waited < SHORTEST_WAIT_NS;
+    let doubt = doubt.or(hasty.then_some(Doubt::TooEarly));
+    let (cause, mut diagnosis) = match (doubt, found) {
+        (Some(doubt), _) => {
+            (None, Diagnosis { summary: summary::doubtful(case, packet, doubt), ..Diagnosis::default() })
+        }
+        (None, Outcome::Delivered) => (None, summary::plain(case, packet)),
+        (None, _) => explain(case, packet, &packets[0]),
+    };
+    if doubt.is_none() {
+        diagnosis.evidence.extend(evidence::answers(case));
+        diagnosis.evidence.extend(diagnosis::service::evidence(case));
+        diagnosis.next.extend(summary::watch_command(case));
+    }
+    if diagnosis.deciding.and_then(Sighting::rule).is_some_and(|rule| rule.basis == Basis::Inferred) {
+        diagnosis.summary += " (the rule is inferred)";
+    }
+
+    let placed = |sighting: &Sighting| {
+        Some(PlacedRule { matched: sighting.rule()?.clone(), namespace: case.facts.name(sighting.namespace) })
+    };
+    let deciding_rule = diagnosis.deciding.and_then(placed);
+    let shadowed = diagnosis.shadowed.zip(deciding_rule.as_ref());
+    let shadowed_rule = shadowed
+        .map(|(rule, deciding)| PlacedRule { matched: Arc::new(rule.clone()), namespace: deciding.namespace.clone() });
+    let trail = case.trail;
+    Verdict {
+        outcome: match found {
+            _ if doubt.is_some() => Outcome::Unknown,
+            Outcome::Unknown if diagnosis.drops_silently => Outcome::Dropped,
+            _ => found,
+        },
+        cause,
+        summary: diagnosis.summary,
+        place: Place {
+            namespace: case.place(),
+            device: trail.last_device().map(|device| device.name.clone()),
+            hook: trail.fatal_visit().map(|(visit, _)| visit.hook),
+            reason: trail.discard().and_then(|discard| discard.reason.clone()),
+            function: trail.discard().and_then(|discard| discard.function.clone()),
+            packet: Some(index),
+            hop: packet.hops.len().checked_sub(1),
+        },
+        last_rule: trail
+            .dropping_rule()
+            .filter(|rule| rule.rule().is_some_and(|found| !found.rule.policy))
+            .or(trail.last_rule())
+            .and_then(placed),
+        deciding_rule,
+        shadowed_rule,
+        evidence: diagnosis.evidence,
+        repaired_losses: if found == Outcome::Delivered { case.journey.losses().count() as u64 } else { 0 },
+        untested: untested::untested(case, &setting.header.mode),
+        next: diagnosis.next,
+    }
+}
+
+/// The cause, if a check fits; then the clues; then the decisions on the packet's way.
+fn explain<'a>(case: &Case<'a>, packet: &Packet, request: &Packet) -> (Option<String>, Diagnosis<'a>) {
+    let (cause, mut whole) =
+        diagnosis::diagnose(case).map(|(id, found)| (Some(id.to_owned()), found)).unwrap_or_default();
+    let unusual = (cause.is_some() && !whole.may_be_astray).then(|| decisions::unusual(case, packet, &whole));
+    let mut reason = None;
+    for mut clue in diagnosis::clues::clues(case) {
+        if let Some(discard) = case.trail.discard().filter(|_| whole.summary.is_empty() && !clue.summary.is_empty()) {
+            clue.evidence.retain(|line| *line != clue.summary);
+            (whole.summary, whole.deciding) = (format!("{}: {}", case.headline(), clue.summary), clue.deciding);
+            reason = Some(format!("in {}, {} was dropped: {}", case.place(), case.packet(), words::meaning(discard)));
+        }
+        add_new(&mut whole.evidence, clue.evidence);
+        add_new(&mut whole.next, clue.next);
+    }
+    whole.evidence.extend(reason);
+    if let Some(why) = cause.is_none().then(|| decisions::dead_end(case)).flatten() {
+        whole.evidence.push(why);
+        add_new(&mut whole.next, vec![case.command(&["ip", "rule", "show"])]);
+    }
+    let way = unusual.unwrap_or_else(|| {
+        let unmasked = diagnosis::clues::missed_snat(case).unwrap_or_default();
+        add_new(&mut whole.next, unmasked.next);
+        [decisions::all(case, packet, request), unmasked.evidence].concat()
+    });
+    add_new(&mut whole.evidence, way);
+    if whole.summary.is_empty() {
+        whole.summary = summary::plain(case, packet).summary;
+    }
+    (cause, whole)
+}
+
+fn add_new(lines: &mut Vec<String>, more: Vec<String>) {
+    for line in more {
+        if !lines.contains(&line) {
+            lines.push(line);
+        }
+    }
+}

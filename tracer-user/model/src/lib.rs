@@ -1,0 +1,39 @@
+//! What a recording holds: sightings of packets, facts about the node, and rules as data. [`recording`] is the file
+//! format, and [`redact`] takes private names out of it.
+//!
+//! This crate must not know how records are captured, judged or shown, nor which system it runs on. It uses no other
+//! crate of lasthop.
+//!
+//! These types are stored. A field that is added needs `#[serde(default)]`, and none is renamed.
+
+#![forbid(unsafe_code)]
+
+pub mod errno;
+pub mod recording;
+pub mod redact;
+
+mod address;
+mod event;
+mod facts;
+mod headers;
+mod hook;
+mod ids;
+mod kubernetes;
+mod node;
+mod outcome;
+mod record;
+mod rule;
+mod state;
+
+pub use address::*;
+pub use event::*;
+pub use facts::*;
+pub use headers::*;
+pub use hook::*;
+pub use ids::*;
+pub use kubernetes::*;
+pub use node::*;
+pub use outcome::*;
+pub use record::*;
+pub use rule::*;
+pub use state::*;

@@ -1,0 +1,120 @@
+//! What the kernel keeps beside a packet's bytes: its mark, its conntrack entry and its route.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::IfIndex;
+
+/// What the kernel keeps beside a packet's bytes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct PacketState {
+    /// A hash of what NAT and tunnels leave alone. Equal in copies of a packet, also on another node.
+    pub fingerprint: u32,
+    pub mark: u32,
+    /// The size of the segments that it will be cut into, or 0.
+    pub segment_size: u16,
+    pub conntrack: Option<Conntrack>,
+    pub route: Option<NextHop>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ConntrackState {
+    New,
+    Established,
+    Related,
+    Untracked,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Conntrack {
+    pub state: ConntrackState,
+    pub reply: bool,
+    /// The entry's `IPS_*` bits.
+    pub status: u32,
+}
+
+impl Conntrack {
+    pub const CONFIRMED: u32 = 1 << 3;
+    pub const SRC_NAT: u32 = 1 << 4;
+    pub const DST_NAT: u32 = 1 << 5;
+    pub const SRC_NAT_DONE: u32 = 1 << 7;
+    pub const DST_NAT_DONE: u32 = 1 << 8;
+
+    /// The entry as the rules of the hook that made or found it saw it, given how it is after that hook.
+    #[must_use]
+    pub fn as_on_arrival(self) -> Self {
+        let set_by_nat = Self::SRC_NAT | Self::DST_NAT | Self::SRC_NAT_DONE | Self::DST_NAT_DONE;
+        if self.has(Self::CONFIRMED) { self } else { Self { status: self.status & !set_by_nat, ..self } }
+    }
+
+    pub fn has(&self, bit: u32) -> bool {
+        self.status & bit != 0
+    }
+}
+
+impl fmt::Display for Conntrack {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self.state {
+            ConntrackState::New if self.has(Self::CONFIRMED) => "NEW, entry exists",
+            ConntrackState::New => "NEW",
+            ConntrackState::Established => "ESTABLISHED",
+            ConntrackState::Related => "RELATED",
+            ConntrackState::Untracked => "UNTRACKED",
+        })?;
+        if self.reply { out.write_str(", reply") } else { Ok(()) }
+    }
+}
+
+/// The route that the kernel attached to a packet.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct NextHop {
+    pub kind: RouteKind,
+    pub device: IfIndex,
+    pub device_name: String,
+    pub gateway: Option<IpAddr>,
+    /// The errno of a route that leads nowhere, else 0.
+    pub error: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum RouteKind {
+    Unicast,
+    Local,
+    Broadcast,
+    Multicast,
+    Blackhole,
+    Unreachable,
+    Prohibit,
+    Other,
+}
+
+impl RouteKind {
+    /// Its name, if it leads nowhere.
+    pub fn dead_end(self) -> Option<&'static str> {
+        match self {
+            Self::Blackhole => Some("blackhole"),
+            Self::Unreachable => Some("unreachable"),
+            Self::Prohibit => Some("prohibit"),
+            _ => None,
+        }
+    }
+
+    /// From the kernel's `RTN_*` number.
+    pub fn from_kernel(number: u8) -> Self {
+        match number {
+            1 => Self::Unicast,
+            2 => Self::Local,
+            3 => Self::Broadcast,
+            5 => Self::Multicast,
+            6 => Self::Blackhole,
+            7 => Self::Unreachable,
+            8 => Self::Prohibit,
+            _ => Self::Other,
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! Turns the probes' events into sightings: with small ids, decoded headers, named drops and whole rules.
+
+mod stages;
+mod visits;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tracer_common::event::{self as raw, flag, stage};
+
+use super::boundary::Boundary;
+use super::event::{self, Event};
+use super::rule_hops::RuleHops;
+use super::walk::Walker;
+use crate::inventory::namespaces::Namespaces;
+use crate::kernel::layout::Layout;
+use crate::kernel::symbols::Symbols;
+use lasthop_model::{
+    Call, Direction, FlowId, Headers, HookVisit, NetnsId, PacketId, PacketState, Protocol, Record, Sighting, SocketId,
+    Stage,
+};
+use lasthop_rules::nla::c_text;
+
+/// How many ended flows are remembered, in case more of their packets come.
+const MAX_ENDED: usize = 16_384;
+
+/// What is known of a buffer that may be seen again.
+struct Followed {
+    last: Sighting,
+    /// Its arrival at the hook that it is in.
+    visit: Option<(Sighting, Arc<HookVisit>)>,
+    walker: Walker,
+    /// The legacy tables of this visit whose counters showed no walk.
+    uncounted: Vec<String>,
+    /// It has no trace flag, and no legacy counters were sampled for it.
+    untraced: bool,
+}
+
+/// A flow as the kernel knows it, which lasts as long as its connection.
+struct Connection {
+    first: FlowId,
+    open: Option<FlowId>,
+    /// The kernel met it by a reply, so its directions are the wrong way round.
+    reversed: bool,
+    shed: bool,
+    packets: FxHashMap<u64, Followed>,
+}
+
+pub struct Annotator {
+    pub layout: Layout,
+    pub namespaces: Namespaces,
+    pub rules: RuleHops,
+    /// Without kprobes, the namespaces that have hook programs.
+    pub hooked: Option<FxHashSet<NetnsId>>,
+    pub boundary: Option<Boundary>,
+    /// On the probes' clock.
+    pub began: u64,
+    pub records: Vec<Record>,
+    watching: bool,
+    symbols: Option<Symbols>,
+    connections: FxHashMap<u64, Connection>,
+    open: FxHashMap<FlowId, u64>,
+    ended: VecDeque<u64>,
+    met: FxHashSet<NetnsId>,
+    last_flow: u64,
+    last_packet: u64,
+}
+
+/// `new`, or the equal value that is shared already.
+fn shared<T: PartialEq>(old: Option<&Arc<T>>, new: T) -> Arc<T> {
+    old.filter(|old| ***old == new).cloned().unwrap_or_else(|| Arc::new(new))
+}
+
+/// Whether the first packet seen of a flow that was already open goes from its server to its client.
+fn is_reply(headers: &Headers, state: &PacketState) -> bool {
+    const FIRST_EPHEMERAL_PORT: u16 = 32768;
+    let ip = headers.own();
+    match (ip.tcp(), state.conntrack.filter(|_| !headers.tunnelled())) {
+        (Some(tcp), _) if tcp.is_syn() || tcp.is_syn_ack() => tcp.is_syn_ack(),
+        (_, Some(conntrack)) => conntrack.reply,
+        _ => ip.is_echo_reply() || ip.ports().is_some_and(|(from, to)| from < to && to >= FIRST_EPHEMERAL_PORT),
+    }
+}
+
+impl Annotator {
+    pub fn new(layout: Layout, namespaces: Namespaces, watching: bool) -> Self {
+        Self {
+            layout,
+            namespaces,
+            rules: RuleHops::default(),
+            hooked: None,
+            boundary: None,
+            began: 0,
+            records: Vec::new(),
+            watching,
+            symbols: None,
+            connections: FxHashMap::default(),
+            open: FxHashMap::default(),
+            ended: VecDeque::new(),
+            met: FxHashSet::default(),
+            last_flow: 0,
+            last_packet: 0,
+        }
+    }
+
+    pub fn name(&mut self, namespace: NetnsId) -> String {
+        self.namespaces.describe(namespace).map_or_else(|| namespace.fallback_name(), |described| described.name)
+    }
+
+    /// Returns whether a namespace that had hook programs is gone. The next one may get its id.
+    pub fn let_go_if_gone(&mut self, namespace: NetnsId) -> bool {
+        let gone = self.namespaces.get(namespace).is_none();
+        if gone {
+            self.rules.remove_stream(namespace);
+            self.hooked.get_or_insert_default().remove(&namespace);
+            self.met.remove(&namespace);
+        }
+        gone
+    }
+
+    pub fn end_flow(&mut self, flow: FlowId) {
+        let Some(key) = self.open.remove(&flow) else { return };
+        if let Some(connection) = self.connections.get_mut(&key) {
+            (connection.open, connection.packets) = (None, FxHashMap::default());
+        }
+        self.ended.push_back(key);
+        if self.ended.len() > MAX_ENDED
+            && let Some(oldest) = self.ended.pop_front()
+            && self.connections.get(&oldest).is_some_and(|connection| connection.open.is_none())
+        {
+            self.connections.remove(&oldest);
+        }
+    }
+
+    pub fn shed_flow(&mut self, flow: FlowId) {
+        if let Some(connection) = self.open.get(&flow).and_then(|key| self.connections.get_mut(key)) {
+            connection.shed = true;
+        }
+        self.end_flow(flow);
+    }
+
+    pub fn continues(&self, flow: FlowId) -> Option<FlowId> {
+        Some(self.connections.get(self.open.get(&flow)?)?.first).filter(|&first| first != flow)
+    }
+
+    pub fn take(&mut self, event: &Event) {
+        match event {
+            Event::Sighting(sighting) => self.sighting(sighting, event),
+            Event::Rule(rule) => self.sighting(&rule.sighting, event),
+            Event::Legacy(walk, _) => self.sighting(&walk.sighting, event),
+            Event::Call(call) => self.call(call),
+            Event::Recalled(_) => None,
+        };
+    }
+
+    fn call(&mut self, call: &raw::Call) -> Option<()> {
+        let protocol = Protocol(u8::try_from(call.protocol).unwrap_or(Protocol::TCP.0));
+        let mut destination: lasthop_model::Endpoint = event::destination(call)?.into();
+        destination.port = destination.port.filter(|_| matches!(protocol, Protocol::TCP | Protocol::UDP));
+        self.records.push(Record::Call(Call {
+            time: call.time.saturating_sub(self.began),
+            socket: SocketId(call.socket),
+            namespace: NetnsId(call.namespace),
+            process: c_text(&call.process),
+            protocol,
+            destination,
+            connect: call.connect != 0,
+            error: Some(call.error).filter(|&error| error != 0),
+        }));
+        Some(())
+    }
+
+    /// The flow that a kernel's flow is open as, and whether it is reversed.
+    fn flow(&mut self, event: &raw::Sighting, headers: &Headers, state: &PacketState) -> (FlowId, bool) {
+        let (key, next) = (event.flow, FlowId(self.last_flow + 1));
+        let reversed = self.watching
+            && !headers.own().is_icmp_error()
+            && is_reply(headers, state) != (event.flags & flag::REPLY != 0);
+        let new = || Connection { first: next, open: None, reversed, shed: false, packets: FxHashMap::default() };
+        let connection = self.connections.entry(key).or_insert_with(new);
+        let flow = *connection.open.get_or_insert_with(|| {
+            self.last_flow = next.0;
+            self.open.insert(next, key);
+            next
+        });
+        (flow, connection.reversed)
+    }
+
+    fn sighting(&mut self, event: &raw::Sighting, whole: &Event) -> Option<()> {
+        let time = event.time.checked_sub(self.began)?;
+        if self.boundary.as_mut().is_some_and(|boundary| boundary.excludes(&mut self.namespaces, event)) {
+            return None;
+        }
+        let card = self.boundary.as_mut().and_then(|boundary| boundary.card(&mut self.namespaces, event));
+        let mut known = match self.connections.get_mut(&event.flow) {
+            Some(connection) if connection.shed => return None,
+            connection => connection.and_then(|connection| connection.packets.remove(&event.packet)),
+        };
+        let last = known.as_ref().map(|known| &known.last);
+        let headers = event::headers(event);
+        let at_a_gate = matches!(event.stage, stage::HOOK | stage::OUTPUT | stage::QUEUE..=stage::RECEIVE)
+            || matches!(event.stage, stage::DROPPED | stage::UNREPORTED);
+        // Away from gates, the probes trust an address that another buffer may have by now.
+        let headers = headers.filter(|new| at_a_gate || last.is_some_and(|last| last.headers.is_same_packet(new)))?;
+
+        let state = event::state(event);
+        let (flow, reversed) = self.flow(event, &headers, &state);
+        let reply = (event.flags & flag::REPLY != 0) != reversed;
+        let device = |raw: &raw::Device| {
+            (raw.index != 0).then(|| shared(last.and_then(|last| last.device.as_ref()), event::device(raw)))
+        };
+        let mut sighting = Sighting {
+            time,
+            flow,
+            packet: last.map_or(PacketId(self.last_packet + 1), |last| last.packet),
+            direction: if reply { Direction::Reply } else { Direction::Request },
+            namespace: NetnsId(event.namespace),
+            device: card.or_else(|| device(&event.device)),
+            stage: Stage::Consumed,
+            headers: shared(last.map(|last| &last.headers), headers),
+            state: shared(last.map(|last| &last.state), state),
+        };
+        let output = device(&event.output);
+        self.last_packet = self.last_packet.max(sighting.packet.0);
+        self.meet(sighting.namespace);
+        if event.socket != 0 {
+            self.records
+                .push(Record::Sighting(Sighting { stage: Stage::Opened(SocketId(event.socket)), ..sighting.clone() }));
+        }
+
+        let stage = match (whole, &mut known) {
+            (Event::Rule(rule), Some(known)) => self.probed_rule(rule, known, &sighting),
+            (Event::Legacy(walk, counts), Some(known)) => self.probed_table(walk, counts, known, &sighting).and(None),
+            _ => self.stage(event, &sighting, output),
+        };
+        let mut followed = known.unwrap_or_else(|| Followed {
+            last: sighting.clone(),
+            visit: None,
+            walker: Walker::default(),
+            uncounted: Vec::new(),
+            untraced: event.flags & flag::UNTRACED != 0,
+        });
+        if let Some(stage) = stage {
+            sighting.stage = stage;
+            if matches!(whole, Event::Sighting(_)) {
+                self.finish_visit(&mut followed, &sighting);
+            }
+            if let Stage::Hook(visit) = &sighting.stage {
+                followed.visit = Some((sighting.clone(), visit.clone()));
+            }
+            self.records.push(Record::Sighting(sighting.clone()));
+            followed.last = sighting;
+        }
+        if !matches!(event.stage, stage::DROPPED | stage::CONSUMED | stage::UNREPORTED) {
+            self.connections.get_mut(&event.flow)?.packets.insert(event.packet, followed);
+        }
+        Some(())
+    }
+
+    /// Notes, the first time a packet is in a namespace, what cannot be seen there.
+    fn meet(&mut self, namespace: NetnsId) {
+        if !self.met.insert(namespace) {
+            return;
+        }
+        let name = self.name(namespace);
+        if self.namespaces.get(namespace).is_none() {
+            let hooks = if self.hooked.is_some() { "hooks, " } else { "" };
+            let note = format!("{name} cannot be opened from here, so its {hooks}rule texts and settings are unknown");
+            self.records.push(Record::Blind(note));
+        } else if self.hooked.as_ref().is_some_and(|hooked| !hooked.contains(&namespace)) {
+            self.records.push(Record::Blind(format!("{name} has no hook programs, so its hooks and rules are unseen")));
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Without kprobes: a program at each end of each netfilter hook, and a trace table where there are rules.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use super::attach::Attaching;
+use super::nft_trace::TraceStream;
+use super::trace_table::{self, TABLE_PREFIX};
+use crate::inventory::has_nfqueue;
+use crate::inventory::netns::Netns;
+use crate::kernel::bpf::link_to_hook;
+use lasthop_model::{Family, Record};
+
+const HOOKS: u8 = 5;
+/// A hook takes one program at each priority, so this many tracers can run at once.
+const PRIORITIES: i32 = 64;
+
+pub fn attach(work: &mut Attaching<'_>) {
+    work.blind(
+        "no kprobes: legacy iptables rules are inferred, and bridge and netdev nftables rules may be missed".into(),
+    );
+    if Path::new("/sys/module/ip_vs").exists() {
+        work.blind("no kprobes: IPVS shows only as a change of address".into());
+    }
+    work.annotator.hooked = Some(Default::default());
+    let programs = match work.programs.load_netfilter() {
+        Ok(programs) => programs,
+        Err(error) => return work.blind(format!("netfilter hooks and rules: hook programs need Linux 6.4: {error:#}")),
+    };
+    work.names.push("netfilter hooks".into());
+    let table = format!("{TABLE_PREFIX}-{:08x}", RandomState::new().hash_one(0) as u32);
+    let (mut matcher, mut tables) = (None, 0);
+    for netns in work.annotator.namespaces.all() {
+        if has_nfqueue(&netns) && !work.options.despite_nfqueue {
+            let name = work.annotator.name(netns.id());
+            work.blind(format!(
+                "hooks and rules in {name}: it has an NFQUEUE, whose waiting packets would be dropped as lasthop \
+                 leaves; --despite-nfqueue accepts that"
+            ));
+            continue;
+        }
+        match netns.enter(|| link_all(&programs)) {
+            Ok(links) => work.pinning.entry(netns.id()).or_default().push(Box::new(links)),
+            Err(error) => {
+                log::debug!("no hook programs in namespace {}: {error}", netns.id().0);
+                continue;
+            }
+        }
+        work.annotator.hooked.get_or_insert_default().insert(netns.id());
+        if work.options.read_only || !work.annotator.rules.book.has_nft_tables(&netns) {
+            continue;
+        }
+        match add_table(work, &netns, &table, &mut matcher) {
+            Ok(()) => tables += 1,
+            Err(error) => {
+                let name = work.annotator.name(netns.id());
+                work.blind(format!("nftables rules in {name} are inferred: cannot add the trace table: {error:#}"));
+            }
+        }
+    }
+    if work.options.read_only {
+        work.blind("--read-only without kprobes: nftables and iptables-nft rules are inferred".into());
+    } else if tables > 0 {
+        let namespaces = if tables == 1 { "1 namespace".into() } else { format!("{tables} namespaces") };
+        let added = format!("an nftables table in {namespaces}, which only set the trace flag on this flow's packets");
+        work.annotator.records.push(Record::Added(added));
+    }
+}
+
+fn add_table(work: &mut Attaching<'_>, netns: &Netns, name: &str, matcher: &mut Option<OwnedFd>) -> anyhow::Result<()> {
+    let matcher = match matcher {
+        Some(matcher) => matcher,
+        None => matcher.insert(work.programs.load_match()?),
+    };
+    let stream = TraceStream::open(netns)?;
+    let table = trace_table::flag_followed_packets(netns, name, matcher.as_fd())?;
+    work.pinning.entry(netns.id()).or_default().push(Box::new(table));
+    work.annotator.rules.add_stream(netns.id(), stream);
+    Ok(())
+}
+
+fn link_all([first, last]: &[OwnedFd; 2]) -> io::Result<Vec<OwnedFd>> {
+    let mut links = Vec::new();
+    for family in [Family::Ip, Family::Ip6] {
+        for hook in 0..HOOKS {
+            // The kernel keeps the two extreme priorities for itself.
+            links.push(link_at_a_free_priority(first, family, hook, |step| i32::MIN + step)?);
+            links.push(link_at_a_free_priority(last, family, hook, |step| i32::MAX - step)?);
+        }
+    }
+    Ok(links)
+}
+
+fn link_at_a_free_priority(program: &OwnedFd, family: Family, hook: u8, at: fn(i32) -> i32) -> io::Result<OwnedFd> {
+    let mut tries = (1..=PRIORITIES).map(|step| link_to_hook(program.as_fd(), family.to_kernel(), hook, at(step)));
+    let taken =
+        |result: &io::Result<OwnedFd>| matches!(result, Err(error) if error.kind() == io::ErrorKind::ResourceBusy);
+    tries.find(|result| !taken(result)).unwrap_or_else(|| Err(io::ErrorKind::ResourceBusy.into()))
+}

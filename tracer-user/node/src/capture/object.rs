@@ -1,0 +1,143 @@
+//! The probes' object, made ready for one kernel and one job, and its maps.
+
+use anyhow::{Context, Result, anyhow};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use aya_obj::generated::bpf_insn;
+use object::{Object as _, ObjectSection, SectionKind};
+use rustix::thread::UnshareFlags;
+use tracer_common::event::RuleEvent;
+use tracer_common::settings::{CAST_CALL, SITE_CALL, Settings};
+
+use crate::kernel::layout::Cast;
+
+pub const PLAIN: &[u8] = aya::include_bytes_aligned!("../../../probes/probes.o");
+pub const DIRECT: &[u8] = aya::include_bytes_aligned!("../../../probes/direct.o");
+
+/// What the histories of all processors may take together, and the fewest and most events in each.
+const HISTORY_BYTES: usize = 16 << 20;
+const HISTORY_EVENTS: (usize, usize) = (256, 1024);
+/// Quiet flows and their tuples: under `--losses`, two seconds of 5,000 connections a second through two nodes.
+const REMEMBERED: (u32, u32) = (16_384, 131_072);
+const SHED: (u32, u32) = (4096, 16_384);
+
+const CALL: u8 = 0x85;
+const MOVE: u8 = 0xb7;
+
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+struct Global(Settings);
+
+// SAFETY: `Settings` is `repr(C)` integers without padding.
+#[allow(unsafe_code)]
+unsafe impl aya::Pod for Global {}
+
+/// The object's bytes. Given `cast`, those of the one that reads by plain loads.
+pub fn bytes(cast: Option<Cast>) -> Result<Vec<u8>> {
+    const OF_THE_KERNEL: u8 = 2 << 4;
+    let Some(cast) = cast else { return Ok(PLAIN.to_vec()) };
+    let step = |code: u8, registers: u8, number: u32| {
+        (u64::from(number) << 32 | u64::from(u16::from_le_bytes([code, registers]))).to_le_bytes()
+    };
+    let marker = [step(MOVE, 2, CAST_CALL), step(CALL, 0, CAST_CALL)];
+    let call = [step(MOVE, 2, cast.bytes), step(CALL, OF_THE_KERNEL, cast.function)];
+    let mut bytes = DIRECT.to_vec();
+    let file = object::File::parse(DIRECT)?;
+    for (start, length) in file.sections().filter(|it| it.kind() == SectionKind::Text).filter_map(|it| it.file_range())
+    {
+        let (code, _) = bytes[start as usize..][..length as usize].as_chunks_mut();
+        for step in code {
+            *step = marker.iter().position(|marker| marker == step).map_or(*step, |index| call[index]);
+        }
+    }
+    Ok(bytes)
+}
+
+/// `lasthop_entry`'s code, for one site.
+pub fn at_site(code: &[bpf_insn], site: u16) -> Vec<bpf_insn> {
+    let is_marker = |step: &bpf_insn| step.code == CALL && step.imm.cast_unsigned() == SITE_CALL;
+    code.iter()
+        .map(|step| if is_marker(step) { bpf_insn { code: MOVE, imm: site.into(), ..*step } } else { *step })
+        .collect()
+}
+
+fn processors() -> usize {
+    aya::util::nr_cpus().unwrap_or(1)
+}
+
+/// How many events each processor's history is to hold.
+pub fn history_events() -> u32 {
+    let fair = HISTORY_BYTES / size_of::<RuleEvent>() / processors();
+    1 << fair.clamp(HISTORY_EVENTS.0, HISTORY_EVENTS.1).ilog2()
+}
+
+/// Creates the maps. `ring_bytes` is a power of two.
+pub fn load(bytes: &[u8], settings: &Settings, ring_bytes: u32) -> Result<Ebpf> {
+    let verbose = log::log_enabled!(log::Level::Debug);
+    let log_level = if verbose { aya_log::Level::Debug as u8 } else { 0 };
+    let (flows, tuples) = match (settings.watch, settings.history) {
+        (0, _) => (1, 1),
+        (_, 0) => SHED,
+        _ => REMEMBERED,
+    };
+    let global = Global(*settings);
+    loader()?
+        .btf(None)
+        .verifier_log_level(if verbose { VerifierLogLevel::DEBUG } else { VerifierLogLevel::DISABLE })
+        .override_global("SETTINGS", &global, true)
+        .override_global(aya_log::LEVEL, &log_level, true)
+        .map_max_entries("EVENTS", ring_bytes)
+        .map_max_entries("QUIET_FLOWS", flows)
+        .map_max_entries("QUIET_TUPLES", tuples)
+        .map_max_entries("HISTORY", (settings.history * processors() as u32).max(1))
+        .load(bytes)
+        .map_err(|error| {
+            let remedy = "lasthop needs Linux 5.10 or newer, and the bpf call: in a container, run it privileged";
+            anyhow!("cannot create the probes' maps: {:#}; {remedy}", anyhow::Error::from(error))
+        })
+}
+
+/// aya 0.14 parses all of the kernel's BTF as it makes a loader, which takes 20 MB, and the probes have no use for
+/// it. So a thread makes it that has a root folder of its own, in which there is none.
+fn loader<'a>() -> Result<EbpfLoader<'a>> {
+    let blindly = || {
+        // SAFETY: only the root and working folders are unshared, not the table of descriptors.
+        #[allow(unsafe_code)]
+        let apart = unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }.is_ok();
+        if apart {
+            let _ = rustix::process::chroot("/sys/kernel/btf");
+        }
+        EbpfLoader::new()
+    };
+    std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, blindly).ok()?.join().ok())
+        .context("cannot start a thread; is the limit of processes reached?")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn calls(bytes: &[u8]) -> Vec<(u8, u32)> {
+        let object = aya_obj::Object::parse(bytes).unwrap();
+        let code = object.programs.values().flat_map(|it| &object.functions[&it.function_key()].instructions);
+        code.filter(|step| step.code == 0x85).map(|step| (step.src_reg(), step.imm.cast_unsigned())).collect()
+    }
+
+    /// The verifier of 5.10 never finishes a gate that has one.
+    #[test]
+    fn no_program_calls_a_function_of_its_own() {
+        assert!([PLAIN, DIRECT].iter().flat_map(|bytes| calls(bytes)).all(|call| call.0 == 0));
+    }
+
+    #[test]
+    fn every_cast_gets_the_kernels_id() {
+        let casts = calls(DIRECT).iter().filter(|call| call.1 == CAST_CALL).count();
+        assert!(casts > 0 && !calls(PLAIN).contains(&(0, CAST_CALL)));
+        assert_eq!(
+            calls(&bytes(Some(Cast { function: 77_777, bytes: 1 })).unwrap())
+                .iter()
+                .filter(|&&call| call == (2, 77_777))
+                .count(),
+            casts
+        );
+    }
+}

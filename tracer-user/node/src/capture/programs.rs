@@ -1,0 +1,224 @@
+//! The probes' programs, each loaded as it is needed.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::Ebpf;
+use aya::maps::{Map, MapData, RingBuf};
+use aya::programs::tc::{SchedClassifierLink, TcAttachOptions};
+use aya::programs::{
+    KProbe, LinkOrder, Program, ProgramError, RawTracePoint, RawTracePointRunOptions, SchedClassifier, SocketFilter,
+    TcAttachType, TestRun,
+};
+use aya_log::EbpfLogger;
+use rustix::net::{AddressFamily, SocketType};
+use tracer_common::settings::Settings;
+
+use super::object;
+use crate::kernel::bpf::{self, MappedCounters};
+use crate::kernel::layout::{Cast, Function};
+use lasthop_model::NetnsId;
+use lasthop_rules::nla::c_text;
+
+/// Anything that is attached for as long as it is held.
+pub type Link = Box<dyn Send>;
+
+/// Has a thread traced, with all that it starts.
+#[derive(Debug)]
+pub struct Adopter(RawTracePoint);
+
+impl Adopter {
+    pub fn adopt_this_thread(&self) -> Result<()> {
+        self.0.test_run(RawTracePointRunOptions::new()).context("cannot mark the process to trace")?;
+        Ok(())
+    }
+}
+
+pub struct Programs {
+    ebpf: Ebpf,
+    bytes: Vec<u8>,
+    /// The code of the programs that aya cannot load, and those that are loaded.
+    linked: Option<aya_obj::Object>,
+    others: Vec<OwnedFd>,
+    /// The verifier has refused a program.
+    pub refused: bool,
+}
+
+impl Programs {
+    /// Creates the maps. `ring_bytes` is a power of two, and `cast` is as in [`object::bytes`].
+    pub fn load(settings: &Settings, ring_bytes: u32, cast: Option<Cast>) -> Result<Self> {
+        let bytes = object::bytes(cast)?;
+        Ok(Self {
+            ebpf: object::load(&bytes, settings, ring_bytes)?,
+            bytes,
+            linked: None,
+            others: Vec::new(),
+            refused: false,
+        })
+    }
+
+    /// The program of that name, once the kernel has it.
+    fn loaded<P>(&mut self, name: &str, load: fn(&mut P) -> Result<(), ProgramError>) -> Result<&mut P>
+    where
+        for<'a> &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+    {
+        let program = self.ebpf.program_mut(name).with_context(|| format!("the probes' object has no {name}"))?;
+        let program: &mut P = program.try_into()?;
+        match load(program) {
+            Ok(()) => log::debug!("loaded {name}"),
+            Err(ProgramError::AlreadyLoaded) => {}
+            Err(ProgramError::LoadError { io_error, verifier_log }) => {
+                self.refused = true;
+                return Err(refusal(name, &io_error, &verifier_log.to_string()));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(program)
+    }
+
+    /// Has the verifier check these tracepoint programs side by side. One that fails does so again when attached.
+    pub fn preload(&mut self, names: &[&str]) {
+        std::thread::scope(|scope| {
+            for (_, program) in self.ebpf.programs_mut().filter(|(name, _)| names.contains(name)) {
+                if let Program::RawTracePoint(program) = program {
+                    let _ = std::thread::Builder::new().spawn_scoped(scope, || drop(program.load()));
+                }
+            }
+        });
+    }
+
+    pub fn attach_tracepoint(&mut self, name: &str, tracepoint: &str) -> Result<Link> {
+        let program = self.loaded(name, RawTracePoint::load)?;
+        let link = program.attach(tracepoint).with_context(|| format!("cannot attach to tracepoint {tracepoint}"))?;
+        Ok(Box::new(program.take_link(link)?))
+    }
+
+    pub fn attach_kprobe(&mut self, name: &str, function: &str) -> Result<Link> {
+        let program = self.loaded(name, KProbe::load)?;
+        let link = program.attach(function, 0)?;
+        Ok(Box::new(program.take_link(link)?))
+    }
+
+    /// By tcx only, as the older way leaves a filter behind after `kill -9`. The device is the calling thread's.
+    pub fn attach_tc(&mut self, device: &str, ingress: bool) -> Result<Link> {
+        let (name, side, order) = match ingress {
+            true => ("lasthop_tc_in", TcAttachType::Ingress, LinkOrder::last()),
+            false => ("lasthop_tc_out", TcAttachType::Egress, LinkOrder::first()),
+        };
+        let program = self.loaded(name, SchedClassifier::load)?;
+        let link = program.attach_with_options(device, side, TcAttachOptions::TcxOrder(order))?;
+        let link: SchedClassifierLink = program.take_link(link)?;
+        Ok(Box::new(link))
+    }
+
+    /// The program that tells whether a packet is followed.
+    pub fn load_match(&mut self) -> Result<OwnedFd> {
+        let program = self.loaded("lasthop_match", SocketFilter::load)?;
+        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+    }
+
+    /// Whether the offsets lead from this process to a socket of its own, as only this kernel's do.
+    pub fn offsets_fit(&mut self, namespace: NetnsId) -> Result<bool> {
+        let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+        let program = self.loaded("lasthop_verify", RawTracePoint::load)?;
+        let mut options = RawTracePointRunOptions::new();
+        options.args[0] = socket.as_raw_fd() as u64;
+        Ok(program.test_run(options)?.return_value == rustix::fs::fstat(&socket)?.st_ino as u32 ^ namespace.0)
+    }
+
+    pub fn load_adopter(&mut self) -> Result<Adopter> {
+        let program = self.loaded("lasthop_adopt", RawTracePoint::load)?;
+        Ok(Adopter(RawTracePoint::from_program_info(program.info()?, "lasthop_adopt".into())?))
+    }
+
+    /// The programs for the start and the end of a netfilter hook.
+    pub fn load_netfilter(&mut self) -> Result<[OwnedFd; 2]> {
+        let mut load = |name| self.load_other(bpf::NETFILTER, name, 0);
+        Ok([load("lasthop_first")?, load("lasthop_last")?])
+    }
+
+    /// One link for all these functions, each with its [`tracer_common::settings::site`].
+    pub fn attach_many(&mut self, functions: &[(&str, u64)]) -> Result<OwnedFd> {
+        let program = self.load_other(bpf::MANY_KPROBES, "lasthop_many", 0)?;
+        Ok(bpf::link_to_functions(program.as_fd(), functions)?)
+    }
+
+    /// An `fentry` link. If the kernel refuses that kind of program, the others may still do.
+    pub fn attach_entry(&mut self, function: &Function, site: u16) -> Result<OwnedFd> {
+        let (module, refused) = (function.module.map(bpf::module_btf).transpose()?, self.refused);
+        let program =
+            self.load_other(bpf::entry_of(function.id, module.as_ref().map(AsFd::as_fd)), "lasthop_entry", site);
+        self.refused = refused;
+        Ok(bpf::link_to_entry(program?.as_fd())?)
+    }
+
+    /// The object's code, referring to the maps that aya made.
+    fn link(&self) -> Result<aya_obj::Object> {
+        let mut object = aya_obj::Object::parse(&self.bytes)?;
+        let definitions = std::mem::take(&mut object.maps);
+        let maps = definitions.iter().map(|(name, map)| Ok((name.as_str(), self.map(name)?.as_raw_fd(), map)));
+        let sections: HashSet<usize> = object.functions.keys().map(|key| key.0).collect();
+        object.relocate_maps(maps.collect::<Result<Vec<_>>>()?.into_iter(), &sections)?;
+        Ok(object)
+    }
+
+    fn load_other(&mut self, kind: bpf::Kind<'_>, name: &str, site: u16) -> Result<OwnedFd> {
+        let object = self.linked.take().map_or_else(|| self.link(), Ok)?;
+        let object = self.linked.insert(object);
+        let code = object.programs.get(name).and_then(|program| object.functions.get(&program.function_key()));
+        let code = code.with_context(|| format!("the probes' object has no {name}"))?;
+        let code = object::at_site(&code.instructions, site);
+        let load = |log: &mut [u8]| bpf::load(kind, name, &object.license, &code, log);
+        let program = load(&mut []).inspect_err(|_| {
+            let mut log = vec![0; 1 << 20];
+            drop(load(&mut log));
+            // A kernel that is too old for such programs does not start its verifier.
+            self.refused |= log[0] != 0;
+            log::debug!("the verifier's log for {name}:\n{}", c_text(&log));
+        })?;
+        log::debug!("loaded {name}");
+        self.others.push(program.try_clone()?);
+        Ok(program)
+    }
+
+    fn map(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        match self.ebpf.map(name) {
+            Some(Map::Array(map) | Map::PerCpuArray(map) | Map::LruHashMap(map) | Map::RingBuf(map)) => {
+                Ok(map.fd().as_fd())
+            }
+            _ => bail!("the probes' object has no map {name}"),
+        }
+    }
+
+    pub fn counters(&self) -> Result<MappedCounters> {
+        MappedCounters::new(self.map("COUNTERS")?).context("cannot map the probes' counters")
+    }
+
+    /// The ring of events, and the probes' debug log. No netfilter program can be loaded after this.
+    pub fn take_rings(&mut self) -> Result<(RingBuf<MapData>, EbpfLogger<&'static dyn log::Log>)> {
+        (self.bytes, self.linked) = Default::default();
+        let events = self.ebpf.take_map("EVENTS").context("the probes' object has no map EVENTS")?;
+        Ok((events.try_into()?, EbpfLogger::init(&mut self.ebpf)?))
+    }
+
+    /// How often the kernel skipped a program because it had interrupted one. Older kernels do not count it.
+    pub fn skipped_runs(&self) -> u64 {
+        let skipped = |descriptor: BorrowedFd<'_>| {
+            let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", descriptor.as_raw_fd())).ok()?;
+            info.lines().find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse::<u64>().ok())
+        };
+        let own = self.ebpf.programs().filter_map(|(_, program)| Some(program.fd().ok()?.as_fd()));
+        own.chain(self.others.iter().map(AsFd::as_fd)).filter_map(skipped).sum()
+    }
+}
+
+/// One message for a refusal. The verifier's log goes to `--verbose`.
+fn refusal(name: &str, error: &io::Error, verifier_log: &str) -> anyhow::Error {
+    log::debug!("the verifier's log for {name}:\n{verifier_log}");
+    anyhow!(
+        "the kernel refused probe {name}: {error}; check that lockdown or a security policy does not forbid tracing, \
+         or run again with --verbose and report the verifier's log"
+    )
+}

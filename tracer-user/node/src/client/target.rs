@@ -1,0 +1,269 @@
+//! TARGET, as people type it.
+
+use std::fmt::{self, Write};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::ServiceName;
+use lasthop_model::{Protocol, ServicePort};
+
+const LONGEST: usize = 4096;
+const FORMS: &str =
+    "write HOST:PORT, svc/NAMESPACE/NAME, or a URL that starts with http://, https://, tcp://, udp:// or icmp://";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scheme {
+    Tcp,
+    Http,
+    Https,
+    Udp,
+    Icmp,
+}
+
+/// Displays as it was typed, without the space around it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    text: String,
+    pub(super) scheme: Scheme,
+    /// A name in lower case, or an address without brackets.
+    host: String,
+    port: Option<u16>,
+    /// A URL's path and query, fit for a request line.
+    pub(super) path: String,
+    service: Option<ServiceName>,
+}
+
+impl Target {
+    /// No request follows the TCP handshake.
+    pub fn handshake_only(&self) -> bool {
+        self.scheme == Scheme::Tcp
+    }
+
+    /// Such a target has no address until [`Self::at`] gives it one.
+    pub fn service(&self) -> Option<&ServiceName> {
+        self.service.as_ref()
+    }
+
+    #[must_use]
+    pub fn at(&self, port: &ServicePort) -> Self {
+        let scheme = if port.protocol == Protocol::UDP { Scheme::Udp } else { Scheme::Tcp };
+        let host = port.address.map(|address| address.to_string()).unwrap_or_default();
+        Self { scheme, host, port: Some(port.port), service: None, ..self.clone() }
+    }
+
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// None if the host is a name.
+    pub fn address(&self) -> Option<IpAddr> {
+        self.host.parse().ok().map(|address: IpAddr| address.to_canonical())
+    }
+
+    /// None for an echo.
+    pub fn port(&self) -> Option<u16> {
+        self.port
+    }
+
+    /// The protocol that is sent to `address`.
+    pub fn protocol(&self, address: IpAddr) -> Protocol {
+        match self.scheme {
+            Scheme::Tcp | Scheme::Http | Scheme::Https => Protocol::TCP,
+            Scheme::Udp => Protocol::UDP,
+            Scheme::Icmp if address.to_canonical().is_ipv4() => Protocol::ICMP,
+            Scheme::Icmp => Protocol::ICMPV6,
+        }
+    }
+
+    /// For a `Host` header.
+    pub fn authority(&self) -> String {
+        let host = bracketed(&self.host);
+        match self.port.filter(|&port| Some(port) != self.scheme.default_port()) {
+            Some(port) => format!("{host}:{port}"),
+            None => host,
+        }
+    }
+}
+
+impl Scheme {
+    fn named(name: &str) -> Result<Self> {
+        Ok(match name.to_ascii_lowercase().as_str() {
+            "tcp" => Self::Tcp,
+            "http" => Self::Http,
+            "https" => Self::Https,
+            "udp" => Self::Udp,
+            "icmp" => Self::Icmp,
+            _ => bail!("lasthop does not speak {name:?}; {FORMS}, or trace your own client: lasthop trace -- COMMAND"),
+        })
+    }
+
+    fn default_port(self) -> Option<u16> {
+        match self {
+            Self::Http => Some(80),
+            Self::Https => Some(443),
+            Self::Tcp | Self::Udp | Self::Icmp => None,
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.text)
+    }
+}
+
+impl FromStr for Target {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim();
+        ensure!(!text.is_empty(), "the target is empty; {FORMS}");
+        ensure!(text.len() <= LONGEST, "the target is longer than {LONGEST} bytes; shorten its path");
+        if let service @ Some(_) = ServiceName::parse(text)? {
+            let (text, path) = (text.into(), "/".into());
+            return Ok(Self { text, scheme: Scheme::Tcp, host: String::new(), port: None, path, service });
+        }
+        let (prefix, rest) = text.split_once("://").map_or((None, text), |(name, rest)| (Some(name), rest));
+        let scheme = prefix.map_or(Ok(Scheme::Tcp), Scheme::named)?;
+        let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        ensure!(!authority.contains('@'), "the target has a user name; lasthop sends no credentials, so leave it out");
+        let (host, port) = split(authority)?;
+        ensure!(
+            scheme.default_port().is_some() || matches!(path, "" | "/"),
+            "only an http:// or https:// URL has a path, such as {path:?}; {FORMS}"
+        );
+        let port = port.map(parse_port).transpose()?.or(scheme.default_port());
+        let shown = bracketed(&host);
+        match (scheme, port) {
+            (Scheme::Icmp, Some(_)) => bail!("an echo has no port; write icmp://{shown}"),
+            (Scheme::Udp, None) => bail!("the target has no port; add one, as in udp://{shown}:53"),
+            (Scheme::Tcp, None) => bail!("the target has no port; add one, as in {shown}:80, or write icmp://{shown}"),
+            _ => Ok(Self { text: text.into(), scheme, host, port, path: request_path(path), service: None }),
+        }
+    }
+}
+
+fn bracketed(host: &str) -> String {
+    if host.contains(':') { format!("[{host}]") } else { host.into() }
+}
+
+/// The host, and the port's text.
+fn split(authority: &str) -> Result<(String, Option<&str>)> {
+    ensure!(!authority.contains('%'), "an address with a %zone cannot be a target; use lasthop trace -- COMMAND");
+    if let Some(rest) = authority.strip_prefix('[') {
+        let (address, rest) = rest.split_once(']').context("the target lacks a ']'; write it as [2001:db8::1]:80")?;
+        let address: Ipv6Addr = address.parse().map_err(|_| anyhow!("{address:?} is not an IPv6 address; {FORMS}"))?;
+        let port = rest.strip_prefix(':');
+        ensure!(port.is_some() || rest.is_empty(), "write the port after a colon: {}", SocketAddr::from((address, 80)));
+        return Ok((address.to_string(), port));
+    }
+    if let Ok(address) = authority.parse::<Ipv6Addr>() {
+        return Ok((address.to_string(), None));
+    }
+    let (host, port) = authority.split_once(':').map_or((authority, None), |(host, port)| (host, Some(port)));
+    ensure!(!port.is_some_and(|port| port.contains(':')), "an IPv6 address needs brackets, as in [2001:db8::1]:80");
+    check_host(host)?;
+    Ok((host.to_ascii_lowercase(), port))
+}
+
+fn check_host(host: &str) -> Result<()> {
+    ensure!(!host.is_empty(), "the target has no host; {FORMS}");
+    if host.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
+        ensure!(host.parse::<IpAddr>().is_ok(), "{host:?} is not an IPv4 address; write four numbers from 0 to 255");
+    }
+    ensure!(host.is_ascii(), "{host:?} is not ASCII; write an international name in its xn-- form");
+    ensure!(!host.contains(' '), "{host:?} has a space; {FORMS}, and put -- before a command");
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    let name = host.strip_suffix('.').unwrap_or(host);
+    ensure!(name.len() <= 253 && name.split('.').all(is_label), "{host:?} is not a host's name; {FORMS}");
+    Ok(())
+}
+
+fn parse_port(text: &str) -> Result<u16> {
+    let port = text.parse().ok().filter(|&port| port != 0);
+    port.with_context(|| format!("{text:?} is not a port; write a number from 1 to 65535"))
+}
+
+/// Without the fragment, and with every byte escaped that could end the request line.
+fn request_path(path: &str) -> String {
+    let mut escaped = String::from(if path.starts_with('/') { "" } else { "/" });
+    for byte in path.bytes().take_while(|&byte| byte != b'#') {
+        if byte.is_ascii_graphic() {
+            escaped.push(byte.into());
+        } else {
+            let _ = write!(escaped, "%{byte:02X}");
+        }
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn every_form_is_read() {
+        for (text, scheme, host, port, path) in [
+            (" 192.0.2.1:80\n", Scheme::Tcp, "192.0.2.1", Some(80), "/"),
+            ("[2001:DB8::1]:443", Scheme::Tcp, "2001:db8::1", Some(443), "/"),
+            ("tcp://Web.Shop.:8080/", Scheme::Tcp, "web.shop.", Some(8080), "/"),
+            ("HTTP://web", Scheme::Http, "web", Some(80), "/"),
+            ("http://web:81?a=b c#top", Scheme::Http, "web", Some(81), "/?a=b%20c"),
+            ("https://[2001:db8::1]/a\r\nb", Scheme::Https, "2001:db8::1", Some(443), "/a%0D%0Ab"),
+            ("udp://192.0.2.1:53", Scheme::Udp, "192.0.2.1", Some(53), "/"),
+            ("icmp://2001:db8::1", Scheme::Icmp, "2001:db8::1", None, "/"),
+        ] {
+            let target: Target = text.parse().unwrap();
+            assert_eq!((target.scheme, target.host(), target.port, &*target.path), (scheme, host, port, path));
+            assert_eq!(target.to_string(), text.trim());
+        }
+    }
+
+    #[test]
+    fn a_mistake_gets_its_remedy() {
+        for (text, remedy) in [
+            ("", "write HOST:PORT"),
+            ("192.0.2.1", "as in 192.0.2.1:80"),
+            ("2001:db8::1", "as in [2001:db8::1]:80"),
+            ("2001:db8::1:30080", "needs brackets"),
+            ("[2001:db8::1:80", "lacks a ']'"),
+            ("192.0.2.300:80", "four numbers"),
+            ("web:65536", "from 1 to 65535"),
+            ("web:0", "from 1 to 65535"),
+            ("web:80/health", "only an http://"),
+            ("ftp://web", "does not speak \"ftp\""),
+            ("udp://web", "udp://web:53"),
+            ("icmp://web:80", "write icmp://web"),
+            ("http://me:secret@web/", "no credentials"),
+            ("curl web:80", "put -- before"),
+            (":80", "no host"),
+        ] {
+            let error = text.parse::<Target>().unwrap_err().to_string();
+            assert!(error.contains(remedy) && !error.contains("secret"), "{text}: {error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_text_breaks_out_of_a_request_or_a_message(text in "(http://|udp://|)[a1.:\\[\\]]{0,6}(:80|)[/?#%é \r\n\x1b]{0,6}") {
+            match text.parse::<Target>() {
+                Ok(target) => prop_assert!((target.authority() + &target.path).bytes().all(|byte| byte.is_ascii_graphic())),
+                Err(error) => prop_assert!(!error.to_string().contains(char::is_control)),
+            }
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! IPVS's virtual servers.
+
+use std::io;
+use std::path::Path;
+
+use super::netns::Netns;
+use super::rtnetlink::{address_of_family, collect, family, malformed, octets, optional};
+use lasthop_model::{Endpoint, Protocol, RealServer, VirtualServer};
+use lasthop_rules::nla::{Attributes, Body};
+
+const GENLMSGHDR: usize = 4;
+const CMD_GET_SERVICE: u8 = 4;
+const CMD_GET_DEST: u8 = 8;
+const CMD_ATTR_SERVICE: u16 = 1;
+const CMD_ATTR_DEST: u16 = 2;
+const SVC_ATTR_AF: u16 = 1;
+const SVC_ATTR_PROTOCOL: u16 = 2;
+const SVC_ATTR_ADDR: u16 = 3;
+const SVC_ATTR_PORT: u16 = 4;
+const SVC_ATTR_SCHED_NAME: u16 = 6;
+const DEST_ATTR_ADDR: u16 = 1;
+const DEST_ATTR_PORT: u16 = 2;
+const DEST_ATTR_WEIGHT: u16 = 4;
+const DEST_ATTR_ADDR_FAMILY: u16 = 11;
+
+pub fn virtual_server(netns: &Netns, protocol: Protocol, endpoint: Endpoint) -> io::Result<Option<VirtualServer>> {
+    // Asking for the netlink family would load the module.
+    let loaded = netns.enter(|| Path::new("/proc/thread-self/net/ip_vs").try_exists())?;
+    let Some(port) = endpoint.port.filter(|_| loaded) else { return Ok(None) };
+
+    let mut netlink = netns.netlink(Some(rustix::net::netlink::GENERIC))?;
+    let by_name = command(libc::CTRL_CMD_GETFAMILY as u8).text(libc::CTRL_ATTR_FAMILY_NAME as u16, "IPVS");
+    let answer = netlink.get(libc::GENL_ID_CTRL as u16, &by_name)?;
+    let ipvs = Attributes::after(&answer, GENLMSGHDR).u16(libc::CTRL_ATTR_FAMILY_ID as u16).ok_or_else(malformed)?;
+
+    let mut address = octets(endpoint.address);
+    address.resize(16, 0);
+    let service = Body::default()
+        .bytes(SVC_ATTR_AF, &u16::from(family(endpoint.address)).to_ne_bytes())
+        .bytes(SVC_ATTR_PROTOCOL, &u16::from(protocol.0).to_ne_bytes())
+        .bytes(SVC_ATTR_ADDR, &address)
+        .bytes(SVC_ATTR_PORT, &port.to_be_bytes());
+    let about = |what| command(what).nested(CMD_ATTR_SERVICE, service.clone());
+    let Some(answer) = optional(netlink.get(ipvs, &about(CMD_GET_SERVICE)), &[libc::ESRCH])? else { return Ok(None) };
+    let found = Attributes::after(&answer, GENLMSGHDR).nested(CMD_ATTR_SERVICE);
+    let scheduler = found.and_then(|service| service.text(SVC_ATTR_SCHED_NAME)).ok_or_else(malformed)?;
+    let mut backends = collect(&mut netlink, ipvs, &about(CMD_GET_DEST), real_server)?;
+    backends.sort_by_key(|backend| backend.endpoint);
+    Ok(Some(VirtualServer { scheduler, backends }))
+}
+
+fn command(number: u8) -> Body {
+    Body::new(&[number, 1, 0, 0])
+}
+
+fn real_server(message: &[u8]) -> Option<RealServer> {
+    let server = Attributes::after(message, GENLMSGHDR).nested(CMD_ATTR_DEST)?;
+    let family = server.u16(DEST_ATTR_ADDR_FAMILY)?.try_into().ok()?;
+    let address = address_of_family(family, server.bytes(DEST_ATTR_ADDR)?)?;
+    Some(RealServer {
+        endpoint: Endpoint { address, port: server.be16(DEST_ATTR_PORT) },
+        weight: server.u32(DEST_ATTR_WEIGHT)?,
+    })
+}

@@ -1,0 +1,187 @@
+//! Services and their endpoints, from the API server. It gets one second in all, and no second chance.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use rustc_hash::FxHashMap;
+use serde_json::Value;
+
+use super::https::Server;
+use super::proxy::protocol_named;
+use super::{PATIENCE, within};
+use lasthop_model::{ApiService, Endpoint, ServicePort};
+
+const SERVICES: &str = "/api/v1/services?resourceVersion=0";
+
+pub struct Api {
+    /// Or why it is not asked.
+    server: Result<Arc<Server>, String>,
+    time_left: Duration,
+    every_service: Option<Arc<[Value]>>,
+    known: FxHashMap<IpAddr, Option<ApiService>>,
+}
+
+/// A Service's name and addresses, and each of its ports with that port's name.
+pub struct Listed {
+    pub name: String,
+    pub ports: Vec<(String, ServicePort)>,
+}
+
+impl Api {
+    pub fn new(server: Result<Server>) -> Self {
+        let server = server.map(Arc::new).map_err(|error| format!("the kubeconfig cannot be used: {error:#}"));
+        Self { server, time_left: PATIENCE, every_service: None, known: FxHashMap::default() }
+    }
+
+    pub fn trouble(&self) -> Option<&str> {
+        self.server.as_ref().err().map(String::as_str)
+    }
+
+    /// None if the API could not be asked.
+    pub fn service_at(&mut self, address: IpAddr) -> Option<Option<ApiService>> {
+        if let Some(known) = self.known.get(&address) {
+            return Some(known.clone());
+        }
+        let holds = |service: &&Value| cluster_ips(service).any(|own| own == address);
+        // Servers before 1.31 lack this selector, and it misses the second address of a dual-stack Service.
+        let mut services = self.list(&format!("{SERVICES}&fieldSelector=spec.clusterIP%3D{address}"))?;
+        if !services.iter().any(|service| holds(&service)) {
+            services = self.every_service()?;
+        }
+        let found = match services.iter().find(holds) {
+            Some(service) => Some(self.with_endpoints(service, address)?),
+            None => None,
+        };
+        Some(self.known.entry(address).or_insert(found).clone())
+    }
+
+    /// The Services of one namespace.
+    pub fn services_in(&mut self, namespace: &str) -> Option<Vec<Listed>> {
+        let services = self.list(&format!("/api/v1/namespaces/{namespace}/services"))?;
+        Some(services.iter().filter_map(|service| listed(service, cluster_ips(service).next())).collect())
+    }
+
+    fn every_service(&mut self) -> Option<Arc<[Value]>> {
+        self.every_service = self.every_service.take().or_else(|| self.list(SERVICES));
+        self.every_service.clone()
+    }
+
+    fn with_endpoints(&mut self, service: &Value, address: IpAddr) -> Option<ApiService> {
+        let Listed { name, ports } = listed(service, Some(address))?;
+        let (namespace, short) = name.split_once('/')?;
+        let slices = self.list(&format!(
+            "/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices\
+             ?labelSelector=kubernetes.io%2Fservice-name%3D{short}"
+        ))?;
+        let hinted = slices.iter().flat_map(|slice| items(&slice["endpoints"])).any(|one| !one["hints"].is_null());
+        let ports =
+            ports.into_iter().map(|(name, port)| ServicePort { backends: ready(&slices, &name, address), ..port });
+        let selective = hinted || service["spec"]["internalTrafficPolicy"] == "Local";
+        Some(ApiService { name, ports: ports.collect(), selective })
+    }
+
+    fn list(&mut self, path: &str) -> Option<Arc<[Value]>> {
+        let (server, path, began) = (self.server.as_ref().ok()?.clone(), path.to_owned(), Instant::now());
+        let answer = within(self.time_left, move || list(&server, &path));
+        self.time_left = self.time_left.saturating_sub(began.elapsed());
+        let answer = answer.unwrap_or_else(|| Err(anyhow!("it did not answer within the one second that it gets")));
+        answer.map_err(|error| self.server = Err(format!("the API server cannot be used: {error:#}"))).ok()
+    }
+}
+
+fn list(server: &Server, path: &str) -> Result<Arc<[Value]>> {
+    // Longer than the caller waits, which is then what the report says.
+    let body = match server.get(path, 2 * PATIENCE)? {
+        (200, body) => body,
+        (400, _) if path.contains("fieldSelector") => return Ok(Arc::default()),
+        (401, _) => bail!("it refused the kubeconfig's credentials"),
+        (403, _) => bail!("the kubeconfig's user may not list Services and EndpointSlices"),
+        (status, _) => bail!("it answered with HTTP status {status}"),
+    };
+    match serde_json::from_slice::<Value>(&body).ok().and_then(|mut list| list.get_mut("items").map(Value::take)) {
+        Some(Value::Array(items)) => Ok(items.into()),
+        Some(Value::Null) => Ok(Arc::default()),
+        _ => bail!("its answer is not a list of objects"),
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> + Clone {
+    list.as_array().into_iter().flatten()
+}
+
+fn number(port: &Value) -> Option<u16> {
+    port["port"].as_u64()?.try_into().ok()
+}
+
+fn cluster_ips(service: &Value) -> impl Iterator<Item = IpAddr> {
+    let spec = &service["spec"];
+    std::iter::once(&spec["clusterIP"]).chain(items(&spec["clusterIPs"])).filter_map(|one| one.as_str()?.parse().ok())
+}
+
+/// A headless Service has no address, and is given no ports.
+fn listed(service: &Value, address: Option<IpAddr>) -> Option<Listed> {
+    let label = |key: &str| {
+        let is_label = |text: &&str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        service["metadata"][key].as_str().filter(is_label)
+    };
+    let name = format!("{}/{}", label("namespace")?, label("name")?);
+    let port = |port: &Value| {
+        let protocol = protocol_named(port["protocol"].as_str().unwrap_or("TCP"))?;
+        let described = ServicePort {
+            name: name.clone(),
+            protocol,
+            address: Some(address?),
+            port: number(port)?,
+            backends: vec![],
+        };
+        Some((port["name"].as_str().unwrap_or_default().to_owned(), described))
+    };
+    let ports = items(&service["spec"]["ports"]).filter_map(port).collect();
+    Some(Listed { name, ports })
+}
+
+/// As kube-proxy chooses: the ready endpoints, or else those that still serve while they end.
+fn ready(slices: &[Value], port_name: &str, family: IpAddr) -> Vec<Endpoint> {
+    let those = |wanted: fn(&Value) -> bool| -> Vec<Endpoint> {
+        let of_slice = |slice: &Value| -> Option<Vec<Endpoint>> {
+            let port = items(&slice["ports"]).find(|port| port["name"].as_str().unwrap_or_default() == port_name)?;
+            let endpoints = items(&slice["endpoints"]).filter(|endpoint| wanted(&endpoint["conditions"]));
+            let addresses = endpoints.filter_map(|endpoint| endpoint["addresses"][0].as_str()?.parse::<IpAddr>().ok());
+            let addresses = addresses.filter(|address| address.is_ipv4() == family.is_ipv4());
+            Some(addresses.map(|address| Endpoint { address, port: number(port) }).collect())
+        };
+        slices.iter().filter_map(of_slice).flatten().collect()
+    };
+    let mut endpoints = those(|conditions| conditions["ready"] != false);
+    if endpoints.is_empty() {
+        endpoints = those(|conditions| conditions["serving"] != false && conditions["terminating"] == true);
+    }
+    endpoints.sort();
+    endpoints.dedup();
+    endpoints
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn endpoints_are_chosen_as_kube_proxy_does() {
+        let endpoint = |address: &str, conditions| json!({"addresses": [address], "conditions": conditions});
+        let ending = endpoint("192.0.2.3", json!({"ready": false, "serving": true, "terminating": true}));
+        let unready = endpoint("192.0.2.2", json!({"ready": false}));
+        let chosen = |endpoints| {
+            let ports = json!([{"name": "dns", "port": 53}, {"name": "http", "port": 8080}]);
+            let found = ready(&[json!({"ports": ports, "endpoints": endpoints})], "http", [198, 51, 100, 1].into());
+            found.iter().map(Endpoint::to_string).collect::<Vec<String>>()
+        };
+        let (plain, six) = (endpoint("192.0.2.1", json!({})), endpoint("2001:db8::1", json!({})));
+        assert_eq!(chosen(json!([plain, six, unready, ending])), ["192.0.2.1:8080"]);
+        assert_eq!(chosen(json!([unready, ending])), ["192.0.2.3:8080"]);
+        assert!(chosen(Value::Null).is_empty());
+    }
+}

@@ -1,0 +1,103 @@
+//! Turns `svc/NAMESPACE/NAME[:PORT]` into an address.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::api::Api;
+use super::{PATIENCE, proxy};
+use crate::client::{ServiceName, resolve_service};
+use crate::inventory::namespaces::Namespaces;
+use crate::inventory::netns::Netns;
+use crate::inventory::rules::RuleBook;
+use crate::inventory::source::{Source, listed, suggestions};
+use lasthop_model::{Family, Protocol, ProxyMode, ServicePort};
+use lasthop_rules::ProxyRules;
+
+/// The node's rules come first, so that the API and DNS are needed only for what they lack.
+pub fn find(
+    wanted: &ServiceName,
+    namespaces: &Namespaces,
+    book: &mut RuleBook,
+    source: Option<&Source>,
+    mut api: Option<&mut Api>,
+) -> Result<ServicePort> {
+    let name = &wanted.service;
+    let (families, node) = namespaces.each().find_map(|netns| Some((written_in(book, &netns)?, netns))).unzip();
+    let families = families.unwrap_or_default();
+    let mut names: Vec<String> = families.iter().flat_map(|rules| &rules.ports).map(|port| port.name.clone()).collect();
+    let of_service = |rules: &ProxyRules| -> Vec<(String, ServicePort)> {
+        let ports = rules.ports.iter().filter(|port| port.name == *name);
+        ports.map(|port| (rules.port_name(port).to_owned(), port.clone())).collect()
+    };
+    let mut ports = families.iter().map(of_service).find(|ports| !ports.is_empty()).unwrap_or_default();
+    let namespace = name.split('/').next().unwrap_or_default();
+    let lacking = !ports.iter().any(|(label, port)| wanted.takes(label, port.port));
+    if let Some(services) = api.as_mut().filter(|_| lacking).and_then(|api| api.services_in(namespace)) {
+        names.extend(services.iter().map(|service| service.name.clone()));
+        if let Some(service) = services.into_iter().find(|service| service.name == *name) {
+            ensure!(!service.ports.is_empty(), "Service {name} has no ClusterIP; trace one of its pods' addresses");
+            ports = service.ports;
+        }
+    }
+    if !ports.is_empty() {
+        return choose(wanted, ports);
+    }
+    names.retain(|name| !name.is_empty());
+    let rules = match families.iter().find_map(|rules| rules.mode).zip(node) {
+        None => "kube-proxy has written no rules on this node".to_owned(),
+        Some((ProxyMode::Ipvs, node)) => match by_dns(name, &families, &node, source) {
+            Ok(ports) => return choose(wanted, ports),
+            Err(why) => format!("kube-proxy's IPVS mode keeps no names, and {why}"),
+        },
+        Some(_) => "kube-proxy's rules lack it".to_owned(),
+    };
+    let remedy = match api.as_ref().map(|api| api.trouble()) {
+        None => "; give its ClusterIP, its DNS name with --from a pod, or --kubeconfig".to_owned(),
+        Some(None) => ", and the API does not have it".to_owned(),
+        Some(Some(trouble)) => format!(", and {trouble}; give its ClusterIP"),
+    };
+    bail!("cannot find Service {name}{}: {rules}{remedy}", suggestions(name, names))
+}
+
+/// The virtual servers at the address that the cluster's DNS, itself a virtual server, gives for a Service.
+fn by_dns(
+    name: &str,
+    families: &[ProxyRules],
+    node: &Netns,
+    source: Option<&Source>,
+) -> Result<Vec<(String, ServicePort)>> {
+    const DNS: u16 = 53;
+    let all = || families.iter().flat_map(|rules| &rules.ports);
+    // The cluster's own has the tenth address of the range, so any other DNS Service is likely to lie above it.
+    let servers = all().filter(|port| (port.protocol, port.port) == (Protocol::UDP, DNS));
+    let server = servers.filter_map(|port| port.address).min().context("it has no virtual server for DNS")?;
+    let etc = source.and_then(|source| source.etc.as_deref());
+    let address = node.enter(|| Ok(resolve_service(name, vec![(server, DNS).into()], etc, PATIENCE)))?;
+    let address =
+        address.map_err(|_| anyhow!("the cluster's DNS at {server} gave no address for it within a second"))?;
+    let ports = all().filter(|port| port.address == Some(address));
+    let ports: Vec<_> = ports.map(|port| (String::new(), ServicePort { name: name.into(), ..port.clone() })).collect();
+    ensure!(!ports.is_empty(), "it has no virtual server for {address}, which the cluster's DNS gives");
+    Ok(ports)
+}
+
+fn written_in(book: &mut RuleBook, netns: &Netns) -> Option<[ProxyRules; 2]> {
+    let families = [Family::Ip, Family::Ip6].map(|family| proxy::written(book, netns, family).unwrap_or_default());
+    families.iter().any(|rules| rules.mode.is_some()).then_some(families)
+}
+
+/// Of one number with both protocols, as DNS has, TCP is taken: a handshake needs no knowledge of what is spoken.
+pub fn choose(wanted: &ServiceName, ports: Vec<(String, ServicePort)>) -> Result<ServicePort> {
+    let describe = |(label, port): &(String, ServicePort)| format!("{} {} {label}", port.protocol, port.port);
+    let (name, all) = (&wanted.service, listed(ports.iter().map(|one| describe(one).trim_end().to_owned()).collect()));
+    let taken = ports.into_iter().filter(|(label, port)| wanted.takes(label, port.port));
+    let mut taken: Vec<ServicePort> = taken.map(|(_, port)| port).collect();
+    taken.sort_by_key(|port| port.protocol);
+    let Some(first) = taken.first() else { bail!("Service {name} has no such port; it has {all}") };
+    ensure!(
+        taken.iter().all(|port| port.port == first.port),
+        "Service {name} has the ports {all}; choose one, as in svc/{name}:{}",
+        first.port
+    );
+    ensure!(first.protocol != Protocol::SCTP, "lasthop does not speak SCTP; trace your own client: trace -- COMMAND");
+    Ok(first.clone())
+}

@@ -1,0 +1,246 @@
+//! Finds the node's network namespaces, and what they are called.
+//!
+//! Only paths are kept: an open namespace could not die with its pod. A namespace that no mount and no process's
+//! main thread holds cannot be found, nor can one whose processes are outside lasthop's PID namespace.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use rustc_hash::FxHashSet;
+
+use super::kubernetes::Pods;
+use super::netns::Netns;
+pub use super::source::Source;
+use lasthop_model::{Namespace, NetnsId};
+
+/// The second is the host's folder, as a container that shares the host's processes sees it.
+const NAMED: [&str; 2] = ["/run/netns", "/proc/1/root/run/netns"];
+const RESCAN_AFTER: Duration = Duration::from_millis(500);
+const NSFS_MAGIC: u64 = 0x6e73_6673;
+
+/// The ways into one namespace.
+#[derive(Debug, Default)]
+struct Entry {
+    /// Its files under `/run/netns`.
+    named: Vec<PathBuf>,
+    mount: Option<PathBuf>,
+    /// The lowest, which is most often the oldest.
+    pid: Option<u32>,
+}
+
+impl Entry {
+    fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.named.iter().chain(&self.mount).cloned().chain(self.pid.map(path_of_process))
+    }
+
+    /// A path may lead elsewhere by now.
+    fn open(&self, id: NetnsId) -> Option<(Netns, PathBuf)> {
+        self.paths().find_map(|path| Some((open_namespace(&path).ok().filter(|netns| netns.id() == id)?, path)))
+    }
+}
+
+#[derive(Debug)]
+pub struct Namespaces {
+    own: Netns,
+    entries: BTreeMap<NetnsId, Entry>,
+    scanned: Instant,
+    /// Looked for in vain.
+    missed: FxHashSet<NetnsId>,
+    pods: Pods,
+    /// A namespace that a runtime made was described, and no pod was found for it.
+    met_nameless_pod: bool,
+}
+
+impl Namespaces {
+    /// The calling thread's namespace becomes [`Self::own`].
+    pub fn scan() -> io::Result<Self> {
+        Ok(Self {
+            own: Netns::current()?,
+            entries: entries(),
+            scanned: Instant::now(),
+            missed: FxHashSet::default(),
+            pods: Pods::default(),
+            met_nameless_pod: false,
+        })
+    }
+
+    pub fn own(&self) -> Netns {
+        self.own.clone()
+    }
+
+    /// Those of the last scan that can still be opened, lasthop's own first.
+    pub fn all(&self) -> Vec<Netns> {
+        self.each().collect()
+    }
+
+    /// As [`Self::all`], with only one open at a time.
+    pub fn each(&self) -> impl Iterator<Item = Netns> {
+        let others = self.entries.keys().filter(|&&id| id != self.own.id());
+        std::iter::once(self.own()).chain(others.filter_map(|&id| self.open(id)))
+    }
+
+    /// None if it cannot be opened. The first miss of an id always scans again; later ones do so twice a second.
+    pub fn get(&mut self, id: NetnsId) -> Option<Netns> {
+        let found = self.open(id).or_else(|| {
+            if self.missed.insert(id) {
+                self.rescan()
+            } else {
+                self.refresh()
+            }
+            self.open(id)
+        })?;
+        self.missed.remove(&id);
+        Some(found)
+    }
+
+    /// Scans again, unless it has just done so.
+    pub fn refresh(&mut self) {
+        if self.scanned.elapsed() >= RESCAN_AFTER {
+            self.rescan();
+        }
+    }
+
+    /// What `--from` names: a pod, a container, a pid, or a namespace's name or path.
+    pub fn source(&mut self, text: &str) -> anyhow::Result<Source> {
+        self.refresh();
+        self.pods.cover(self.own.id(), self.entries.keys().copied());
+        let files = self.entries.values().flat_map(|entry| entry.named.iter().chain(&entry.mount));
+        Source::find(text, &files.map(PathBuf::as_path).collect::<Vec<_>>(), &self.pods)
+    }
+
+    /// What a namespace is called, and the way into it.
+    pub fn describe(&mut self, id: NetnsId) -> Option<Namespace> {
+        self.get(id)?;
+        let own = id == self.own.id();
+        self.pods.cover(id, self.entries.keys().copied());
+        let unlisted = Entry::default();
+        let entry = self.entries.get(&id).unwrap_or(&unlisted);
+        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let file = entry.named.first().and_then(|path| file_name(path));
+        // lasthop's own pod, and that of the first process, are on the node's network if they are of any use.
+        let pod = self.pods.name_of(id).filter(|_| !own && entry.pid != Some(1));
+        self.met_nameless_pod |= pod.is_none() && file.as_ref().is_some_and(|file| file.starts_with("cni-"));
+        let name = (pod.map(str::to_owned).or(file))
+            .or_else(|| (entry.pid == Some(1) || own && self.first_process_is_hidden()).then(host))
+            .or_else(|| entry.pid.and_then(process_name))
+            .or_else(|| entry.mount.as_deref().and_then(file_name))
+            .unwrap_or_else(|| if own { host() } else { format!("net:[{}]", id.0) });
+        Some(Namespace { name, path: entry.open(id).map(|(_, path)| path.to_string_lossy().into_owned()), own })
+    }
+
+    /// Why a namespace may lack its pod's name.
+    pub fn pod_trouble(&self) -> Option<&str> {
+        let absent = "no container runtime, CNI cache or pod log folder on this node has them";
+        self.pods.trouble().or(self.met_nameless_pod.then(|| self.pods.unasked().unwrap_or(absent)))
+    }
+
+    fn first_process_is_hidden(&self) -> bool {
+        self.entries.values().all(|entry| entry.pid != Some(1))
+    }
+
+    fn open(&self, id: NetnsId) -> Option<Netns> {
+        if id == self.own.id() { Some(self.own()) } else { Some(self.entries.get(&id)?.open(id)?.0) }
+    }
+
+    fn rescan(&mut self) {
+        self.entries = entries();
+        self.scanned = Instant::now();
+    }
+}
+
+fn entries() -> BTreeMap<NetnsId, Entry> {
+    let mut entries = BTreeMap::<NetnsId, Entry>::new();
+    for folder in NAMED {
+        let mut paths: Vec<PathBuf> = fs::read_dir(folder).into_iter().flatten().flatten().map(|f| f.path()).collect();
+        paths.sort();
+        for path in paths {
+            let Ok(netns) = open_namespace(&path) else { continue };
+            let named = &mut entries.entry(netns.id()).or_default().named;
+            if named.iter().all(|known| known.file_name() != path.file_name()) {
+                named.push(path);
+            }
+        }
+    }
+    for (id, path) in mounts(&fs::read("/proc/thread-self/mountinfo").unwrap_or_default()) {
+        let entry = entries.entry(id).or_default();
+        if entry.named.is_empty() {
+            entry.mount = Some(path);
+        }
+    }
+    for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Some(pid) = process.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
+        let Ok(link) = fs::read_link(path_of_process(pid)) else { continue };
+        if let Some(id) = link.to_str().and_then(id_in) {
+            let lowest = &mut entries.entry(id).or_default().pid;
+            *lowest = Some(lowest.map_or(pid, |lowest| lowest.min(pid)));
+        }
+    }
+    entries
+}
+
+/// Refuses any other file, such as the empty one that an unmounted namespace leaves, or a pipe that would block.
+pub(super) fn open_namespace(path: &Path) -> io::Result<Netns> {
+    if rustix::fs::statfs(path)?.f_type as u64 != NSFS_MAGIC {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    Netns::open(path)
+}
+
+pub(super) fn path_of_process(pid: u32) -> PathBuf {
+    format!("/proc/{pid}/ns/net").into()
+}
+
+pub(super) fn file_name(path: &Path) -> Option<String> {
+    Some(path.file_name()?.to_string_lossy().into_owned())
+}
+
+fn process_name(pid: u32) -> Option<String> {
+    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
+    Some(format!("{} (pid {pid})", String::from_utf8_lossy(name.trim_ascii_end())))
+}
+
+/// The number in `net:[4026531840]`.
+fn id_in(text: &str) -> Option<NetnsId> {
+    text.strip_prefix("net:[")?.strip_suffix(']')?.parse().ok().map(NetnsId)
+}
+
+/// The network namespaces that a `mountinfo` lists.
+fn mounts(mountinfo: &[u8]) -> impl Iterator<Item = (NetnsId, PathBuf)> {
+    mountinfo.split(|&byte| byte == b'\n').filter_map(|line| {
+        let mut fields = line.split(|&byte| byte == b' ').skip(3);
+        Some((id_in(str::from_utf8(fields.next()?).ok()?)?, unescape(fields.next()?)))
+    })
+}
+
+/// The kernel writes a space as `\040`.
+fn unescape(mut field: &[u8]) -> PathBuf {
+    let mut path = Vec::new();
+    loop {
+        let (byte, rest) = match field {
+            [] => return OsString::from_vec(path).into(),
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
+                ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), rest)
+            }
+            [byte, rest @ ..] => (*byte, rest),
+        };
+        path.push(byte);
+        field = rest;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_network_namespaces_are_taken_from_the_mounts() {
+        let mountinfo = b"25 1 8:1 / / rw - ext4 /dev/sda1 rw\n\
+            90 25 0:4 net:[4026532301] /run/docker/netns/a\\040b rw - nsfs nsfs rw\n\
+            91 25 0:4 mnt:[4026532302] /run/snapd/ns/x.mnt rw - nsfs nsfs rw\n";
+        assert_eq!(mounts(mountinfo).collect::<Vec<_>>(), [(NetnsId(4_026_532_301), "/run/docker/netns/a b".into())]);
+    }
+}

@@ -1,0 +1,63 @@
+//! An open network namespace.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use super::netlink::Netlink;
+use lasthop_model::NetnsId;
+
+/// Keeps its namespace alive, so it is not held for longer than it is needed.
+#[derive(Clone, Debug)]
+pub struct Netns {
+    id: NetnsId,
+    file: Arc<File>,
+}
+
+impl Netns {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = File::open(path)?;
+        Ok(Self { id: NetnsId(file.metadata()?.ino() as u32), file: Arc::new(file) })
+    }
+
+    /// The calling thread's.
+    pub fn current() -> io::Result<Self> {
+        Self::open(Path::new("/proc/thread-self/ns/net"))
+    }
+
+    pub fn id(&self) -> NetnsId {
+        self.id
+    }
+
+    /// Moves the calling thread into it, for good.
+    pub fn join(&self) -> io::Result<()> {
+        Ok(move_into_link_name_space(self.file.as_fd(), Some(LinkNameSpaceType::Network))?)
+    }
+
+    /// Runs `work` with the calling thread inside it.
+    pub fn enter<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let home = Self::current()?;
+        if home.id == self.id {
+            return work();
+        }
+        self.join()?;
+        let result = work();
+        home.join()?;
+        result
+    }
+
+    pub fn netlink(&self, protocol: Option<rustix::net::Protocol>) -> io::Result<Netlink> {
+        self.enter(|| Netlink::open(protocol))
+    }
+}
+
+impl AsFd for Netns {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}

@@ -1,0 +1,200 @@
+//! Reads tables of legacy iptables, which the kernel only hands out whole.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use super::shelf::now;
+use crate::inventory::netns::Netns;
+use lasthop_model::Family;
+use lasthop_rules::{Chain, LegacyTable, Table};
+
+const GET_INFO: i32 = 64;
+const GET_ENTRIES: i32 = 65;
+/// The sizes of a table's name, of `ipt_getinfo`, and of what precedes the entries in `ipt_get_entries`.
+const NAME: usize = 32;
+const INFO: usize = 84;
+const ENTRIES: usize = 40;
+/// These tables have no generation, so a copy is trusted for this long, or for a multiple of what reading it took.
+const FRESH: Duration = Duration::from_millis(100);
+const FRESH_PER_COST: u32 = 20;
+
+/// The tables that exist. Asking the kernel about any other would create it, with its hooks, for good.
+pub fn names(netns: &Netns, family: Family) -> Vec<String> {
+    let path = match family {
+        Family::Ip => "/proc/thread-self/net/ip_tables_names",
+        Family::Ip6 => "/proc/thread-self/net/ip6_tables_names",
+        _ => return Vec::new(),
+    };
+    netns.enter(|| std::fs::read_to_string(path)).unwrap_or_default().lines().map(str::to_owned).collect()
+}
+
+/// The buffer holds the request, and then the answer.
+#[allow(unsafe_code)]
+fn ask(socket: &OwnedFd, family: Family, option: i32, buffer: &mut [u8]) -> io::Result<()> {
+    let level = if family == Family::Ip6 { libc::IPPROTO_IPV6 } else { libc::IPPROTO_IP };
+    let mut length = libc::socklen_t::try_from(buffer.len()).map_err(io::Error::other)?;
+    // SAFETY: the kernel reads and writes at most `length` bytes, which the buffer has.
+    let status =
+        unsafe { libc::getsockopt(socket.as_raw_fd(), level, option, buffer.as_mut_ptr().cast(), &mut length) };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+fn request(table: &Table, length: usize) -> Vec<u8> {
+    let mut buffer = vec![0; length];
+    buffer.iter_mut().zip(table.name.bytes().take(NAME - 1)).for_each(|(place, byte)| *place = byte);
+    buffer
+}
+
+/// A table of 100,000 rules fills 8,000 ordinary pages, whose faults take longer than copying it.
+#[allow(unsafe_code)]
+fn prefer_huge_pages(buffer: &mut [u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let start = buffer.as_ptr().align_offset(HUGE_PAGE);
+    if let Some(aligned) = buffer.get_mut(start..).filter(|aligned| aligned.len() >= HUGE_PAGE) {
+        // SAFETY: the range lies within the buffer, and this advice changes none of its contents.
+        unsafe { libc::madvise(aligned.as_mut_ptr().cast(), aligned.len() & !(HUGE_PAGE - 1), libc::MADV_HUGEPAGE) };
+    }
+}
+
+fn word(info: &[u8], index: usize) -> u32 {
+    info[NAME + 4 * index..].first_chunk().map_or(0, |bytes| u32::from_ne_bytes(*bytes))
+}
+
+fn entries(socket: &OwnedFd, table: &Table, info: &[u8]) -> io::Result<LegacyTable> {
+    let size = word(info, 12);
+    let mut buffer = request(table, ENTRIES + size as usize);
+    prefer_huge_pages(&mut buffer);
+    buffer[NAME..NAME + 4].copy_from_slice(&size.to_ne_bytes());
+    ask(socket, table.family, GET_ENTRIES, &mut buffer)?;
+    buffer.drain(..ENTRIES);
+    let hooks = std::array::from_fn(|hook| (word(info, 0) >> hook & 1 != 0).then(|| word(info, 1 + hook) as usize));
+    LegacyTable::new(table.clone(), hooks, buffer).ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+struct Copy {
+    info: Vec<u8>,
+    expires: Instant,
+    /// On the probes' clock: when it was read, and when its rules were first found to differ from earlier ones.
+    read: u64,
+    changed: u64,
+    /// Reading it takes little time.
+    small: bool,
+    /// The probes' count of replaced tables, if that was the same before and after it was read.
+    generation: Option<u64>,
+    table: Arc<LegacyTable>,
+    chains: FxHashMap<String, Arc<Chain>>,
+}
+
+/// The copies of one namespace's tables.
+#[derive(Default)]
+pub struct Legacy {
+    copies: FxHashMap<Table, Copy>,
+    /// The digest and `changed` of a copy that has made room for the next, so that two are never held at once.
+    replaced: FxHashMap<Table, (u64, u64)>,
+    /// The tables that have been compared with the kernel's since [`Self::doubt`], and whether they exist.
+    checked: FxHashMap<Table, bool>,
+    names: FxHashMap<Family, Vec<String>>,
+    doubted: Option<Instant>,
+}
+
+impl Legacy {
+    /// Has each table checked again when it is next used. Between two calls, a table does not change.
+    pub fn doubt(&mut self) {
+        self.checked.clear();
+        self.names.clear();
+        self.doubted = Some(Instant::now());
+    }
+
+    /// As [`Self::doubt`], but seldom enough to be called for every packet.
+    pub fn doubt_if_old(&mut self) {
+        if self.doubted.is_none_or(|doubted| doubted.elapsed() > FRESH) {
+            self.doubt();
+        }
+    }
+
+    /// Has each small table read again that was last read before `time`.
+    pub fn doubt_since(&mut self, time: u64) {
+        for (table, copy) in self.copies.iter_mut().filter(|(_, copy)| copy.small && copy.read < time) {
+            copy.expires = Instant::now();
+            self.checked.remove(table);
+        }
+    }
+
+    /// Whether the copy's rules were there at a time. A change is taken to be as late as it was noticed.
+    pub fn stood_at(&self, time: u64, table: &Table) -> bool {
+        self.copies.get(table).is_some_and(|copy| copy.changed <= time)
+    }
+
+    pub fn names(&mut self, netns: &Netns, family: Family) -> Vec<String> {
+        self.names.entry(family).or_insert_with(|| names(netns, family)).clone()
+    }
+
+    fn renew(&mut self, netns: &Netns, table: &Table) -> io::Result<()> {
+        if !self.names(netns, table.family).contains(&table.name) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        let domain = if table.family == Family::Ip6 { AddressFamily::INET6 } else { AddressFamily::INET };
+        let socket =
+            netns.enter(|| Ok(rustix::net::socket_with(domain, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?))?;
+        let mut info = request(table, INFO);
+        ask(&socket, table.family, GET_INFO, &mut info)?;
+        if self.copies.get(table).is_some_and(|copy| copy.info == info && Instant::now() < copy.expires) {
+            return Ok(());
+        }
+        let old = self.copies.remove(table).map(|old| (table.clone(), (old.table.digest(), old.changed)));
+        self.replaced.extend(old);
+        let (read, start) = (now(), Instant::now());
+        let new = Arc::new(entries(&socket, table, &info)?);
+        let trusted = FRESH.max(start.elapsed() * FRESH_PER_COST);
+        let old = self.replaced.remove(table);
+        let changed = old.map_or(0, |(digest, changed)| if digest == new.digest() { changed } else { now() });
+        let (expires, small, chains) = (Instant::now() + trusted, trusted == FRESH, FxHashMap::default());
+        let copy = Copy { info, expires, read, changed, small, generation: None, table: new, chains };
+        self.copies.insert(table.clone(), copy);
+        Ok(())
+    }
+
+    fn copy(&mut self, netns: &Netns, table: &Table) -> Option<&mut Copy> {
+        if !self.checked.contains_key(table) {
+            // The kernel refuses a read if the table was replaced since its size was asked.
+            let exists = self.renew(netns, table).or_else(|_| self.renew(netns, table)).is_ok();
+            self.checked.insert(table.clone(), exists);
+        }
+        self.copies.get_mut(table).filter(|_| self.checked[table])
+    }
+
+    /// The table as it was in a generation, if that is still at hand. [`Self::chain`] then gives its chains.
+    pub fn as_of(
+        &mut self,
+        netns: &Netns,
+        table: &Table,
+        generation: u64,
+        now: impl Fn() -> u64,
+    ) -> Option<Arc<LegacyTable>> {
+        if self.copies.get(table).is_none_or(|copy| copy.generation != Some(generation)) {
+            (now() == generation).then_some(())?;
+            self.copies.remove(table);
+            self.doubt();
+            self.copy(netns, table)?.generation = Some(Some(now()).filter(|&now| now == generation)?);
+        }
+        self.checked.insert(table.clone(), true);
+        self.table(netns, table)
+    }
+
+    pub fn table(&mut self, netns: &Netns, table: &Table) -> Option<Arc<LegacyTable>> {
+        Some(self.copy(netns, table)?.table.clone())
+    }
+
+    pub fn chain(&mut self, netns: &Netns, table: &Table, name: &str) -> Option<Arc<Chain>> {
+        let copy = self.copy(netns, table)?;
+        if !copy.chains.contains_key(name) {
+            copy.chains.insert(name.to_owned(), Arc::new(copy.table.chain(name)?));
+        }
+        copy.chains.get(name).cloned()
+    }
+}

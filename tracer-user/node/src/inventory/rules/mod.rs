@@ -1,0 +1,282 @@
+//! Reads the rules that a packet met: single chains, sets and elements, never a whole nftables table.
+
+mod changes;
+mod counted;
+mod inferred;
+mod ipset;
+mod legacy;
+mod modules;
+mod nftables;
+mod reader;
+mod routes;
+mod shelf;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use self::changes::Part;
+pub use self::counted::LegacyWalk;
+pub use self::inferred::NotingLegacy;
+use self::reader::Reader;
+use self::shelf::Shelf;
+use super::netns::Netns;
+use lasthop_model::{
+    Action, Answer, Backend, Basis, Candidate, Endpoint, Family, Hook, Ip, NearMissOf, NetnsId, Protocol, Question,
+    Rule, RuleMatch, ServicesAt, ShadowedBy,
+};
+use lasthop_rules::{self as rules, Source, Table};
+pub use lasthop_rules::{Engines, Verdict as NftVerdict};
+
+/// lasthop's own tables begin with this.
+const OWN_TABLES: &str = "lasthop";
+
+const CHANGED: &str = "the ruleset changed during the trace";
+const UNOPENED: &str = "its network namespace cannot be opened";
+
+/// A match, as the kernel reported it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NftHit {
+    pub family: Family,
+    pub table: String,
+    pub table_handle: Option<u64>,
+    pub chain: String,
+    /// None for the base chain's policy.
+    pub handle: Option<u64>,
+    pub verdict: NftVerdict,
+    pub depth: u8,
+    /// Nanoseconds of `CLOCK_MONOTONIC`.
+    pub time: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BaseChain {
+    pub family: Family,
+    pub table: String,
+    pub chain: String,
+    pub hook: Hook,
+    pub priority: i32,
+}
+
+#[derive(Default)]
+pub struct RuleBook {
+    shelves: FxHashMap<NetnsId, Shelf>,
+    pruned: Option<Instant>,
+}
+
+impl RuleBook {
+    fn reader<'a>(&'a mut self, netns: &'a Netns) -> Reader<'a> {
+        let shelf = self.shelves.entry(netns.id()).or_default();
+        if let Err(error) = shelf.connect(netns) {
+            log::debug!("cannot read nftables in namespace {}: {error}", netns.id().0);
+        }
+        Reader { shelf, netns }
+    }
+
+    /// A reader of the ruleset as it is now.
+    fn current<'a>(&'a mut self, netns: &'a Netns) -> Reader<'a> {
+        let reader = self.reader(netns);
+        reader.shelf.look();
+        reader.shelf.legacy.doubt();
+        reader
+    }
+
+    /// Notes the ruleset's generation. Only matches after this can be resolved.
+    pub fn checkpoint(&mut self, netns: &Netns) {
+        let Reader { shelf, .. } = self.current(netns);
+        if shelf.tables().is_some_and(|tables| !tables.is_empty())
+            && let Err(error) = shelf.listen(netns)
+        {
+            log::debug!("cannot hear of changes to the rules in namespace {}: {error}", netns.id().0);
+        }
+        shelf.rest();
+    }
+
+    /// Takes a checkpoint in each namespace that has rules.
+    pub fn refresh(&mut self) {
+        for shelf in self.shelves.values_mut() {
+            shelf.look();
+            shelf.rest();
+        }
+    }
+
+    /// Lets go of one namespace.
+    pub fn forget(&mut self, netns: NetnsId) {
+        self.shelves.remove(&netns);
+    }
+
+    /// Lets go of the namespaces that are gone, which this book's sockets would otherwise keep alive. It asks
+    /// `exists` about once a second, however often it is called.
+    pub fn prune(&mut self, mut exists: impl FnMut(NetnsId) -> bool) {
+        if self.pruned.get_or_insert_with(Instant::now).elapsed() >= Duration::from_secs(1) {
+            self.shelves.retain(|&id, _| exists(id));
+            self.pruned = None;
+        }
+    }
+
+    /// Whether it has tables besides lasthop's own.
+    pub fn has_nft_tables(&mut self, netns: &Netns) -> bool {
+        let Reader { shelf, .. } = self.current(netns);
+        let has = shelf.tables().is_some_and(|tables| tables.iter().any(|info| !info.dormant));
+        shelf.rest();
+        has
+    }
+
+    /// The legacy tables that exist. Asking the kernel about any other would create it.
+    pub fn legacy_tables(&mut self, netns: &Netns, family: Family) -> Vec<String> {
+        legacy::names(netns, family)
+    }
+
+    pub fn base_chain(&mut self, netns: &Netns, family: Family, table: &str, chain: &str) -> Option<BaseChain> {
+        let (mut reader, id) = (self.reader(netns), Table::nft(family, table));
+        let found = reader.chain(&id, chain)?;
+        let base = found.base.as_ref()?;
+        Some(BaseChain { family, table: id.name, chain: chain.to_owned(), hook: base.hook, priority: base.priority })
+    }
+
+    pub fn base_chains(&mut self, netns: &Netns) -> Vec<BaseChain> {
+        let hooked = self.current(netns).shelf.hooked().unwrap_or_default();
+        let described = hooked.iter().map(|hooked| BaseChain {
+            family: hooked.table.family,
+            table: hooked.table.name.clone(),
+            chain: hooked.chain.clone(),
+            hook: hooked.base.hook,
+            priority: hooked.base.priority,
+        });
+        described.collect()
+    }
+
+    /// Every rule of a chain.
+    pub fn list(&mut self, netns: &Netns, table: &Table, chain: &str) -> Option<Vec<Rule>> {
+        let mut reader = self.current(netns);
+        let chain = reader.chain(table, chain)?;
+        Some((0..chain.len()).map(|index| rules::describe(&chain, Some(index), &mut reader)).collect())
+    }
+
+    /// An observed match as people know it. If its text or position might be wrong, it has only what the kernel
+    /// said, and `unread` says why.
+    pub fn resolve(&mut self, netns: Option<&Netns>, hit: &NftHit, packet: &Candidate) -> Arc<RuleMatch> {
+        let netns = netns.ok_or(UNOPENED);
+        let read = netns.and_then(|netns| self.read(netns, hit, packet));
+        let mut matched = read.unwrap_or_else(|reason| observed(unread(hit, reason), hit));
+        rules::apply_verdict(&mut matched.rule, &hit.verdict);
+        Arc::new(matched)
+    }
+
+    fn read(&mut self, netns: &Netns, hit: &NftHit, packet: &Candidate) -> Result<RuleMatch, &'static str> {
+        let (mut reader, table) = (self.reader(netns), Table::nft(hit.family, &hit.table));
+        let stood = |reader: &mut Reader<'_>, part, name: &str| reader.shelf.stood_at(hit.time, part, &table, name);
+        if !stood(&mut reader, Part::Chain, &hit.chain) {
+            return Err(if reader.shelf.look() { CHANGED } else { "the ruleset cannot be read" });
+        }
+        let chain = reader.chain(&table, &hit.chain).ok_or(CHANGED)?;
+        let tables = reader.shelf.tables().ok_or(CHANGED)?;
+        let handle = tables.iter().find(|info| info.table == table).and_then(|info| info.handle);
+        let index = hit.handle.map(|handle| chain.index_of(handle).ok_or(CHANGED)).transpose()?;
+        let mut matched = observed(rules::describe(&chain, index, &mut reader), hit);
+        if let Some(index) = index {
+            let program = chain.rule(index, &mut reader);
+            let found = rules::observed_element(&table, program, packet, &hit.verdict, &mut reader);
+            let found = found.filter(|(set, _)| stood(&mut reader, Part::Set, set));
+            rules::with_element(&mut matched, &table, program, found, &mut reader);
+        }
+        let same_table = hit.table_handle.is_none() || hit.table_handle == handle;
+        if same_table && stood(&mut reader, Part::Chain, &hit.chain) { Ok(matched) } else { Err(CHANGED) }
+    }
+
+    /// Works something out from rules that do not change meanwhile. None if they keep changing.
+    fn steadily<T>(&mut self, netns: &Netns, mut work: impl FnMut(&mut Reader<'_>) -> T) -> Option<T> {
+        const ATTEMPTS: usize = 3;
+        (0..ATTEMPTS).find_map(|_| {
+            let mut reader = self.current(netns);
+            let before = reader.shelf.disturbances;
+            let result = work(&mut reader);
+            reader.shelf.look();
+            (reader.shelf.disturbances == before).then_some(result)
+        })
+    }
+
+    /// The rules that the packet must have matched at its hook, for when the kernel reports none. `after` is its
+    /// header after the hook, or None if it was dropped there. A rule whose match stays unknown is left out, and so
+    /// is all that depends on it.
+    pub fn infer(
+        &mut self,
+        netns: &Netns,
+        engines: Engines,
+        packet: &Candidate,
+        after: Option<&Ip>,
+    ) -> Vec<Arc<RuleMatch>> {
+        let matches = if engines.nft {
+            self.steadily(netns, |reader| rules::infer(engines, engines.legacy, packet, after, reader))
+        } else {
+            // This is asked at every hook, so where there are no legacy tables it makes no system call.
+            let shelf = self.shelves.entry(netns.id()).or_default();
+            shelf.legacy.doubt_if_old();
+            let alone = shelf.is_without_nftables();
+            Some(rules::infer(engines, alone, packet, after, &mut Reader { shelf, netns }))
+        };
+        matches.into_iter().flatten().map(Arc::new).collect()
+    }
+
+    /// What kube-proxy's iptables or nftables mode has written. None if the rules cannot be read.
+    pub fn proxy_rules(&mut self, netns: &Netns, family: Family) -> Option<rules::ProxyRules> {
+        let written = self.steadily(netns, |reader| {
+            let readable = !modules::has_nftables() || reader.shelf.tables().is_some();
+            readable.then(|| rules::proxy_rules(family, reader))
+        });
+        // This lets go of a pod's namespace that has no rules.
+        self.checkpoint(netns);
+        written?
+    }
+
+    /// Whether the ipset of kube-proxy's IPVS mode has this port of a ClusterIP. None if there is no such set.
+    pub fn is_cluster_port(&mut self, netns: &Netns, protocol: Protocol, endpoint: Endpoint) -> Option<bool> {
+        let set = if endpoint.address.is_ipv4() { "KUBE-CLUSTER-IP" } else { "KUBE-6-CLUSTER-IP" };
+        let key = rules::IpsetKey { address: Some(endpoint.address), port: endpoint.port };
+        self.reader(netns).ipset_holds(set, protocol, &[key, key])
+    }
+
+    /// None if the question is not about rules, or they cannot be read.
+    pub fn answer(&mut self, netns: &Netns, question: &Question) -> Option<Answer> {
+        match question {
+            Question::ShadowedBy(ShadowedBy { packet, rule }) => {
+                self.steadily(netns, |reader| rules::shadowed_by(packet, &rule.rule, reader))?.map(Answer::ShadowedBy)
+            }
+            Question::NearMissOf(NearMissOf { packet, rule }) => {
+                self.steadily(netns, |reader| rules::near_miss(packet, &rule.rule, reader))?.map(Answer::NearMissOf)
+            }
+            Question::NatMissOf(query) => {
+                self.steadily(netns, |reader| rules::nat_miss(&query.packet, reader))?.map(Answer::NatMissOf)
+            }
+            Question::ServicesAt(ServicesAt { endpoint, .. }) => self.steadily(netns, |reader| {
+                // A chain that is missing and one that cannot be read look alike from here on.
+                let readable = !modules::has_nftables() || reader.shelf.tables().is_some();
+                readable.then(|| Answer::ServicesAt(rules::services_at(*endpoint, reader)))
+            })?,
+            _ => None,
+        }
+    }
+}
+
+fn observed(rule: Rule, hit: &NftHit) -> RuleMatch {
+    RuleMatch { rule, basis: Basis::Observed, depth: hit.depth, element: None }
+}
+
+fn unread(hit: &NftHit, reason: &str) -> Rule {
+    let iptables = Table::nft(hit.family, &hit.table).suits_iptables();
+    Rule {
+        backend: if iptables { Backend::IptablesNft } else { Backend::Nftables },
+        family: hit.family,
+        table: hit.table.clone(),
+        chain: hit.chain.clone(),
+        position: None,
+        text: hit.handle.map(|handle| format!("rule with handle {handle} ({reason})")).unwrap_or_default(),
+        action: Action::Other,
+        policy: hit.handle.is_none(),
+        partial: false,
+        unread: hit.handle.map(|_| reason.to_owned()),
+        service: None,
+        neighbours: Vec::new(),
+    }
+}

@@ -1,0 +1,15 @@
+//! What to tell the user while a session waits.
+
+use std::time::Duration;
+
+use lasthop_analysis::report::Coverage;
+
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    pub elapsed: Duration,
+    /// Flows that have no verdict yet.
+    pub open: usize,
+    /// What the oldest of them is waiting for.
+    pub waiting: Option<&'static str>,
+    pub coverage: Coverage,
+}

@@ -1,0 +1,159 @@
+//! A failed condition in plain words.
+
+use super::packet::Packet;
+use super::trial::Judge;
+use crate::nla::c_text;
+use crate::{Condition, Layer, Operator, Value, address_from, big_endian, host_endian, meta, prefix_length};
+use lasthop_model::Protocol;
+
+/// What a condition is about. The earlier, the likelier that a rule which fails only on it was meant for the packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Set,
+    Source,
+    Port,
+    Device,
+    Protocol,
+    Destination,
+}
+
+pub struct Failure {
+    pub subject: Subject,
+    pub words: String,
+}
+
+#[derive(Clone, Copy)]
+enum Field {
+    Address { source: bool },
+    Port { source: bool },
+    Protocol,
+    DeviceName { input: bool },
+    DeviceIndex { input: bool },
+}
+
+impl Field {
+    fn of(value: &Value, packet: &Packet) -> Option<Self> {
+        let (length, source, protocol) = if packet.ipv6() { (16, 8, 6) } else { (4, 12, 9) };
+        Some(match *value.unmasked().0 {
+            Value::Payload { layer: Layer::Network, offset, .. } if offset == source || offset == source + length => {
+                Self::Address { source: offset == source }
+            }
+            Value::Payload { layer: Layer::Network, offset, length: 1 } if offset == protocol => Self::Protocol,
+            Value::Payload { layer: Layer::Transport, offset: offset @ (0 | 2), length: 2 } => {
+                Self::Port { source: offset == 0 }
+            }
+            Value::Meta(meta::L4PROTO) => Self::Protocol,
+            Value::Meta(key @ (meta::IIFNAME | meta::OIFNAME)) => Self::DeviceName { input: key == meta::IIFNAME },
+            Value::Meta(key @ (meta::IIF | meta::OIF)) => Self::DeviceIndex { input: key == meta::IIF },
+            _ => return None,
+        })
+    }
+
+    fn subject(self) -> Subject {
+        match self {
+            Self::Address { source: true } => Subject::Source,
+            Self::Address { source: false } => Subject::Destination,
+            Self::Port { .. } => Subject::Port,
+            Self::Protocol => Subject::Protocol,
+            Self::DeviceName { .. } | Self::DeviceIndex { .. } => Subject::Device,
+        }
+    }
+
+    /// `source 192.0.2.7`.
+    fn in_packet(self, packet: &Packet) -> Option<String> {
+        let side = |source| if source { "source" } else { "destination" };
+        Some(match self {
+            Self::Address { source } => format!("{} {}", side(source), packet.address(source)?),
+            Self::Port { source } => format!("{} port {}", side(source), packet.port(source)?),
+            Self::Protocol => format!("protocol {}", packet.ip.protocol.to_string().trim_start_matches("protocol ")),
+            Self::DeviceName { input: true } | Self::DeviceIndex { input: true } => {
+                format!("input device {}", packet.visit.input.as_ref()?.name)
+            }
+            Self::DeviceName { .. } | Self::DeviceIndex { .. } => {
+                format!("output device {}", packet.visit.output.as_ref()?.name)
+            }
+        })
+    }
+
+    /// A value that a rule asks for.
+    fn wanted(self, data: &[u8], mask: Option<&[u8]>, packet: &Packet, judge: &mut Judge<'_>) -> Option<String> {
+        Some(match self {
+            Self::Address { .. } => {
+                let length = if packet.ipv6() { 16 } else { 4 };
+                let address = address_from(&super::packet::resized(data.to_vec(), length))?;
+                let bits = mask.map_or(Some(data.len() as u32 * 8), prefix_length)?;
+                if bits as usize == length * 8 { address.to_string() } else { format!("in {address}/{bits}") }
+            }
+            Self::Port { .. } => big_endian(data).to_string(),
+            Self::Protocol => Protocol(*data.first()?).to_string(),
+            Self::DeviceName { .. } => format!("{}{}", c_text(data), if data.contains(&0) { "" } else { "*" }),
+            Self::DeviceIndex { .. } => judge.source.device_name(host_endian(data) as u32)?,
+        })
+    }
+
+    fn range(self, (first, last): (&[u8], &[u8]), packet: &Packet, judge: &mut Judge<'_>) -> Option<String> {
+        let (first, last) = (self.wanted(first, None, packet, judge)?, self.wanted(last, None, packet, judge)?);
+        Some(if first == last { first } else { format!("{first}-{last}") })
+    }
+}
+
+fn verb(negated: bool) -> &'static str {
+    if negated { "is" } else { "is not" }
+}
+
+/// None for a condition that a user cannot meet by sending otherwise, such as a mark or a conntrack state.
+pub fn explain(condition: &Condition, packet: &Packet, judge: &mut Judge<'_>) -> Option<Failure> {
+    let (field, negated, wanted) = match condition {
+        Condition::Compare { value, operator, data } => {
+            let field = Field::of(value, packet)?;
+            let wanted = field.wanted(data, value.unmasked().1, packet, judge).filter(|wanted| wanted != "lo")?;
+            let relation = match operator {
+                Operator::Equal | Operator::NotEqual => "",
+                Operator::Less => "below ",
+                Operator::LessOrEqual => "at most ",
+                Operator::Greater => "above ",
+                Operator::GreaterOrEqual => "at least ",
+            };
+            if *operator == Operator::NotEqual && !wanted.starts_with("in ") {
+                (field, true, "excluded".to_owned())
+            } else {
+                (field, *operator == Operator::NotEqual, format!("{relation}{wanted}"))
+            }
+        }
+        Condition::Within { value, ranges, negated } => {
+            let field = Field::of(value, packet)?;
+            let listed: Option<Vec<String>> = ranges.iter().map(|r| field.range((&r.0, &r.1), packet, judge)).collect();
+            let single = matches!(&ranges[..], [(first, last)] if first == last);
+            (field, *negated, format!("{}{}", if single { "" } else { "in " }, listed?.join(", ")))
+        }
+        Condition::Member { value, set, negated } => return membership(value, set, *negated, packet, judge),
+        Condition::IpSet { name, sources, negated } => {
+            let kinds = judge.source.ipset_dimensions(name)?;
+            let fields = kinds.iter().zip(sources).map(|(&port, &source)| {
+                if port { Field::Port { source } } else { Field::Address { source } }.in_packet(packet)
+            });
+            let fields = fields.collect::<Option<Vec<String>>>()?.join(" with ");
+            return Some(Failure {
+                subject: Subject::Set,
+                words: format!("{fields} {} in set {name}", verb(*negated)),
+            });
+        }
+        Condition::Any { .. } | Condition::Unknown => return None,
+    };
+    Some(Failure {
+        subject: field.subject(),
+        words: format!("{} {} {wanted}", field.in_packet(packet)?, verb(negated)),
+    })
+}
+
+fn membership(key: &Value, set: &str, negated: bool, packet: &Packet, judge: &mut Judge<'_>) -> Option<Failure> {
+    let parts = if let Value::Concat(parts) = key { &parts[..] } else { std::slice::from_ref(key) };
+    let fields: Vec<Field> = parts.iter().map(|part| Field::of(part, packet)).collect::<Option<_>>()?;
+    let values = fields.iter().map(|field| field.in_packet(packet)).collect::<Option<Vec<_>>>()?.join(" with ");
+    let (subject, place) = if judge.source.set(judge.table, set)?.anonymous {
+        (fields.first()?.subject(), "the rule's list".to_owned())
+    } else {
+        (Subject::Set, format!("set {set}"))
+    };
+    Some(Failure { subject, words: format!("{values} {} in {place}", verb(negated)) })
+}

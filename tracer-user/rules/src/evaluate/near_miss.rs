@@ -1,0 +1,124 @@
+//! The rule that would have saved a packet, but for one condition.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::explain::{Failure, Subject, explain};
+use super::infer::{Engines, as_seen_by, on_hook};
+use super::packet::Packet;
+use super::shadow::{meets, table_of, unchanged};
+use super::trial::Judge;
+use super::walk::{End, Walk, walks};
+use crate::{Chain, Source, Step, action, describe};
+use lasthop_model::{Action, Basis, Candidate, NearMiss, Rule, RuleMatch};
+
+/// Each of the nearest rules costs a walk, so only so many are tried.
+const TRIED: usize = 32;
+
+struct Miss {
+    chain: Arc<Chain>,
+    index: usize,
+    /// How many of its conditions hold.
+    held: usize,
+    failure: Failure,
+}
+
+/// The rule as a miss, if exactly one of its conditions fails, and that one can be put in words.
+fn miss(chain: &Arc<Chain>, index: usize, packet: &Packet, source: &mut dyn Source) -> Option<Miss> {
+    let program = chain.rule(index, source);
+    if matches!(action(program), Action::Drop | Action::Reject | Action::Continue) {
+        return None;
+    }
+    let mut judge = Judge { table: &chain.table, source };
+    let (mut held, mut failed) = (0, None);
+    for condition in program.steps.iter().flat_map(Step::conditions) {
+        if judge.holds(condition, packet)? {
+            held += 1;
+        } else if failed.replace(condition).is_some() {
+            return None;
+        }
+    }
+    let failure = explain(failed?, packet, &mut judge)?;
+    // A rule for all of another protocol, such as ICMP, was never meant for this packet.
+    (held > 0 || failure.subject != Subject::Protocol).then(|| Miss { chain: chain.clone(), index, held, failure })
+}
+
+/// Every way from a base chain, and the nearest of the rules that were missed on them.
+fn misses(base: &Arc<Chain>, packet: &Packet, source: &mut dyn Source) -> (Vec<Walk>, Vec<Miss>) {
+    let (mut tried, mut seen) = (Vec::new(), FxHashSet::default());
+    let mut note = |chain: &Arc<Chain>, index, packet: &Packet| {
+        if seen.insert((Arc::as_ptr(chain), index)) {
+            tried.push((chain.clone(), index, packet.clone()));
+        }
+        None
+    };
+    let ways = walks(base, packet, source, &mut note);
+    let mut misses: Vec<Miss> =
+        tried.iter().rev().filter_map(|(chain, index, packet)| miss(chain, *index, packet, source)).collect();
+    misses.sort_by_key(|miss| (miss.failure.subject == Subject::Destination, Reverse(miss.held), miss.failure.subject));
+    misses.truncate(TRIED);
+    (ways, misses)
+}
+
+/// The outer None means that the rules cannot be read.
+pub fn near_miss(candidate: &Candidate, rule: &Rule, source: &mut dyn Source) -> Option<Option<NearMiss>> {
+    unchanged(rule, source)?;
+    let table = table_of(rule);
+    let engines = Engines { nft: !table.legacy, legacy: table.legacy };
+    for hooked in on_hook(&candidate.visit, engines, source)?.iter().filter(|hooked| hooked.table == table) {
+        let packet = as_seen_by(hooked, Packet::new(candidate));
+        let base = source.chain(&table, &hooked.chain)?;
+        let (ways, misses) = misses(&base, &packet, source);
+        if ways.iter().any(|walk| meets(walk, rule)) {
+            let passes = |walk: &Walk| walk.end == End::Accept && !meets(walk, rule);
+            return Some(misses.into_iter().find_map(|miss| saving(miss, &base, &packet, passes, source)));
+        }
+    }
+    Some(None)
+}
+
+/// The nearest rule that would have translated a packet. The outer None means that the rules cannot be read.
+pub fn nat_miss(candidate: &Candidate, source: &mut dyn Source) -> Option<Option<NearMiss>> {
+    let translates = |walk: &Walk| matches!(walk.end, End::Nat(_));
+    let mut nearest = None;
+    for hooked in on_hook(&candidate.visit, Engines::BOTH, source)?.iter().filter(|hooked| hooked.base.nat) {
+        let packet = as_seen_by(hooked, Packet::new(candidate));
+        let base = source.chain(&hooked.table, &hooked.chain)?;
+        let (ways, misses) = misses(&base, &packet, source);
+        if ways.iter().any(translates) {
+            return Some(None);
+        }
+        nearest = nearest.or_else(|| {
+            misses.into_iter().find_map(|miss| {
+                // Many Services have the same port, and one at another address was not meant.
+                let elsewhere = miss.failure.subject == Subject::Destination;
+                if elsewhere && describe(&miss.chain, Some(miss.index), source).service.is_some() {
+                    return None;
+                }
+                saving(miss, &base, &packet, translates, source)
+            })
+        });
+    }
+    Some(nearest)
+}
+
+/// The miss as an answer, if every way on from its match would have ended well.
+fn saving(
+    miss: Miss,
+    base: &Arc<Chain>,
+    packet: &Packet,
+    ends_well: impl Fn(&Walk) -> bool,
+    source: &mut dyn Source,
+) -> Option<NearMiss> {
+    let is_miss = |chain: &Chain, index| index == Some(miss.index) && chain.name == miss.chain.name;
+    let mut force = |chain: &Arc<Chain>, index, _: &Packet| is_miss(chain, Some(index)).then_some(true);
+    let mut ways = walks(base, packet, source, &mut force);
+    ways.retain(|walk| walk.hits.iter().any(|hit| is_miss(&hit.chain, hit.index)));
+    let depth = ways.first()?.hits.iter().find(|hit| is_miss(&hit.chain, hit.index))?.depth;
+    ways.iter().all(ends_well).then(|| {
+        let rule = describe(&miss.chain, Some(miss.index), source);
+        NearMiss { rule: RuleMatch { rule, basis: Basis::Inferred, depth, element: None }, failed: miss.failure.words }
+    })
+}

@@ -1,0 +1,66 @@
+//! What kube-proxy's comments and names say about Services.
+
+use super::{Element, Program, Step, Verdict};
+use lasthop_model::{Lack, ServiceTag};
+
+/// `namespace/name`, from `namespace/name` or `namespace/name:port`.
+fn service_name(word: &str) -> Option<&str> {
+    let name = word.split(':').next()?;
+    let (namespace, service) = name.split_once('/')?;
+    let label =
+        |text: &str| !text.is_empty() && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    (label(namespace) && label(service)).then_some(name)
+}
+
+fn tag(name: &str, lacks: Option<Lack>) -> ServiceTag {
+    ServiceTag { name: name.to_owned(), lacks }
+}
+
+/// The iptables mode's comments begin with the Service, or have it after "for".
+fn from_comment(comment: &str) -> Option<ServiceTag> {
+    let (first, rest) = comment.split_once(' ').unwrap_or((comment, ""));
+    let lacks = match rest {
+        "has no endpoints" => Some(Lack::Endpoints),
+        "has no local endpoints" => Some(Lack::LocalEndpoints),
+        _ => None,
+    };
+    let name = service_name(first).or_else(|| service_name(comment.split_once(" for ")?.1.split(' ').next()?))?;
+    Some(tag(name, lacks))
+}
+
+/// The nftables mode's chains are `KIND-HASH-namespace/name/protocol/port`.
+pub(super) fn from_chain(chain: &str) -> Option<ServiceTag> {
+    let (kind, rest) = chain.split_once('-')?;
+    let (hash, path) = rest.split_once('-')?;
+    let name = &path[..path.match_indices('/').nth(1)?.0];
+    let known = matches!(kind, "service" | "external" | "local" | "endpoint" | "firewall") && hash.len() == 8;
+    service_name(name).filter(|_| known).map(|name| tag(name, None))
+}
+
+fn from_verdict(verdict: &Verdict) -> Option<ServiceTag> {
+    match verdict {
+        Verdict::Jump(chain) | Verdict::Goto(chain) => from_chain(chain),
+        _ => None,
+    }
+}
+
+/// In the maps of Services with nothing to offer, kube-proxy drops if other nodes have endpoints, and else rejects.
+pub(super) fn from_element(set: &str, element: &Element) -> Option<ServiceTag> {
+    let verdict = element.verdict.as_ref()?;
+    let lack = if *verdict == Verdict::Drop { Lack::LocalEndpoints } else { Lack::Endpoints };
+    let lacks = set.starts_with("no-endpoint-").then_some(lack);
+    element.comment.as_deref().and_then(service_name).map(|name| tag(name, lacks)).or_else(|| from_verdict(verdict))
+}
+
+/// Other programs' comments may also hold a slash, so only kube-proxy's chains count.
+pub(super) fn from_rule(table: &str, chain: &str, program: &Program) -> Option<ServiceTag> {
+    if table != "kube-proxy" {
+        return program.comments().filter(|_| chain.starts_with("KUBE-")).find_map(from_comment);
+    }
+    from_chain(chain).or_else(|| {
+        program
+            .steps
+            .iter()
+            .find_map(|step| if let Step::Verdict(verdict) = step { from_verdict(verdict) } else { None })
+    })
+}

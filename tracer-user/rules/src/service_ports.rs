@@ -1,0 +1,130 @@
+//! The ports and backends of Services, as kube-proxy's iptables and nftables modes write them.
+
+use std::net::IpAddr;
+
+use rustc_hash::FxHashSet;
+
+use super::{Condition, Element, Operator, Program, Source, Step, Table, Value, Verdict};
+use super::{action, address_from, big_endian, meta, service};
+use lasthop_model::{Action, Endpoint, Family, Protocol, ServicePort};
+
+/// The ports at an address, and the NodePort with the endpoint's number. A port with backends comes from nat rules,
+/// and one without from the rule that turns it away.
+pub fn services_at(endpoint: Endpoint, source: &mut dyn Source) -> Vec<ServicePort> {
+    let family = if endpoint.address.is_ipv4() { Family::Ip } else { Family::Ip6 };
+    let mut ports = Vec::new();
+    for legacy in [false, true] {
+        for (table, chain) in [
+            ("nat", "KUBE-SERVICES"),
+            ("nat", "KUBE-NODEPORTS"),
+            ("filter", "KUBE-SERVICES"),
+            ("filter", "KUBE-EXTERNAL-SERVICES"),
+        ] {
+            from_chain(&Table { family, name: table.to_owned(), legacy }, chain, endpoint, source, &mut ports);
+        }
+    }
+    for map in ["service-ips", "service-nodeports", "no-endpoint-services", "no-endpoint-nodeports"] {
+        from_map(&Table::nft(family, "kube-proxy"), map, endpoint, source, &mut ports);
+    }
+    let mut seen = FxHashSet::default();
+    ports.retain(|port| seen.insert((port.address, port.protocol, port.port)));
+    ports
+}
+
+fn wanted(endpoint: Endpoint, address: Option<IpAddr>, port: u16) -> bool {
+    address.map_or(endpoint.port == Some(port), |address| address == endpoint.address)
+}
+
+/// The one value that a rule allows for something.
+fn required<'a>(program: &'a Program, subject: &Value) -> Option<&'a [u8]> {
+    program.steps.iter().flat_map(Step::conditions).find_map(|condition| match condition {
+        Condition::Compare { value, operator: Operator::Equal, data } if value == subject => Some(&data[..]),
+        Condition::Within { value, ranges, negated: false } if value == subject => match &ranges[..] {
+            [(first, last)] if first == last => Some(&first[..]),
+            _ => None,
+        },
+        _ => None,
+    })
+}
+
+/// The port that an iptables rule is for, without its backends.
+pub(super) fn in_rule(table: &Table, chain: &str, program: &Program) -> Option<ServicePort> {
+    let ipv6 = table.family == Family::Ip6;
+    let address = required(program, &Value::address(ipv6, false)).and_then(address_from);
+    let port = big_endian(required(program, &Value::port(false))?) as u16;
+    let in_header = Value::network(if ipv6 { 6 } else { 9 }, 1);
+    let &[protocol] = required(program, &Value::Meta(meta::L4PROTO)).or(required(program, &in_header))? else {
+        return None;
+    };
+    let name = service::from_rule(&table.name, chain, program)?.name;
+    Some(ServicePort { name, protocol: Protocol(protocol), address, port, backends: Vec::new() })
+}
+
+/// A key is an address, unless the map is of NodePorts, then a protocol and a port in four bytes each.
+pub(super) fn in_element(map: &str, element: &Element) -> Option<ServicePort> {
+    let (address, &[protocol, _, _, _, high, low, _, _]) = element.key.as_deref()?.split_last_chunk()?;
+    let (name, port) = (service::from_element(map, element)?.name, u16::from_be_bytes([high, low]));
+    Some(ServicePort { name, protocol: Protocol(protocol), address: address_from(address), port, backends: Vec::new() })
+}
+
+fn from_chain(table: &Table, name: &str, endpoint: Endpoint, source: &mut dyn Source, ports: &mut Vec<ServicePort>) {
+    let Some(chain) = source.chain(table, name) else { return };
+    for index in (0..chain.len()).filter(|&index| !chain.is_for_another(index, endpoint.address)) {
+        let program = chain.rule(index, source);
+        if let Some(port) = in_rule(table, name, program).filter(|port| wanted(endpoint, port.address, port.port)) {
+            ports.push(ServicePort { backends: backends(table, jumps(table, program, source), source), ..port });
+        }
+    }
+}
+
+fn from_map(table: &Table, map: &str, endpoint: Endpoint, source: &mut dyn Source, ports: &mut Vec<ServicePort>) {
+    for element in source.elements(table, map).unwrap_or_default().iter() {
+        if let Some(port) = in_element(map, element).filter(|port| wanted(endpoint, port.address, port.port)) {
+            let backends = backends(table, element.verdict.iter().filter_map(target).collect(), source);
+            ports.push(ServicePort { backends, ..port });
+        }
+    }
+}
+
+fn target(verdict: &Verdict) -> Option<String> {
+    if let Verdict::Jump(chain) | Verdict::Goto(chain) = verdict { Some(chain.clone()) } else { None }
+}
+
+fn jumps(table: &Table, program: &Program, source: &mut dyn Source) -> Vec<String> {
+    match program.steps.last() {
+        Some(Step::Verdict(verdict)) => target(verdict).into_iter().collect(),
+        Some(Step::VerdictMap { set, .. }) => {
+            let elements = source.elements(table, set).unwrap_or_default();
+            elements.iter().filter_map(|element| target(element.verdict.as_ref()?)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The destinations of the DNAT rules that can be reached from these chains.
+fn backends(table: &Table, mut chains: Vec<String>, source: &mut dyn Source) -> Vec<Endpoint> {
+    let (mut seen, mut backends) = (FxHashSet::default(), Vec::new());
+    while let Some(name) = chains.pop() {
+        let Some(chain) = seen.insert(name.clone()).then(|| source.chain(table, &name)).flatten() else { continue };
+        for index in 0..chain.len() {
+            let program = chain.rule(index, source);
+            chains.extend(jumps(table, program, source));
+            if let Action::Dnat(Some(backend)) = action(program) {
+                backends.push(backend);
+            }
+            // One rule may also choose among all the backends, from a map to addresses and ports.
+            if let Some(step @ Step::Nat(_)) = program.steps.last()
+                && let Some((_, map)) = step.lookup()
+            {
+                let elements = source.elements(table, map).unwrap_or_default();
+                backends.extend(elements.iter().filter_map(|element| {
+                    let (address, &[high, low, _, _]) = element.data.as_deref()?.split_last_chunk()?;
+                    Some(Endpoint { address: address_from(address)?, port: Some(u16::from_be_bytes([high, low])) })
+                }));
+            }
+        }
+    }
+    backends.sort();
+    backends.dedup();
+    backends
+}

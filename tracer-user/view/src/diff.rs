@@ -1,0 +1,112 @@
+//! A comparison for a terminal, styled as `text` is.
+
+use super::style::{BAD, FAINT, GOOD, PLAIN, STRONG, Sign, UNSURE, paint};
+use super::text::{headline, labelled};
+use super::words;
+use lasthop_analysis::diff::{Comparison, Pair, Parting, Row};
+use lasthop_analysis::report::{Flow, PlacedRule};
+
+/// Shared hops shown before the parting, and hops shown of each side after it.
+const BEFORE: usize = 2;
+const AFTER: usize = 4;
+
+/// The first difference; with `verbose`, each difference with all its hops.
+pub fn comparison(comparison: &Comparison, verbose: bool) -> String {
+    let differing: Vec<&Pair> = comparison.pairs.iter().filter(|pair| !pair.is_equal()).collect();
+    let mut notes = comparison.notes.clone();
+    let mut out = if !differing.is_empty() {
+        let shown = if verbose { differing.len() } else { 1 };
+        if differing.len() > shown {
+            notes.push(format!("{} of {} flows differ; -v shows each", differing.len(), comparison.pairs.len()));
+        }
+        differing[..shown].iter().map(|pair| difference(pair, verbose)).collect::<Vec<_>>().join("\n")
+    } else if comparison.is_equal() {
+        let flows = words::count(comparison.pairs.len() as u64, "flow");
+        let mut backends = comparison.pairs.iter().filter(|pair| pair.other_backend).filter_map(other_backend);
+        notes.extend(backends.next());
+        format!("{} {}\n", Sign::Arrived.painted(), paint(STRONG, &format!("Same path and same verdict ({flows})")))
+    } else {
+        format!("{} {}\n", Sign::Unsure.painted(), paint(STRONG, "The paths cannot be compared"))
+    };
+    out += &labelled("Warning", UNSURE, &comparison.gaps);
+    out + &labelled("Note", PLAIN, &notes)
+}
+
+fn other_backend(pair: &Pair) -> Option<String> {
+    let (good, bad) = (pair.good?, pair.bad?);
+    Some(format!(
+        "Service {} chose {} and then {}, so the paths were compared up to that choice; --strict compares all",
+        good.service.as_ref()?,
+        good.backend.as_ref()?,
+        bad.backend.as_ref()?
+    ))
+}
+
+fn difference(pair: &Pair, verbose: bool) -> String {
+    let title = |text: &str| format!("{} {}\n\n", Sign::Lost.painted(), paint(STRONG, text));
+    let verdict = |side: &str, flow: &Flow| format!("{}{}\n", paint(FAINT, &format!("{side:12}")), headline(flow));
+    let (good, bad) = match (pair.good, pair.bad) {
+        (Some(good), Some(bad)) => (good, bad),
+        (Some(flow), None) | (None, Some(flow)) => {
+            let (side, label) = if pair.good.is_some() { ("good", "Good") } else { ("bad", "Bad") };
+            return title(&format!("Only the {side} recording has {}", words::addresses(flow))) + &verdict(label, flow);
+        }
+        (None, None) => return String::new(),
+    };
+    let mut out = match &pair.parting {
+        Some(parting) => {
+            let row = parting.rows[parting.first];
+            let hop = row.bad.map(|hop| &bad.packets[parting.bad_packet].hops[hop]);
+            let hop = hop.or(row.good.map(|hop| &good.packets[parting.good_packet].hops[hop]));
+            let place = hop.map(|hop| format!(" in {}", hop.namespace)).unwrap_or_default();
+            let at = parting.bad_rule.as_ref().map(|rule| format!(": the bad one meets {}", words::rule(rule).0));
+            let packet = words::packet(&bad.packets[parting.bad_packet]);
+            title(&format!("The paths part{place}{}", at.unwrap_or_default()))
+                + &paint(PLAIN, &format!("{}   {packet}", words::addresses(bad)))
+                + &format!("\n\n{}\n", hops(good, bad, parting, verbose))
+                + &rule("Good only", parting.good_rule.as_ref())
+                + &rule("Bad only", parting.bad_rule.as_ref())
+        }
+        None => {
+            let text = format!("The verdicts differ: {}, and then {}", good.verdict.outcome, bad.verdict.outcome);
+            title(&text) + &rule("Decided by", bad.verdict.deciding_rule.as_ref())
+        }
+    };
+    out += &(verdict("Good", good) + &verdict("Bad", bad));
+    out + &labelled("Note", PLAIN, other_backend(pair).filter(|_| pair.other_backend).as_slice())
+}
+
+fn rule(label: &str, rule: Option<&PlacedRule>) -> String {
+    let Some((place, text)) = rule.map(words::rule) else { return String::new() };
+    labelled(
+        label,
+        PLAIN,
+        &[Some(place), text.map(|text| format!("  {text}"))].into_iter().flatten().collect::<Vec<_>>(),
+    )
+}
+
+fn hops(good: &Flow, bad: &Flow, parting: &Parting, verbose: bool) -> String {
+    let (good, bad) = (&good.packets[parting.good_packet].hops, &bad.packets[parting.bad_packet].hops);
+    let (before, after) = parting.rows.split_at(parting.first);
+    let shown: Vec<Row> = if verbose {
+        parting.rows.clone()
+    } else {
+        let good = after.iter().filter(|row| row.good.is_some()).map(|row| Row { bad: None, ..*row }).take(AFTER);
+        let bad = after.iter().filter(|row| row.bad.is_some()).map(|row| Row { good: None, ..*row }).take(AFTER);
+        before[before.len().saturating_sub(BEFORE)..].iter().copied().chain(good).chain(bad).collect()
+    };
+    let lines = shown.iter().filter_map(|row| match (row.good, row.bad) {
+        (Some(_), Some(hop)) => Some(("both", FAINT, &bad[hop])),
+        (Some(hop), None) => Some(("good", GOOD, &good[hop])),
+        (None, hop) => Some(("bad ", BAD, &bad[hop?])),
+    });
+    let width = lines.clone().map(|line| line.2.namespace.chars().count()).max().unwrap_or(0).min(40);
+    let line = |(side, style, hop): (&str, _, &lasthop_analysis::report::Hop)| {
+        format!(
+            "  {}  {}\n",
+            paint(style, side),
+            paint(PLAIN, &format!("{:width$}  {}", hop.namespace, words::hop(hop)))
+        )
+    };
+    lines.map(line).collect()
+}

@@ -1,0 +1,137 @@
+//! The report as one page that needs no script and no other file.
+
+use super::fold::{self, Kind, Line};
+use super::safe::html;
+use super::style::Sign;
+use super::words;
+use lasthop_analysis::report::{Flow, Report};
+use lasthop_model::{Header, Mode};
+
+const STYLE: &str = include_str!("page.css");
+/// A page is for reading; JSON has every flow.
+const MAX_FLOWS: usize = 200;
+
+pub fn page(report: &Report) -> String {
+    let leading = report.leading_flow();
+    let title = html(leading.map_or("No flow was seen", |flow| &flow.verdict.summary));
+    let mut body =
+        leading.map_or_else(|| format!("<h1 class=\"verdict unsure\">{title}</h1>"), |flow| section(flow, "h1"));
+
+    let mut others: Vec<&Flow> =
+        report.flows.iter().filter(|flow| !leading.is_some_and(|l| std::ptr::eq(l, *flow))).collect();
+    others.sort_by_key(|flow| std::cmp::Reverse(flow.verdict.outcome.severity()));
+    if !others.is_empty() {
+        body += &format!("<h2>{}</h2>", words::count(others.len() as u64, "other flow"));
+    }
+    for flow in others.iter().take(MAX_FLOWS) {
+        let (sign, addresses) = (sign(flow.verdict.outcome.into()), html(&words::addresses(flow)));
+        let outcome = flow.verdict.outcome;
+        body += &format!(
+            "<details><summary>{sign} <code>{addresses}</code> {outcome}</summary>{}</details>\n",
+            section(flow, "h3")
+        );
+    }
+    if others.len() > MAX_FLOWS {
+        body += &format!("<p>The worst {MAX_FLOWS} are shown. <code>lasthop show --json</code> gives them all.</p>");
+    }
+
+    let recordings: Vec<String> = report.recordings.iter().map(origin).collect();
+    let about = row("Warning", &words::warnings(&report.coverage), "p")
+        + &row("Note", &report.notes, "p")
+        + &row("Not seen", &report.coverage.blind, "p")
+        + &row("Added", &report.coverage.added, "p")
+        + &row("Recorded", &recordings, "p");
+    format!(
+        "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+         <title>lasthop: {title}</title>\n<style>\n{STYLE}</style></head>\n\
+         <body><main>\n{body}</main>\n<footer><dl>{about}</dl></footer></body></html>\n"
+    )
+}
+
+fn class(sign: Sign) -> &'static str {
+    match sign {
+        Sign::Arrived => "arrived",
+        Sign::Lost => "lost",
+        Sign::Unsure => "unsure",
+    }
+}
+
+fn sign(sign: Sign) -> String {
+    format!("<span class=\"sign {}\">{}</span>", class(sign), sign.symbol())
+}
+
+fn section(flow: &Flow, heading: &str) -> String {
+    let (verdict, end) = (&flow.verdict, Sign::from(flow.verdict.outcome));
+    let cause = verdict.cause.as_ref().map(|cause| format!(" <span class=\"cause\">{}</span>", html(cause)));
+    let mut out = format!(
+        "<{heading} class=\"verdict {}\">{} {}{}</{heading}>\n<p class=\"flow\"><code>{}</code>",
+        class(end),
+        sign(end),
+        html(&verdict.summary),
+        cause.unwrap_or_default(),
+        html(&words::addresses(flow)),
+    );
+    out += &match flow.shown_packet() {
+        Some(index) => {
+            format!(" {}</p>\n{}", html(&words::packet(&flow.packets[index])), picture(&fold::folded(flow, index)))
+        }
+        None => "</p>\n".into(),
+    };
+    out += "<dl>";
+    for (label, rule) in words::verdict_rules(flow) {
+        let (place, text) = words::rule(rule);
+        let text = text.map(|text| format!("<pre>{}</pre>", html(&text))).unwrap_or_default();
+        out += &format!("<dt>{label}</dt><dd><p>{}</p>{text}</dd>\n", html(&place));
+    }
+    out += &(row("Evidence", &verdict.evidence, "p")
+        + &row("Not tested", &verdict.untested, "p")
+        + &row("Next", &verdict.next, "pre"));
+    out += "</dl>\n";
+    for (index, packet) in flow.packets.iter().enumerate() {
+        let (name, hops) = (html(&words::packet(packet)), words::count(packet.hops.len() as u64, "hop"));
+        let (sign, picture) = (sign(packet.fate.into()), picture(&fold::every_hop(flow, index)));
+        out += &format!("<details><summary>{sign} {name} <small>{hops}</small></summary>{picture}</details>\n");
+    }
+    out
+}
+
+fn row(label: &str, items: &[String], tag: &str) -> String {
+    let items: String = items.iter().map(|item| format!("<{tag}>{}</{tag}>", html(item))).collect();
+    if items.is_empty() { items } else { format!("<dt>{label}</dt><dd>{items}</dd>\n") }
+}
+
+/// The path as a line that runs down through a box for each namespace.
+fn picture(lines: &[Line]) -> String {
+    let mut out = String::from("<div class=\"path\">\n");
+    for group in lines.chunk_by(|a, b| a.namespace == b.namespace && (a.kind == Kind::Wire) == (b.kind == Kind::Wire)) {
+        let (wire, name) = if group[0].kind == Kind::Wire { (" wire", "") } else { ("", &*group[0].namespace) };
+        out += &format!("<div class=\"namespace{wire}\"><b>{}</b><ol>\n", html(name));
+        for line in group {
+            let kind = match line.kind {
+                Kind::Rules => "rules",
+                Kind::Translation | Kind::Tunnel => "change",
+                Kind::Devices | Kind::Wire | Kind::Other => "plain",
+            };
+            let end = line.sign.map(|end| format!(" end {}", class(end))).unwrap_or_default();
+            out += &format!(
+                "<li class=\"{kind}{end}\">{}{}</li>\n",
+                line.sign.map(sign).unwrap_or_default(),
+                html(&line.text)
+            );
+        }
+        out += "</ol></div>\n";
+    }
+    out + "</div>\n"
+}
+
+fn origin(header: &Header) -> String {
+    let asked = match &header.mode {
+        Mode::Target { target, .. } => format!("trace {target}"),
+        Mode::Command { words, .. } => format!("trace -- {}", words.join(" ")),
+        Mode::Watch { filter, .. } => format!("watch {filter}"),
+    };
+    let time = jiff::Timestamp::from_second((header.started / 1_000_000_000) as i64).unwrap_or_default();
+    format!("{time} on {} (Linux {}) by lasthop {}: {asked}", header.host, header.kernel, header.version)
+}

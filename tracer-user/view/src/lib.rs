@@ -1,0 +1,19 @@
+//! Presents a report: as text, JSON, an HTML page, a pcapng file, or on a full screen.
+//!
+//! A view adds no finding of its own. This crate must not know how rules are evaluated, or how records are captured.
+
+#![forbid(unsafe_code)]
+
+pub mod diff;
+pub mod findings;
+pub mod fold;
+mod frame;
+pub mod html;
+pub mod json;
+pub mod losses;
+pub mod pcapng;
+pub mod safe;
+pub mod style;
+pub mod text;
+pub mod tui;
+pub mod words;

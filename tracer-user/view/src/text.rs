@@ -1,0 +1,225 @@
+//! The report for a terminal: the answer first, and the whole on one screen.
+//!
+//! The strings hold ANSI styles, for `anstream` to keep or strip. Nothing depends on the terminal's width, so a replay
+//! equals the live output. Sentences and commands are never broken, so they can be searched and pasted.
+
+use anstyle::Style;
+use rustc_hash::FxHashMap;
+use unicode_width::UnicodeWidthStr;
+
+use super::fold::{self, Kind, Line};
+use super::style::{FAINT, NAME, PLAIN, STRONG, Sign, UNSURE, paint};
+use super::{safe, words};
+use lasthop_analysis::report::{Fate, Flow, Outcome, Packet, Report};
+use lasthop_model::Direction;
+
+/// Rule walks are broken to stay within this.
+const WIDTH: usize = 100;
+const LABEL: usize = 12;
+/// A longer namespace name gets a line of its own.
+const MAX_NAME: usize = 24;
+const MAX_RULE: usize = 240;
+const MAX_OTHERS: usize = 8;
+const MAX_PACKETS: usize = 5;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    /// Every flow, packet, hop and rule.
+    pub verbose: bool,
+}
+
+pub fn report(report: &Report, options: Options) -> String {
+    let Some(leading) = report.leading_flow() else {
+        let (headline, notes) = report.notes.split_first().map_or(("No flow was seen", &[][..]), |(a, b)| (a, b));
+        let rest = remarks(report, notes);
+        let gap = if rest.is_empty() { "" } else { "\n" };
+        return format!("{} {}\n{gap}{rest}", Sign::Unsure.painted(), paint(STRONG, headline));
+    };
+    let others: Vec<&Flow> = report.flows.iter().filter(|other| !std::ptr::eq(*other, leading)).collect();
+    let mut out = flow(leading, options);
+    if others.is_empty() {
+        return out + &footer(report);
+    }
+    if options.verbose {
+        others.iter().for_each(|other| out += &format!("\n{}", flow(other, options)));
+    } else {
+        out += &other_flows(&others);
+    }
+    let footer = footer(report);
+    if footer.is_empty() { out } else { format!("{out}\n{footer}") }
+}
+
+/// One flow's verdict, path and reasons.
+pub fn flow(flow: &Flow, options: Options) -> String {
+    let verdict = &flow.verdict;
+    let mut out = format!("{}\n\n{}", headline(flow), paint(PLAIN, &words::addresses(flow)));
+    if options.verbose {
+        out += "\n";
+        for (index, packet) in flow.packets.iter().enumerate() {
+            out += &format!("\n{}\n{}", paint(STRONG, &words::packet(packet)), path(&fold::every_hop(flow, index)));
+        }
+    } else if let Some(index) = flow.shown_packet() {
+        out += &format!("   {}\n\n", paint(PLAIN, &words::packet(&flow.packets[index])));
+        out += &path(&fold::folded(flow, index));
+    } else {
+        out += "\n";
+    }
+    let mut rows = rules(flow, options);
+    if !options.verbose {
+        rows += &packets(flow);
+    }
+    rows += &labelled("Evidence", PLAIN, &verdict.evidence);
+    rows += &labelled("Not tested", PLAIN, &verdict.untested);
+    rows += &labelled("Next", STRONG, &verdict.next);
+    if rows.is_empty() { out } else { format!("{out}\n{rows}") }
+}
+
+/// The sign, the summary and the cause.
+pub fn headline(flow: &Flow) -> String {
+    let (verdict, sign) = (&flow.verdict, Sign::from(flow.verdict.outcome));
+    let cause = verdict.cause.as_ref().map(|cause| format!("   {}", paint(sign.style(), &format!("[{cause}]"))));
+    format!("{} {}{}", sign.painted(), paint(STRONG, &verdict.summary), cause.unwrap_or_default())
+}
+
+/// The report's notes and coverage, or nothing.
+pub fn footer(report: &Report) -> String {
+    remarks(report, &report.notes)
+}
+
+fn remarks(report: &Report, notes: &[String]) -> String {
+    labelled("Note", PLAIN, notes)
+        + &labelled("Warning", UNSURE, &words::warnings(&report.coverage))
+        + &labelled("Not seen", FAINT, &report.coverage.blind)
+        + &labelled("Added", FAINT, &report.coverage.added)
+}
+
+/// A line for each item, the first with the label.
+pub(super) fn labelled(label: &str, style: Style, items: &[String]) -> String {
+    let row = |(index, item): (usize, &String)| {
+        format!("{}{}\n", paint(FAINT, &format!("{:LABEL$}", if index == 0 { label } else { "" })), paint(style, item))
+    };
+    items.iter().enumerate().map(row).collect()
+}
+
+fn rules(flow: &Flow, options: Options) -> String {
+    let mut out = String::new();
+    for (label, rule) in words::verdict_rules(flow) {
+        if label != "Decided by" && Some(rule) == flow.verdict.deciding_rule.as_ref() {
+            out += &labelled(label, PLAIN, &["the rule that decided".into()]);
+            continue;
+        }
+        let (place, text) = words::rule(rule);
+        let text = text.map(|text| match text.char_indices().nth(MAX_RULE) {
+            Some((cut, _)) if !options.verbose => format!("{}… (-v shows it all)", &text[..cut]),
+            _ => text,
+        });
+        let lines = match text {
+            Some(text) if LABEL + place.width() + 3 + text.width() > WIDTH => vec![place, format!("  {text}")],
+            Some(text) => vec![format!("{place}   {text}")],
+            None => vec![place],
+        };
+        out += &labelled(label, PLAIN, &lines);
+    }
+    out
+}
+
+/// What became of the packets each way, unless the path and the verdict already say it.
+fn packets(flow: &Flow) -> String {
+    let mut kinds: Vec<(&Packet, u64)> = Vec::new();
+    for packet in &flow.packets {
+        let alike = |(kind, _): &&mut (&Packet, u64)| {
+            (&kind.label, kind.direction, kind.fate) == (&packet.label, packet.direction, packet.fate)
+        };
+        match kinds.iter_mut().find(alike) {
+            Some(kind) => kind.1 += packet.count,
+            None => kinds.push((packet, packet.count)),
+        }
+    }
+    let answers_only = kinds.iter().skip(1).all(|(packet, _)| packet.fate == Fate::Arrived);
+    if flow.verdict.outcome == Outcome::Delivered || (answers_only && flow.shown_packet() == Some(0)) {
+        return String::new();
+    }
+    let way = |direction, name: &str| {
+        let kinds = kinds.iter().filter(|kind| kind.0.direction == direction);
+        let mut fates: Vec<String> = kinds.map(|(packet, count)| words::fate(packet, *count)).collect();
+        if fates.len() > MAX_PACKETS {
+            let more = fates.split_off(MAX_PACKETS).len();
+            fates.push(format!("{more} more"));
+        }
+        (!fates.is_empty()).then(|| format!("{name}{}", fates.join(", ")))
+    };
+    let ways: Vec<String> =
+        [way(Direction::Request, "out: "), way(Direction::Reply, "back: ")].into_iter().flatten().collect();
+    labelled("Packets", PLAIN, &ways)
+}
+
+/// Lines under the names of their namespaces.
+pub(super) fn path(lines: &[Line]) -> String {
+    let widths = lines.iter().filter(|line| line.kind != Kind::Wire).map(|line| safe::text(&line.namespace).width());
+    let column = widths.filter(|width| *width <= MAX_NAME).max().unwrap_or(0).max(LABEL - 5);
+    let (mut out, mut current) = (String::new(), None);
+    for line in lines {
+        let namespace = (line.kind != Kind::Wire).then_some(&line.namespace);
+        let mut name = namespace.filter(|_| namespace != current).map(|name| safe::text(name)).unwrap_or_default();
+        current = namespace;
+        if name.width() > column {
+            out += &format!("  {}\n", paint(NAME, &std::mem::take(&mut name)));
+        }
+        let (sign, style) = line.sign.map_or((" ".into(), PLAIN), |sign| (sign.painted(), sign.style()));
+        let mut margin = format!("  {}{} {sign} ", paint(NAME, &name), " ".repeat(column - name.width()));
+        for part in break_at_arrows(&line.text, if line.kind == Kind::Rules { WIDTH - column - 5 } else { usize::MAX })
+        {
+            out += &format!("{margin}{}\n", paint(style, part));
+            margin = " ".repeat(column + 7);
+        }
+    }
+    out
+}
+
+fn break_at_arrows(text: &str, width: usize) -> Vec<&str> {
+    let (mut parts, mut start, mut last) = (Vec::new(), 0, 0);
+    for at in text.match_indices(" → ").map(|arrow| arrow.0).chain([text.len()]) {
+        if last > start && text[start..at].width() > width {
+            parts.push(&text[start..last]);
+            start = last + 1;
+        }
+        last = at;
+    }
+    parts.push(&text[start..]);
+    parts
+}
+
+/// A line for each kind of flow, the worst first.
+fn other_flows(flows: &[&Flow]) -> String {
+    let mut kinds: Vec<(&Flow, u64)> = Vec::new();
+    let mut index = FxHashMap::default();
+    for flow in flows {
+        let (verdict, original) = (&flow.verdict, &flow.original);
+        let blamed = verdict.deciding_rule.as_ref().map(|rule| &rule.matched);
+        let end = (verdict.outcome, &verdict.cause, &verdict.place.namespace, &verdict.place.reason, blamed);
+        let at = *index.entry((&original.protocol, &original.destination, &flow.backend, end)).or_insert(kinds.len());
+        match kinds.get_mut(at) {
+            Some(kind) => kind.1 += 1,
+            None => kinds.push((flow, 1)),
+        }
+    }
+    kinds.sort_by_key(|(flow, _)| std::cmp::Reverse(flow.verdict.outcome.severity()));
+    let mut out = format!("\n{}\n", paint(FAINT, &format!("{}:", words::count(flows.len() as u64, "other flow"))));
+    for (flow, count) in kinds.iter().take(MAX_OTHERS) {
+        let (verdict, original) = (&flow.verdict, &flow.original);
+        let times = if *count > 1 { format!("{count} × ") } else { String::new() };
+        let backend = flow.backend.as_ref().map(|backend| format!(" → {backend}")).unwrap_or_default();
+        let cause = verdict.cause.as_ref().map(|cause| format!("   [{cause}]")).unwrap_or_default();
+        let text = format!(
+            "{times}{} {}{backend}   {} in {}{cause}",
+            original.protocol, original.destination, verdict.outcome, verdict.place.namespace
+        );
+        let text = if verdict.place.namespace.is_empty() { text.replacen(" in ", "", 1) } else { text };
+        out += &format!("  {} {}\n", Sign::from(verdict.outcome).painted(), paint(PLAIN, &text));
+    }
+    let unlisted: u64 = kinds.iter().skip(MAX_OTHERS).map(|kind| kind.1).sum();
+    if unlisted > 0 {
+        out += &format!("    and {unlisted} more; -v shows them all\n");
+    }
+    out
+}

@@ -1,0 +1,260 @@
+//! The screen's state, and the news that changes it.
+
+use std::sync::Arc;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+use super::canvas::{Canvas, Scroll, Spot};
+use super::contrast::Contrast;
+use super::flows::{Flows, Number};
+use super::look::Look;
+use super::panels::{self, Output};
+use super::selection::Selection;
+use lasthop_analysis::report::{Coverage, Flow, Report};
+use lasthop_model::{Header, Mode};
+
+pub enum Update {
+    /// A capture has begun. What an earlier one found is cleared.
+    Started(Box<Header>),
+    /// A flow has got its verdict.
+    Flow(Box<Flow>),
+    /// So many flows came faster than the screen took them.
+    Skipped(u64),
+    Coverage(Coverage),
+    /// From COMMAND.
+    Output(Vec<u8>),
+    /// The whole result, in place of the flows so far.
+    Report(Box<Report>),
+    /// A watch has ended by itself, with these notes.
+    Ended(Vec<String>),
+    Compared(Box<Contrast>),
+    /// Something went wrong, and the capture goes on.
+    Warning(String),
+    Failed(String),
+}
+
+/// What a key asks of the world outside the screen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Request {
+    Copy(String),
+    Save(String),
+    Rerun,
+    Quit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pane {
+    Flows,
+    Hops,
+    Detail,
+    Why,
+    Output,
+    Compare,
+    Help,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Search,
+    Save,
+}
+
+pub struct Prompt {
+    pub purpose: Purpose,
+    pub text: String,
+    /// The text is a proposal, which typing replaces.
+    pub proposed: bool,
+}
+
+pub struct App {
+    pub(super) look: Look,
+    pub(super) recordings: Vec<Header>,
+    pub(super) flows: Flows,
+    /// None until a capture has said what it can see.
+    pub(super) coverage: Option<Coverage>,
+    pub(super) notes: Vec<String>,
+    pub(super) output: Output,
+    pub(super) comparison: Option<Contrast>,
+    pub(super) failure: Option<String>,
+    pub(super) running: bool,
+    pub(super) can_rerun: bool,
+
+    pub(super) selection: Option<Selection>,
+    /// The user has chosen what to look at, so news must leave the selection alone.
+    pub(super) steered: bool,
+    pub(super) focus: Pane,
+    /// Where the help returns to.
+    pub(super) before_help: Pane,
+    pub(super) prompt: Option<Prompt>,
+    /// Shown until the next key.
+    pub(super) notice: Option<String>,
+    /// In lower case.
+    pub(super) sought: String,
+    /// How many of the verdict's commands were copied in a row.
+    pub(super) copied: usize,
+
+    /// By [`Pane`].
+    pub(super) scrolls: [Scroll; Pane::Help as usize + 1],
+    /// As last drawn.
+    pub(super) spots: Vec<(Rect, Spot)>,
+    pub(super) width: u16,
+}
+
+impl App {
+    /// It waits for a capture to start, or for a report.
+    pub fn new(look: Look) -> Self {
+        Self {
+            look,
+            recordings: Vec::new(),
+            flows: Flows::default(),
+            coverage: None,
+            notes: Vec::new(),
+            output: Output::default(),
+            comparison: None,
+            failure: None,
+            running: false,
+            can_rerun: false,
+            selection: None,
+            steered: false,
+            focus: Pane::Hops,
+            before_help: Pane::Hops,
+            prompt: None,
+            notice: None,
+            sought: String::new(),
+            copied: 0,
+            scrolls: Default::default(),
+            spots: Vec::new(),
+            width: 0,
+        }
+    }
+
+    pub fn showing(look: Look, report: Report) -> Self {
+        let mut app = Self::new(look);
+        app.update(Update::Report(report.into()));
+        app
+    }
+
+    pub fn update(&mut self, update: Update) {
+        match update {
+            Update::Started(header) => {
+                let can_rerun = !matches!(header.mode, Mode::Watch { .. });
+                let focus = if can_rerun { Pane::Hops } else { Pane::Flows };
+                // COMMAND may have printed already.
+                let output = std::mem::take(&mut self.output);
+                *self =
+                    Self { output, recordings: vec![*header], running: true, can_rerun, focus, ..Self::new(self.look) };
+            }
+            Update::Flow(flow) => {
+                self.flows.add(Arc::from(flow));
+                self.flows.trim(self.selection.as_ref().map(|selection| selection.number));
+                self.keep_selection_listed();
+            }
+            Update::Skipped(count) => self.flows.forgotten += count,
+            Update::Coverage(coverage) => self.coverage = Some(coverage),
+            Update::Output(bytes) => {
+                self.output.write(&bytes);
+                if self.focus != Pane::Output {
+                    self.scrolls[Pane::Output as usize].top = usize::MAX;
+                }
+            }
+            Update::Report(report) => self.load(*report),
+            Update::Ended(notes) => (self.notes, self.running) = (notes, false),
+            Update::Compared(contrast) => (self.comparison, self.focus) = (Some(*contrast), Pane::Compare),
+            Update::Warning(why) => (self.notice, self.failure) = (Some(why.clone()), Some(why)),
+            Update::Failed(why) => {
+                self.notice = Some(why.clone());
+                (self.failure, self.running) = (Some(why), false);
+            }
+        }
+    }
+
+    /// Says something until the next key.
+    pub fn notify(&mut self, notice: String) {
+        self.notice = Some(notice);
+    }
+
+    pub fn draw(&mut self, buffer: &mut Buffer) {
+        let area = buffer.area;
+        self.width = area.width;
+        let mut canvas = Canvas { buffer, look: self.look, sought: self.sought.chars().collect(), spots: Vec::new() };
+        panels::draw(&mut canvas, area, self);
+        self.spots = canvas.spots;
+    }
+
+    fn load(&mut self, report: Report) {
+        let index = |wanted: &dyn Fn(&Flow) -> bool| report.flows.iter().position(wanted).map(|index| index as Number);
+        let leading = report.leading_flow().and_then(|leading| index(&|flow| std::ptr::eq(flow, leading)));
+        let kept = self.selection.take().filter(|_| self.steered).and_then(|mut selection| {
+            selection.number = index(&|flow| *flow == *selection.flow)?;
+            Some(selection)
+        });
+        let mut flows = Flows::default();
+        flows.losses_only = self.flows.losses_only;
+        report.flows.into_iter().for_each(|flow| flows.add(flow.into()));
+        (self.flows, self.recordings, self.coverage, self.notes) =
+            (flows, report.recordings, Some(report.coverage), report.notes);
+        (self.selection, self.running) = (kept, false);
+        if let Some(leading) = leading.filter(|_| self.selection.is_none()) {
+            self.select(leading);
+        }
+        self.keep_selection_listed();
+        if !self.has(self.focus) {
+            self.focus = Pane::Hops;
+        }
+    }
+
+    pub(super) fn select(&mut self, number: Number) {
+        if self.selection.as_ref().is_none_or(|selection| selection.number != number) {
+            self.selection = self.flows.get(number).map(|entry| Selection::new(number, entry.flow.clone()));
+            for pane in [Pane::Hops, Pane::Detail, Pane::Why] {
+                self.scrolls[pane as usize].top = 0;
+            }
+        }
+    }
+
+    /// The selected flow's place in the list.
+    pub(super) fn flow_row(&self) -> usize {
+        self.flows.position(self.selection.as_ref().map(|selection| selection.number))
+    }
+
+    /// Changes the selection only if there is none, or the list no longer has it.
+    pub(super) fn keep_selection_listed(&mut self) {
+        match self.flows.listed.get(self.flow_row()) {
+            Some(&number) => self.select(number),
+            None => self.selection = None,
+        }
+    }
+
+    pub(super) fn is_watch(&self) -> bool {
+        !self.recordings.is_empty() && self.recordings.iter().all(|header| matches!(header.mode, Mode::Watch { .. }))
+    }
+
+    pub(super) fn has(&self, pane: Pane) -> bool {
+        match pane {
+            Pane::Flows => self.flows.count > 1 || self.is_watch(),
+            Pane::Output => {
+                self.can_rerun && self.recordings.iter().any(|header| matches!(header.mode, Mode::Command { .. }))
+            }
+            Pane::Compare => self.comparison.is_some(),
+            Pane::Hops | Pane::Detail | Pane::Why | Pane::Help => true,
+        }
+    }
+
+    /// What stands in the verdict's place while no flow is selected.
+    pub(super) fn without_flow(&self) -> String {
+        let mode = self.recordings.first().map(|header| &header.mode).filter(|_| self.running);
+        match (&self.failure, mode) {
+            (Some(why), _) => why.clone(),
+            _ if self.flows.losses_only && self.flows.count > 0 => "No flow has a loss; x lists them all".into(),
+            (_, Some(Mode::Target { target, .. })) => format!("Tracing {target} …"),
+            (_, Some(Mode::Command { words, .. })) => format!("Tracing {} …", words.join(" ")),
+            (_, Some(Mode::Watch { filter, losses })) => {
+                let flows = if *losses { "flows that lose a packet" } else { "flows" };
+                let filter = if filter.is_empty() { String::new() } else { format!(", with {filter}") };
+                format!("Watching for {flows}{filter}. Each is listed once it has a verdict.")
+            }
+            (_, None) => self.notes.first().cloned().unwrap_or_else(|| "No flow was seen".into()),
+        }
+    }
+}

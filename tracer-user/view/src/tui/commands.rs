@@ -1,0 +1,208 @@
+//! What each command does.
+
+use super::app::{App, Pane, Prompt, Purpose, Request};
+use super::keys::Command;
+use super::selection::Selection;
+use crate::safe;
+use lasthop_model::{Backend, Rule};
+
+const TAB_ORDER: [Pane; 6] = [Pane::Flows, Pane::Hops, Pane::Detail, Pane::Why, Pane::Output, Pane::Compare];
+
+impl App {
+    pub(super) fn obey(&mut self, command: Command) -> Option<Request> {
+        let (pane, copied) = (self.focus, std::mem::take(&mut self.copied));
+        let page = self.scrolls[pane as usize].height.saturating_sub(1).max(1).cast_signed();
+        match command {
+            Command::Up => self.move_by(pane, -1),
+            Command::Down => self.move_by(pane, 1),
+            Command::PageUp => self.move_by(pane, -page),
+            Command::PageDown => self.move_by(pane, page),
+            Command::First => self.move_to(pane, 0),
+            Command::Last => self.move_to(pane, usize::MAX),
+            // Whoever opens the help and presses `q` wants to be rid of the help.
+            Command::Help | Command::Back | Command::Quit | Command::Open if pane == Pane::Help => {
+                self.focus = self.before_help
+            }
+            _ if pane == Pane::Help => {
+                self.focus = self.before_help;
+                return self.obey(command);
+            }
+            Command::PreviousPacket => {
+                self.steer(|selection| selection.go_to_packet(selection.packet.saturating_sub(1)))
+            }
+            Command::NextPacket => self.steer(|selection| selection.go_to_packet(selection.packet + 1)),
+            Command::PreviousFlow => self.turn_flow(-1),
+            Command::NextFlow => self.turn_flow(1),
+            Command::NextPane => self.turn_pane(1),
+            Command::PreviousPane => self.turn_pane(TAB_ORDER.len() - 1),
+            Command::Open => self.open(),
+            Command::OpenAll => self.steer(Selection::toggle_all),
+            Command::Verdict if pane == Pane::Hops && self.selection.as_ref().is_some_and(Selection::is_at_verdict) => {
+                self.steer(Selection::go_to_blamed_rule);
+            }
+            Command::Verdict if pane == Pane::Compare => self.turn_flow(0),
+            Command::Verdict => {
+                self.focus = Pane::Hops;
+                self.steer(Selection::go_to_verdict);
+            }
+            Command::Explain => self.focus = if pane == Pane::Why { Pane::Hops } else { Pane::Why },
+            Command::Search => {
+                self.prompt = Some(Prompt { purpose: Purpose::Search, text: String::new(), proposed: false })
+            }
+            Command::NextMatch => self.search(true),
+            Command::PreviousMatch => self.search(false),
+            Command::Losses if !self.has(Pane::Flows) => self.notify("There is no list of flows to narrow".into()),
+            Command::Losses => {
+                self.flows.losses_only ^= true;
+                self.relist();
+            }
+            Command::Pause if self.running || self.flows.paused_at.is_some() => {
+                self.flows.paused_at = self.flows.paused_at.xor(Some(self.flows.count));
+                self.relist();
+            }
+            Command::Pause => self.notify("Nothing is running".into()),
+            Command::Copy => return self.copy(copied),
+            Command::Save => {
+                let seconds = self.recordings.first().map_or(0, |header| header.started / 1_000_000_000);
+                self.prompt =
+                    Some(Prompt { purpose: Purpose::Save, text: format!("lasthop-{seconds}.hop"), proposed: true });
+            }
+            Command::Rerun if !self.can_rerun => self.notify("Only a live trace can be run again".into()),
+            Command::Rerun if self.running => self.notify("The trace is still running".into()),
+            Command::Rerun => {
+                (self.running, self.output) = (true, Default::default());
+                return Some(Request::Rerun);
+            }
+            Command::Compare if !self.has(Pane::Compare) => {
+                self.notify(
+                    "There is one run only; r makes a second, and `lasthop diff --tui` compares recordings".into(),
+                );
+            }
+            Command::Compare => self.focus = if pane == Pane::Compare { Pane::Hops } else { Pane::Compare },
+            Command::Help => (self.before_help, self.focus) = (pane, Pane::Help),
+            Command::Back if !self.sought.is_empty() => self.sought.clear(),
+            Command::Back => {
+                self.focus = if matches!(pane, Pane::Hops | Pane::Flows) && self.has(Pane::Flows) {
+                    Pane::Flows
+                } else {
+                    Pane::Hops
+                };
+            }
+            Command::Quit => return Some(Request::Quit),
+        }
+        None
+    }
+
+    /// The selected row of a list, or the top row of a text.
+    pub(super) fn row_of(&self, pane: Pane) -> usize {
+        match pane {
+            Pane::Flows => self.flow_row(),
+            Pane::Hops => self.selection.as_ref().map_or(0, Selection::row),
+            Pane::Compare => self.comparison.as_ref().map_or(0, |contrast| contrast.row),
+            _ => self.scrolls[pane as usize].top,
+        }
+    }
+
+    pub(super) fn move_by(&mut self, pane: Pane, rows: isize) {
+        self.move_to(pane, self.row_of(pane).saturating_add_signed(rows));
+    }
+
+    /// A row past the end means the last.
+    pub(super) fn move_to(&mut self, pane: Pane, row: usize) {
+        match pane {
+            Pane::Flows => {
+                if let Some(&number) = self.flows.listed.get(row).or(self.flows.listed.last()) {
+                    self.steered = true;
+                    self.select(number);
+                }
+            }
+            Pane::Hops => self.steer(|selection| selection.go_to_row(row)),
+            Pane::Compare => self.comparison.iter_mut().for_each(|contrast| contrast.go_to_row(row)),
+            _ => self.scrolls[pane as usize].top = row,
+        }
+    }
+
+    pub(super) fn steer(&mut self, change: impl FnOnce(&mut Selection)) {
+        if let Some(selection) = &mut self.selection {
+            change(selection);
+            self.steered = true;
+            self.scrolls[Pane::Detail as usize].top = 0;
+        }
+    }
+
+    fn relist(&mut self) {
+        self.flows.relist();
+        self.keep_selection_listed();
+    }
+
+    fn turn_flow(&mut self, step: isize) {
+        match &mut self.comparison {
+            Some(contrast) if self.focus == Pane::Compare => contrast.turn(step),
+            _ => self.move_by(Pane::Flows, step),
+        }
+    }
+
+    fn turn_pane(&mut self, step: usize) {
+        let now = TAB_ORDER.iter().position(|&pane| pane == self.focus).unwrap_or(0);
+        let mut panes = (1..=TAB_ORDER.len()).map(|turns| TAB_ORDER[(now + turns * step) % TAB_ORDER.len()]);
+        self.focus = panes.find(|&pane| self.has(pane)).unwrap_or(Pane::Hops);
+    }
+
+    fn open(&mut self) {
+        match self.focus {
+            Pane::Hops => {
+                let mut toggled = false;
+                self.steer(|selection| toggled = selection.toggle());
+                if !toggled {
+                    self.focus = Pane::Detail;
+                }
+            }
+            Pane::Compare => self.open_compared_hop(),
+            _ => self.focus = Pane::Hops,
+        }
+    }
+
+    /// The screen holds the second run, so that is the side that opens.
+    fn open_compared_hop(&mut self) {
+        let Some((number, packet, hop)) = self.comparison.as_ref().and_then(|contrast| contrast.second_hop()) else {
+            return self.notify("Only the right side's hops can be opened".into());
+        };
+        self.flows.losses_only = false;
+        self.flows.relist();
+        self.select(number);
+        self.steer(|selection| selection.go_to_hop(packet, hop));
+        self.focus = Pane::Hops;
+    }
+
+    /// `copied` commands were copied just before, so this takes the one after them.
+    fn copy(&mut self, copied: usize) -> Option<Request> {
+        let selection = self.selection.as_ref();
+        let rule = match self.focus {
+            Pane::Hops | Pane::Detail => selection.and_then(Selection::rule).map(|found| &found.1.rule),
+            _ => None,
+        };
+        let rule = rule.filter(|rule| !rule.policy && rule.unread.is_none()).map(as_saved);
+        let choices: Vec<&String> =
+            rule.iter().chain(selection.iter().flat_map(|selection| &selection.flow.verdict.next)).collect();
+        let Some(text) = copied.checked_rem(choices.len()).map(|index| safe::text(choices[index]).into_owned()) else {
+            self.notify("There is no rule here, and no next command, to copy".into());
+            return None;
+        };
+        let more = if choices.len() > 1 {
+            format!(" ({} of {}; y again for the next)", copied % choices.len() + 1, choices.len())
+        } else {
+            String::new()
+        };
+        self.copied = copied + 1;
+        self.notify(format!("Sent to the clipboard{more}: {text}"));
+        Some(Request::Copy(text))
+    }
+}
+
+/// As `iptables-save` or `nft list` prints it.
+fn as_saved(rule: &Rule) -> String {
+    match rule.backend {
+        Backend::Nftables => rule.text.clone(),
+        Backend::IptablesNft | Backend::IptablesLegacy => format!("-A {} {}", rule.chain, rule.text),
+    }
+}

@@ -1,0 +1,126 @@
+//! Two runs' paths, lined up by `diff`, and the place in them that is selected.
+
+use super::flows::Number;
+use lasthop_analysis::diff::{self, Options};
+use lasthop_analysis::report::{Flow, Hop, Report};
+
+/// Each holds a copy of two flows.
+const MOST_PAIRS: usize = 200;
+
+pub struct Contrast {
+    /// What the two sides are called.
+    pub(super) names: [String; 2],
+    /// Those that differ come first.
+    pub(super) pairs: Vec<Pair>,
+    pub(super) differing: usize,
+    pub(super) total: usize,
+    pub(super) gaps: Vec<String>,
+    pub(super) notes: Vec<String>,
+    pub(super) selected: usize,
+    pub(super) row: usize,
+}
+
+pub struct Pair {
+    /// Each side's flow, and the packet that is compared.
+    pub sides: [Option<(Flow, usize)>; 2],
+    pub rows: Vec<Row>,
+    /// The first row that differs.
+    pub parting: Option<usize>,
+    pub equal: bool,
+    pub other_backend: bool,
+    /// The second flow's place in its report.
+    number: Option<Number>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Row {
+    /// Each side's hop.
+    hops: [Option<usize>; 2],
+    pub differs: bool,
+}
+
+/// Puts the hops that only one side has beside those that only the other has.
+fn side_by_side(aligned: &[diff::Row]) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for run in aligned.chunk_by(|row, next| row.is_shared() == next.is_shared()) {
+        let good = run.iter().filter_map(|row| row.good).collect();
+        let bad = run.iter().filter_map(|row| row.bad).collect();
+        rows.extend(zipped([good, bad], !run[0].is_shared()));
+    }
+    rows
+}
+
+fn zipped(sides: [Vec<usize>; 2], differs: bool) -> Vec<Row> {
+    let row = |index: usize| Row { hops: [0, 1].map(|side| sides[side].get(index).copied()), differs };
+    (0..sides[0].len().max(sides[1].len())).map(row).collect()
+}
+
+impl Pair {
+    fn new(pair: &diff::Pair<'_>, second: &Report) -> Self {
+        let packets = pair.parting.as_ref().map_or([0, 0], |parting| [parting.good_packet, parting.bad_packet]);
+        let flows = [pair.good, pair.bad];
+        let every_hop = |flow: Option<&Flow>| {
+            (0..flow.and_then(|flow| flow.packets.first()).map_or(0, |packet| packet.hops.len())).collect()
+        };
+        let rows = pair
+            .parting
+            .as_ref()
+            .map_or_else(|| zipped(flows.map(every_hop), false), |parting| side_by_side(&parting.rows));
+        let number = pair.bad.and_then(|bad| second.flows.iter().position(|flow| std::ptr::eq(flow, bad)));
+        Self {
+            sides: [0, 1].map(|side| flows[side].map(|flow| (flow.clone(), packets[side]))),
+            rows,
+            parting: pair.parting.as_ref().map(|parting| parting.first),
+            equal: pair.is_equal(),
+            other_backend: pair.other_backend,
+            number: number.map(|index| index as Number),
+        }
+    }
+
+    pub fn hops(&self, row: usize) -> [Option<&Hop>; 2] {
+        [0, 1].map(|side| {
+            let (flow, packet) = self.sides[side].as_ref()?;
+            flow.packets.get(*packet)?.hops.get(self.rows.get(row)?.hops[side]?)
+        })
+    }
+}
+
+impl Contrast {
+    /// The screen that shows it must hold `second`.
+    pub fn new(names: [String; 2], first: &Report, second: &Report, options: Options) -> Self {
+        let mut comparison = diff::compare(first, second, options);
+        comparison.pairs.sort_by_key(diff::Pair::is_equal);
+        let mut contrast = Self {
+            names,
+            pairs: comparison.pairs.iter().take(MOST_PAIRS).map(|pair| Pair::new(pair, second)).collect(),
+            differing: comparison.pairs.iter().filter(|pair| !pair.is_equal()).count(),
+            total: comparison.pairs.len(),
+            gaps: comparison.gaps,
+            notes: comparison.notes,
+            selected: 0,
+            row: 0,
+        };
+        contrast.turn(0);
+        contrast
+    }
+
+    pub(super) fn pair(&self) -> Option<&Pair> {
+        self.pairs.get(self.selected)
+    }
+
+    /// To another pair, at its parting.
+    pub(super) fn turn(&mut self, step: isize) {
+        self.selected = self.selected.saturating_add_signed(step).min(self.pairs.len().saturating_sub(1));
+        self.go_to_row(self.pair().and_then(|pair| pair.parting).unwrap_or(usize::MAX));
+    }
+
+    pub(super) fn go_to_row(&mut self, row: usize) {
+        self.row = row.min(self.pair().map_or(0, |pair| pair.rows.len().saturating_sub(1)));
+    }
+
+    /// The selected row's flow, packet and hop in the second report.
+    pub(super) fn second_hop(&self) -> Option<(Number, usize, usize)> {
+        let pair = self.pair()?;
+        Some((pair.number?, pair.sides[1].as_ref()?.1, pair.rows.get(self.row)?.hops[1]?))
+    }
+}

@@ -1,0 +1,131 @@
+//! The selected flow, packet and hop.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::flows::Number;
+use super::tree::{self, Row};
+use crate::style::Sign;
+use lasthop_analysis::report::{Flow, Hop, Packet, PlacedRule, Step};
+use lasthop_model::{Action, RuleMatch};
+
+pub struct Selection {
+    pub number: Number,
+    pub flow: Arc<Flow>,
+    pub packet: usize,
+    pub hop: usize,
+    /// The packet's unfolded branches.
+    open: BTreeSet<usize>,
+}
+
+/// The hop at which a packet's way ends, and how.
+pub fn ending(flow: &Flow, packet: usize) -> (usize, Sign) {
+    let Some(way) = flow.packets.get(packet) else { return (0, flow.verdict.outcome.into()) };
+    let (place, last) = (&flow.verdict.place, way.hops.len().saturating_sub(1));
+    if place.packet == Some(packet) {
+        (place.hop.map_or(last, |hop| hop.min(last)), flow.verdict.outcome.into())
+    } else {
+        (last, way.fate.into())
+    }
+}
+
+/// Whether `hop` is the match of a rule that the verdict names.
+pub fn is_rule(hop: &Hop, placed: Option<&PlacedRule>) -> bool {
+    placed.is_some_and(|placed| *placed.namespace == *hop.namespace && tree::rule(hop) == Some(&placed.matched))
+}
+
+impl Selection {
+    /// At the verdict's hop.
+    pub fn new(number: Number, flow: Arc<Flow>) -> Self {
+        let mut selection = Self { number, flow, packet: 0, hop: 0, open: BTreeSet::new() };
+        selection.go_to_verdict();
+        selection
+    }
+
+    pub fn go_to_verdict(&mut self) {
+        self.go_to_packet(self.flow.shown_packet().unwrap_or(0));
+    }
+
+    pub fn is_at_verdict(&self) -> bool {
+        Some(self.packet) == self.flow.shown_packet() && self.hop == ending(&self.flow, self.packet).0
+    }
+
+    /// Stays if this packet did not meet the rule to blame.
+    pub fn go_to_blamed_rule(&mut self) {
+        if let Some(hop) = self.hops().iter().position(|hop| is_rule(hop, self.flow.verdict.deciding_rule.as_ref())) {
+            self.go_to_hop(self.packet, hop);
+        }
+    }
+
+    /// To where it ends, with the rule to blame in sight.
+    pub fn go_to_packet(&mut self, packet: usize) {
+        self.packet = packet.min(self.flow.packets.len().saturating_sub(1));
+        self.open.clear();
+        self.go_to_blamed_rule();
+        self.go_to_hop(self.packet, ending(&self.flow, self.packet).0);
+    }
+
+    /// Unfolds what hides it.
+    pub fn go_to_hop(&mut self, packet: usize, hop: usize) {
+        if packet != self.packet {
+            self.go_to_packet(packet);
+        }
+        self.hop = hop;
+        self.open.extend(tree::ancestors(self.hops(), hop));
+    }
+
+    pub fn go_to_row(&mut self, row: usize) {
+        let rows = self.rows();
+        self.hop = rows.get(row).or(rows.last()).map_or(0, |row| row.hop);
+    }
+
+    /// False if the selected hop holds no others.
+    pub fn toggle(&mut self) -> bool {
+        let branch = self.rows().iter().any(|row| row.hop == self.hop && row.is_branch());
+        if branch && !self.open.remove(&self.hop) {
+            self.open.insert(self.hop);
+            // One press shows the whole walk that the folded row summed up.
+            let nodes = tree::nodes(self.hops());
+            self.open.extend(self.hop..nodes[self.hop].end);
+        }
+        branch
+    }
+
+    pub fn toggle_all(&mut self) {
+        if self.rows().iter().any(Row::is_folded) {
+            self.open = (0..self.hops().len()).collect();
+        } else {
+            self.open.clear();
+            self.go_to_row(self.row());
+        }
+    }
+
+    pub fn current_packet(&self) -> Option<&Packet> {
+        self.flow.packets.get(self.packet)
+    }
+
+    pub fn hops(&self) -> &[Hop] {
+        self.current_packet().map_or(&[], |packet| &packet.hops)
+    }
+
+    pub fn rows(&self) -> Vec<Row> {
+        tree::rows(self.hops(), &self.open)
+    }
+
+    pub fn row(&self) -> usize {
+        self.rows().iter().position(|row| row.shows(self.hop)).unwrap_or(0)
+    }
+
+    /// The selected rule or, at a drop, the rule just before it that ordered it, with that rule's hop.
+    pub fn rule(&self) -> Option<(&Hop, &RuleMatch)> {
+        let hop = self.hops().get(self.hop)?;
+        if !matches!(hop.step, Step::Drop { .. }) {
+            return Some((hop, tree::rule(hop)?));
+        }
+        let before = self.hops().get(self.hop.checked_sub(1)?)?;
+        Some((
+            before,
+            tree::rule(before).filter(|matched| matches!(matched.rule.action, Action::Drop | Action::Reject))?,
+        ))
+    }
+}

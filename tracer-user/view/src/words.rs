@@ -1,0 +1,110 @@
+//! Phrases that every view uses. They are not yet safe to show.
+
+use lasthop_analysis::report::{Coverage, Fate, Flow, Hop, Packet, PlacedRule, Step};
+use lasthop_model::{Action, Basis, Direction, RuleMatch};
+
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// What is uncertain about these rules, as ` (inferred)`, or nothing.
+fn doubts(rules: &[&RuleMatch]) -> String {
+    let inferred = rules.iter().any(|matched| matched.basis == Basis::Inferred).then(|| "inferred".to_owned());
+    let last = rules.last().map(|matched| &matched.rule);
+    let partial = last.filter(|rule| rule.partial).map(|_| "partly decoded".to_owned());
+    let unread = last.and_then(|rule| rule.unread.as_ref()).map(|why| format!("rule not read: {why}"));
+    let doubts: Vec<String> = [inferred, partial, unread].into_iter().flatten().collect();
+    if doubts.is_empty() { String::new() } else { format!(" ({})", doubts.join("; ")) }
+}
+
+fn element(matched: &RuleMatch) -> String {
+    matched.element.as_ref().map(|element| format!("  [{element}]")).unwrap_or_default()
+}
+
+/// A hop in one line, marked if it was not observed.
+pub fn hop(hop: &Hop) -> String {
+    match &hop.step {
+        Step::Rule { rule } => format!("{}{}{}", hop.step, element(rule), doubts(&[rule])),
+        step if hop.basis == Basis::Inferred => format!("{step} (inferred)"),
+        step => step.to_string(),
+    }
+}
+
+/// `nat PREROUTING → KUBE-SERVICES #2 → KUBE-SVC-… #1`, and what the last rule does unless the next line shows it.
+pub fn walk(rules: &[&RuleMatch]) -> String {
+    let Some((first, rest)) = rules.split_first() else { return String::new() };
+    let mut text =
+        if rest.is_empty() { first.rule.place() } else { format!("{} {}", first.rule.table, first.rule.chain) };
+    for rule in rest.iter().map(|matched| &matched.rule) {
+        let position = rule.position.map(|position| format!(" #{position}")).unwrap_or_default();
+        text += &format!(" → {}{position}", rule.chain);
+    }
+    let last = &rest.last().unwrap_or(first).rule;
+    text += match last.action {
+        _ if last.policy => "",
+        Action::Accept => ", ACCEPT",
+        Action::Drop => ", DROP",
+        Action::Reject => ", REJECT",
+        Action::Queue => ", QUEUE",
+        _ => "",
+    };
+    text + &doubts(rules)
+}
+
+/// Where a rule is, and its text unless it is a policy.
+pub fn rule(placed: &PlacedRule) -> (String, Option<String>) {
+    let rule = &placed.matched.rule;
+    let place = format!("{} ({}, {}){}", rule.place(), rule.backend, placed.namespace, doubts(&[&placed.matched]));
+    (place, (!rule.policy && !rule.text.is_empty()).then(|| format!("{}{}", rule.text, element(&placed.matched))))
+}
+
+/// The verdict's rules, each under its label.
+pub fn verdict_rules(flow: &Flow) -> Vec<(&'static str, &PlacedRule)> {
+    let verdict = &flow.verdict;
+    let rules = [
+        ("Decided by", &verdict.deciding_rule),
+        ("Shadows", &verdict.shadowed_rule),
+        ("Last match", &verdict.last_rule),
+    ];
+    rules.into_iter().filter_map(|(label, rule)| Some((label, rule.as_ref()?))).collect()
+}
+
+/// `tcp 192.0.2.1:41712 → 198.51.100.80:80 (Service store/till)`.
+pub fn addresses(flow: &Flow) -> String {
+    let original = &flow.original;
+    let source = if original.source.is_empty() { String::new() } else { format!(" {}", original.source) };
+    let service = flow.service.as_ref().map(|name| format!(" (Service {name})")).unwrap_or_default();
+    format!("{}{source} → {}{service}", original.protocol, original.destination)
+}
+
+/// `SYN, sent 3 times, lost here each time`.
+pub fn packet(packet: &Packet) -> String {
+    let reply = if packet.direction == Direction::Reply { "reply: " } else { "" };
+    let times = match (packet.count, packet.fate) {
+        (0 | 1, _) => String::new(),
+        (count, Fate::Dropped) => format!(", sent {count} times, lost here each time"),
+        (count, Fate::Arrived) => format!(", {count} packets"),
+        (count, Fate::Left | Fate::Unknown) => format!(", sent {count} times"),
+    };
+    format!("{reply}{}{times}", packet.label)
+}
+
+/// `SYN ×3 dropped`.
+pub fn fate(packet: &Packet, count: u64) -> String {
+    let times = if count > 1 { format!(" ×{count}") } else { String::new() };
+    let fate = match packet.fate {
+        Fate::Arrived => "arrived",
+        Fate::Dropped => "dropped",
+        Fate::Left => "left",
+        Fate::Unknown => "untraced",
+    };
+    format!("{}{times} {fate}", packet.label)
+}
+
+/// What makes every verdict less sure.
+pub fn warnings(coverage: &Coverage) -> Vec<String> {
+    let incomplete = "the recording is incomplete: it is cut short or damaged, and nothing is concluded from the rest";
+    let lost = format!("{} lost, so a path may have gaps", count(coverage.lost_events, "event"));
+    let warnings = [coverage.incomplete.then(|| incomplete.to_owned()), (coverage.lost_events > 0).then_some(lost)];
+    warnings.into_iter().flatten().collect()
+}
