@@ -3,8 +3,11 @@
 //! Programs that were written against these paths must keep compiling. So an item that is renamed or moved keeps its
 //! old name here, as a re-export or a deprecated alias. Nothing is added: new code uses the crates themselves.
 
+mod node;
+
 pub mod capture {
-    pub use lasthop_node::capture::{Adopter, Capture, Options, Survey, check_privileges, survey};
+    pub use super::node::Capture;
+    pub use lasthop_node::capture::{Adopter, Options, Survey, check_privileges, survey};
 }
 
 pub mod client {
@@ -72,12 +75,13 @@ pub mod inventory {
     }
 
     pub mod node {
-        pub use lasthop_node::inventory::node::{Node, devices_with_tc, has_nfqueue};
+        pub use crate::released::node::Node;
+        pub use lasthop_node::inventory::{devices_with_tc, has_nfqueue};
     }
 
     pub mod rules {
         pub use lasthop_node::inventory::rules::{
-            BaseChain, Engines, LegacyWalk, NftHit, NftVerdict, NotingLegacy, RuleBook,
+            BaseChain, Engines, LegacyPrefetch as NotingLegacy, LegacyWalk, NftHit, NftVerdict, Rulesets as RuleBook,
         };
     }
 }

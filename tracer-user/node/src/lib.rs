@@ -8,4 +8,5 @@ pub mod capture;
 pub mod client;
 pub mod inventory;
 pub mod kernel;
+mod released;
 pub mod session;

@@ -10,9 +10,9 @@ use super::annotate::Annotator;
 use super::programs::{Adopter, Link, Programs};
 use super::table::{self, Kprobe, When};
 use super::{Options, hook_programs, legacy, monotonic, parting, trace_table};
-use crate::inventory::devices_with_tc;
 use crate::inventory::netns::Netns;
-use crate::inventory::rules::NotingLegacy;
+use crate::inventory::rules::LegacyPrefetch;
+use crate::inventory::{Inventory, devices_with_tc};
 use lasthop_model::{NetnsId, ProbeSet, Record};
 
 /// Each tcx attach and detach holds the kernel's routing lock for a grace period, which stalls the CNI meanwhile.
@@ -62,6 +62,7 @@ impl Drop for Attached {
 pub struct Attaching<'a> {
     pub programs: &'a mut Programs,
     pub annotator: &'a mut Annotator,
+    pub inventory: &'a mut Inventory,
     pub options: &'a Options,
     pub links: Vec<Link>,
     /// The links that take longest to remove.
@@ -77,18 +78,24 @@ pub fn kernel_has_kprobes() -> bool {
     Path::new("/sys/bus/event_source/devices/kprobe").exists()
 }
 
-pub fn attach(programs: &mut Programs, annotator: &mut Annotator, options: &Options) -> Result<Attached> {
+pub fn attach(
+    programs: &mut Programs,
+    annotator: &mut Annotator,
+    inventory: &mut Inventory,
+    options: &Options,
+) -> Result<Attached> {
     let (links, slow, pinning, names, unloaded) = Default::default();
-    let mut work = Attaching { programs, annotator, options, links, slow, pinning, names, unloaded };
+    let mut work = Attaching { programs, annotator, inventory, options, links, slow, pinning, names, unloaded };
     let set = if work.kprobes() { ProbeSet::Kprobes } else { ProbeSet::Hooks };
-    let noting = (set == ProbeSet::Hooks).then(|| NotingLegacy::start(work.annotator.namespaces.all())).transpose()?;
+    let prefetch =
+        (set == ProbeSet::Hooks).then(|| LegacyPrefetch::start(work.inventory.namespaces.all())).transpose()?;
     if set == ProbeSet::Hooks {
         hook_programs::attach(&mut work);
     }
     log::debug!("attached the {set:?} probes");
     work.tc_programs();
-    let Annotator { namespaces, rules, .. } = &mut *work.annotator;
-    namespaces.each().for_each(|netns| rules.book.checkpoint(&netns));
+    let Inventory { namespaces, rules, .. } = &mut *work.inventory;
+    namespaces.each().for_each(|netns| rules.checkpoint(&netns));
     if !work.annotator.layout.has_drop_reasons() {
         work.blind("this kernel gives no reason for a drop, so the function that freed the packet stands in".into());
     }
@@ -96,7 +103,7 @@ pub fn attach(programs: &mut Programs, annotator: &mut Annotator, options: &Opti
     // Under `watch`, flows open as soon as the first gate is attached. What they do before the last is discarded.
     work.tracepoints(set)?;
     let adopter = options.filter.is_none().then(|| work.programs.load_adopter()).transpose()?;
-    noting.into_iter().for_each(|noting| noting.finish(&mut work.annotator.rules.book));
+    prefetch.into_iter().for_each(|prefetch| prefetch.finish(&mut work.inventory.rules));
     work.annotator.began = monotonic();
     Ok(Attached { set, adopter, names: work.names, links: work.links, slow: work.slow, pinning: work.pinning })
 }
@@ -221,7 +228,7 @@ impl Attaching<'_> {
         if !self.annotator.layout.has_tcx() {
             return;
         }
-        let own = self.annotator.namespaces.own();
+        let own = self.inventory.namespaces.own();
         let source = self.options.source.clone().filter(|source| source.id() != own.id());
         let namespaces: Vec<Netns> = source.into_iter().chain([own]).collect();
         let devices = namespaces.iter().flat_map(|netns| devices_with_tc(netns).into_iter().map(move |at| (netns, at)));

@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 use tracer_common::event as raw;
 
 use super::event;
+use crate::inventory::devices;
 use crate::inventory::namespaces::Namespaces;
-use crate::inventory::node::Node;
-use lasthop_model::{Answer, Device, IfIndex, LinkAt, NetnsId};
+use lasthop_model::{Device, IfIndex, NetnsId};
 
 #[derive(Default)]
 pub struct Boundary {
@@ -35,8 +35,8 @@ impl Boundary {
             return None;
         }
         let look_up = || {
-            let answer = Node::default().answer(namespaces, &LinkAt { namespace, device }.into())?;
-            let Answer::LinkAt(Some(link)) = answer else { return None };
+            let own = namespaces.own();
+            let link = devices::link(namespaces, &own, device).ok()??;
             let leads_out = link.kind.as_deref() == Some("veth") && link.peer.is_none() && link.carrier;
             leads_out.then(|| Arc::new(Device { kind: None, ..event::device(&seen.device) }))
         };

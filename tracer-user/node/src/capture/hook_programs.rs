@@ -32,9 +32,9 @@ pub fn attach(work: &mut Attaching<'_>) {
     work.names.push("netfilter hooks".into());
     let table = format!("{TABLE_PREFIX}-{:08x}", RandomState::new().hash_one(0) as u32);
     let (mut matcher, mut tables) = (None, 0);
-    for netns in work.annotator.namespaces.all() {
+    for netns in work.inventory.namespaces.all() {
         if has_nfqueue(&netns) && !work.options.despite_nfqueue {
-            let name = work.annotator.name(netns.id());
+            let name = work.inventory.namespaces.name(netns.id());
             work.blind(format!(
                 "hooks and rules in {name}: it has an NFQUEUE, whose waiting packets would be dropped as lasthop \
                  leaves; --despite-nfqueue accepts that"
@@ -49,13 +49,13 @@ pub fn attach(work: &mut Attaching<'_>) {
             }
         }
         work.annotator.hooked.get_or_insert_default().insert(netns.id());
-        if work.options.read_only || !work.annotator.rules.book.has_nft_tables(&netns) {
+        if work.options.read_only || !work.inventory.rules.has_nft_tables(&netns) {
             continue;
         }
         match add_table(work, &netns, &table, &mut matcher) {
             Ok(()) => tables += 1,
             Err(error) => {
-                let name = work.annotator.name(netns.id());
+                let name = work.inventory.namespaces.name(netns.id());
                 work.blind(format!("nftables rules in {name} are inferred: cannot add the trace table: {error:#}"));
             }
         }

@@ -2,12 +2,12 @@
 
 use tracer_common::event::{LEGACY_ENTRIES, LegacyEvent};
 
-use super::annotate::Annotator;
 use super::attach::Attaching;
 use super::rule_hops::{Matched, RuleHops};
 use super::table::{LEGACY_CHANGES, LEGACY_RULES};
+use crate::inventory::Inventory;
 use crate::inventory::netns::Netns;
-use crate::inventory::rules::LegacyWalk;
+use crate::inventory::rules::{LegacyWalk, Rulesets};
 use crate::kernel::bpf::MappedCounters;
 use lasthop_model::{Candidate, Family};
 use lasthop_rules::nla::c_text;
@@ -24,8 +24,8 @@ pub struct LegacyProbe {
 pub fn attach(work: &mut Attaching<'_>) {
     let mut families = Vec::new();
     for (family, probes) in &LEGACY_RULES {
-        let Annotator { namespaces, rules, .. } = &mut *work.annotator;
-        if !namespaces.each().any(|netns| !rules.book.legacy_tables(&netns, *family).is_empty()) {
+        let Inventory { namespaces, rules, .. } = &mut *work.inventory;
+        if !namespaces.each().any(|netns| !rules.legacy_tables(&netns, *family).is_empty()) {
             continue;
         }
         // With one processor, the kernel keeps each counter in its entry.
@@ -51,6 +51,7 @@ impl RuleHops {
     /// The rules of one pass through a table. None if the counters do not show them, and they must be inferred.
     pub fn legacy_walk(
         &mut self,
+        rulesets: &mut Rulesets,
         netns: Option<&Netns>,
         event: &LegacyEvent,
         counts: &[u8],
@@ -66,7 +67,7 @@ impl RuleHops {
             dropped: event.dropped != 0,
             generation: event.generation,
         };
-        self.book.resolve_legacy(netns, &walk, || probe.counters.replacements(), packet)
+        rulesets.resolve_legacy(netns, &walk, || probe.counters.replacements(), packet)
     }
 
     /// A note for the first pass through a table that is too large to be sampled.

@@ -33,12 +33,11 @@ use self::history::Histories;
 pub use self::programs::Adopter;
 use self::programs::Programs;
 pub use self::survey::{Survey, survey};
-use crate::inventory::namespaces::Namespaces;
+use crate::inventory::Inventory;
 use crate::inventory::netns::Netns;
-use crate::inventory::node::Node;
 use crate::kernel::bpf::MappedCounters;
 use crate::kernel::layout::Layout;
-use lasthop_model::{Answer, FlowId, IfIndex, NetnsId, ProbeSet, Question, Record};
+use lasthop_model::{FlowId, ProbeSet, Record};
 use lasthop_rules::filter::Filter;
 
 /// So that one call of [`Capture::read`] ends, however fast events come.
@@ -109,7 +108,7 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn start(options: &Options, namespaces: Namespaces) -> Result<Self> {
+    pub fn start(options: &Options, inventory: &mut Inventory) -> Result<Self> {
         if !cfg!(target_arch = "x86_64") {
             bail!("the probes are built for x86-64 only; `lasthop show` works here");
         }
@@ -125,22 +124,22 @@ impl Capture {
             settings.history = if options.losses { object::history_events() } else { 0 };
         }
         log::debug!("read the kernel's layout");
-        let mut annotator = Annotator::new(layout, namespaces, options.filter.is_some());
+        let mut annotator = Annotator::new(layout, options.filter.is_some());
         let (attached, mut programs) = loop {
             let mut programs = Programs::load(&settings, options.ring_bytes, annotator.layout.cast)?;
             log::debug!("created the maps");
             if let Some(file) = &options.kernel_btf
-                && !programs.offsets_fit(annotator.namespaces.own().id())?
+                && !programs.offsets_fit(inventory.namespaces.own().id())?
             {
                 bail!("{} is another kernel's BTF; give the BTF or vmlinux of this very build", file.display());
             }
             annotator.boundary = options.own_node.then(Default::default);
-            let attached = attach::attach(&mut programs, &mut annotator, options);
+            let attached = attach::attach(&mut programs, &mut annotator, inventory, options);
             if !programs.refused || annotator.layout.cast.take().is_none() {
                 break (attached?, programs);
             }
             log::debug!("starting again, with probes that read through a helper");
-            annotator = Annotator::new(annotator.layout, annotator.namespaces, options.filter.is_some());
+            annotator = Annotator::new(annotator.layout, options.filter.is_some());
         };
         let counters = programs.counters()?;
         let (events, log) = programs.take_rings()?;
@@ -176,7 +175,7 @@ impl Capture {
 
     /// Appends the records of some of the waiting events. Returns the time up to which all have now been read, and
     /// whether more are waiting.
-    pub fn read(&mut self, records: &mut Vec<Record>) -> (u64, bool) {
+    pub fn read(&mut self, inventory: &mut Inventory, records: &mut Vec<Record>) -> (u64, bool) {
         let (asked, behind_a_loss) = (self.now(), self.horizon < self.last_loss);
         let mut taken = 0;
         while taken < BATCH {
@@ -185,14 +184,14 @@ impl Capture {
             drop(bytes);
             if let Some(event) = event {
                 self.horizon = self.horizon.max(event.time().saturating_sub(self.annotator.began));
-                self.histories.take(event, self.horizon, |event| self.annotator.take(event));
+                self.histories.take(event, self.horizon, |event| self.annotator.take(inventory, event));
             }
             taken += 1;
         }
         if taken < BATCH {
             self.horizon = self.horizon.max(asked);
         }
-        self.histories.expire(self.horizon, |event| self.annotator.take(event));
+        self.histories.expire(self.horizon, |event| self.annotator.take(inventory, event));
         self.log.flush();
         records.append(&mut self.annotator.records);
 
@@ -222,14 +221,11 @@ impl Capture {
         self.learnt() - mark > u64::from(tracer_common::settings::TUPLES) / 2
     }
 
-    /// Notes that the rulesets still stand, which keeps later matches readable, and lets go of dead namespaces.
-    pub fn heartbeat(&mut self) {
-        let Annotator { namespaces, rules, .. } = &mut self.annotator;
-        rules.book.refresh();
-        rules.book.prune(|id| namespaces.get(id).is_some());
+    /// Removes the hook programs and tables that keep a deleted namespace alive. It looks about once a second.
+    pub fn release_deleted_namespaces(&mut self, inventory: &mut Inventory) {
         if self.horizon >= self.released + RELEASE_EVERY {
             self.released = self.horizon;
-            self.attached.release(|namespace| self.annotator.let_go_if_gone(namespace));
+            self.attached.release(|namespace| self.annotator.let_go_if_gone(&mut inventory.namespaces, namespace));
         }
     }
 
@@ -246,34 +242,6 @@ impl Capture {
     /// The first flow of the connection of which an open flow is a later part.
     pub fn continues(&self, flow: FlowId) -> Option<FlowId> {
         self.annotator.continues(flow)
-    }
-
-    /// The devices of lasthop's own namespace.
-    pub fn own_devices(&self) -> Vec<(NetnsId, IfIndex)> {
-        let own = self.annotator.namespaces.own().id();
-        let list = std::fs::read_to_string("/proc/thread-self/net/dev").unwrap_or_default();
-        let Ok(socket) = std::os::unix::net::UnixDatagram::unbound() else { return Vec::new() };
-        let names = list.lines().filter_map(|line| Some(line.split_once(':')?.0.trim()));
-        names
-            .filter_map(|name| Some((own, IfIndex(rustix::net::netdevice::name_to_index(&socket, name).ok()?))))
-            .collect()
-    }
-
-    /// What it knows of the node, for questions that others answer.
-    pub fn inventory(&mut self) -> (&mut Namespaces, &mut crate::inventory::rules::RuleBook) {
-        (&mut self.annotator.namespaces, &mut self.annotator.rules.book)
-    }
-
-    pub fn answer(&mut self, question: &Question) -> Option<Answer> {
-        let Annotator { namespaces, rules, .. } = &mut self.annotator;
-        let about_rules_in = match question {
-            Question::ShadowedBy(query) => query.packet.namespace,
-            Question::NearMissOf(query) => query.packet.namespace,
-            Question::NatMissOf(query) => query.packet.namespace,
-            Question::ServicesAt(query) => query.namespace,
-            _ => return Node::default().answer(namespaces, question),
-        };
-        rules.book.answer(&namespaces.get(about_rules_in)?, question)
     }
 
     /// What is known only at the end about what was not seen.

@@ -9,7 +9,7 @@ use super::legacy::LegacyProbe;
 use super::nft_trace::{TraceStream, Walk};
 use super::walk::{Base, Step, Walker};
 use crate::inventory::netns::Netns;
-use crate::inventory::rules::{Engines, RuleBook};
+use crate::inventory::rules::{Engines, Rulesets};
 use crate::kernel::layout::Layout;
 use lasthop_model::{Backend, Candidate, Family, Ip, NetnsId, RuleMatch};
 use lasthop_rules::nla::c_text;
@@ -19,7 +19,6 @@ pub type Matched = (Arc<RuleMatch>, Option<u32>);
 
 #[derive(Default)]
 pub struct RuleHops {
-    pub book: RuleBook,
     /// The nftables probe is attached and switched on.
     pub probed: bool,
     pub legacy: Option<LegacyProbe>,
@@ -41,39 +40,10 @@ impl RuleHops {
         self.forgotten + self.streams.values().map(|stream| stream.overflows).sum::<u64>()
     }
 
-    /// The rule that the nftables probe reported. None for the end of a chain.
-    pub fn probed_rule(
-        &mut self,
-        netns: Option<&Netns>,
-        event: &RuleEvent,
-        layout: &Layout,
-        walker: &mut Walker,
-        packet: &Candidate,
-    ) -> Option<Arc<RuleMatch>> {
-        let mut base = Base {
-            family: Family::from_kernel(event.family)?,
-            table: c_text(&event.table),
-            table_handle: Some(event.table_handle).filter(|&handle| handle != 0),
-            chain: c_text(&event.base_chain),
-        };
-        if base.table.is_empty() {
-            base.table = netns.and_then(|netns| self.table_of(netns, &base, event)).unwrap_or_else(|| "?".into());
-        }
-        let hit = walker.step(&base, Step::probed(event, layout), event.sighting.time)?;
-        Some(self.book.resolve(netns, &hit, packet))
-    }
-
-    /// The one table that has such a base chain.
-    fn table_of(&mut self, netns: &Netns, base: &Base, event: &RuleEvent) -> Option<String> {
-        let wanted = (base.family, &base.chain, base.family.hook(event.hook)?, event.priority);
-        let chains = self.book.base_chains(netns);
-        let mut alike = chains.into_iter().filter(|one| (one.family, &one.chain, one.hook, one.priority) == wanted);
-        alike.next().filter(|_| alike.next().is_none()).map(|chain| chain.table)
-    }
-
     /// The rules of a finished visit to a hook that no probe reported. `after` is None if the packet was dropped.
     pub fn after_visit(
         &mut self,
+        rulesets: &mut Rulesets,
         netns: &Netns,
         packet: &Candidate,
         after: Option<&Ip>,
@@ -83,55 +53,100 @@ impl RuleHops {
         let traced = self.streams.contains_key(&netns.id());
         let counted = self.probes_legacy(packet.visit.family);
         let engines = Engines { nft: !self.probed && !traced, legacy: !counted || !uncounted.is_empty() };
-        let mut inferred = self.book.infer_at(time, netns, engines, packet, after);
+        let mut inferred = rulesets.infer_at(time, netns, engines, packet, after);
         inferred.retain(|one| {
             !counted || one.rule.backend != Backend::IptablesLegacy || uncounted.contains(&one.rule.table)
         });
         let inferred = inferred.into_iter().map(|rule| (rule, None));
         let hook = packet.visit.hook;
-        let observed = self.traced(netns, packet, time, |book, Walk { base, .. }| {
+        let observed = self.traced(rulesets, netns, packet, time, |rulesets, Walk { base, .. }| {
             matches!(base.family, Family::Ip | Family::Ip6 | Family::Inet)
-                && book.base_chain(netns, base.family, &base.table, &base.chain).is_some_and(|base| base.hook == hook)
+                && rulesets
+                    .base_chain(netns, base.family, &base.table, &base.chain)
+                    .is_some_and(|base| base.hook == hook)
         });
         inferred.chain(observed).collect()
     }
 
     /// As [`Self::after_visit`], for a packet whose rules only the nftables probe can have seen.
-    pub fn after_untraced_visit(&mut self, netns: &Netns, packet: &Candidate, after: Option<&Ip>) -> Vec<Matched> {
-        let inferred = self.book.infer(netns, Engines { nft: !self.probed, legacy: true }, packet, after);
+    pub fn after_untraced_visit(
+        &mut self,
+        rulesets: &mut Rulesets,
+        netns: &Netns,
+        packet: &Candidate,
+        after: Option<&Ip>,
+    ) -> Vec<Matched> {
+        let inferred = rulesets.infer(netns, Engines { nft: !self.probed, legacy: true }, packet, after);
         inferred.into_iter().map(|rule| (rule, None)).collect()
     }
 
     /// The walk that dropped a packet between IP's hooks, where no hook program sees it come.
-    pub fn dropped_elsewhere(&mut self, netns: &Netns, packet: &Candidate, time: u64) -> Vec<Matched> {
-        self.traced(netns, packet, time, |_, walk| {
+    pub fn dropped_elsewhere(
+        &mut self,
+        rulesets: &mut Rulesets,
+        netns: &Netns,
+        packet: &Candidate,
+        time: u64,
+    ) -> Vec<Matched> {
+        self.traced(rulesets, netns, packet, time, |_, walk| {
             matches!(walk.base.family, Family::Bridge | Family::Netdev) && walk.drops()
         })
     }
 
     fn traced(
         &mut self,
+        rulesets: &mut Rulesets,
         netns: &Netns,
         packet: &Candidate,
         time: u64,
-        belongs: impl Fn(&mut RuleBook, &Walk) -> bool,
+        belongs: impl Fn(&mut Rulesets, &Walk) -> bool,
     ) -> Vec<Matched> {
         let Some(stream) = self.streams.get_mut(&netns.id()) else { return Vec::new() };
         stream.receive(false);
-        let mut walks = stream.take(&packet.ip, |walk| belongs(&mut self.book, walk));
+        let mut walks = stream.take(&packet.ip, |walk| belongs(rulesets, walk));
         if walks.is_empty() && stream.is_full() {
             stream.receive(true);
             self.forgotten += 1;
-            walks = stream.take(&packet.ip, |walk| belongs(&mut self.book, walk));
+            walks = stream.take(&packet.ip, |walk| belongs(rulesets, walk));
         }
         let mut matches = Vec::new();
         for Walk { base, steps, .. } in walks {
             let mut walker = Walker::default();
             for (step, mark) in steps {
                 let hit = walker.step(&base, step, time);
-                matches.extend(hit.map(|hit| (self.book.resolve(Some(netns), &hit, packet), Some(mark))));
+                matches.extend(hit.map(|hit| (rulesets.resolve(Some(netns), &hit, packet), Some(mark))));
             }
         }
         matches
     }
+}
+
+/// The rule that the nftables probe reported. None for the end of a chain.
+pub fn probed_rule(
+    rulesets: &mut Rulesets,
+    netns: Option<&Netns>,
+    event: &RuleEvent,
+    layout: &Layout,
+    walker: &mut Walker,
+    packet: &Candidate,
+) -> Option<Arc<RuleMatch>> {
+    let mut base = Base {
+        family: Family::from_kernel(event.family)?,
+        table: c_text(&event.table),
+        table_handle: Some(event.table_handle).filter(|&handle| handle != 0),
+        chain: c_text(&event.base_chain),
+    };
+    if base.table.is_empty() {
+        base.table = netns.and_then(|netns| table_of(rulesets, netns, &base, event)).unwrap_or_else(|| "?".into());
+    }
+    let hit = walker.step(&base, Step::probed(event, layout), event.sighting.time)?;
+    Some(rulesets.resolve(netns, &hit, packet))
+}
+
+/// The one table that has such a base chain.
+fn table_of(rulesets: &mut Rulesets, netns: &Netns, base: &Base, event: &RuleEvent) -> Option<String> {
+    let wanted = (base.family, &base.chain, base.family.hook(event.hook)?, event.priority);
+    let chains = rulesets.base_chains(netns);
+    let mut alike = chains.into_iter().filter(|one| (one.family, &one.chain, one.hook, one.priority) == wanted);
+    alike.next().filter(|_| alike.next().is_none()).map(|chain| chain.table)
 }

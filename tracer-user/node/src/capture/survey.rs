@@ -6,9 +6,10 @@ use std::fs;
 use serde::Serialize;
 
 use super::{Capture, Options, check_privileges};
+use crate::inventory::Inventory;
 use crate::inventory::namespaces::Namespaces;
 use crate::inventory::netns::Netns;
-use crate::inventory::rules::RuleBook;
+use crate::inventory::rules::Rulesets;
 use crate::kernel::layout::Layout;
 use lasthop_model::{Backend, Family, ProbeSet, Record};
 use lasthop_rules::Table;
@@ -59,10 +60,8 @@ pub fn survey(options: &Options) -> Survey {
     let obstacles = [privileges.err(), layout.err()].into_iter().flatten();
     survey.remedies.extend(obstacles.map(|error| format!("{error:#}")));
     if survey.remedies.is_empty() {
-        match namespaces.map_err(anyhow::Error::from).and_then(|namespaces| Capture::start(options, namespaces)) {
-            Ok(capture) => survey.tried(capture),
-            Err(error) => survey.remedies.push(format!("{error:#}")),
-        }
+        let tried = namespaces.map_err(anyhow::Error::from).and_then(|found| survey.try_probes(options, found));
+        survey.remedies.extend(tried.err().map(|error| format!("{error:#}")));
     }
     if !survey.can_trace {
         survey
@@ -74,14 +73,18 @@ pub fn survey(options: &Options) -> Survey {
 }
 
 impl Survey {
-    fn tried(&mut self, mut capture: Capture) {
+    /// Attaches the probes for a moment, and notes which of them the kernel took.
+    fn try_probes(&mut self, options: &Options, namespaces: Namespaces) -> anyhow::Result<()> {
+        let mut inventory = Inventory::new(namespaces, &Default::default());
+        let mut capture = Capture::start(options, &mut inventory)?;
         (self.can_trace, self.probe_set) = (true, Some(capture.probe_set()));
         self.probes = std::mem::take(&mut capture.attached.names);
         let mut records = Vec::new();
-        capture.read(&mut records);
+        capture.read(&mut inventory, &mut records);
         self.blind.extend(
             records.into_iter().filter_map(|record| if let Record::Blind(what) = record { Some(what) } else { None }),
         );
+        Ok(())
     }
 
     fn advise(&mut self) {
@@ -101,13 +104,14 @@ impl Survey {
 }
 
 fn engines(namespaces: &Namespaces) -> BTreeMap<String, usize> {
-    let (mut book, mut engines) = (RuleBook::default(), BTreeMap::new());
+    let (mut rulesets, mut engines) = (Rulesets::default(), BTreeMap::new());
     for netns in namespaces.each() {
-        let chains = book.base_chains(&netns);
+        let chains = rulesets.base_chains(&netns);
         let nft = |iptables: bool| {
             chains.iter().any(|chain| Table::nft(chain.family, &chain.table).suits_iptables() == iptables)
         };
-        let legacy = [Family::Ip, Family::Ip6].into_iter().any(|family| !book.legacy_tables(&netns, family).is_empty());
+        let legacy =
+            [Family::Ip, Family::Ip6].into_iter().any(|family| !rulesets.legacy_tables(&netns, family).is_empty());
         let found = [
             (Backend::IptablesNft.to_string(), nft(true)),
             (Backend::Nftables.to_string(), nft(false)),
@@ -117,7 +121,7 @@ fn engines(namespaces: &Namespaces) -> BTreeMap<String, usize> {
         for (engine, _) in found.into_iter().filter(|row| row.1) {
             *engines.entry(engine).or_default() += 1;
         }
-        book.forget(netns.id());
+        rulesets.forget(netns.id());
     }
     engines
 }

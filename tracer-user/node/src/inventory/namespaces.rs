@@ -58,14 +58,19 @@ pub struct Namespaces {
 impl Namespaces {
     /// The calling thread's namespace becomes [`Self::own`].
     pub fn scan() -> io::Result<Self> {
-        Ok(Self {
-            own: Netns::current()?,
-            entries: entries(),
+        Ok(Self { entries: entries(), ..Self::unscanned(Netns::current()?) })
+    }
+
+    /// Knows only `own`, until it is asked for another namespace.
+    pub(crate) fn unscanned(own: Netns) -> Self {
+        Self {
+            own,
+            entries: BTreeMap::new(),
             scanned: Instant::now(),
             missed: FxHashSet::default(),
             pods: Pods::default(),
             met_nameless_pod: false,
-        })
+        }
     }
 
     pub fn own(&self) -> Netns {
@@ -130,6 +135,11 @@ impl Namespaces {
             .or_else(|| entry.mount.as_deref().and_then(file_name))
             .unwrap_or_else(|| if own { host() } else { format!("net:[{}]", id.0) });
         Some(Namespace { name, path: entry.open(id).map(|(_, path)| path.to_string_lossy().into_owned()), own })
+    }
+
+    /// What a namespace is called, or its number if it cannot be opened.
+    pub(crate) fn name(&mut self, id: NetnsId) -> String {
+        self.describe(id).map_or_else(|| id.fallback_name(), |described| described.name)
     }
 
     /// Why a namespace may lack its pod's name.

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::status::Status;
 use super::{Observer, Progress};
 use crate::capture::Capture;
-use crate::inventory::kubernetes::Cluster;
+use crate::inventory::Inventory;
 use lasthop_analysis::report::{Analysis, Coverage, Flow};
 use lasthop_model::{Answer, End, Fact, FlowId, Header, NameOf, NetnsId, Question, Record};
 
@@ -41,7 +41,7 @@ pub struct Open {
 
 pub struct Ledger<'a> {
     pub capture: Capture,
-    cluster: Cluster,
+    pub inventory: Inventory,
     pub analysis: Analysis,
     pub open: BTreeMap<FlowId, Open>,
     /// Every event before this time has been read.
@@ -64,10 +64,10 @@ pub struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(capture: Capture, cluster: Cluster, header: Header, observer: &'a mut dyn Observer) -> Self {
+    pub fn new(capture: Capture, inventory: Inventory, header: Header, observer: &'a mut dyn Observer) -> Self {
         Self {
             capture,
-            cluster,
+            inventory,
             analysis: Analysis::new(header),
             open: BTreeMap::new(),
             horizon: 0,
@@ -108,7 +108,7 @@ impl<'a> Ledger<'a> {
     /// Takes in some of the waiting events. Returns whether more are waiting.
     pub fn read(&mut self) -> bool {
         let mut records = Vec::new();
-        let (horizon, more) = self.capture.read(&mut records);
+        let (horizon, more) = self.capture.read(&mut self.inventory, &mut records);
         self.horizon = self.horizon.max(horizon);
         for record in records {
             let (namespace, held) = match &record {
@@ -117,7 +117,7 @@ impl<'a> Ledger<'a> {
                     None => continue,
                 },
                 Record::Call(call) => {
-                    self.cluster.notice(call);
+                    self.inventory.cluster.notice(call);
                     (Some(call.namespace), false)
                 }
                 _ => (None, false),
@@ -169,9 +169,8 @@ impl<'a> Ledger<'a> {
         if self.answers.get(&question).is_some_and(|(time, _)| now - time < FRESH) {
             return false;
         }
-        let (namespaces, rules) = self.capture.inventory();
-        let answer = self.cluster.answer(namespaces, rules, &question).or_else(|| self.capture.answer(&question));
-        for trouble in self.cluster.take_troubles(self.capture.inventory().0) {
+        let answer = self.inventory.answer(&question);
+        for trouble in self.inventory.cluster.take_troubles(&self.inventory.namespaces) {
             self.record(Record::Blind(trouble));
         }
         let known = self.answers.get(&question);
@@ -240,7 +239,8 @@ impl<'a> Ledger<'a> {
             return true;
         }
         self.ticked = now;
-        self.capture.heartbeat();
+        self.inventory.refresh();
+        self.capture.release_deleted_namespaces(&mut self.inventory);
         let passing = |question: &Question| !matches!(question, Question::NameOf(_) | Question::LinkAt(_));
         let old = self.answers.extract_if(|question, (time, _)| now - *time > 10 * FRESH && passing(question));
         for question in old.map(|(question, _)| question).collect::<Vec<Question>>() {

@@ -24,8 +24,8 @@ use self::ledger::Ledger;
 pub use self::progress::Progress;
 use crate::capture::{self, Capture};
 use crate::client::Target;
-use crate::inventory::kubernetes::{self, Cluster};
 use crate::inventory::namespaces::Namespaces;
+use crate::inventory::{Inventory, Source, kubernetes};
 use lasthop_analysis::report::{Coverage, Flow, Report};
 use lasthop_model::{Header, Mode, Record};
 use lasthop_rules::filter::Filter;
@@ -147,12 +147,12 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
             [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
         let mut namespaces = Namespaces::scan().context("cannot list network namespaces; is /proc mounted?")?;
         let source = plan.job.from().map(|from| namespaces.source(from)).transpose()?;
-        let mut cluster = Cluster::new(&plan.kubernetes);
-        if let Some(source) = source.as_ref().filter(|source| source.netns.id() != namespaces.own().id()) {
-            cluster.notice_source(source.netns.id());
+        let mut inventory = Inventory::new(namespaces, &plan.kubernetes);
+        if let Some(source) = source.as_ref().filter(|source| source.netns.id() != inventory.namespaces.own().id()) {
+            inventory.cluster.notice_source(source.netns.id());
         }
         if let Job::Command { words, .. } = &plan.job {
-            cluster.notice_command(words);
+            inventory.cluster.notice_command(words);
         }
         let filter = if let Job::Watch { filter, .. } = &plan.job { Some(filter.clone()) } else { None };
         let options = capture::Options {
@@ -161,8 +161,8 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
             source: source.as_ref().map(|source| source.netns.clone()),
             ..plan.capture.clone()
         };
-        let mut capture = Capture::start(&options, namespaces)?;
-        let plan = &with_service_found(plan, &mut cluster, &mut capture, source.as_ref())?;
+        let capture = Capture::start(&options, &mut inventory)?;
+        let plan = &with_service_found(plan, &mut inventory, source.as_ref())?;
 
         // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is registered.
         #[allow(unsafe_code)]
@@ -176,7 +176,7 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
             })?;
         }
         let header = header(&capture, plan.job.mode());
-        let ledger = Ledger::new(capture, cluster, header, observer);
+        let ledger = Ledger::new(capture, inventory, header, observer);
         match &plan.job {
             Job::Watch { losses, count, duration, .. } => {
                 let limits =
@@ -189,17 +189,12 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
 }
 
 /// The same plan, with a `svc/` target's address and port filled in.
-fn with_service_found(
-    plan: &Plan,
-    cluster: &mut Cluster,
-    capture: &mut Capture,
-    source: Option<&crate::inventory::Source>,
-) -> Result<Plan> {
+fn with_service_found(plan: &Plan, inventory: &mut Inventory, source: Option<&Source>) -> Result<Plan> {
     let mut plan = plan.clone();
     if let Job::Target { target, .. } = &mut plan.job
         && let Some(service) = target.service()
     {
-        let (namespaces, rules) = capture.inventory();
+        let Inventory { namespaces, rules, cluster } = inventory;
         *target = target.at(&cluster.find_from(namespaces, rules, source, service)?);
     }
     Ok(plan)

@@ -100,7 +100,7 @@ async fn exit_of(child: &mut Option<Child>) {
 
 pub async fn run(mut ledger: Ledger<'_>, wakers: &mut Wakers, plan: &Plan, source: Option<Source>) -> Result<()> {
     let adopter = ledger.capture.adopter().context("the probes follow no process")?;
-    ledger.capture.heartbeat();
+    ledger.inventory.refresh();
     let mut launcher = launcher::launch(plan.job.clone(), source, adopter, plan.timeout)?;
     let (timeout, own_client) = (plan.timeout.as_nanos() as u64, matches!(plan.job, Job::Target { .. }));
     let mut work = Work::default();

@@ -11,6 +11,7 @@ use anyhow::Result;
 use super::Wakers;
 use super::ledger::{Ledger, MILLISECOND, Open, SECOND};
 use super::status::Status;
+use crate::inventory::devices;
 use lasthop_model::{Answer, FlowId, LinkAt, Outcome};
 
 /// Flows are looked over this often, however fast events come.
@@ -121,9 +122,10 @@ impl Watch {
 
 /// Records this node's addresses, by which a joined report knows that a packet was meant for it.
 fn record_addresses(ledger: &mut Ledger<'_>) {
-    for (namespace, device) in ledger.capture.own_devices() {
+    let namespace = ledger.inventory.namespaces.own().id();
+    for device in devices::own() {
         let question = LinkAt { namespace, device }.into();
-        if let Some(Answer::LinkAt(Some(link))) = ledger.capture.answer(&question)
+        if let Some(Answer::LinkAt(Some(link))) = ledger.inventory.answer(&question)
             && link.addresses.len() <= MAX_ADDRESSES
             && link
                 .addresses

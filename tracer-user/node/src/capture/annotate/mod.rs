@@ -13,6 +13,7 @@ use super::boundary::Boundary;
 use super::event::{self, Event};
 use super::rule_hops::RuleHops;
 use super::walk::Walker;
+use crate::inventory::Inventory;
 use crate::inventory::namespaces::Namespaces;
 use crate::kernel::layout::Layout;
 use crate::kernel::symbols::Symbols;
@@ -49,7 +50,6 @@ struct Connection {
 
 pub struct Annotator {
     pub layout: Layout,
-    pub namespaces: Namespaces,
     pub rules: RuleHops,
     /// Without kprobes, the namespaces that have hook programs.
     pub hooked: Option<FxHashSet<NetnsId>>,
@@ -84,10 +84,9 @@ fn is_reply(headers: &Headers, state: &PacketState) -> bool {
 }
 
 impl Annotator {
-    pub fn new(layout: Layout, namespaces: Namespaces, watching: bool) -> Self {
+    pub fn new(layout: Layout, watching: bool) -> Self {
         Self {
             layout,
-            namespaces,
             rules: RuleHops::default(),
             hooked: None,
             boundary: None,
@@ -104,13 +103,9 @@ impl Annotator {
         }
     }
 
-    pub fn name(&mut self, namespace: NetnsId) -> String {
-        self.namespaces.describe(namespace).map_or_else(|| namespace.fallback_name(), |described| described.name)
-    }
-
     /// Returns whether a namespace that had hook programs is gone. The next one may get its id.
-    pub fn let_go_if_gone(&mut self, namespace: NetnsId) -> bool {
-        let gone = self.namespaces.get(namespace).is_none();
+    pub fn let_go_if_gone(&mut self, namespaces: &mut Namespaces, namespace: NetnsId) -> bool {
+        let gone = namespaces.get(namespace).is_none();
         if gone {
             self.rules.remove_stream(namespace);
             self.hooked.get_or_insert_default().remove(&namespace);
@@ -144,11 +139,11 @@ impl Annotator {
         Some(self.connections.get(self.open.get(&flow)?)?.first).filter(|&first| first != flow)
     }
 
-    pub fn take(&mut self, event: &Event) {
+    pub fn take(&mut self, inventory: &mut Inventory, event: &Event) {
         match event {
-            Event::Sighting(sighting) => self.sighting(sighting, event),
-            Event::Rule(rule) => self.sighting(&rule.sighting, event),
-            Event::Legacy(walk, _) => self.sighting(&walk.sighting, event),
+            Event::Sighting(sighting) => self.sighting(inventory, sighting, event),
+            Event::Rule(rule) => self.sighting(inventory, &rule.sighting, event),
+            Event::Legacy(walk, _) => self.sighting(inventory, &walk.sighting, event),
             Event::Call(call) => self.call(call),
             Event::Recalled(_) => None,
         };
@@ -187,12 +182,12 @@ impl Annotator {
         (flow, connection.reversed)
     }
 
-    fn sighting(&mut self, event: &raw::Sighting, whole: &Event) -> Option<()> {
+    fn sighting(&mut self, inventory: &mut Inventory, event: &raw::Sighting, whole: &Event) -> Option<()> {
         let time = event.time.checked_sub(self.began)?;
-        if self.boundary.as_mut().is_some_and(|boundary| boundary.excludes(&mut self.namespaces, event)) {
+        if self.boundary.as_mut().is_some_and(|boundary| boundary.excludes(&mut inventory.namespaces, event)) {
             return None;
         }
-        let card = self.boundary.as_mut().and_then(|boundary| boundary.card(&mut self.namespaces, event));
+        let card = self.boundary.as_mut().and_then(|boundary| boundary.card(&mut inventory.namespaces, event));
         let mut known = match self.connections.get_mut(&event.flow) {
             Some(connection) if connection.shed => return None,
             connection => connection.and_then(|connection| connection.packets.remove(&event.packet)),
@@ -223,15 +218,17 @@ impl Annotator {
         };
         let output = device(&event.output);
         self.last_packet = self.last_packet.max(sighting.packet.0);
-        self.meet(sighting.namespace);
+        self.meet(&mut inventory.namespaces, sighting.namespace);
         if event.socket != 0 {
             self.records
                 .push(Record::Sighting(Sighting { stage: Stage::Opened(SocketId(event.socket)), ..sighting.clone() }));
         }
 
         let stage = match (whole, &mut known) {
-            (Event::Rule(rule), Some(known)) => self.probed_rule(rule, known, &sighting),
-            (Event::Legacy(walk, counts), Some(known)) => self.probed_table(walk, counts, known, &sighting).and(None),
+            (Event::Rule(rule), Some(known)) => self.probed_rule(inventory, rule, known, &sighting),
+            (Event::Legacy(walk, counts), Some(known)) => {
+                self.probed_table(inventory, walk, counts, known, &sighting).and(None)
+            }
             _ => self.stage(event, &sighting, output),
         };
         let mut followed = known.unwrap_or_else(|| Followed {
@@ -244,7 +241,7 @@ impl Annotator {
         if let Some(stage) = stage {
             sighting.stage = stage;
             if matches!(whole, Event::Sighting(_)) {
-                self.finish_visit(&mut followed, &sighting);
+                self.finish_visit(inventory, &mut followed, &sighting);
             }
             if let Stage::Hook(visit) = &sighting.stage {
                 followed.visit = Some((sighting.clone(), visit.clone()));
@@ -259,12 +256,12 @@ impl Annotator {
     }
 
     /// Notes, the first time a packet is in a namespace, what cannot be seen there.
-    fn meet(&mut self, namespace: NetnsId) {
+    fn meet(&mut self, namespaces: &mut Namespaces, namespace: NetnsId) {
         if !self.met.insert(namespace) {
             return;
         }
-        let name = self.name(namespace);
-        if self.namespaces.get(namespace).is_none() {
+        let name = namespaces.name(namespace);
+        if namespaces.get(namespace).is_none() {
             let hooks = if self.hooked.is_some() { "hooks, " } else { "" };
             let note = format!("{name} cannot be opened from here, so its {hooks}rule texts and settings are unknown");
             self.records.push(Record::Blind(note));

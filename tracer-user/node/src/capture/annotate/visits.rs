@@ -5,13 +5,15 @@ use std::sync::Arc;
 use tracer_common::event as raw;
 
 use super::{Annotator, Followed};
-use crate::capture::rule_hops::Matched;
+use crate::capture::rule_hops::{self, Matched};
+use crate::inventory::Inventory;
 use lasthop_model::{Candidate, Family, HookVisit, PacketState, Record, Sighting, Stage};
 use lasthop_rules::nla::c_text;
 
 impl Annotator {
     pub(super) fn probed_rule(
         &mut self,
+        inventory: &mut Inventory,
         event: &raw::RuleEvent,
         followed: &mut Followed,
         now: &Sighting,
@@ -24,14 +26,16 @@ impl Annotator {
                 Arc::new(HookVisit { family, hook: family.hook(event.hook)?, input: None, output: None })
             }
         };
-        let netns = self.namespaces.get(now.namespace);
+        let netns = inventory.namespaces.get(now.namespace);
         let packet = Candidate::new(now, visit);
-        self.rules.probed_rule(netns.as_ref(), event, &self.layout, &mut followed.walker, &packet).map(Stage::Rule)
+        let (rulesets, walker) = (&mut inventory.rules, &mut followed.walker);
+        rule_hops::probed_rule(rulesets, netns.as_ref(), event, &self.layout, walker, &packet).map(Stage::Rule)
     }
 
     /// Records the rules of one pass through a legacy table.
     pub(super) fn probed_table(
         &mut self,
+        inventory: &mut Inventory,
         event: &raw::LegacyEvent,
         counts: &[u8],
         followed: &mut Followed,
@@ -39,8 +43,9 @@ impl Annotator {
     ) -> Option<()> {
         let family = Family::from_kernel(event.family)?;
         let visit = HookVisit { family, hook: family.hook(event.hook)?, input: None, output: None };
-        let netns = self.namespaces.get(now.namespace);
-        match self.rules.legacy_walk(netns.as_ref(), event, counts, &Candidate::new(now, Arc::new(visit))) {
+        let netns = inventory.namespaces.get(now.namespace);
+        let packet = Candidate::new(now, Arc::new(visit));
+        match self.rules.legacy_walk(&mut inventory.rules, netns.as_ref(), event, counts, &packet) {
             Some(matches) => self.record_rules(now, matches),
             None => followed.uncounted.push(c_text(&event.table)),
         }
@@ -50,27 +55,34 @@ impl Annotator {
     }
 
     /// Records the rules that no probe reported, now that `next` shows how the packet's visit to a hook ended.
-    pub(super) fn finish_visit(&mut self, followed: &mut Followed, next: &Sighting) -> Option<()> {
+    pub(super) fn finish_visit(
+        &mut self,
+        inventory: &mut Inventory,
+        followed: &mut Followed,
+        next: &Sighting,
+    ) -> Option<()> {
         let dropped = matches!(&next.stage, Stage::Dropped(discard) if discard.is_by_netfilter());
         let uncounted = std::mem::take(&mut followed.uncounted);
         let (arrival, matches) = match followed.visit.take() {
             Some((arrival, visit)) => {
-                let netns = self.namespaces.get(arrival.namespace)?;
+                let netns = inventory.namespaces.get(arrival.namespace)?;
                 let mut packet = Candidate::new(&arrival, visit);
                 packet.conntrack = packet.conntrack.or(next.state.conntrack.map(|seen| seen.as_on_arrival()));
                 let after = (!dropped).then_some(&next.headers.ip);
+                let (rulesets, time) = (&mut inventory.rules, arrival.time + self.began);
                 let matches = match followed.untraced {
-                    true => self.rules.after_untraced_visit(&netns, &packet, after),
-                    false => self.rules.after_visit(&netns, &packet, after, arrival.time + self.began, &uncounted),
+                    true => self.rules.after_untraced_visit(rulesets, &netns, &packet, after),
+                    false => self.rules.after_visit(rulesets, &netns, &packet, after, time, &uncounted),
                 };
                 (arrival, matches)
             }
             None if dropped && self.hooked.is_some() => {
-                let netns = self.namespaces.get(next.namespace)?;
+                let netns = inventory.namespaces.get(next.namespace)?;
                 let visit =
                     HookVisit { family: Family::Bridge, hook: lasthop_model::Hook::Forward, input: None, output: None };
                 let packet = Candidate::new(next, Arc::new(visit));
-                (next.clone(), self.rules.dropped_elsewhere(&netns, &packet, followed.last.time + self.began))
+                let time = followed.last.time + self.began;
+                (next.clone(), self.rules.dropped_elsewhere(&mut inventory.rules, &netns, &packet, time))
             }
             None => return None,
         };

@@ -18,8 +18,8 @@ use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::mpsc;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use anyhow::Result;
 use ipnet::IpNet;
@@ -34,9 +34,9 @@ pub use self::services::choose as choose_port;
 use super::Source;
 use super::namespaces::Namespaces;
 use super::netns::Netns;
-use super::rules::RuleBook;
+use super::rules::Rulesets;
 use crate::client::ServiceName;
-use lasthop_model::{Answer, Call, Family, NetnsId, Question, ServiceHint, ServicePort};
+use lasthop_model::{ApiService, Call, Family, NetnsId, Overlay, Proxy, ProxyProcess, ServiceHint, ServicePort};
 use lasthop_rules::ProxyRules;
 
 /// What the runtime's files, and the API server, may each take.
@@ -88,37 +88,38 @@ impl Cluster {
 
     /// The port that a `svc/` target means.
     pub fn find(&mut self, namespaces: &Namespaces, wanted: &ServiceName) -> Result<ServicePort> {
-        self.find_from(namespaces, &mut RuleBook::default(), None, wanted)
+        self.find_from(namespaces, &mut Rulesets::default(), None, wanted)
     }
 
     /// The same for a trace from `source`, which goes on to use the rules that this reads.
     pub fn find_from(
         &mut self,
         namespaces: &Namespaces,
-        rules: &mut RuleBook,
+        rules: &mut Rulesets,
         source: Option<&Source>,
         wanted: &ServiceName,
     ) -> Result<ServicePort> {
         services::find(wanted, namespaces, rules, source, self.api.as_mut())
     }
 
-    /// None if the question is not about Kubernetes, or cannot be answered.
-    pub fn answer(&mut self, namespaces: &mut Namespaces, rules: &mut RuleBook, question: &Question) -> Option<Answer> {
-        Some(match question {
-            Question::ProxyAt(q) => {
-                let written = self.written(rules, &namespaces.get(q.namespace)?, q.address)?;
-                Answer::ProxyAt(proxy::at(written, q.address))
-            }
-            Question::ProxyProcessIn(q) => Answer::ProxyProcessIn(processes::proxy_in(q.namespace)),
-            Question::ServiceHintsFor(q) => Answer::ServiceHintsFor(self.hints(q.address)),
-            Question::ServiceInApi(q) => Answer::ServiceInApi(self.api.as_mut()?.service_at(q.address)?),
-            Question::OverlaysFor(q) => {
-                let netns = namespaces.get(q.namespace)?;
-                let pods = self.written(rules, &netns, q.address).and_then(|written| written.pod_network);
-                Answer::OverlaysFor(overlay::signs(&netns, q.address, pods).ok()?)
-            }
-            _ => return None,
-        })
+    /// What kube-proxy has written, in sum and for one address. None if its rules cannot be read.
+    pub(super) fn proxy_at(&mut self, rules: &mut Rulesets, netns: &Netns, address: IpAddr) -> Option<Proxy> {
+        Some(proxy::at(self.written(rules, netns, address)?, address))
+    }
+
+    pub(super) fn proxy_process(&self, namespace: NetnsId) -> ProxyProcess {
+        processes::proxy_in(namespace)
+    }
+
+    /// The Service with this ClusterIP, if there is one. The outer None means that the API could not be asked.
+    pub(super) fn service_in_api(&mut self, address: IpAddr) -> Option<Option<ApiService>> {
+        self.api.as_mut()?.service_at(address)
+    }
+
+    /// The signs that an address is a pod's, and should be reached through a tunnel.
+    pub(super) fn overlays(&mut self, rules: &mut Rulesets, netns: &Netns, to: IpAddr) -> io::Result<Vec<Overlay>> {
+        let pods = self.written(rules, netns, to).and_then(|written| written.pod_network);
+        overlay::signs(netns, to, pods)
     }
 
     /// What could not be learnt, each told once.
@@ -130,7 +131,7 @@ impl Cluster {
         news
     }
 
-    fn written(&mut self, rules: &mut RuleBook, netns: &Netns, address: IpAddr) -> Option<&ProxyRules> {
+    fn written(&mut self, rules: &mut Rulesets, netns: &Netns, address: IpAddr) -> Option<&ProxyRules> {
         let family = if address.is_ipv4() { Family::Ip } else { Family::Ip6 };
         self.written.retain(|_, (read, _)| read.elapsed() < FRESH);
         let entry = self.written.entry((netns.id(), family)).or_insert_with(|| {
@@ -140,7 +141,7 @@ impl Cluster {
         entry.1.as_ref()
     }
 
-    fn hints(&self, address: IpAddr) -> Vec<ServiceHint> {
+    pub(super) fn hints(&self, address: IpAddr) -> Vec<ServiceHint> {
         let range = self.service_ranges.iter().find(|range| range.contains(&address));
         range.map(|&network| ServiceHint::Range { network }).into_iter().chain(self.environment.hint(address)).collect()
     }

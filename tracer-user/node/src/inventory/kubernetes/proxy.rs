@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use crate::inventory::links;
 use crate::inventory::netns::Netns;
-use crate::inventory::rules::RuleBook;
+use crate::inventory::rules::Rulesets;
 use lasthop_model::{Endpoint, Family, Protocol, Proxy, ProxyMode, ServicePort};
 use lasthop_rules::ProxyRules;
 
@@ -32,7 +32,7 @@ pub fn at(written: &ProxyRules, address: IpAddr) -> Proxy {
     }
 }
 
-pub fn written(rules: &mut RuleBook, netns: &Netns, family: Family) -> Option<ProxyRules> {
+pub fn written(rules: &mut Rulesets, netns: &Netns, family: Family) -> Option<ProxyRules> {
     let written = rules.proxy_rules(netns, family)?;
     let Some(held) = held_for_ipvs(netns).ok()? else { return Some(written) };
     let is_ours = |address: IpAddr| address.is_ipv4() == (family == Family::Ip) && held.contains(&address);

@@ -7,7 +7,7 @@ use super::{PATIENCE, proxy};
 use crate::client::{ServiceName, resolve_service};
 use crate::inventory::namespaces::Namespaces;
 use crate::inventory::netns::Netns;
-use crate::inventory::rules::RuleBook;
+use crate::inventory::rules::Rulesets;
 use crate::inventory::source::{Source, listed, suggestions};
 use lasthop_model::{Family, Protocol, ProxyMode, ServicePort};
 use lasthop_rules::ProxyRules;
@@ -16,7 +16,7 @@ use lasthop_rules::ProxyRules;
 pub fn find(
     wanted: &ServiceName,
     namespaces: &Namespaces,
-    book: &mut RuleBook,
+    book: &mut Rulesets,
     source: Option<&Source>,
     mut api: Option<&mut Api>,
 ) -> Result<ServicePort> {
@@ -80,7 +80,7 @@ fn by_dns(
     Ok(ports)
 }
 
-fn written_in(book: &mut RuleBook, netns: &Netns) -> Option<[ProxyRules; 2]> {
+fn written_in(book: &mut Rulesets, netns: &Netns) -> Option<[ProxyRules; 2]> {
     let families = [Family::Ip, Family::Ip6].map(|family| proxy::written(book, netns, family).unwrap_or_default());
     families.iter().any(|rules| rules.mode.is_some()).then_some(families)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::reader::Reader;
-use super::{CHANGED, RuleBook, UNOPENED};
+use super::{CHANGED, Rulesets, UNOPENED};
 use crate::inventory::netns::Netns;
 use lasthop_model::{Action, Backend, Basis, Candidate, Family, Hook, Rule, RuleMatch};
 use lasthop_rules::{self as rules, Marked, Table};
@@ -22,7 +22,7 @@ pub struct LegacyWalk<'a> {
     pub generation: u64,
 }
 
-impl RuleBook {
+impl Rulesets {
     /// Each match, with the packet's mark after it. None if the counts are not those of one packet's walk.
     ///
     /// If the table as it was can no longer be read, no rule is named, and a drop is put down to an unread one.

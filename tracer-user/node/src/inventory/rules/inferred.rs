@@ -5,31 +5,31 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use super::changes::Part;
-use super::{CHANGED, Engines, RuleBook};
+use super::{CHANGED, Engines, Rulesets};
 use crate::inventory::netns::Netns;
 use lasthop_model::{Action, Backend, Candidate, Family, Ip, Rule, RuleMatch};
 use lasthop_rules::Table;
 
-/// [`RuleBook::note_legacy`] on another thread, since a large table takes as long to read as the probes to load.
-pub struct NotingLegacy(JoinHandle<RuleBook>);
+/// [`Rulesets::note_legacy`] on another thread, since a large table takes as long to read as the probes to load.
+pub struct LegacyPrefetch(JoinHandle<Rulesets>);
 
-impl NotingLegacy {
+impl LegacyPrefetch {
     pub fn start(namespaces: Vec<Netns>) -> io::Result<Self> {
         let read = move || {
-            let mut book = RuleBook::default();
+            let mut book = Rulesets::default();
             namespaces.into_iter().for_each(|netns| book.note_legacy(&netns));
             book
         };
         thread::Builder::new().spawn(read).map(Self)
     }
 
-    pub fn finish(self, book: &mut RuleBook) {
+    pub fn finish(self, book: &mut Rulesets) {
         let read = self.0.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         read.shelves.into_iter().for_each(|(id, shelf)| book.shelves.entry(id).or_default().legacy = shelf.legacy);
     }
 }
 
-impl RuleBook {
+impl Rulesets {
     /// Reads the legacy tables, which have no generation, so that a later change of them can be told.
     pub fn note_legacy(&mut self, netns: &Netns) {
         let legacy = &mut self.shelves.entry(netns.id()).or_default().legacy;

@@ -18,13 +18,13 @@ use rustc_hash::FxHashMap;
 
 use self::changes::Part;
 pub use self::counted::LegacyWalk;
-pub use self::inferred::NotingLegacy;
+pub use self::inferred::LegacyPrefetch;
 use self::reader::Reader;
 use self::shelf::Shelf;
 use super::netns::Netns;
 use lasthop_model::{
-    Action, Answer, Backend, Basis, Candidate, Endpoint, Family, Hook, Ip, NearMissOf, NetnsId, Protocol, Question,
-    Rule, RuleMatch, ServicesAt, ShadowedBy,
+    Action, Backend, Basis, Candidate, Endpoint, Family, Hook, Ip, NearMiss, NearMissOf, NetnsId, Protocol, Rule,
+    RuleMatch, ServicePort, ShadowedBy,
 };
 use lasthop_rules::{self as rules, Source, Table};
 pub use lasthop_rules::{Engines, Verdict as NftVerdict};
@@ -60,12 +60,12 @@ pub struct BaseChain {
 }
 
 #[derive(Default)]
-pub struct RuleBook {
+pub struct Rulesets {
     shelves: FxHashMap<NetnsId, Shelf>,
     pruned: Option<Instant>,
 }
 
-impl RuleBook {
+impl Rulesets {
     fn reader<'a>(&'a mut self, netns: &'a Netns) -> Reader<'a> {
         let shelf = self.shelves.entry(netns.id()).or_default();
         if let Err(error) = shelf.connect(netns) {
@@ -237,25 +237,26 @@ impl RuleBook {
         self.reader(netns).ipset_holds(set, protocol, &[key, key])
     }
 
-    /// None if the question is not about rules, or they cannot be read.
-    pub fn answer(&mut self, netns: &Netns, question: &Question) -> Option<Answer> {
-        match question {
-            Question::ShadowedBy(ShadowedBy { packet, rule }) => {
-                self.steadily(netns, |reader| rules::shadowed_by(packet, &rule.rule, reader))?.map(Answer::ShadowedBy)
-            }
-            Question::NearMissOf(NearMissOf { packet, rule }) => {
-                self.steadily(netns, |reader| rules::near_miss(packet, &rule.rule, reader))?.map(Answer::NearMissOf)
-            }
-            Question::NatMissOf(query) => {
-                self.steadily(netns, |reader| rules::nat_miss(&query.packet, reader))?.map(Answer::NatMissOf)
-            }
-            Question::ServicesAt(ServicesAt { endpoint, .. }) => self.steadily(netns, |reader| {
-                // A chain that is missing and one that cannot be read look alike from here on.
-                let readable = !modules::has_nftables() || reader.shelf.tables().is_some();
-                readable.then(|| Answer::ServicesAt(rules::services_at(*endpoint, reader)))
-            })?,
-            _ => None,
-        }
+    // Each of the following returns None if the rules cannot be read.
+
+    pub(super) fn shadowed_by(&mut self, netns: &Netns, query: &ShadowedBy) -> Option<Vec<RuleMatch>> {
+        self.steadily(netns, |reader| rules::shadowed_by(&query.packet, &query.rule.rule, reader))?
+    }
+
+    pub(super) fn near_miss(&mut self, netns: &Netns, query: &NearMissOf) -> Option<Option<NearMiss>> {
+        self.steadily(netns, |reader| rules::near_miss(&query.packet, &query.rule.rule, reader))?
+    }
+
+    pub(super) fn nat_miss(&mut self, netns: &Netns, packet: &Candidate) -> Option<Option<NearMiss>> {
+        self.steadily(netns, |reader| rules::nat_miss(packet, reader))?
+    }
+
+    pub(super) fn services_at(&mut self, netns: &Netns, endpoint: Endpoint) -> Option<Vec<ServicePort>> {
+        self.steadily(netns, |reader| {
+            // A chain that is missing and one that cannot be read look alike from here on.
+            let readable = !modules::has_nftables() || reader.shelf.tables().is_some();
+            readable.then(|| rules::services_at(endpoint, reader))
+        })?
     }
 }
 
