@@ -56,6 +56,7 @@ fn a_tiny_buffer_gives_unknown() -> Result<()> {
         let verdict = &end.only_flow()?["verdict"];
         assert!(verdict["outcome"] == "unknown" || verdict["outcome"] == truth, "{verdict:#}");
         assert!(verdict["cause"].is_null() && last_coverage(&end)?["lost_events"] != 0, "{verdict:#}");
+        assert_eq!(end.status, Some(3), "{verdict:#}");
     }
     Ok(())
 }
@@ -63,7 +64,7 @@ fn a_tiny_buffer_gives_unknown() -> Result<()> {
 /// Every connection succeeds, though the buffer is full; each is either reported or counted.
 fn a_flood_is_shed_whole() -> Result<()> {
     let lab = cluster()?;
-    let mut watch = lab.attached("node-a", "watch", "--json --buffer 1024 --duration 4s host 10.43.0.81")?;
+    let mut watch = lab.attached("node-a", "watch", "--json -w a.hop --buffer 1024 --duration 4s host 10.43.0.81")?;
     behind_its_back(&watch, || (0..100).try_for_each(|_| lab.run("client", "busybox wget -qO- 10.43.0.81").map(drop)))?;
     watch.until("a verdict", |watch| Ok(!watch.stdout()?.is_empty()))?;
     let end = watch.finish()?;
@@ -71,6 +72,8 @@ fn a_flood_is_shed_whole() -> Result<()> {
     flows.iter().try_for_each(|flow| judge(&lab, flow, &Expect::HEALTHY))?;
     assert!((1..100).contains(&flows.len()) && last_coverage(&end)?["lost_events"] == 0, "{}", flows.len());
     assert_eq!(flows.len() + shed(&end)?, 100);
+    // All that it saw was delivered, but a shed flow may have failed.
+    assert_eq!(lab.lasthop("show --json a.hop")?.expect_status(3)?, end.expect_status(3)?);
 
     let watch = lab.attached("node-a", "watch", "--json host 10.43.0.81")?;
     let load = Load { per_second: 3000, seconds: 1, talk: Talk::Byte, across_nodes: false, doomed_one_in: u32::MAX };

@@ -130,7 +130,7 @@ impl Printer {
         } else if self.told.as_ref().is_none_or(|told| *told != report.coverage) {
             self.json_line(&[], &report.coverage, &report.notes)?;
         }
-        Ok(self.seen().map(|seen| seen.0).max_by_key(|outcome| outcome.severity()).map_or(0, Outcome::exit_status))
+        Ok(report.coverage.exit_status(self.seen().map(|seen| seen.0)).unwrap_or(0))
     }
 
     /// Prints styled text as it is.

@@ -1,6 +1,7 @@
 //! Verdicts and hops, ready to be shown.
 
 mod analysis;
+mod coverage;
 mod decisions;
 mod evidence;
 mod flow;

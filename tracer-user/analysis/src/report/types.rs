@@ -30,11 +30,12 @@ pub struct Report {
 }
 
 impl Report {
-    /// The worst flow's exit status. A trace without any flow explained nothing, and gives 3.
+    /// The worst flow's exit status. It is 3 in place of 0 if flows were shed or events lost, and for a trace that
+    /// saw no flow, since that explained nothing.
     pub fn exit_status(&self) -> u8 {
         let watched = self.recordings.iter().all(|header| matches!(header.mode, lasthop_model::Mode::Watch { .. }));
-        let worst = self.flows.iter().map(|flow| flow.verdict.outcome).max_by_key(|outcome| outcome.severity());
-        worst.map_or(if watched { 0 } else { 3 }, Outcome::exit_status)
+        let worst = self.coverage.exit_status(self.flows.iter().map(|flow| flow.verdict.outcome));
+        worst.unwrap_or(if watched { 0 } else { 3 })
     }
 }
 

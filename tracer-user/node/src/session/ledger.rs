@@ -295,7 +295,7 @@ impl<'a> Ledger<'a> {
     ) -> Result<()> {
         self.gather(|analysis| drop(analysis.not_sent(false)));
         let shed = self.shed + self.capture.shed();
-        let shed = (shed > 0).then(|| format!("{shed} flows were shed whole, for want of room or events"));
+        let shed = (shed > 0).then(|| Coverage::shed_note(shed));
         for record in self.capture.last_records().into_iter().chain(shed.map(Record::Blind)) {
             self.record(record);
         }

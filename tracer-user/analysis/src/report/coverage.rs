@@ -1,0 +1,57 @@
+//! Whether a run missed flows or events, and what that does to its exit status.
+
+use super::{Coverage, Outcome};
+
+/// A recording has no field for the number of shed flows. It holds that number as a note which ends in these words, so
+/// they are part of the recording format and must never be reworded.
+const SHED_NOTE: &str = " flows were shed whole, for want of room or events";
+
+impl Coverage {
+    /// The entry of [`Self::blind`] that records how many flows were shed.
+    pub fn shed_note(flows: u64) -> String {
+        format!("{flows}{SHED_NOTE}")
+    }
+
+    /// How many flows were not followed at all, because lasthop could not keep up.
+    pub fn shed_flows(&self) -> u64 {
+        let starts = self.blind.iter().filter_map(|note| note.strip_suffix(SHED_NOTE));
+        // A joined report puts the node's name before the number.
+        let counts = starts.map(|start| start.rsplit(' ').next().and_then(|count| count.parse().ok()).unwrap_or(1));
+        counts.fold(0, u64::saturating_add)
+    }
+
+    /// Whether flows were shed or events lost, so that a failed flow may be missing from the report.
+    pub fn has_gaps(&self) -> bool {
+        self.lost_events > 0 || self.shed_flows() > 0
+    }
+
+    /// The exit status of a run whose flows had these outcomes. A gap counts as a flow whose outcome is unknown.
+    pub fn exit_status(&self, outcomes: impl IntoIterator<Item = Outcome>) -> Option<u8> {
+        let outcomes = outcomes.into_iter().chain(self.has_gaps().then_some(Outcome::Unknown));
+        outcomes.max_by_key(|outcome| outcome.severity()).map(Outcome::exit_status)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_note_of_a_released_recording_is_understood() {
+        let blind = ["no kprobes", "7 flows were shed whole, for want of room or events"].map(String::from);
+        let mut coverage = Coverage { blind: blind.into(), ..Coverage::default() };
+        assert_eq!(coverage.shed_flows(), 7);
+        coverage.blind.push(format!("node-b: {}", Coverage::shed_note(5)));
+        assert_eq!(coverage.shed_flows(), 12);
+    }
+
+    #[test]
+    fn a_gap_turns_success_into_3_and_leaves_a_failure_at_1() {
+        let shed = Coverage { blind: vec![Coverage::shed_note(1)], ..Coverage::default() };
+        for gap in [shed, Coverage { lost_events: 1, ..Coverage::default() }] {
+            let outcomes: [&[Outcome]; 3] = [&[], &[Outcome::Delivered], &[Outcome::Delivered, Outcome::Dropped]];
+            assert_eq!(outcomes.map(|seen| gap.exit_status(seen.iter().copied())), [Some(3), Some(3), Some(1)]);
+        }
+        assert_eq!(Coverage::default().exit_status([Outcome::Delivered]), Some(0));
+    }
+}
