@@ -4,29 +4,29 @@ use std::net::IpAddr;
 
 use rustix::net::{SocketType, ipproto, sockopt};
 
-use super::socket::{Patience, Socket};
+use super::socket::{Deadline, Socket};
 use super::{Ending, Target, dns, random};
 
 const DNS_PORT: u16 = 53;
 const GREETING: &[u8] = b"lasthop\n";
 
 pub fn ask(socket: &Socket<'_>, target: &Target) -> Result<(), Ending> {
-    // A DNS server answers only a query. This one it can answer, or refuse, without asking another.
+    // A DNS server ignores anything but a query. It can answer one for `localhost` without asking another server.
     let query = dns::Query::new("localhost", dns::A).filter(|_| target.port() == Some(DNS_PORT));
     socket.send(query.as_ref().map_or(GREETING, dns::Query::bytes))?;
     socket.receive(&mut [0; 512]).map(drop)
 }
 
-/// A ping socket where `ping_group_range` allows one, else a raw one.
-pub fn echo_socket(peer: IpAddr, patience: Patience<'_>) -> Result<Socket<'_>, Ending> {
+/// Opens a ping socket where `ping_group_range` allows one, else a raw one.
+pub fn echo_socket(peer: IpAddr, deadline: Deadline<'_>) -> Result<Socket<'_>, Ending> {
     let protocol = Some(if peer.is_ipv4() { ipproto::ICMP } else { ipproto::ICMPV6 });
-    Socket::new(peer, SocketType::DGRAM, protocol, patience)
-        .or_else(|_| Socket::new(peer, SocketType::RAW, protocol, patience))
+    Socket::new(peer, SocketType::DGRAM, protocol, deadline)
+        .or_else(|_| Socket::new(peer, SocketType::RAW, protocol, deadline))
 }
 
 pub fn echo(socket: &Socket<'_>, peer: IpAddr) -> Result<(), Ending> {
     let (request, reply) = if peer.is_ipv4() { (8, 0) } else { (128, 129) };
-    // A ping socket replaces the id, so the reply is known by its payload.
+    // The kernel replaces the id on a ping socket, so the reply is recognised by its payload.
     let payload = [GREETING, &random::<8>()].concat();
     let mut message = [&[request, 0, 0, 0][..], &random::<2>(), &[0, 1], &payload].concat();
     let sum = checksum(&message);
@@ -44,7 +44,7 @@ pub fn echo(socket: &Socket<'_>, peer: IpAddr) -> Result<(), Ending> {
     }
 }
 
-/// Of an even number of bytes. For IPv6 the kernel replaces it.
+/// The Internet checksum of an even number of bytes. For ICMPv6, the kernel computes its own.
 fn checksum(bytes: &[u8]) -> u16 {
     let add = |sum: u16, word: &[u8; 2]| {
         let (sum, carry) = sum.overflowing_add(u16::from_be_bytes(*word));

@@ -16,7 +16,7 @@ pub enum Reply {
     /// The name has no address of that kind.
     Empty,
     NoSuchName,
-    /// The server failed, refused, or cut its response short of any address.
+    /// The server failed or refused, or truncated its response before the first address.
     Failure,
 }
 
@@ -26,7 +26,7 @@ pub struct Query {
 }
 
 impl Query {
-    /// None if DNS cannot hold the name.
+    /// Returns None if the name, or one of its labels, is too long or empty.
     pub fn new(name: &str, kind: u16) -> Option<Self> {
         // Recursion is desired, and one question follows.
         let mut bytes = [&random::<2>()[..], &[1, 0, 0, 1, 0, 0, 0, 0, 0, 0]].concat();
@@ -42,7 +42,7 @@ impl Query {
         &self.bytes
     }
 
-    /// None if `message` is no response to this query.
+    /// What `message` says. Returns None if it is not the response to this query.
     pub fn reply(&self, message: &[u8]) -> Option<Reply> {
         let &[_, _, flags, code, _, _, high, low] = message.first_chunk()?;
         if message[..2] != self.bytes[..2] || flags & 0x80 == 0 {
@@ -62,7 +62,7 @@ impl Query {
         Some(self.first_address(answers, u16::from_be_bytes([high, low])).map_or(none, Reply::Address))
     }
 
-    /// Aliases come before it, and are passed over.
+    /// The first address among the answer records. CNAME records before it are skipped.
     fn first_address(&self, mut records: &[u8], count: u16) -> Option<IpAddr> {
         for _ in 0..count {
             let (&[k0, k1, .., l0, l1], rest) = after_name(records)?.split_first_chunk::<10>()?;
@@ -81,7 +81,7 @@ fn after_name(mut bytes: &[u8]) -> Option<&[u8]> {
     loop {
         match *bytes.first()? {
             0 => return bytes.get(1..),
-            // A pointer to the rest of the name.
+            // A compression pointer ends the name.
             0xc0.. => return bytes.get(2..),
             length => bytes = bytes.get(1 + usize::from(length)..)?,
         }

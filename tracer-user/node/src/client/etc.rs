@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 const LONGEST_FILE: u64 = 16 << 20;
-const MOST_SERVERS: usize = 3;
+const MAX_SERVERS: usize = 3;
 
-/// The file in `etc`, else in the host's `/etc`, as `ip netns exec` has it. Empty if there is none. A process
-/// sees only its own root, so it never gets the host's.
+/// Reads a file from the folder `etc`, or else from the host's `/etc`, as `ip netns exec` would. A source that is a
+/// process sees only its own root, so it never falls back to the host's file. A missing file reads as empty.
 pub fn read(etc: Option<&Path>, name: &str) -> Result<String> {
     let own = etc.map(|etc| etc.join(name));
     let root = etc.filter(|etc| etc.ends_with("root/etc")).and_then(Path::parent);
@@ -26,7 +26,7 @@ pub fn read(etc: Option<&Path>, name: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
 }
 
-/// A container's links lead to files within its root, and a pipe there must not hold lasthop up.
+/// Opens a file without blocking, in case it is a pipe. With `root`, symbolic links are resolved within that folder.
 fn open(path: &Path, root: Option<&Path>) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
     let file = match root.and_then(|root| Some((root, path.strip_prefix(root).ok()?))) {
@@ -75,7 +75,7 @@ impl ResolvConf {
                 _ => {}
             }
         }
-        conf.servers.truncate(MOST_SERVERS);
+        conf.servers.truncate(MAX_SERVERS);
         if conf.servers.is_empty() {
             conf.servers.push((Ipv4Addr::LOCALHOST, 53).into());
         }

@@ -3,7 +3,7 @@
 use super::socket::Socket;
 use super::{Ending, Target};
 
-const MOST_HEADERS: usize = 200;
+const MAX_HEADERS: usize = 200;
 const LONGEST_HEAD: usize = 256 * 1024;
 
 pub fn get(socket: &Socket<'_>, target: &Target) -> Result<(), Ending> {
@@ -31,11 +31,11 @@ enum Part {
     Head,
     Body(u64),
     ChunkSize,
-    /// With its line end.
+    /// This many bytes of a chunk, counting the CRLF after it.
     Chunk(u64),
     Trailer,
     UntilClose,
-    /// Also after what is not HTTP: the far end has answered, and nothing tells how much more will come.
+    /// The response is over. An answer that is not HTTP ends at once, since nothing tells how long it will be.
     End,
 }
 
@@ -58,7 +58,7 @@ impl Response {
     }
 }
 
-/// How many bytes belong to `part`, and what follows them. None if more are needed.
+/// Returns how many of the bytes belong to `part`, and the part that follows. Returns None if more are needed.
 fn step(part: Part, bytes: &[u8]) -> Option<(usize, Part)> {
     bytes.first()?;
     let here = bytes.len() as u64;
@@ -84,7 +84,7 @@ fn step(part: Part, bytes: &[u8]) -> Option<(usize, Part)> {
 }
 
 fn head(bytes: &[u8]) -> Option<(usize, Part)> {
-    let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut response = httparse::Response::new(&mut headers);
     let used = match response.parse(bytes) {
         Ok(httparse::Status::Partial) => return None,

@@ -21,15 +21,16 @@ use std::time::Duration;
 pub use resolver::{resolve, resolve_service};
 use rustix::net::SocketType;
 pub use service_name::ServiceName;
-use socket::{Patience, Socket};
+use socket::{Deadline, Socket};
 use target::Scheme;
 pub use target::Target;
 
+/// How a connection ended, as the client saw it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// The far end said all that it had to say, or closed the connection in good order.
+    /// The server sent its whole answer, or closed the connection cleanly.
     Answered,
-    /// With this errno.
+    /// A system call failed with this errno.
     Failed(i32),
     TimedOut,
     Cancelled,
@@ -38,40 +39,40 @@ pub enum Ending {
 #[derive(Debug)]
 pub struct Attempt {
     pub ending: Ending,
-    /// Still open, so that the caller chooses when it closes. None if none could be made.
+    /// The socket, still open, so that the caller chooses when it closes. None if it could not be created.
     pub socket: Option<OwnedFd>,
 }
 
 /// Opens one connection to `address`, and waits until it is answered, `timeout` passes or `cancel` is set.
 pub fn open(target: &Target, address: IpAddr, timeout: Duration, cancel: &AtomicBool) -> Attempt {
     let address = address.to_canonical();
-    let patience = Patience::new(timeout, cancel);
+    let deadline = Deadline::new(timeout, cancel);
     let socket = match target.scheme {
-        Scheme::Tcp | Scheme::Http | Scheme::Https => Socket::new(address, SocketType::STREAM, None, patience),
-        Scheme::Udp => Socket::new(address, SocketType::DGRAM, None, patience),
-        Scheme::Icmp => datagram::echo_socket(address, patience),
+        Scheme::Tcp | Scheme::Http | Scheme::Https => Socket::new(address, SocketType::STREAM, None, deadline),
+        Scheme::Udp => Socket::new(address, SocketType::DGRAM, None, deadline),
+        Scheme::Icmp => datagram::echo_socket(address, deadline),
     };
     match socket {
         Ok(socket) => Attempt {
-            ending: converse(&socket, target, address).err().unwrap_or(Ending::Answered),
+            ending: exchange(&socket, target, address).err().unwrap_or(Ending::Answered),
             socket: Some(socket.into()),
         },
         Err(ending) => Attempt { ending, socket: None },
     }
 }
 
-fn converse(socket: &Socket<'_>, target: &Target, address: IpAddr) -> Result<(), Ending> {
+fn exchange(socket: &Socket<'_>, target: &Target, address: IpAddr) -> Result<(), Ending> {
     socket.connect(SocketAddr::new(address, target.port().unwrap_or(0)))?;
     match target.scheme {
         Scheme::Tcp => Ok(()),
         Scheme::Http => http::get(socket, target),
-        Scheme::Https => tls::greet(socket, target),
+        Scheme::Https => tls::hello(socket, target),
         Scheme::Udp => datagram::ask(socket, target),
         Scheme::Icmp => datagram::echo(socket, address),
     }
 }
 
-/// For ids and nonces that guard no secret.
+/// Random bytes for ids and nonces. They are not fit for cryptography.
 fn random<const N: usize>() -> [u8; N] {
     let keys = RandomState::new();
     std::array::from_fn(|index| keys.hash_one(index) as u8)

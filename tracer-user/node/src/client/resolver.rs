@@ -12,12 +12,13 @@ use rustix::net::SocketType;
 
 use super::dns::{A, AAAA, Query, Reply};
 use super::etc::{self, ResolvConf};
-use super::socket::{Patience, Socket};
+use super::socket::{Deadline, Socket};
 use super::{Ending, Target};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// `etc` is the folder of the source's `hosts` and `resolv.conf`. Of a name with both, the IPv4 address is taken.
+/// The target's address. If a name has both an IPv4 and an IPv6 address, it takes the IPv4 one. `etc` is the folder of
+/// the source's `hosts` and `resolv.conf`.
 pub fn resolve(target: &Target, etc: Option<&Path>, timeout: Duration) -> Result<IpAddr> {
     let name = target.host();
     if let Some(address) = target.address() {
@@ -83,14 +84,14 @@ fn no_answer(name: &str, server: SocketAddr, ending: Ending) -> anyhow::Error {
 }
 
 struct Servers {
-    /// The one that last answered is first.
+    /// The servers in the order in which they are tried. The one that last answered is first.
     order: Vec<SocketAddr>,
     began: Instant,
     timeout: Duration,
 }
 
 impl Servers {
-    /// Goes round the servers for as long as one of them may yet answer.
+    /// Asks each server in turn, and starts again as long as one of them has timed out and there is time left.
     fn ask(&mut self, query: &Query) -> Result<Reply, Ending> {
         loop {
             let mut endings = Vec::new();
@@ -115,7 +116,7 @@ impl Servers {
 
 fn exchange(server: SocketAddr, query: &Query, timeout: Duration) -> Result<Reply, Ending> {
     let never = AtomicBool::new(false);
-    let socket = Socket::new(server.ip(), SocketType::DGRAM, None, Patience::new(timeout, &never))?;
+    let socket = Socket::new(server.ip(), SocketType::DGRAM, None, Deadline::new(timeout, &never))?;
     socket.connect(server)?;
     socket.send(query.bytes())?;
     let mut buffer = [0; 4096];

@@ -11,17 +11,18 @@ use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, So
 
 use super::Ending;
 
-/// How often `cancel` is looked at.
-const SLICE: Timespec = Timespec { tv_sec: 0, tv_nsec: 4_000_000 };
+/// How often a wait checks whether it has been cancelled.
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 4_000_000 };
 
+/// When to stop waiting: after a timeout, or as soon as `cancel` is set.
 #[derive(Clone, Copy)]
-pub struct Patience<'a> {
+pub struct Deadline<'a> {
     began: Instant,
     timeout: Duration,
     cancel: &'a AtomicBool,
 }
 
-impl<'a> Patience<'a> {
+impl<'a> Deadline<'a> {
     pub fn new(timeout: Duration, cancel: &'a AtomicBool) -> Self {
         Self { began: Instant::now(), timeout, cancel }
     }
@@ -42,7 +43,7 @@ impl From<Errno> for Ending {
 
 pub struct Socket<'a> {
     fd: OwnedFd,
-    patience: Patience<'a>,
+    deadline: Deadline<'a>,
 }
 
 impl<'a> Socket<'a> {
@@ -50,11 +51,11 @@ impl<'a> Socket<'a> {
         peer: IpAddr,
         kind: SocketType,
         protocol: Option<Protocol>,
-        patience: Patience<'a>,
+        deadline: Deadline<'a>,
     ) -> Result<Self, Ending> {
         let family = if peer.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let fd = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, protocol)?;
-        Ok(Self { fd, patience })
+        Ok(Self { fd, deadline })
     }
 
     pub fn connect(&self, peer: SocketAddr) -> Result<(), Ending> {
@@ -77,7 +78,7 @@ impl<'a> Socket<'a> {
         Ok(())
     }
 
-    /// Empty at the end of a stream.
+    /// Returns the bytes that were received, or none at the end of a stream.
     pub fn receive<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Ending> {
         loop {
             self.wait(PollFlags::IN)?;
@@ -105,8 +106,8 @@ impl<'a> Socket<'a> {
     }
 
     fn is_ready(&self, events: PollFlags) -> Result<bool, Ending> {
-        self.patience.check()?;
-        match rustix::event::poll(&mut [PollFd::new(&self.fd, events)], Some(&SLICE)) {
+        self.deadline.check()?;
+        match rustix::event::poll(&mut [PollFd::new(&self.fd, events)], Some(&POLL_INTERVAL)) {
             Err(Errno::INTR) => Ok(false),
             ready => Ok(ready? > 0),
         }

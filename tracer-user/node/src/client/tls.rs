@@ -15,18 +15,18 @@ const CLIENT_HELLO: u8 = 1;
 const SERVER_HELLO: u8 = 2;
 const SERVER_HELLO_DONE: u8 = 14;
 const X25519: u16 = 0x001d;
-/// The start of the fixed "random" that makes a ServerHello a request to try again.
+/// The start of the fixed "random" that makes a ServerHello a HelloRetryRequest.
 const RETRY_REQUEST: [u8; 8] = [0xcf, 0x21, 0xad, 0x74, 0xe5, 0x9a, 0x61, 0x11];
-/// TLS 1.3's three, then ECDHE and RSA with GCM, ChaCha20 and CBC.
+/// The three cipher suites of TLS 1.3, then ECDHE and RSA with GCM, ChaCha20 and CBC.
 const CIPHERS: [u16; 13] =
     [0x1301, 0x1302, 0x1303, 0xc02b, 0xc02f, 0xc02c, 0xc030, 0xcca9, 0xcca8, 0xc013, 0xc014, 0x009c, 0x002f];
 const SIGNATURES: [u16; 10] = [0x0403, 0x0503, 0x0603, 0x0807, 0x0804, 0x0805, 0x0806, 0x0401, 0x0501, 0x0601];
-/// No certificate with its signature is shorter.
-const SHORTEST_PROOF: usize = 300;
+/// A certificate and its signature take at least this many bytes.
+const MIN_CERTIFICATE: usize = 300;
 const LONGEST_FLIGHT: usize = 256 * 1024;
 const QUIET: Duration = Duration::from_millis(50);
 
-pub fn greet(socket: &Socket<'_>, target: &Target) -> Result<(), Ending> {
+pub fn hello(socket: &Socket<'_>, target: &Target) -> Result<(), Ending> {
     let name = target.address().is_none().then(|| target.host().trim_end_matches('.'));
     socket.send(&client_hello(name))?;
     let mut flight = Vec::new();
@@ -47,9 +47,9 @@ pub fn greet(socket: &Socket<'_>, target: &Target) -> Result<(), Ending> {
 
 enum Flight {
     Partial,
-    /// TLS 1.3 encrypts the message that ends it.
+    /// Enough has come to be the whole flight. TLS 1.3 encrypts its last message, so only a pause can confirm that.
     PerhapsWhole,
-    /// Also an alert, or an answer that is not TLS.
+    /// The flight has ended. An alert, or an answer that is not TLS, counts as that too.
     Whole,
 }
 
@@ -77,7 +77,7 @@ fn progress(mut records: &[u8]) -> Flight {
         }
         messages = rest.get(u32::from_be_bytes([0, a, b, c]) as usize..).unwrap_or_default();
     }
-    if encrypted >= SHORTEST_PROOF { Flight::PerhapsWhole } else { Flight::Partial }
+    if encrypted >= MIN_CERTIFICATE { Flight::PerhapsWhole } else { Flight::Partial }
 }
 
 fn client_hello(name: Option<&str>) -> Vec<u8> {
@@ -113,7 +113,7 @@ fn numbers(values: &[u16]) -> Vec<u8> {
     values.iter().flat_map(|value| value.to_be_bytes()).collect()
 }
 
-/// `bytes`, after their length in `width` bytes.
+/// Prefixes `bytes` with their length, written in `width` bytes.
 fn sized(width: usize, bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u32).to_be_bytes()[4 - width..], bytes].concat()
 }

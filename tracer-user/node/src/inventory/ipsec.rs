@@ -16,9 +16,9 @@ const XFRMA_TMPL: u16 = 5;
 const XFRMA_MARK: u16 = 21;
 const XFRMA_IF_ID: u16 = 31;
 
-/// For each way, the policy that the packet meets, unless that lets it pass as it is.
+/// For each direction (in, out, fwd), the policy that the packet matches, unless that policy lets it pass unencrypted.
 pub fn policies(netns: &Netns, query: &IpsecFor) -> io::Result<Vec<IpsecPolicy>> {
-    // Opening a socket would load the module. Once that is loaded, it has a socket of its own.
+    // Opening an XFRM socket would load the module. If the module is loaded, its own kernel socket is in this list.
     let sockets = netns.enter(|| fs::read_to_string("/proc/thread-self/net/netlink"))?;
     let family = libc::NETLINK_XFRM.to_string();
     if !sockets.lines().any(|line| line.split_whitespace().nth(1) == Some(&family)) {
@@ -31,7 +31,7 @@ pub fn policies(netns: &Netns, query: &IpsecFor) -> io::Result<Vec<IpsecPolicy>>
     Ok(met.into_iter().filter_map(|policy| policy.2).collect())
 }
 
-/// None if it is for other packets.
+/// A policy's direction, priority and effect. Returns None if its selector does not match the packet.
 fn parse(message: &[u8], query: &IpsecFor) -> Option<(IpsecWay, u32, Option<IpsecPolicy>)> {
     let (info, attributes) = (message.get(..POLICY)?, Attributes::after(message, POLICY));
     let family = u16::from_ne_bytes([info[40], info[41]]).try_into().ok()?;

@@ -22,13 +22,13 @@ const NAMED: [&str; 2] = ["/run/netns", "/proc/1/root/run/netns"];
 const RESCAN_AFTER: Duration = Duration::from_millis(500);
 const NSFS_MAGIC: u64 = 0x6e73_6673;
 
-/// The ways into one namespace.
+/// The files by which one namespace can be opened.
 #[derive(Debug, Default)]
 struct Entry {
     /// Its files under `/run/netns`.
     named: Vec<PathBuf>,
     mount: Option<PathBuf>,
-    /// The lowest, which is most often the oldest.
+    /// The lowest pid of a process in it, which is most often the oldest process.
     pid: Option<u32>,
 }
 
@@ -37,7 +37,7 @@ impl Entry {
         self.named.iter().chain(&self.mount).cloned().chain(self.pid.map(path_of_process))
     }
 
-    /// A path may lead elsewhere by now.
+    /// Opens the first path that still leads to this namespace. A name or a pid may have been used again since the scan.
     fn open(&self, id: NetnsId) -> Option<(Netns, PathBuf)> {
         self.paths().find_map(|path| Some((open_namespace(&path).ok().filter(|netns| netns.id() == id)?, path)))
     }
@@ -48,7 +48,7 @@ pub struct Namespaces {
     own: Netns,
     entries: BTreeMap<NetnsId, Entry>,
     scanned: Instant,
-    /// Looked for in vain.
+    /// The ids that a scan has looked for and not found.
     missed: FxHashSet<NetnsId>,
     pods: Pods,
     /// A namespace that a runtime made was described, and no pod was found for it.
@@ -77,7 +77,7 @@ impl Namespaces {
         self.own.clone()
     }
 
-    /// Those of the last scan that can still be opened, lasthop's own first.
+    /// The namespaces of the last scan that can still be opened, lasthop's own first.
     pub fn all(&self) -> Vec<Netns> {
         self.each().collect()
     }
@@ -88,7 +88,7 @@ impl Namespaces {
         std::iter::once(self.own()).chain(others.filter_map(|&id| self.open(id)))
     }
 
-    /// None if it cannot be opened. The first miss of an id always scans again; later ones do so twice a second.
+    /// Opens a namespace. The first time that an id is not found, it scans again; after that, at most twice a second.
     pub fn get(&mut self, id: NetnsId) -> Option<Netns> {
         let found = self.open(id).or_else(|| {
             if self.missed.insert(id) {
@@ -117,7 +117,7 @@ impl Namespaces {
         Source::find(text, &files.map(PathBuf::as_path).collect::<Vec<_>>(), &self.pods)
     }
 
-    /// What a namespace is called, and the way into it.
+    /// What a namespace is called, and the path by which it can be opened.
     pub fn describe(&mut self, id: NetnsId) -> Option<Namespace> {
         self.get(id)?;
         let own = id == self.own.id();
@@ -126,7 +126,7 @@ impl Namespaces {
         let entry = self.entries.get(&id).unwrap_or(&unlisted);
         let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let file = entry.named.first().and_then(|path| file_name(path));
-        // lasthop's own pod, and that of the first process, are on the node's network if they are of any use.
+        // A pod with `hostNetwork`, such as lasthop's own, must not give its name to the node's namespace.
         let pod = self.pods.name_of(id).filter(|_| !own && entry.pid != Some(1));
         self.met_nameless_pod |= pod.is_none() && file.as_ref().is_some_and(|file| file.starts_with("cni-"));
         let name = (pod.map(str::to_owned).or(file))
@@ -192,7 +192,7 @@ fn entries() -> BTreeMap<NetnsId, Entry> {
     entries
 }
 
-/// Refuses any other file, such as the empty one that an unmounted namespace leaves, or a pipe that would block.
+/// Opens a namespace file. It refuses any other, such as the empty one that an unmounted namespace leaves, or a pipe.
 pub(super) fn open_namespace(path: &Path) -> io::Result<Netns> {
     if rustix::fs::statfs(path)?.f_type as u64 != NSFS_MAGIC {
         return Err(io::ErrorKind::InvalidInput.into());
@@ -226,7 +226,7 @@ fn mounts(mountinfo: &[u8]) -> impl Iterator<Item = (NetnsId, PathBuf)> {
     })
 }
 
-/// The kernel writes a space as `\040`.
+/// Undoes the octal escapes of `mountinfo`, where the kernel writes a space as `\040`.
 fn unescape(mut field: &[u8]) -> PathBuf {
     let mut path = Vec::new();
     loop {

@@ -14,7 +14,7 @@ const NLMSG_ERROR: u16 = libc::NLMSG_ERROR as u16;
 const NLMSG_DONE: u16 = libc::NLMSG_DONE as u16;
 /// The kernel fills a dump's datagrams up to 32 KiB.
 const DATAGRAM: usize = 64 * 1024;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One message: its header's fields, and what follows the header.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +41,7 @@ pub fn messages(mut datagram: &[u8]) -> impl Iterator<Item = Message<'_>> {
     })
 }
 
-/// Belongs for good to the network namespace of the thread that opened it.
+/// A netlink socket. It stays in the network namespace of the thread that opened it, and keeps that namespace alive.
 #[derive(Debug)]
 pub struct Netlink {
     socket: OwnedFd,
@@ -49,10 +49,10 @@ pub struct Netlink {
 }
 
 impl Netlink {
-    /// `protocol` is one of `rustix::net::netlink`'s; None is routing.
+    /// `protocol` is one of `rustix::net::netlink`'s, or None for `NETLINK_ROUTE`.
     pub fn open(protocol: Option<Protocol>) -> io::Result<Self> {
         let socket = rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?;
-        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Recv, Some(PATIENCE))?;
+        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Recv, Some(TIMEOUT))?;
         Ok(Self { socket, sequence: 0 })
     }
 

@@ -12,7 +12,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use super::netlink::Netlink;
 use lasthop_model::NetnsId;
 
-/// Keeps its namespace alive, so it is not held for longer than it is needed.
+/// An open namespace file. It keeps the namespace alive, so hold it no longer than it is needed.
 #[derive(Clone, Debug)]
 pub struct Netns {
     id: NetnsId,
@@ -25,7 +25,7 @@ impl Netns {
         Ok(Self { id: NetnsId(file.metadata()?.ino() as u32), file: Arc::new(file) })
     }
 
-    /// The calling thread's.
+    /// The calling thread's namespace.
     pub fn current() -> io::Result<Self> {
         Self::open(Path::new("/proc/thread-self/ns/net"))
     }
@@ -34,12 +34,12 @@ impl Netns {
         self.id
     }
 
-    /// Moves the calling thread into it, for good.
+    /// Moves the calling thread into the namespace, and leaves it there.
     pub fn join(&self) -> io::Result<()> {
         Ok(move_into_link_name_space(self.file.as_fd(), Some(LinkNameSpaceType::Network))?)
     }
 
-    /// Runs `work` with the calling thread inside it.
+    /// Runs `work` with the calling thread inside the namespace.
     pub fn enter<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         let home = Self::current()?;
         if home.id == self.id {

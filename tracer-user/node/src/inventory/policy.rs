@@ -43,7 +43,7 @@ pub struct Key<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Lookup(u32),
-    /// To the rule with this priority.
+    /// Continues at the rule with this priority.
     Goto(u32),
     Refuse(RouteKind),
     Other,
@@ -61,12 +61,12 @@ pub struct PolicyRule {
     /// Conditions on what a [`Key`] lacks, such as ports, as `ip rule` prints them. They count as unmet.
     others: String,
     pub action: Action,
-    /// Prefixes of this length or less are passed over.
+    /// `suppress_prefixlength`: a route with a prefix of this length or less is ignored.
     suppress: Option<u32>,
 }
 
 impl PolicyRule {
-    /// Whether a route that its table gave ends the lookup.
+    /// Whether a route with this prefix, found in the rule's table, ends the lookup.
     pub fn takes(&self, prefix: IpNet) -> bool {
         self.suppress.is_none_or(|length| u32::from(prefix.prefix_len()) > length)
     }
@@ -75,7 +75,7 @@ impl PolicyRule {
         self.shown().is_none()
     }
 
-    /// As `ip rule` prints it, unless it is one of the rules that every namespace has.
+    /// The rule as `ip rule` prints it. Returns None for the three rules that every namespace has.
     pub fn shown(&self) -> Option<String> {
         Some(self.text()).filter(|text| !DEFAULTS.contains(&text.as_str()))
     }
@@ -121,12 +121,12 @@ impl PolicyRule {
     }
 }
 
-/// As C prints it: zero has no prefix.
+/// A number as C's `%#x` prints it, where zero has no `0x`.
 fn hex(value: u32) -> String {
     if value == 0 { "0".into() } else { format!("{value:#x}") }
 }
 
-/// In the order in which the kernel tries them.
+/// The rules of a family, in the order in which the kernel tries them.
 pub fn rules(netlink: &mut Netlink, family: u8) -> io::Result<Vec<PolicyRule>> {
     let mut header = [0; HEADER];
     header[0] = family;
@@ -164,7 +164,7 @@ fn parse(message: &[u8]) -> Option<PolicyRule> {
         action: match action {
             1 => Action::Lookup(attributes.u32(FRA_TABLE).unwrap_or(table.into())),
             2 => Action::Goto(attributes.u32(FRA_GOTO)?),
-            // These have the numbers of the routes that do the same.
+            // `FR_ACT_BLACKHOLE`, `_UNREACHABLE` and `_PROHIBIT` have the numbers of the `RTN_*` types of those names.
             6..=8 => Action::Refuse(RouteKind::from_kernel(action)),
             _ => Action::Other,
         },

@@ -22,7 +22,8 @@ pub struct Source {
 }
 
 impl Source {
-    /// `files` are the mounted namespaces. A name wins over a pid that is written alike.
+    /// Finds the source that `text` names. `files` are the mounted namespaces. If a namespace's name is a number, it is
+    /// preferred to the process with that pid.
     pub(super) fn find(text: &str, files: &[&Path], pods: &Pods) -> anyhow::Result<Self> {
         let text = text.trim();
         ensure!(!text.is_empty(), "--from is empty; {FORMS}");
@@ -38,7 +39,7 @@ impl Source {
         if text.starts_with(['/', '.']) {
             return Self::at(Path::new(text));
         }
-        // A pid that has ended must not turn into some container whose id begins alike.
+        // The pid of a process that has ended must not be taken for the start of a container's id.
         if (!is_number || text.len() > LONGEST_PID)
             && let Some(place) = pods.find(text)?
         {
@@ -81,7 +82,7 @@ fn etc_of(path: &Path) -> Option<PathBuf> {
     Some(Path::new("/etc/netns").join(path.file_name()?))
 }
 
-/// The first few, quoted and in order.
+/// Lists the first few names, quoted and sorted.
 pub(super) fn listed(mut names: Vec<String>) -> String {
     names.sort();
     names.dedup();
@@ -90,7 +91,7 @@ pub(super) fn listed(mut names: Vec<String>) -> String {
     shown.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
 }
 
-/// The names that are near to `text`, else the first few that there are.
+/// A hint for an error message: the names that resemble `text`, or else the first few that there are.
 pub(super) fn suggestions(text: &str, names: Vec<String>) -> String {
     let text: String = text.to_lowercase().chars().take(255).collect();
     let is_near = |name: &String| {

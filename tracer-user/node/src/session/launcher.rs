@@ -19,10 +19,11 @@ use crate::capture::Adopter;
 use crate::client::{self, Attempt, Target};
 use crate::inventory::Source;
 
-/// Repeats start one after another, but a connection that hangs holds up the next only this long.
-const PACE: Duration = Duration::from_millis(50);
+/// Each repeat starts when the one before it has ended, or after this long if that one hangs.
+const MAX_GAP: Duration = Duration::from_millis(50);
 
-pub enum News {
+/// What the launcher's thread tells the session.
+pub enum Update {
     /// The target's address is known, and the first connection is about to open.
     Resolved,
     Attempted(Attempt),
@@ -30,11 +31,12 @@ pub enum News {
     Failed(anyhow::Error),
 }
 
-/// Dropping it cancels the connections that are still waiting.
+/// A handle to the thread. Dropping it cancels the connections that are still waiting.
 pub struct Launcher {
-    pub news: UnboundedReceiver<News>,
+    pub updates: UnboundedReceiver<Update>,
     cancel: Arc<AtomicBool>,
-    /// The thread lives until this is dropped, because COMMAND is told to end when the thread that started it does.
+    /// The thread lives until this is dropped, because the kernel sends COMMAND its parent-death signal as soon as the
+    /// thread that started it ends.
     _alive: mpsc::Sender<()>,
 }
 
@@ -45,9 +47,9 @@ impl Drop for Launcher {
 }
 
 pub fn launch(job: Job, source: Option<Source>, adopter: Adopter, timeout: Duration) -> Result<Launcher> {
-    let ((tell, news), (alive, until_dropped)) = (unbounded_channel(), mpsc::channel());
+    let ((tell, updates), (alive, until_dropped)) = (unbounded_channel(), mpsc::channel());
     let (cancel, runtime) = (Arc::new(AtomicBool::new(false)), tokio::runtime::Handle::current());
-    let launcher = Launcher { news, cancel: cancel.clone(), _alive: alive };
+    let launcher = Launcher { updates, cancel: cancel.clone(), _alive: alive };
     thread::Builder::new().spawn(move || {
         let work = || {
             if let Some(source) = &source {
@@ -58,20 +60,20 @@ pub fn launch(job: Job, source: Option<Source>, adopter: Adopter, timeout: Durat
             match &job {
                 Job::Target { target, repeat, .. } => {
                     let address = client::resolve(target, etc, timeout)?;
-                    let _ = tell.send(News::Resolved);
+                    let _ = tell.send(Update::Resolved);
                     connect(target, address, *repeat, timeout, &cancel, &tell)
                 }
                 Job::Command { words, output, .. } => {
-                    etc.map(source_files::borrow).transpose()?;
+                    etc.map(source_files::mount_over_etc).transpose()?;
                     let _inside = runtime.enter();
-                    let _ = tell.send(News::Spawned(spawn(words, output)?));
+                    let _ = tell.send(Update::Spawned(spawn(words, output)?));
                     Ok(())
                 }
                 Job::Watch { .. } => Ok(()),
             }
         };
         if let Err(error) = work() {
-            let _ = tell.send(News::Failed(error));
+            let _ = tell.send(Update::Failed(error));
         }
         let _ = until_dropped.recv();
     })?;
@@ -84,16 +86,16 @@ fn connect(
     repeat: u32,
     timeout: Duration,
     cancel: &AtomicBool,
-    tell: &UnboundedSender<News>,
+    tell: &UnboundedSender<Update>,
 ) -> Result<()> {
     thread::scope(|scope| {
         for _ in (0..repeat).take_while(|_| !cancel.load(Ordering::Relaxed)) {
             let (done, wait) = mpsc::channel::<()>();
             thread::Builder::new().spawn_scoped(scope, move || {
-                let _ = tell.send(News::Attempted(client::open(target, address, timeout, cancel)));
+                let _ = tell.send(Update::Attempted(client::open(target, address, timeout, cancel)));
                 drop(done);
             })?;
-            let _ = wait.recv_timeout(PACE);
+            let _ = wait.recv_timeout(MAX_GAP);
         }
         Ok(())
     })

@@ -1,10 +1,15 @@
-//! A live trace or watch: it captures, decides when each flow is over, and records what analysis needs.
+//! A live trace or watch. A session owns the capture and the inventory. It reads events, decides when each flow is over,
+//! answers the analysis's questions about the node, and hands records and verdicts to an [`Observer`].
 
+mod answers;
+mod clock;
+mod flows;
 mod launcher;
-mod ledger;
+
 mod progress;
 mod secrets;
 mod source_files;
+mod state;
 mod status;
 mod trace;
 mod watch;
@@ -20,8 +25,8 @@ use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
 
-use self::ledger::Ledger;
 pub use self::progress::Progress;
+use self::state::Session;
 use crate::capture::{self, Capture};
 use crate::client::Target;
 use crate::inventory::namespaces::Namespaces;
@@ -51,9 +56,9 @@ pub enum Job {
 #[derive(Clone, Debug)]
 pub enum CommandOutput {
     Inherited,
-    /// Its standard output too.
+    /// Its standard output goes to lasthop's standard error.
     ToStderr,
-    /// Both streams; it gets no input.
+    /// Both of its streams go to this descriptor, and it gets no input.
     To(Arc<std::os::fd::OwnedFd>),
 }
 
@@ -68,7 +73,7 @@ pub trait Observer {
     fn is_full(&self) -> bool {
         false
     }
-    /// The recording has had its last record. Those that follow make a whole one of their own.
+    /// Called after the last record of a full recording. The records that follow make a complete new one.
     fn rotate(&mut self, _header: &Header) {}
     /// A flow has ended. Returning it keeps it for the final report.
     fn flow(&mut self, flow: Flow, coverage: &Coverage) -> Option<Flow>;
@@ -87,17 +92,17 @@ impl Stop {
 }
 
 /// What wakes a session: events, the passing of time, or a request to stop.
-struct Wakers {
+struct Wakeups {
     events: AsyncFd<std::os::fd::OwnedFd>,
     signals: [Signal; 3],
     stop: Stop,
 }
 
-impl Wakers {
+impl Wakeups {
     /// Waits for at most `limit`. Returns false if the session is to stop.
     async fn wait(&mut self, limit: Duration) -> bool {
         let [interrupt, terminate, hang_up] = &mut self.signals;
-        // Under a flood, events are always ready; this lets the runtime look for signals meanwhile.
+        // Under a flood, events are always ready and the task would never yield, so no signal would be noticed.
         tokio::task::yield_now().await;
         tokio::select! {
             biased;
@@ -168,7 +173,7 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
         #[allow(unsafe_code)]
         let events =
             unsafe { AsyncFd::register_with_interest(capture.as_fd().try_clone_to_owned()?, Interest::READABLE) }?;
-        let mut wakers = Wakers { events, signals, stop };
+        let mut wakeups = Wakeups { events, signals, stop };
         if let Some(path) = &plan.ready_file {
             let created = std::fs::OpenOptions::new().append(true).create(true).open(path);
             created.with_context(|| {
@@ -176,19 +181,19 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
             })?;
         }
         let header = header(&capture, plan.job.mode());
-        let ledger = Ledger::new(capture, inventory, header, observer);
+        let session = Session::new(capture, inventory, header, observer);
         match &plan.job {
             Job::Watch { losses, count, duration, .. } => {
                 let limits =
                     watch::Limits { losses: *losses, count: *count, duration: *duration, timeout: plan.timeout };
-                watch::run(ledger, &mut wakers, limits).await
+                watch::run(session, &mut wakeups, limits).await
             }
-            _ => trace::run(ledger, &mut wakers, plan, source).await,
+            _ => trace::run(session, &mut wakeups, plan, source).await,
         }
     })
 }
 
-/// The same plan, with a `svc/` target's address and port filled in.
+/// Returns the same plan, with a `svc/` target's address and port filled in.
 fn with_service_found(plan: &Plan, inventory: &mut Inventory, source: Option<&Source>) -> Result<Plan> {
     let mut plan = plan.clone();
     if let Job::Target { target, .. } = &mut plan.job

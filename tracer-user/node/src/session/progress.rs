@@ -7,7 +7,7 @@ use lasthop_analysis::report::Coverage;
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
     pub elapsed: Duration,
-    /// Flows that have no verdict yet.
+    /// How many flows have no verdict yet.
     pub open: usize,
     /// What the oldest of them is waiting for.
     pub waiting: Option<&'static str>,

@@ -1,4 +1,4 @@
-//! Lets COMMAND resolve names as its source does.
+//! Gives COMMAND the `resolv.conf` and `hosts` of the source that `--from` names, so that it resolves names alike.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -10,8 +10,8 @@ use rustix::thread::UnshareFlags;
 
 const FILES: [&str; 2] = ["resolv.conf", "hosts"];
 
-/// Covers the files in `/etc` with those in `etc`, for the calling thread and its children only.
-pub fn borrow(etc: &Path) -> Result<()> {
+/// Mounts the files in `etc` over those in `/etc`. Only the calling thread and its children see that.
+pub fn mount_over_etc(etc: &Path) -> Result<()> {
     let differing = |name: &'static str| {
         let theirs = fs::read(etc.join(name)).ok()?;
         (fs::read(Path::new("/etc").join(name)).ok()? != theirs).then_some((name, theirs))
@@ -20,16 +20,16 @@ pub fn borrow(etc: &Path) -> Result<()> {
     if files.is_empty() {
         return Ok(());
     }
-    cover(&files).with_context(|| format!("cannot give COMMAND the name settings in {}", etc.display()))
+    bind_copies(&files).with_context(|| format!("cannot give COMMAND the name settings in {}", etc.display()))
 }
 
-fn cover(files: &[(&str, Vec<u8>)]) -> io::Result<()> {
+fn bind_copies(files: &[(&str, Vec<u8>)]) -> io::Result<()> {
     // SAFETY: the table of descriptors stays shared.
     #[allow(unsafe_code)]
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS | UnshareFlags::NEWNS) }?;
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
     for (name, contents) in files {
-        // A file of another mount namespace cannot be bound, so a copy is, and its name removed at once.
+        // The kernel cannot bind-mount a file from another mount namespace. So a copy is mounted, and then unlinked.
         let copy = std::env::temp_dir().join(format!("lasthop-{}-{name}", std::process::id()));
         let mut file = OpenOptions::new().write(true).create_new(true).open(&copy)?;
         let bound = file.write_all(contents).and_then(|()| Ok(mount_bind(&copy, Path::new("/etc").join(name))?));

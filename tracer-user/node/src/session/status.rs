@@ -1,4 +1,4 @@
-//! How an open flow stands, which is all that deciding when to end it takes.
+//! A summary of an open flow's journey so far. The session decides from it when the flow is over.
 
 use lasthop_analysis::journey::{Journey, Kind, Remark};
 use lasthop_model::{Direction, Fate, Outcome, Sighting, SocketId};
@@ -8,8 +8,8 @@ pub struct Status {
     pub outcome: Outcome,
     /// When the packet that the outcome is about was first seen.
     pub since: u64,
-    /// Waiting longer would show only the same loss again.
-    pub lost_for_good: bool,
+    /// The loss is final: waiting longer would only show it again.
+    pub final_loss: bool,
     /// The same packet was lost more than once.
     pub repeated: bool,
     /// Its last packet is still on its way, as far as is known.
@@ -18,31 +18,31 @@ pub struct Status {
     pub tcp: bool,
     /// An answer may still come.
     pub unanswered: bool,
-    /// It lost a packet, if only for a while.
+    /// It lost a packet, even if a retransmission has repaired that.
     pub lossy: bool,
-    /// More than acknowledgements went both ways.
-    pub conversed: bool,
+    /// Something other than a bare ACK, FIN, RST or ICMP error got through in each direction.
+    pub exchanged_data: bool,
     pub socket: Option<SocketId>,
 }
 
 impl Status {
-    /// None if no packet was seen.
+    /// Returns None if no packet was seen.
     pub fn of(sightings: &[Sighting]) -> Option<Self> {
         let journey = Journey::new(sightings);
         let finding = journey.finding()?;
         let (tcp, repeated) = (finding.subject.tcp().is_some(), finding.losses >= 2);
-        let told = finding.refusal.is_some_and(|refusal| refusal.got_through());
-        let speaks = |direction| {
+        let refusal_arrived = finding.refusal.is_some_and(|refusal| refusal.got_through());
+        let sent_data = |direction| {
             let mut trails = journey.going(direction).filter(|trail| trail.got_through());
             trails.any(|trail| !matches!(trail.kind, Kind::Ack | Kind::Fin | Kind::Reset | Kind::Error))
         };
         Some(Self {
             outcome: finding.outcome,
             since: finding.subject.first().time,
-            lost_for_good: match finding.outcome {
+            final_loss: match finding.outcome {
                 Outcome::Rejected => true,
-                // A connection that is open outlives an ICMP error, and retries.
-                Outcome::Dropped => repeated || !tcp || (told && finding.subject.kind == Kind::Syn),
+                // An ICMP error ends a `connect`, but an established connection ignores it and retransmits.
+                Outcome::Dropped => repeated || !tcp || (refusal_arrived && finding.subject.kind == Kind::Syn),
                 _ => false,
             },
             repeated,
@@ -51,7 +51,7 @@ impl Status {
             tcp,
             unanswered: matches!(finding.remark, Some(Remark::Unanswered | Remark::ReplyLeft)),
             lossy: journey.losses().next().is_some(),
-            conversed: speaks(Direction::Request) && speaks(Direction::Reply),
+            exchanged_data: sent_data(Direction::Request) && sent_data(Direction::Reply),
             socket: journey.socket,
         })
     }

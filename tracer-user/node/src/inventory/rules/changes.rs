@@ -1,4 +1,7 @@
-//! Hears which chains and sets change, so that a change elsewhere in a busy ruleset costs no rule its text.
+//! nftables' notifications of which chains and sets have changed.
+//!
+//! kube-proxy changes some chain every few seconds. Without these, every such change would make all earlier matches
+//! unreadable, whichever chain they were in.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -19,10 +22,10 @@ use lasthop_rules::nla::Attributes;
 
 /// `NFNLGRP_NFTABLES`.
 const GROUP: u32 = 7;
-/// Room for some thousands of rules. Past that, everything counts as changed.
+/// Room for the notifications of some thousands of rules. If it overflows, everything counts as changed.
 const BUFFER: usize = 4 << 20;
-/// The kernel raises the generation first, and tells of the changes when it has made them.
-const PATIENCE: Duration = Duration::from_millis(10);
+/// How long to wait for notifications. The kernel raises the generation first, and sends them afterwards.
+const TIMEOUT: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Part {
@@ -40,8 +43,8 @@ pub struct Changed {
 
 pub struct Listener {
     socket: OwnedFd,
-    /// The last generation whose changes have all been heard.
-    heard: Option<u32>,
+    /// The last generation whose notifications have all been received.
+    last_generation: Option<u32>,
 }
 
 impl Listener {
@@ -51,10 +54,10 @@ impl Listener {
         let socket = netns.enter(open)?;
         sockopt::set_socket_recv_buffer_size_force(&socket, BUFFER)?;
         rustix::net::bind(&socket, &SocketAddrNetlink::new(0, 1 << (GROUP - 1)))?;
-        Ok(Self { socket, heard: None })
+        Ok(Self { socket, last_generation: None })
     }
 
-    /// All that has changed up to a generation, and maybe later. None if some of that was not heard.
+    /// Returns all that has changed up to a generation, and perhaps more. Returns None if a notification was lost.
     pub fn until(&mut self, generation: u32) -> Option<Changed> {
         let (mut changed, mut whole) = (Changed::default(), true);
         let mut buffer: Vec<u8> = Vec::with_capacity(64 * 1024);
@@ -66,12 +69,12 @@ impl Listener {
                 Err(Errno::INTR) => {}
                 Err(Errno::NOBUFS) => whole = false,
                 Err(Errno::AGAIN)
-                    if self.heard.is_some_and(|heard| heard.wrapping_sub(generation).cast_signed() >= 0) =>
+                    if self.last_generation.is_some_and(|last| last.wrapping_sub(generation).cast_signed() >= 0) =>
                 {
                     return whole.then_some(changed);
                 }
                 Err(Errno::AGAIN) if whole => {
-                    let left = Timespec::try_from(PATIENCE.checked_sub(start.elapsed())?).ok()?;
+                    let left = Timespec::try_from(TIMEOUT.checked_sub(start.elapsed())?).ok()?;
                     rustix::event::poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&left)).ok()?;
                 }
                 Err(_) => return None,
@@ -84,7 +87,7 @@ impl Listener {
         // The NEW, DEL and DESTROY of `NFT_MSG_*`, each with the attribute that names its chain or set.
         let (part, name) = match message.kind & 0xff {
             15 => {
-                self.heard = fields.be32(1);
+                self.last_generation = fields.be32(1);
                 return Some(());
             }
             0 | 2 | 26 => (None, 1),

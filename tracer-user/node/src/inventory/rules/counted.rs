@@ -1,4 +1,4 @@
-//! A pass through a legacy table that a probe counted, as rules that people know.
+//! Turns the counters that a probe sampled around a legacy iptables table into the rules that matched.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ pub struct LegacyWalk<'a> {
     pub family: Family,
     pub table: String,
     pub hook: Hook,
-    /// The table's, in bytes.
+    /// The size of the table, in bytes.
     pub size: usize,
     /// How often each entry matched. Empty if that could not be counted.
     pub counts: &'a [u8],
@@ -23,9 +23,9 @@ pub struct LegacyWalk<'a> {
 }
 
 impl Rulesets {
-    /// Each match, with the packet's mark after it. None if the counts are not those of one packet's walk.
+    /// Returns each match, with the packet's mark after it. Returns None if the counts do not fit one packet's walk.
     ///
-    /// If the table as it was can no longer be read, no rule is named, and a drop is put down to an unread one.
+    /// If the table as it was can no longer be read, no rule is named, and a drop is blamed on an unread rule.
     pub fn resolve_legacy(
         &mut self,
         netns: Option<&Netns>,
@@ -34,12 +34,12 @@ impl Rulesets {
         packet: &Candidate,
     ) -> Option<Vec<(Arc<RuleMatch>, Option<u32>)>> {
         let Some(netns) = netns else { return Some(unread(walk, UNOPENED)) };
-        let shelf = self.shelves.entry(netns.id()).or_default();
+        let cache = self.caches.entry(netns.id()).or_default();
         let id = Table { family: walk.family, name: walk.table.clone(), legacy: true };
-        let table = shelf.legacy.as_of(netns, &id, walk.generation, generation_now);
+        let table = cache.legacy.as_of(netns, &id, walk.generation, generation_now);
         let Some(table) = table.filter(|table| table.size() == walk.size) else { return Some(unread(walk, CHANGED)) };
         let mut matches: Vec<Marked> =
-            rules::counted_walk(&table, walk.hook, walk.counts, packet, &mut Reader { shelf, netns })?;
+            rules::counted_walk(&table, walk.hook, walk.counts, packet, &mut Reader { cache, netns })?;
         if walk.dropped {
             rules::mark_dropped(&mut matches);
         }

@@ -1,4 +1,6 @@
-//! Inferred rules are read after their packet has passed, so a change in between must cost them their names.
+//! Infers the rules that a packet matched, where the kernel does not report them.
+//!
+//! The rules are read after the packet has passed. If they may have changed in between, they are not named.
 
 use std::io;
 use std::sync::Arc;
@@ -10,29 +12,29 @@ use crate::inventory::netns::Netns;
 use lasthop_model::{Action, Backend, Candidate, Family, Ip, Rule, RuleMatch};
 use lasthop_rules::Table;
 
-/// [`Rulesets::note_legacy`] on another thread, since a large table takes as long to read as the probes to load.
+/// Runs [`Rulesets::note_legacy`] on another thread, since a large table takes as long to read as the probes to load.
 pub struct LegacyPrefetch(JoinHandle<Rulesets>);
 
 impl LegacyPrefetch {
     pub fn start(namespaces: Vec<Netns>) -> io::Result<Self> {
         let read = move || {
-            let mut book = Rulesets::default();
-            namespaces.into_iter().for_each(|netns| book.note_legacy(&netns));
-            book
+            let mut rulesets = Rulesets::default();
+            namespaces.into_iter().for_each(|netns| rulesets.note_legacy(&netns));
+            rulesets
         };
         thread::Builder::new().spawn(read).map(Self)
     }
 
-    pub fn finish(self, book: &mut Rulesets) {
+    pub fn finish(self, rulesets: &mut Rulesets) {
         let read = self.0.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        read.shelves.into_iter().for_each(|(id, shelf)| book.shelves.entry(id).or_default().legacy = shelf.legacy);
+        read.caches.into_iter().for_each(|(id, cache)| rulesets.caches.entry(id).or_default().legacy = cache.legacy);
     }
 }
 
 impl Rulesets {
-    /// Reads the legacy tables, which have no generation, so that a later change of them can be told.
+    /// Takes a first snapshot of the legacy tables. They have no generation, so a change shows only by comparison.
     pub fn note_legacy(&mut self, netns: &Netns) {
-        let legacy = &mut self.shelves.entry(netns.id()).or_default().legacy;
+        let legacy = &mut self.caches.entry(netns.id()).or_default().legacy;
         for family in [Family::Ip, Family::Ip6] {
             for name in legacy.names(netns, family) {
                 legacy.table(netns, &Table { family, name, legacy: true });
@@ -50,19 +52,19 @@ impl Rulesets {
         after: Option<&Ip>,
     ) -> Vec<Arc<RuleMatch>> {
         if engines.legacy && after.is_none() {
-            self.shelves.entry(netns.id()).or_default().legacy.doubt_since(time);
+            self.caches.entry(netns.id()).or_default().legacy.expire_if_read_before(time);
         }
         let matches = self.infer(netns, engines, packet, after);
-        let shelf = self.shelves.entry(netns.id()).or_default();
-        let mut stood = |Rule { backend, family, table, chain, action, .. }: &Rule| {
+        let cache = self.caches.entry(netns.id()).or_default();
+        let mut unchanged = |Rule { backend, family, table, chain, action, .. }: &Rule| {
             let table = Table { family: *family, name: table.clone(), legacy: *backend == Backend::IptablesLegacy };
             let entered = if let Action::Jump(to) | Action::Goto(to) = action { to } else { chain };
             match table.legacy {
-                true => shelf.legacy.stood_at(time, &table),
-                false => [chain, entered].iter().all(|name| shelf.stood_at(time, Part::Chain, &table, name)),
+                true => cache.legacy.unchanged_since(time, &table),
+                false => [chain, entered].iter().all(|name| cache.unchanged_since(time, Part::Chain, &table, name)),
             }
         };
-        let Some(changed) = matches.iter().position(|found| !stood(&found.rule)) else { return matches };
+        let Some(changed) = matches.iter().position(|found| !unchanged(&found.rule)) else { return matches };
         let base = matches[..=changed].iter().rposition(|found| found.depth == 0).unwrap_or(changed);
         let drops =
             after.is_none() && matches.iter().any(|one| matches!(one.rule.action, Action::Drop | Action::Reject));

@@ -45,7 +45,7 @@ pub fn name(socket: &mut Netlink, index: u16) -> Option<String> {
     Attributes::after(&answer, 4).text(SET_NAME)
 }
 
-/// None also for a set of anything else, such as MACs, devices or other sets.
+/// Returns None also for a set of anything else, such as MACs, devices or other sets.
 pub fn shape(socket: &mut Netlink, name: &str) -> Option<Shape> {
     let answer = socket.get(HEADER, &request().text(SET_NAME, name)).ok()?;
     let header = Attributes::after(&answer, 4);
@@ -56,7 +56,7 @@ pub fn shape(socket: &mut Netlink, name: &str) -> Option<Shape> {
     Some(Shape { ports: ports.collect::<Option<_>>()?, bitmap: storage == "bitmap", ipv6 })
 }
 
-/// Has the kernel test a key. That changes neither the set nor its counters.
+/// Asks the kernel whether the set holds a key. That changes neither the set nor its counters.
 pub fn holds(socket: &mut Netlink, name: &str, shape: &Shape, protocol: Protocol, keys: &[IpsetKey]) -> Option<bool> {
     if keys.len() < shape.ports.len() {
         return Some(false);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
-use super::shelf::now;
+use super::cache::now;
 use crate::inventory::netns::Netns;
 use lasthop_model::Family;
 use lasthop_rules::{Chain, LegacyTable, Table};
@@ -19,7 +19,7 @@ const GET_ENTRIES: i32 = 65;
 const NAME: usize = 32;
 const INFO: usize = 84;
 const ENTRIES: usize = 40;
-/// These tables have no generation, so a copy is trusted for this long, or for a multiple of what reading it took.
+/// These tables have no generation, so a snapshot is trusted for this long, or for a multiple of what reading it took.
 const FRESH: Duration = Duration::from_millis(100);
 const FRESH_PER_COST: u32 = 20;
 
@@ -33,7 +33,7 @@ pub fn names(netns: &Netns, family: Family) -> Vec<String> {
     netns.enter(|| std::fs::read_to_string(path)).unwrap_or_default().lines().map(str::to_owned).collect()
 }
 
-/// The buffer holds the request, and then the answer.
+/// Calls `getsockopt`. The buffer holds the request before the call, and the answer after it.
 #[allow(unsafe_code)]
 fn ask(socket: &OwnedFd, family: Family, option: i32, buffer: &mut [u8]) -> io::Result<()> {
     let level = if family == Family::Ip6 { libc::IPPROTO_IPV6 } else { libc::IPPROTO_IP };
@@ -76,11 +76,13 @@ fn entries(socket: &OwnedFd, table: &Table, info: &[u8]) -> io::Result<LegacyTab
     LegacyTable::new(table.clone(), hooks, buffer).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
-struct Copy {
+/// One table, as it was when it was read.
+struct Snapshot {
     info: Vec<u8>,
     expires: Instant,
-    /// On the probes' clock: when it was read, and when its rules were first found to differ from earlier ones.
+    /// When it was read, on the probes' clock.
     read: u64,
+    /// When its rules were first found to differ from an earlier snapshot's.
     changed: u64,
     /// Reading it takes little time.
     small: bool,
@@ -90,44 +92,47 @@ struct Copy {
     chains: FxHashMap<String, Arc<Chain>>,
 }
 
-/// The copies of one namespace's tables.
+/// The snapshots of one namespace's tables.
 #[derive(Default)]
 pub struct Legacy {
-    copies: FxHashMap<Table, Copy>,
-    /// The digest and `changed` of a copy that has made room for the next, so that two are never held at once.
+    snapshots: FxHashMap<Table, Snapshot>,
+    /// The digest and `changed` of a snapshot that is being replaced. A large table is never held twice, so the old
+    /// snapshot is dropped before the new one is read.
     replaced: FxHashMap<Table, (u64, u64)>,
-    /// The tables that have been compared with the kernel's since [`Self::doubt`], and whether they exist.
+    /// The tables that have been compared with the kernel's since [`Self::revalidate`], and whether they exist.
     checked: FxHashMap<Table, bool>,
     names: FxHashMap<Family, Vec<String>>,
-    doubted: Option<Instant>,
+    revalidated: Option<Instant>,
 }
 
 impl Legacy {
-    /// Has each table checked again when it is next used. Between two calls, a table does not change.
-    pub fn doubt(&mut self) {
+    /// Makes the next use of each table compare it with the kernel's. Between two calls, a snapshot stays as it is.
+    pub fn revalidate(&mut self) {
         self.checked.clear();
         self.names.clear();
-        self.doubted = Some(Instant::now());
+        self.revalidated = Some(Instant::now());
     }
 
-    /// As [`Self::doubt`], but seldom enough to be called for every packet.
-    pub fn doubt_if_old(&mut self) {
-        if self.doubted.is_none_or(|doubted| doubted.elapsed() > FRESH) {
-            self.doubt();
+    /// As [`Self::revalidate`], but seldom enough to be called for every packet.
+    pub fn revalidate_if_old(&mut self) {
+        if self.revalidated.is_none_or(|revalidated| revalidated.elapsed() > FRESH) {
+            self.revalidate();
         }
     }
 
-    /// Has each small table read again that was last read before `time`.
-    pub fn doubt_since(&mut self, time: u64) {
-        for (table, copy) in self.copies.iter_mut().filter(|(_, copy)| copy.small && copy.read < time) {
-            copy.expires = Instant::now();
+    /// Expires the snapshot of each small table that was last read before `time`.
+    pub fn expire_if_read_before(&mut self, time: u64) {
+        for (table, snapshot) in
+            self.snapshots.iter_mut().filter(|(_, snapshot)| snapshot.small && snapshot.read < time)
+        {
+            snapshot.expires = Instant::now();
             self.checked.remove(table);
         }
     }
 
-    /// Whether the copy's rules were there at a time. A change is taken to be as late as it was noticed.
-    pub fn stood_at(&self, time: u64, table: &Table) -> bool {
-        self.copies.get(table).is_some_and(|copy| copy.changed <= time)
+    /// Whether the snapshot's rules were in force at `time`. A change counts from the moment when it was noticed.
+    pub fn unchanged_since(&self, time: u64, table: &Table) -> bool {
+        self.snapshots.get(table).is_some_and(|snapshot| snapshot.changed <= time)
     }
 
     pub fn names(&mut self, netns: &Netns, family: Family) -> Vec<String> {
@@ -143,10 +148,11 @@ impl Legacy {
             netns.enter(|| Ok(rustix::net::socket_with(domain, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?))?;
         let mut info = request(table, INFO);
         ask(&socket, table.family, GET_INFO, &mut info)?;
-        if self.copies.get(table).is_some_and(|copy| copy.info == info && Instant::now() < copy.expires) {
+        if self.snapshots.get(table).is_some_and(|snapshot| snapshot.info == info && Instant::now() < snapshot.expires)
+        {
             return Ok(());
         }
-        let old = self.copies.remove(table).map(|old| (table.clone(), (old.table.digest(), old.changed)));
+        let old = self.snapshots.remove(table).map(|old| (table.clone(), (old.table.digest(), old.changed)));
         self.replaced.extend(old);
         let (read, start) = (now(), Instant::now());
         let new = Arc::new(entries(&socket, table, &info)?);
@@ -154,21 +160,21 @@ impl Legacy {
         let old = self.replaced.remove(table);
         let changed = old.map_or(0, |(digest, changed)| if digest == new.digest() { changed } else { now() });
         let (expires, small, chains) = (Instant::now() + trusted, trusted == FRESH, FxHashMap::default());
-        let copy = Copy { info, expires, read, changed, small, generation: None, table: new, chains };
-        self.copies.insert(table.clone(), copy);
+        let snapshot = Snapshot { info, expires, read, changed, small, generation: None, table: new, chains };
+        self.snapshots.insert(table.clone(), snapshot);
         Ok(())
     }
 
-    fn copy(&mut self, netns: &Netns, table: &Table) -> Option<&mut Copy> {
+    fn snapshot(&mut self, netns: &Netns, table: &Table) -> Option<&mut Snapshot> {
         if !self.checked.contains_key(table) {
             // The kernel refuses a read if the table was replaced since its size was asked.
             let exists = self.renew(netns, table).or_else(|_| self.renew(netns, table)).is_ok();
             self.checked.insert(table.clone(), exists);
         }
-        self.copies.get_mut(table).filter(|_| self.checked[table])
+        self.snapshots.get_mut(table).filter(|_| self.checked[table])
     }
 
-    /// The table as it was in a generation, if that is still at hand. [`Self::chain`] then gives its chains.
+    /// The table as it was in a generation, if that can still be had. [`Self::chain`] then gives its chains.
     pub fn as_of(
         &mut self,
         netns: &Netns,
@@ -176,25 +182,25 @@ impl Legacy {
         generation: u64,
         now: impl Fn() -> u64,
     ) -> Option<Arc<LegacyTable>> {
-        if self.copies.get(table).is_none_or(|copy| copy.generation != Some(generation)) {
+        if self.snapshots.get(table).is_none_or(|snapshot| snapshot.generation != Some(generation)) {
             (now() == generation).then_some(())?;
-            self.copies.remove(table);
-            self.doubt();
-            self.copy(netns, table)?.generation = Some(Some(now()).filter(|&now| now == generation)?);
+            self.snapshots.remove(table);
+            self.revalidate();
+            self.snapshot(netns, table)?.generation = Some(Some(now()).filter(|&now| now == generation)?);
         }
         self.checked.insert(table.clone(), true);
         self.table(netns, table)
     }
 
     pub fn table(&mut self, netns: &Netns, table: &Table) -> Option<Arc<LegacyTable>> {
-        Some(self.copy(netns, table)?.table.clone())
+        Some(self.snapshot(netns, table)?.table.clone())
     }
 
     pub fn chain(&mut self, netns: &Netns, table: &Table, name: &str) -> Option<Arc<Chain>> {
-        let copy = self.copy(netns, table)?;
-        if !copy.chains.contains_key(name) {
-            copy.chains.insert(name.to_owned(), Arc::new(copy.table.chain(name)?));
+        let snapshot = self.snapshot(netns, table)?;
+        if !snapshot.chains.contains_key(name) {
+            snapshot.chains.insert(name.to_owned(), Arc::new(snapshot.table.chain(name)?));
         }
-        copy.chains.get(name).cloned()
+        snapshot.chains.get(name).cloned()
     }
 }

@@ -1,5 +1,6 @@
 //! Reads the rules that a packet met: single chains, sets and elements, never a whole nftables table.
 
+mod cache;
 mod changes;
 mod counted;
 mod inferred;
@@ -9,18 +10,17 @@ mod modules;
 mod nftables;
 mod reader;
 mod routes;
-mod shelf;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+use self::cache::Cache;
 use self::changes::Part;
 pub use self::counted::LegacyWalk;
 pub use self::inferred::LegacyPrefetch;
 use self::reader::Reader;
-use self::shelf::Shelf;
 use super::netns::Netns;
 use lasthop_model::{
     Action, Backend, Basis, Candidate, Endpoint, Family, Hook, Ip, NearMiss, NearMissOf, NetnsId, Protocol, Rule,
@@ -29,7 +29,7 @@ use lasthop_model::{
 use lasthop_rules::{self as rules, Source, Table};
 pub use lasthop_rules::{Engines, Verdict as NftVerdict};
 
-/// lasthop's own tables begin with this.
+/// The names of lasthop's own tables begin with this.
 const OWN_TABLES: &str = "lasthop";
 
 const CHANGED: &str = "the ruleset changed during the trace";
@@ -59,67 +59,68 @@ pub struct BaseChain {
     pub priority: i32,
 }
 
+/// The rules of every namespace, each read when it is first needed and cached until it changes.
 #[derive(Default)]
 pub struct Rulesets {
-    shelves: FxHashMap<NetnsId, Shelf>,
+    caches: FxHashMap<NetnsId, Cache>,
     pruned: Option<Instant>,
 }
 
 impl Rulesets {
     fn reader<'a>(&'a mut self, netns: &'a Netns) -> Reader<'a> {
-        let shelf = self.shelves.entry(netns.id()).or_default();
-        if let Err(error) = shelf.connect(netns) {
+        let cache = self.caches.entry(netns.id()).or_default();
+        if let Err(error) = cache.connect(netns) {
             log::debug!("cannot read nftables in namespace {}: {error}", netns.id().0);
         }
-        Reader { shelf, netns }
+        Reader { cache, netns }
     }
 
     /// A reader of the ruleset as it is now.
     fn current<'a>(&'a mut self, netns: &'a Netns) -> Reader<'a> {
         let reader = self.reader(netns);
-        reader.shelf.look();
-        reader.shelf.legacy.doubt();
+        reader.cache.check_generation();
+        reader.cache.legacy.revalidate();
         reader
     }
 
-    /// Notes the ruleset's generation. Only matches after this can be resolved.
+    /// Notes the ruleset's generation, and subscribes to its changes. Only later matches can be resolved.
     pub fn checkpoint(&mut self, netns: &Netns) {
-        let Reader { shelf, .. } = self.current(netns);
-        if shelf.tables().is_some_and(|tables| !tables.is_empty())
-            && let Err(error) = shelf.listen(netns)
+        let Reader { cache, .. } = self.current(netns);
+        if cache.tables().is_some_and(|tables| !tables.is_empty())
+            && let Err(error) = cache.listen(netns)
         {
             log::debug!("cannot hear of changes to the rules in namespace {}: {error}", netns.id().0);
         }
-        shelf.rest();
+        cache.close_spare_sockets();
     }
 
-    /// Takes a checkpoint in each namespace that has rules.
+    /// Notices the changes in each namespace that has rules.
     pub fn refresh(&mut self) {
-        for shelf in self.shelves.values_mut() {
-            shelf.look();
-            shelf.rest();
+        for cache in self.caches.values_mut() {
+            cache.check_generation();
+            cache.close_spare_sockets();
         }
     }
 
-    /// Lets go of one namespace.
+    /// Drops one namespace's cache, and closes its sockets.
     pub fn forget(&mut self, netns: NetnsId) {
-        self.shelves.remove(&netns);
+        self.caches.remove(&netns);
     }
 
-    /// Lets go of the namespaces that are gone, which this book's sockets would otherwise keep alive. It asks
-    /// `exists` about once a second, however often it is called.
+    /// Drops the caches of deleted namespaces, which their sockets would otherwise keep alive. It calls `exists` about
+    /// once a second, however often it is called itself.
     pub fn prune(&mut self, mut exists: impl FnMut(NetnsId) -> bool) {
         if self.pruned.get_or_insert_with(Instant::now).elapsed() >= Duration::from_secs(1) {
-            self.shelves.retain(|&id, _| exists(id));
+            self.caches.retain(|&id, _| exists(id));
             self.pruned = None;
         }
     }
 
-    /// Whether it has tables besides lasthop's own.
+    /// Whether the namespace has active nftables tables besides lasthop's own.
     pub fn has_nft_tables(&mut self, netns: &Netns) -> bool {
-        let Reader { shelf, .. } = self.current(netns);
-        let has = shelf.tables().is_some_and(|tables| tables.iter().any(|info| !info.dormant));
-        shelf.rest();
+        let Reader { cache, .. } = self.current(netns);
+        let has = cache.tables().is_some_and(|tables| tables.iter().any(|info| !info.dormant));
+        cache.close_spare_sockets();
         has
     }
 
@@ -136,7 +137,7 @@ impl Rulesets {
     }
 
     pub fn base_chains(&mut self, netns: &Netns) -> Vec<BaseChain> {
-        let hooked = self.current(netns).shelf.hooked().unwrap_or_default();
+        let hooked = self.current(netns).cache.hooked().unwrap_or_default();
         let described = hooked.iter().map(|hooked| BaseChain {
             family: hooked.table.family,
             table: hooked.table.name.clone(),
@@ -154,8 +155,8 @@ impl Rulesets {
         Some((0..chain.len()).map(|index| rules::describe(&chain, Some(index), &mut reader)).collect())
     }
 
-    /// An observed match as people know it. If its text or position might be wrong, it has only what the kernel
-    /// said, and `unread` says why.
+    /// Gives an observed match its rule's text and position. If those might be wrong, the result holds only what the
+    /// kernel reported, and its `unread` says why.
     pub fn resolve(&mut self, netns: Option<&Netns>, hit: &NftHit, packet: &Candidate) -> Arc<RuleMatch> {
         let netns = netns.ok_or(UNOPENED);
         let read = netns.and_then(|netns| self.read(netns, hit, packet));
@@ -166,34 +167,35 @@ impl Rulesets {
 
     fn read(&mut self, netns: &Netns, hit: &NftHit, packet: &Candidate) -> Result<RuleMatch, &'static str> {
         let (mut reader, table) = (self.reader(netns), Table::nft(hit.family, &hit.table));
-        let stood = |reader: &mut Reader<'_>, part, name: &str| reader.shelf.stood_at(hit.time, part, &table, name);
-        if !stood(&mut reader, Part::Chain, &hit.chain) {
-            return Err(if reader.shelf.look() { CHANGED } else { "the ruleset cannot be read" });
+        let unchanged =
+            |reader: &mut Reader<'_>, part, name: &str| reader.cache.unchanged_since(hit.time, part, &table, name);
+        if !unchanged(&mut reader, Part::Chain, &hit.chain) {
+            return Err(if reader.cache.check_generation() { CHANGED } else { "the ruleset cannot be read" });
         }
         let chain = reader.chain(&table, &hit.chain).ok_or(CHANGED)?;
-        let tables = reader.shelf.tables().ok_or(CHANGED)?;
+        let tables = reader.cache.tables().ok_or(CHANGED)?;
         let handle = tables.iter().find(|info| info.table == table).and_then(|info| info.handle);
         let index = hit.handle.map(|handle| chain.index_of(handle).ok_or(CHANGED)).transpose()?;
         let mut matched = observed(rules::describe(&chain, index, &mut reader), hit);
         if let Some(index) = index {
             let program = chain.rule(index, &mut reader);
             let found = rules::observed_element(&table, program, packet, &hit.verdict, &mut reader);
-            let found = found.filter(|(set, _)| stood(&mut reader, Part::Set, set));
+            let found = found.filter(|(set, _)| unchanged(&mut reader, Part::Set, set));
             rules::with_element(&mut matched, &table, program, found, &mut reader);
         }
         let same_table = hit.table_handle.is_none() || hit.table_handle == handle;
-        if same_table && stood(&mut reader, Part::Chain, &hit.chain) { Ok(matched) } else { Err(CHANGED) }
+        if same_table && unchanged(&mut reader, Part::Chain, &hit.chain) { Ok(matched) } else { Err(CHANGED) }
     }
 
-    /// Works something out from rules that do not change meanwhile. None if they keep changing.
-    fn steadily<T>(&mut self, netns: &Netns, mut work: impl FnMut(&mut Reader<'_>) -> T) -> Option<T> {
+    /// Runs `work`, and again if a rule that it read has changed meanwhile. Returns None if the rules keep changing.
+    fn consistently<T>(&mut self, netns: &Netns, mut work: impl FnMut(&mut Reader<'_>) -> T) -> Option<T> {
         const ATTEMPTS: usize = 3;
         (0..ATTEMPTS).find_map(|_| {
             let mut reader = self.current(netns);
-            let before = reader.shelf.disturbances;
+            let before = reader.cache.invalidations;
             let result = work(&mut reader);
-            reader.shelf.look();
-            (reader.shelf.disturbances == before).then_some(result)
+            reader.cache.check_generation();
+            (reader.cache.invalidations == before).then_some(result)
         })
     }
 
@@ -208,24 +210,24 @@ impl Rulesets {
         after: Option<&Ip>,
     ) -> Vec<Arc<RuleMatch>> {
         let matches = if engines.nft {
-            self.steadily(netns, |reader| rules::infer(engines, engines.legacy, packet, after, reader))
+            self.consistently(netns, |reader| rules::infer(engines, engines.legacy, packet, after, reader))
         } else {
             // This is asked at every hook, so where there are no legacy tables it makes no system call.
-            let shelf = self.shelves.entry(netns.id()).or_default();
-            shelf.legacy.doubt_if_old();
-            let alone = shelf.is_without_nftables();
-            Some(rules::infer(engines, alone, packet, after, &mut Reader { shelf, netns }))
+            let cache = self.caches.entry(netns.id()).or_default();
+            cache.legacy.revalidate_if_old();
+            let alone = cache.is_without_nftables();
+            Some(rules::infer(engines, alone, packet, after, &mut Reader { cache, netns }))
         };
         matches.into_iter().flatten().map(Arc::new).collect()
     }
 
     /// What kube-proxy's iptables or nftables mode has written. None if the rules cannot be read.
     pub fn proxy_rules(&mut self, netns: &Netns, family: Family) -> Option<rules::ProxyRules> {
-        let written = self.steadily(netns, |reader| {
-            let readable = !modules::has_nftables() || reader.shelf.tables().is_some();
+        let written = self.consistently(netns, |reader| {
+            let readable = !modules::has_nftables() || reader.cache.tables().is_some();
             readable.then(|| rules::proxy_rules(family, reader))
         });
-        // This lets go of a pod's namespace that has no rules.
+        // This closes the socket in a pod's namespace that has no rules.
         self.checkpoint(netns);
         written?
     }
@@ -240,21 +242,21 @@ impl Rulesets {
     // Each of the following returns None if the rules cannot be read.
 
     pub(super) fn shadowed_by(&mut self, netns: &Netns, query: &ShadowedBy) -> Option<Vec<RuleMatch>> {
-        self.steadily(netns, |reader| rules::shadowed_by(&query.packet, &query.rule.rule, reader))?
+        self.consistently(netns, |reader| rules::shadowed_by(&query.packet, &query.rule.rule, reader))?
     }
 
     pub(super) fn near_miss(&mut self, netns: &Netns, query: &NearMissOf) -> Option<Option<NearMiss>> {
-        self.steadily(netns, |reader| rules::near_miss(&query.packet, &query.rule.rule, reader))?
+        self.consistently(netns, |reader| rules::near_miss(&query.packet, &query.rule.rule, reader))?
     }
 
     pub(super) fn nat_miss(&mut self, netns: &Netns, packet: &Candidate) -> Option<Option<NearMiss>> {
-        self.steadily(netns, |reader| rules::nat_miss(packet, reader))?
+        self.consistently(netns, |reader| rules::nat_miss(packet, reader))?
     }
 
     pub(super) fn services_at(&mut self, netns: &Netns, endpoint: Endpoint) -> Option<Vec<ServicePort>> {
-        self.steadily(netns, |reader| {
+        self.consistently(netns, |reader| {
             // A chain that is missing and one that cannot be read look alike from here on.
-            let readable = !modules::has_nftables() || reader.shelf.tables().is_some();
+            let readable = !modules::has_nftables() || reader.cache.tables().is_some();
             readable.then(|| rules::services_at(endpoint, reader))
         })?
     }

@@ -48,13 +48,13 @@ impl Nftables {
         netns.netlink(Some(rustix::net::netlink::NETFILTER)).map(Self)
     }
 
-    /// Grows with every change to the namespace's ruleset.
+    /// The generation number, which grows with every change to the namespace's ruleset.
     pub fn generation(&mut self) -> io::Result<u32> {
         let answer = self.0.get(GET_GENERATION, &any_family())?;
         Attributes::after(&answer, HEADER).be32(1).ok_or_else(|| io::ErrorKind::InvalidData.into())
     }
 
-    /// All but lasthop's own.
+    /// All tables but lasthop's own.
     pub fn tables(&mut self) -> io::Result<Vec<TableInfo>> {
         let mut tables = Vec::new();
         self.0.dump(GET_TABLE, &any_family(), |message| {
@@ -66,7 +66,7 @@ impl Nftables {
         Ok(tables)
     }
 
-    /// The kernel cannot list base chains alone, so this passes over every chain.
+    /// The base chains. The kernel cannot list those alone, so this dumps every chain.
     pub fn hooked(&mut self) -> io::Result<Vec<Hooked>> {
         let mut chains = Vec::new();
         self.0.dump(GET_CHAIN, &any_family(), |message| {
@@ -80,13 +80,14 @@ impl Nftables {
         Ok(chains)
     }
 
-    /// Fails if there is no such chain, and gives None if it is on no hook.
+    /// How a chain is hooked in, or None if it is on no hook. Fails if there is no such chain.
     pub fn base(&mut self, table: &Table, chain: &str) -> io::Result<Option<Base>> {
         let answer = self.0.get(GET_CHAIN, &within(table).text(3, chain))?;
         Ok(nft::decode_base(Attributes::after(&answer, HEADER), table.family))
     }
 
-    /// Dumps one chain or set. A change elsewhere does not tear that, and callers learn of one within it.
+    /// Dumps one chain or set, and ignores an interruption. A change elsewhere leaves the dump whole, and the cache
+    /// learns of a change within it from the generation.
     fn dump_one(&mut self, kind: u16, body: &Body, each: impl FnMut(&[u8])) -> io::Result<()> {
         self.0
             .dump(kind, body, each)

@@ -1,9 +1,9 @@
-//! Answers the questions of the pure `rules` from one namespace.
+//! The [`Source`] from which the pure `rules` crate reads one namespace's chains and sets.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::shelf::{Cache, Named, Shelf};
+use super::cache::{Cache, Named, Objects};
 use super::{ipset, modules, routes};
 use crate::inventory::links;
 use crate::inventory::netlink::Netlink;
@@ -13,37 +13,37 @@ use lasthop_rules::{Chain, Element, Engines, Hooked, IpsetKey, Set, Source, Tabl
 
 /// A namespace's rules, read as they are asked for.
 pub struct Reader<'a> {
-    pub shelf: &'a mut Shelf,
+    pub cache: &'a mut Cache,
     pub netns: &'a Netns,
 }
 
 impl Reader<'_> {
     fn routing(&mut self) -> Option<&mut Netlink> {
-        if self.shelf.routing.is_none() {
-            self.shelf.routing = self.netns.netlink(None).ok();
+        if self.cache.routing.is_none() {
+            self.cache.routing = self.netns.netlink(None).ok();
         }
-        self.shelf.routing.as_mut()
+        self.cache.routing.as_mut()
     }
 
     fn ipset(&mut self) -> Option<&mut Netlink> {
-        if self.shelf.ipset.is_none() {
-            self.shelf.ipset = self.netns.netlink(Some(rustix::net::netlink::NETFILTER)).ok();
+        if self.cache.ipset.is_none() {
+            self.cache.ipset = self.netns.netlink(Some(rustix::net::netlink::NETFILTER)).ok();
         }
-        self.shelf.ipset.as_mut()
+        self.cache.ipset.as_mut()
     }
 
     fn cached<T: Clone>(
         &mut self,
-        place: fn(&mut Cache) -> &mut Named<T>,
+        place: fn(&mut Objects) -> &mut Named<T>,
         (table, name): (&Table, &str),
         request: impl FnOnce(&mut Self) -> Option<T>,
     ) -> Option<T> {
         let key = (table.clone(), name.to_owned());
-        if let Some(known) = place(&mut self.shelf.cache).get(&key) {
+        if let Some(known) = place(&mut self.cache.objects).get(&key) {
             return Some(known.clone());
         }
         let answer = request(self)?;
-        place(&mut self.shelf.cache).insert(key, answer.clone());
+        place(&mut self.cache.objects).insert(key, answer.clone());
         Some(answer)
     }
 }
@@ -52,13 +52,13 @@ impl Source for Reader<'_> {
     fn hooked(&mut self, family: Family, engines: Engines) -> Option<Vec<Hooked>> {
         let mut chains = Vec::new();
         if engines.nft && modules::has_nftables() {
-            let tables = self.shelf.tables()?;
+            let tables = self.cache.tables()?;
             let active = |hooked: &&Hooked| tables.iter().any(|info| info.table == hooked.table && !info.dormant);
-            chains.extend(self.shelf.hooked()?.iter().filter(active).cloned());
+            chains.extend(self.cache.hooked()?.iter().filter(active).cloned());
         }
-        for name in if engines.legacy { self.shelf.legacy.names(self.netns, family) } else { Vec::new() } {
+        for name in if engines.legacy { self.cache.legacy.names(self.netns, family) } else { Vec::new() } {
             let table = Table { family, name, legacy: true };
-            for (chain, base) in self.shelf.legacy.table(self.netns, &table)?.base_chains() {
+            for (chain, base) in self.cache.legacy.table(self.netns, &table)?.base_chains() {
                 chains.push(Hooked { table: table.clone(), chain: chain.to_owned(), base: base.clone() });
             }
         }
@@ -67,37 +67,37 @@ impl Source for Reader<'_> {
 
     fn chain(&mut self, table: &Table, name: &str) -> Option<Arc<Chain>> {
         if table.legacy {
-            return self.shelf.legacy.chain(self.netns, table, name);
+            return self.cache.legacy.chain(self.netns, table, name);
         }
         self.cached(
-            |cache| &mut cache.chains,
+            |objects| &mut objects.chains,
             (table, name),
             |reader| {
-                let iptables = reader.shelf.made_by_iptables(table)?;
-                reader.shelf.read(|socket| socket.chain(table, name, iptables)).map(Arc::new)
+                let iptables = reader.cache.made_by_iptables(table)?;
+                reader.cache.read(|socket| socket.chain(table, name, iptables)).map(Arc::new)
             },
         )
     }
 
     fn set(&mut self, table: &Table, name: &str) -> Option<Set> {
         self.cached(
-            |cache| &mut cache.sets,
+            |objects| &mut objects.sets,
             (table, name),
-            |reader| reader.shelf.read(|socket| socket.set(table, name)),
+            |reader| reader.cache.read(|socket| socket.set(table, name)),
         )
     }
 
     fn elements(&mut self, table: &Table, name: &str) -> Option<Arc<[Element]>> {
         let set = self.set(table, name)?;
         self.cached(
-            |cache| &mut cache.elements,
+            |objects| &mut objects.elements,
             (table, name),
-            |reader| reader.shelf.read(|socket| socket.elements(table, name, &set)).map(Arc::from),
+            |reader| reader.cache.read(|socket| socket.elements(table, name, &set)).map(Arc::from),
         )
     }
 
     fn element(&mut self, table: &Table, name: &str, key: &[u8]) -> Option<Option<Element>> {
-        self.shelf.read(|socket| socket.element(table, name, key))
+        self.cache.read(|socket| socket.element(table, name, key))
     }
 
     fn ipset_name(&mut self, index: u16) -> Option<String> {

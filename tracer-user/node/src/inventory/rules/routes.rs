@@ -1,4 +1,4 @@
-//! What rules ask of routing and devices.
+//! The route lookup behind the `addrtype` and `fib` matches.
 
 use std::net::IpAddr;
 

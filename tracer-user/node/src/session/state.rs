@@ -1,0 +1,233 @@
+//! The state of a running session. Each record goes both to the observer, which writes it, and to the analysis.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use lasthop_analysis::report::{Analysis, Coverage, Flow, Report};
+use lasthop_model::{End, FlowId, Header, NameOf, NetnsId, Question, Record};
+use rustc_hash::FxHashSet;
+
+use super::answers::Answers;
+use super::clock::MILLISECOND;
+use super::flows::{Flows, OpenFlow};
+use super::{Observer, Progress};
+use crate::capture::Capture;
+use crate::inventory::Inventory;
+
+const TICK: u64 = 100 * MILLISECOND;
+/// An answer can raise new questions, but no check asks more than a few in a row.
+const MAX_ROUNDS: usize = 12;
+
+pub struct Session<'a> {
+    pub capture: Capture,
+    pub inventory: Inventory,
+    pub analysis: Analysis,
+    pub flows: Flows,
+    /// Every event before this time has been read.
+    pub read_until: u64,
+    observer: &'a mut dyn Observer,
+    /// The records that came before the job had started. None once it has.
+    before_start: Option<Vec<Record>>,
+    answers: Answers,
+    /// The namespaces whose names have been asked for.
+    named: FxHashSet<NetnsId>,
+    /// The ended flows that belong in the final report.
+    ended: Vec<Flow>,
+    last_tick: u64,
+    /// A flow has ended since the current recording began, so rotating it would not leave an empty one.
+    may_rotate: bool,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(capture: Capture, inventory: Inventory, header: Header, observer: &'a mut dyn Observer) -> Self {
+        Self {
+            capture,
+            inventory,
+            analysis: Analysis::new(header),
+            flows: Flows::default(),
+            read_until: 0,
+            observer,
+            before_start: Some(Vec::new()),
+            answers: Answers::default(),
+            named: FxHashSet::default(),
+            ended: Vec::new(),
+            last_tick: 0,
+            may_rotate: false,
+        }
+    }
+
+    /// Begins the recording. Call it once the job is under way, so that a job that cannot start overwrites no file.
+    pub fn start(&mut self) -> Result<()> {
+        let Some(records) = self.before_start.take() else { return Ok(()) };
+        self.observer.started(self.analysis.header())?;
+        records.iter().for_each(|record| self.observer.record(record));
+        Ok(())
+    }
+
+    fn write(&mut self, record: &Record) {
+        match &mut self.before_start {
+            Some(records) => records.push(record.clone()),
+            None => self.observer.record(record),
+        }
+    }
+
+    /// Writes a record, and feeds it to the analysis. Returns the flow that it ends.
+    fn record(&mut self, record: Record) -> Option<Flow> {
+        self.write(&record);
+        self.analysis.feed(record)
+    }
+
+    /// Takes in one batch of the waiting events. Returns whether more are waiting.
+    pub fn read(&mut self) -> bool {
+        let mut records = Vec::new();
+        let (read_until, more) = self.capture.read(&mut self.inventory, &mut records);
+        self.read_until = self.read_until.max(read_until);
+        for record in records {
+            let (namespace, deferred) = match &record {
+                Record::Sighting(sighting) => match self.flows.admit(sighting.flow, sighting.time, &self.capture) {
+                    Some(open) => (Some(sighting.namespace), open.deferred),
+                    None => continue,
+                },
+                Record::Call(call) => {
+                    self.inventory.cluster.notice(call);
+                    (Some(call.namespace), false)
+                }
+                _ => (None, false),
+            };
+            // The name is read at once, since the namespace may have been deleted by the time its flow ends.
+            if let Some(namespace) = namespace.filter(|&namespace| self.named.insert(namespace)) {
+                self.ask(NameOf { namespace }.into());
+            }
+            if !deferred {
+                self.write(&record);
+            }
+            self.analysis.feed(record);
+        }
+        self.flows.finish_batch(&mut self.capture);
+        more
+    }
+
+    /// See [`Flows::update_statuses`].
+    pub fn update_statuses(&mut self, all: bool) {
+        self.flows.update_statuses(&self.analysis, self.read_until, all);
+    }
+
+    /// Asks the node, unless a fresh answer is known. Returns whether the analysis has been given a new answer.
+    pub fn ask(&mut self, question: Question) -> bool {
+        let now = self.capture.now();
+        if self.answers.is_fresh(&question, now) {
+            return false;
+        }
+        let answer = self.inventory.answer(&question);
+        for trouble in self.inventory.cluster.take_troubles(&self.inventory.namespaces) {
+            self.record(Record::Blind(trouble));
+        }
+        let Some(fact) = self.answers.update(question, answer, now) else { return false };
+        self.record(Record::Fact(Box::new(fact)));
+        true
+    }
+
+    /// Runs `analyse` and answers the questions that it asked, again and again until no answer is new.
+    fn answer_questions(&mut self, analyse: impl Fn(&Analysis)) {
+        for _ in 0..MAX_ROUNDS {
+            self.analysis.facts().note_questions();
+            analyse(&self.analysis);
+            let asked = self.analysis.facts().take_asked();
+            if asked.into_iter().filter(|question| self.ask(question.clone())).count() == 0 {
+                break;
+            }
+        }
+    }
+
+    /// Ends a flow, and gives it its verdict. Returns whether it was reported.
+    pub fn end(&mut self, flow: FlowId) -> bool {
+        let Some(open) = self.close(flow) else { return false };
+        if open.deferred {
+            let sightings = self.analysis.sightings(flow).to_vec();
+            sightings.into_iter().for_each(|sighting| self.write(&Record::Sighting(sighting)));
+        }
+        let time = self.read_until;
+        self.answer_questions(|analysis| drop(analysis.preview(flow, time)));
+        let Some(ended) = self.record(Record::FlowEnd { flow, time }) else { return false };
+        self.may_rotate = true;
+        match self.before_start {
+            Some(_) => self.ended.push(ended),
+            None => self.ended.extend(self.observer.flow(ended, &self.analysis.coverage())),
+        }
+        true
+    }
+
+    /// Ends a flow without reporting it. If its sightings were deferred, nothing of it reaches the recording.
+    pub fn discard(&mut self, flow: FlowId) {
+        self.close(flow);
+        self.analysis.discard(flow);
+    }
+
+    fn close(&mut self, flow: FlowId) -> Option<OpenFlow> {
+        self.capture.end_flow(flow);
+        self.flows.remove(flow, &self.analysis)
+    }
+
+    /// Does the periodic work, if it is due. Returns false if the observer wants the session to stop.
+    pub fn tick(&mut self) -> bool {
+        let now = self.capture.now();
+        if now - self.last_tick < TICK {
+            return true;
+        }
+        self.last_tick = now;
+        self.inventory.refresh();
+        self.capture.release_deleted_namespaces(&mut self.inventory);
+        for question in self.answers.expire(now) {
+            self.record(Record::Forget(Box::new(question)));
+        }
+        if self.may_rotate && self.observer.is_full() {
+            self.rotate();
+        }
+        let waiting = self.flows.open.values().find_map(|open| open.status).map(|status| status.waiting_for());
+        let (elapsed, coverage) = (Duration::from_nanos(now), self.analysis.coverage());
+        self.observer.tick(&Progress { elapsed, open: self.flows.open.len(), waiting, coverage })
+    }
+
+    /// Ends the recording and begins another. The new one repeats all that the open flows' verdicts will rest on.
+    fn rotate(&mut self) {
+        self.observer.record(&Record::End(End { time: self.capture.now(), interrupted: false }));
+        self.observer.rotate(self.analysis.header());
+        self.may_rotate = false;
+        let Coverage { blind, added, .. } = self.analysis.coverage();
+        let notes = blind.into_iter().map(Record::Blind).chain(added.into_iter().map(Record::Added));
+        let facts = self.answers.facts().map(|fact| Record::Fact(Box::new(fact)));
+        let sightings = |damaged: bool| {
+            let (analysis, flows) = (&self.analysis, self.flows.open.iter());
+            let flows = flows.filter(move |(flow, open)| !open.deferred && analysis.is_damaged(**flow) == damaged);
+            flows.flat_map(|(&flow, _)| analysis.sightings(flow)).cloned().map(Record::Sighting)
+        };
+        // `Lost` marks every flow that is open at that point, so the flows that lost events go before it.
+        let lost = sightings(true).next().map(|_| Record::Lost(0));
+        let records = notes.chain(facts).chain(sightings(true)).chain(lost).chain(sightings(false));
+        records.for_each(|record| self.observer.record(&record));
+    }
+
+    /// How long to wait for events: not at all if `more` are waiting, and only briefly while a flow is open.
+    pub fn poll_timeout(&self, more: bool) -> Duration {
+        Duration::from_nanos(if more {
+            0
+        } else if self.flows.open.is_empty() {
+            TICK
+        } else {
+            10 * MILLISECOND
+        })
+    }
+
+    /// Ends the recording, and hands the report to the observer if `wanted` accepts it. Then it removes the probes.
+    pub fn finish(mut self, interrupted: bool, wanted: impl FnOnce(&Report) -> bool) -> Result<()> {
+        self.answer_questions(|analysis| drop(analysis.not_sent(false)));
+        let shed = self.flows.shed + self.capture.shed();
+        let shed = (shed > 0).then(|| Coverage::shed_note(shed));
+        for record in self.capture.last_records().into_iter().chain(shed.map(Record::Blind)) {
+            self.record(record);
+        }
+        self.record(Record::End(End { time: self.capture.now(), interrupted }));
+        let report = self.analysis.finish(self.ended);
+        if wanted(&report) { self.observer.finished(report, interrupted) } else { Ok(()) }
+    }
+}
