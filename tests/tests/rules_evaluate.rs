@@ -169,6 +169,23 @@ fn of_two_engines_the_one_that_explains_the_translation_is_named() {
 }
 
 #[test]
+fn ipv6_rules_are_told_apart_by_traffic_class_and_length() {
+    let tests = [
+        "-m dscp --dscp 9",
+        "-m tos --tos 0x2c",
+        "-m length --length 0:39",
+        "-m length --length 81:200",
+        "-m dscp --dscp 10 -m length --length 80",
+    ];
+    for tool in ["ip6tables-nft", "ip6tables-legacy"] {
+        let mut node = node_with(&tests.map(|test| format!("{tool} -A FORWARD {test} -j DROP")).join("; "), "");
+        let mut packet = node.syn(Hook::Forward, "[2001:db8::1]:40000", "[2001:db8::2]:80");
+        (packet.ip.tos, packet.ip.length) = (10 << 2, 80);
+        assert_eq!(places(&node.infer(&packet, None)), ["filter FORWARD #5"]);
+    }
+}
+
+#[test]
 fn two_rules_that_may_each_have_dropped_a_packet_are_not_blamed() {
     for tool in IPTABLES {
         let chance = format!("{tool} -A guard -m statistic --mode random --probability 0.5 -j DROP");

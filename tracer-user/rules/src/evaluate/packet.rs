@@ -61,6 +61,8 @@ impl Packet {
             put(6, &(fragment | u16::from(ip.dont_fragment) << 14).to_be_bytes());
             put(8, &[ip.ttl, ip.protocol.0]);
         } else {
+            // The flow label begins in the second byte. Its other two bytes stay unknown, and so does any test of it.
+            put(0, &(0x6000 | u16::from(ip.tos) << 4).to_be_bytes());
             put(4, &(ip.length.saturating_sub(40) as u16).to_be_bytes());
             put(6, &[if ip.fragment.is_some() { IPV6_FRAGMENT_HEADER } else { ip.protocol.0 }, ip.ttl]);
         }

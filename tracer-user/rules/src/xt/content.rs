@@ -21,8 +21,10 @@ pub(super) fn iprange(decoder: &mut Decoder<'_>) -> Option<()> {
 
 pub(super) fn length(decoder: &mut Decoder<'_>) -> Option<()> {
     let (first, last, negated) = (decoder.u16(0)?, decoder.u16(2)?, decoder.u8(4)? != 0);
-    let condition =
-        if decoder.ipv6 { Condition::Unknown } else { within(Value::network(2, 2), &[(first, last)], negated) };
+    // The match counts the IPv6 header, which that header's own length field leaves out.
+    let (field, left_out) = if decoder.ipv6 { (Value::network(4, 2), 40) } else { (Value::network(2, 2), 0) };
+    let lengths = last.checked_sub(left_out).map(|last| (first.saturating_sub(left_out), last));
+    let condition = within(field, lengths.as_slice(), negated);
     decoder.test(negated, format!("--length {}", range(first, ':', last)), condition);
     Some(())
 }
@@ -39,7 +41,12 @@ pub(super) fn hop_limit(decoder: &mut Decoder<'_>) -> Option<()> {
 }
 
 fn service_class(decoder: &Decoder<'_>, mask: u8, value: u8, negated: bool) -> Condition {
-    if decoder.ipv6 { Condition::Unknown } else { Value::network(1, 1).masked(&[mask]).equals(&[value], negated) }
+    if !decoder.ipv6 {
+        return Value::network(1, 1).masked(&[mask]).equals(&[value], negated);
+    }
+    // IPv6's traffic class follows the four bits of the version.
+    let shifted = |byte: u8| (u16::from(byte) << 4).to_be_bytes();
+    Value::network(0, 2).masked(&shifted(mask)).equals(&shifted(value), negated)
 }
 
 pub(super) fn dscp(decoder: &mut Decoder<'_>) -> Option<()> {
