@@ -7,4 +7,5 @@ pub mod lab;
 pub mod scenario;
 pub mod scenarios;
 pub mod tracer;
+pub mod traffic;
 pub mod wait;

@@ -17,6 +17,7 @@ mod suites;
 mod tally;
 mod tasks;
 mod toolchain;
+mod traffic;
 
 use std::process::ExitCode;
 
@@ -72,6 +73,8 @@ enum Task {
     Kernels,
     /// Measure time and memory, and print the table of docs/performance.md (needs root)
     Bench(bench::Args),
+    /// Generate untidy traffic with random drops, and compare each verdict with its client's result (needs root)
+    Traffic(traffic::Args),
     /// Write static programs to target/dist: a tarball, a Debian package, an OCI image, and checksums
     Dist,
     /// Record tests/fixtures anew (needs root)
@@ -115,6 +118,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Cluster(args) => cluster::alone(args),
         Task::Kernels => kernels_page::renew(),
         Task::Bench(args) => bench::run(args),
+        Task::Traffic(args) => traffic::run(args),
         Task::Dist => dist::release(),
         Task::Fixtures { name } => tasks::fixtures(name.as_deref()),
         Task::Ebpf { check: true, .. } => ebpf::check().map(|()| true),

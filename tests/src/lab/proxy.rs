@@ -7,7 +7,7 @@ use super::Lab;
 pub(super) const IPTABLES: &str = include_str!("../../rulesets/iptables.save");
 pub(super) const NFTABLES: &str = include_str!("../../rulesets/nftables.nft");
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Proxy {
     Iptables,
     Legacy,
