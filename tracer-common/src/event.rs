@@ -39,6 +39,7 @@ pub mod stage {
     /// The address of the code that freed it, and the reason.
     pub const DROPPED: u8 = 20;
     pub const CONSUMED: u8 = 21;
+    /// The flow has used up its allowance: this packet and the next ones are reported only if they are dropped.
     pub const UNREPORTED: u8 = 22;
 }
 
@@ -51,7 +52,7 @@ pub mod flag {
     pub const LINK: u8 = 4;
     /// The device has tc programs or filters in the packet's direction.
     pub const TC: u8 = 8;
-    /// The packet set out while its flow was only remembered, so it has no trace flag and no counter is sampled.
+    /// Under `--losses`, the packet was sent before its flow lost any. It has no trace flag, and no counter is sampled.
     pub const UNTRACED: u8 = 16;
     /// The event comes from its flow's history, in which the latest comes first.
     pub const RECALLED: u8 = 32;

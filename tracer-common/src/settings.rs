@@ -39,7 +39,7 @@ impl Settings {
     };
 }
 
-/// How `__nft_trace_packet` gets what it knows.
+/// The arguments of `__nft_trace_packet`, which differ between kernels.
 pub mod nft_layout {
     /// `(pkt, verdict, rule, info, type)`.
     pub const ARGUMENTS: u32 = 0;

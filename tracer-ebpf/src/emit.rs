@@ -1,96 +1,19 @@
-//! Writing events to the ring buffer.
+//! Fills in the event that describes a packet, and sends it to the ring buffer or to its flow's history.
 
-use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
-use aya_ebpf::macros::map;
-use aya_ebpf::maps::RingBuf;
 use tracer_common::event::{self, HEADER_BYTES, Sighting, flag, kind, stage};
 
-use crate::flows::{self, voice};
-use crate::follow::Packet;
-use crate::history;
-use crate::kernel::{Device, Net, Skb, field, field_into, now, read_into};
-use crate::shared::{count_lost, offset, only_losses, setting};
+use crate::flows::{self, reporting};
+use crate::kernel::{Device, Skb, field, field_into, now, read_into};
+use crate::packets::Packet;
+use crate::place::{INET, INET6, Place};
+use crate::shared::{offset, only_losses};
+use crate::{history, ring};
 
-#[map]
-static EVENTS: RingBuf = RingBuf::with_byte_size(4 << 20, 0);
-
-pub const INET: u8 = 2;
-pub const INET6: u8 = 10;
-
-/// Where a probe met a packet.
-pub struct Place {
-    pub args: [u64; 2],
-    pub device: Device,
-    pub output: Device,
-    /// If the probe is told; else it is the device's.
-    pub net: Net,
-    pub socket: u64,
-    pub namespace: u32,
-    pub stage: u8,
-    /// The kernel has not set the packet's network header yet.
-    arriving: bool,
-}
-
-impl Place {
-    pub const INPUT: u64 = 1;
-    pub const OUTPUT: u64 = 3;
-
-    #[inline(always)]
-    pub fn new(stage: u8, device: Device) -> Self {
-        let arriving = stage == stage::RECEIVE;
-        Self { args: [0; 2], device, output: Device::NONE, net: Net(0), socket: 0, namespace: 0, stage, arriving }
-    }
-
-    #[inline(always)]
-    pub fn locate(&mut self) {
-        self.namespace = if self.net.0 == 0 { self.device.net().inode() } else { self.net.inode() };
-    }
-
-    /// Whether this is that stage of that IPv4 or IPv6 hook.
-    #[inline(always)]
-    pub fn is_hook(&self, stage: u8, hook: u64) -> bool {
-        self.stage == stage && matches!(self.args[0] as u8, INET | INET6) && self.args[1] == hook
-    }
-
-    /// Whether a packet that a local socket has just sent can be seen first here.
-    #[inline(always)]
-    pub fn is_local_output(&self) -> bool {
-        self.stage == stage::OUTPUT || self.is_hook(stage::HOOK, Self::OUTPUT)
-    }
-}
-
-/// Lets `fill` write an event in place, or counts it as lost.
-#[inline(always)]
-#[allow(unsafe_code)]
-pub fn event<T: 'static>(fill: impl FnOnce(&mut T)) {
-    match EVENTS.reserve::<T>(0) {
-        Some(mut slot) => {
-            // SAFETY: events are plain integers, and the ring's pages are initialised, if only by older events.
-            fill(unsafe { slot.assume_init_mut() });
-            slot.submit(0);
-        }
-        None => count_lost(),
-    }
-}
-
-/// Copies an event whose length varies, or counts it as lost.
-#[inline(always)]
-pub fn bytes(event: &[u8]) {
-    if EVENTS.output::<[u8]>(event, 0).is_err() {
-        count_lost();
-    }
-}
-
-#[inline(always)]
-pub fn is_busy() -> bool {
-    EVENTS.query(BPF_RB_AVAIL_DATA.into()) >= setting!(busy_bytes).into()
-}
-
-/// Lets `fill` write an event about a packet: to its flow's history while that is only remembered, else to the ring.
+/// Lets `fill` write an event about a packet: to its flow's history if the flow has one, and otherwise to the ring.
 #[inline(always)]
 pub fn about<T: history::Event>(packet: &mut Packet, fill: impl Fn(&mut T, &Packet)) {
-    if only_losses() && packet.voice == voice::REMEMBERED {
-        if let Some(flow) = flows::remembered(packet.flow) {
+    if only_losses() && packet.reporting == reporting::HISTORY {
+        if let Some(flow) = flows::with_history(packet.flow) {
             return history::add(
                 &mut flow.latest,
                 #[inline(always)]
@@ -100,9 +23,9 @@ pub fn about<T: history::Event>(packet: &mut Packet, fill: impl Fn(&mut T, &Pack
         if flows::reported(packet.flow).is_none() {
             return;
         }
-        packet.voice = voice::REPORTED;
+        packet.reporting = reporting::FULL;
     }
-    event(
+    ring::event(
         #[inline(always)]
         |event| fill(event, packet),
     );
@@ -165,7 +88,7 @@ fn device(event: &mut event::Device, device: Device) {
 
 #[inline(always)]
 fn route(event: &mut event::Route, dst: u64) {
-    // A bridge's stand-in for a route, and a tunnel's metadata.
+    // `DST_FAKE_RTABLE`, which a bridge attaches for netfilter, and a tunnel's `DST_METADATA`. Neither is a route.
     const NO_ROUTE: u16 = 0x10 | 0x80;
     const RTF_GATEWAY: u32 = 0x2;
     const RTF_LOCAL: u32 = 0x8000_0000;

@@ -1,6 +1,7 @@
 //! Flows, the tuples by which their packets are known, and which of those packets are reported.
 //!
-//! Quiet flows have maps of their own, so that thousands of them a second cannot push out one that is reported.
+//! A *background* flow is tracked but not reported: it was shed, or under `--losses` it has lost nothing yet. Such
+//! flows have maps of their own, so that thousands of them a second cannot evict a flow that is reported.
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
@@ -10,7 +11,7 @@ use crate::headers::{ACK, FIN, Layer, RST, SYN, TCP, Tuple};
 use crate::kernel::{now, random_id};
 use crate::select::Fields;
 use crate::shared::{count, entry, only_losses, watching};
-use crate::{emit, hints, history};
+use crate::{hints, history, ring};
 
 const MILLISECOND: u64 = 1_000_000;
 /// A flow may have this many packets reported in a row. It earns one more for each interval of a pause, so a stalled
@@ -19,27 +20,29 @@ const BURST: u64 = 48;
 const INTERVAL: u64 = 50 * MILLISECOND;
 const PAUSE: u64 = 2 * INTERVAL;
 /// How many packets are reported after an unreported one was dropped, or went a new way.
-const AFTER_NEWS: u64 = 3;
+const A_FEW_MORE: u64 = 3;
 /// A segment that comes again this late is a retry, not a copy. TCP waits twice as long.
 const TCP_RETRY: u64 = 100 * MILLISECOND;
 const DATAGRAM_RETRY: u64 = 900 * MILLISECOND;
 
 /// What becomes of a flow's or a packet's events.
-pub mod voice {
-    pub const REPORTED: u8 = 0;
+pub mod reporting {
+    /// Every event goes to the ring buffer.
+    pub const FULL: u8 = 0;
     /// A packet of a reported flow, which is reported only if it is dropped.
-    pub const SILENT: u8 = 1;
-    /// They go to the history, until the flow loses a packet.
-    pub const REMEMBERED: u8 = 2;
-    /// It came when user space was behind, and nothing of it is reported.
+    pub const DROPS_ONLY: u8 = 1;
+    /// Events go to the flow's history, until the flow loses a packet.
+    pub const HISTORY: u8 = 2;
+    /// The flow began while user space was behind, and nothing of it is reported.
     pub const SHED: u8 = 3;
 
     #[inline(always)]
-    pub fn is_quiet(voice: u8) -> bool {
-        voice >= REMEMBERED
+    pub fn is_background(reporting: u8) -> bool {
+        reporting >= HISTORY
     }
 }
 
+/// The flow and the direction that a tuple belongs to.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Member {
@@ -49,11 +52,11 @@ pub struct Member {
     devices: u32,
 }
 
-/// One direction of a remembered flow.
+/// One direction of a flow that has a history.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Side {
-    /// Its first packet's tuple where it was first seen, which is where a retry will appear.
+    /// The tuple of its first packet, in the namespace where that was first seen. A retransmission appears there too.
     origin: Tuple,
     /// When it last sent something new, and that segment's sequence number. 0 if it has sent nothing.
     advanced: u64,
@@ -66,16 +69,17 @@ struct Side {
 pub struct Flow {
     sides: [Side; 2],
     last_packet: u64,
+    /// How many more packets may be reported now.
     allowance: u64,
-    /// When the allowance for silent packets' drops will be full again.
+    /// When the allowance for drops of unreported packets will be full again.
     drops_full_at: u64,
     /// A SYN with another sequence number is another connection.
     first_sequence: u32,
-    /// The place of its latest event in the history.
+    /// The index of its latest event in the history.
     pub latest: u32,
     /// User space has been told that packets go unreported.
-    pub told: u32,
-    pub voice: u8,
+    pub gap_announced: u32,
+    pub reporting: u8,
     _pad: [u8; 3],
 }
 
@@ -87,8 +91,8 @@ static NEW_FLOW: Flow = Flow {
     drops_full_at: 0,
     first_sequence: 0,
     latest: 0,
-    told: 0,
-    voice: voice::REPORTED,
+    gap_announced: 0,
+    reporting: reporting::FULL,
     _pad: [0; 3],
 };
 
@@ -98,9 +102,9 @@ static TUPLES: LruHashMap<Tuple, Member> = LruHashMap::with_max_entries(settings
 static FLOWS: LruHashMap<u64, Flow> = LruHashMap::with_max_entries(8192, 0);
 // User space gives these two their sizes.
 #[map]
-static QUIET_TUPLES: LruHashMap<Tuple, Member> = LruHashMap::with_max_entries(1, 0);
+static BACKGROUND_TUPLES: LruHashMap<Tuple, Member> = LruHashMap::with_max_entries(1, 0);
 #[map]
-static QUIET_FLOWS: LruHashMap<u64, Flow> = LruHashMap::with_max_entries(1, 0);
+static BACKGROUND_FLOWS: LruHashMap<u64, Flow> = LruHashMap::with_max_entries(1, 0);
 
 #[inline(always)]
 pub fn reported(id: u64) -> Option<&'static mut Flow> {
@@ -108,57 +112,57 @@ pub fn reported(id: u64) -> Option<&'static mut Flow> {
 }
 
 #[inline(always)]
-pub fn remembered(id: u64) -> Option<&'static mut Flow> {
-    entry(&QUIET_FLOWS, &id).filter(|flow| flow.voice == voice::REMEMBERED)
+pub fn with_history(id: u64) -> Option<&'static mut Flow> {
+    entry(&BACKGROUND_FLOWS, &id).filter(|flow| flow.reporting == reporting::HISTORY)
 }
 
 #[inline(always)]
 pub fn find(id: u64) -> Option<&'static mut Flow> {
-    reported(id).or_else(|| if watching() { entry(&QUIET_FLOWS, &id) } else { None })
+    reported(id).or_else(|| if watching() { entry(&BACKGROUND_FLOWS, &id) } else { None })
 }
 
 #[inline(always)]
 pub fn member(tuple: &Tuple) -> Option<Member> {
-    entry(&TUPLES, tuple).or_else(|| if watching() { entry(&QUIET_TUPLES, tuple) } else { None }).copied()
+    entry(&TUPLES, tuple).or_else(|| if watching() { entry(&BACKGROUND_TUPLES, tuple) } else { None }).copied()
 }
 
 #[inline(always)]
 pub fn open(first: &Layer) -> Option<Member> {
-    let voice = if only_losses() { voice::REMEMBERED } else { voice_of_a_newcomer() };
-    let (id, map) = (random_id(), if voice::is_quiet(voice) { &QUIET_FLOWS } else { &FLOWS });
+    let reporting = if only_losses() { reporting::HISTORY } else { reporting_for_a_new_flow() };
+    let (id, map) = (random_id(), if reporting::is_background(reporting) { &BACKGROUND_FLOWS } else { &FLOWS });
     map.insert(id, &NEW_FLOW, 0).ok()?;
     let flow = entry(map, &id)?;
-    (flow.voice, flow.first_sequence) = (voice, first.sequence);
+    (flow.reporting, flow.first_sequence) = (reporting, first.sequence);
     hints::activate();
     Some(Member { flow: id, reply: 0, devices: 0 })
 }
 
-/// The flows that are being reported get the rest of the ring, and so stay whole.
+/// A new flow is shed while the ring is busy. That leaves the rest of the ring to the open flows, which stay complete.
 #[inline(always)]
-fn voice_of_a_newcomer() -> u8 {
-    if watching() && emit::is_busy() {
+fn reporting_for_a_new_flow() -> u8 {
+    if watching() && ring::is_busy() {
         count(|counters| &mut counters.shed);
-        return voice::SHED;
+        return reporting::SHED;
     }
-    voice::REPORTED
+    reporting::FULL
 }
 
-/// Reports a remembered flow: its history now, and its packets from here on. Returns whether this call did it.
+/// Reports a flow that has a history: that history now, and its packets from here on. Returns whether this call did it.
 #[inline(always)]
-pub fn raise(id: u64) -> bool {
-    let Some(flow) = remembered(id) else { return false };
-    flow.voice = voice_of_a_newcomer();
-    if flow.voice == voice::SHED || FLOWS.insert(id, &*flow, 0).is_err() {
+pub fn start_reporting(id: u64) -> bool {
+    let Some(flow) = with_history(id) else { return false };
+    flow.reporting = reporting_for_a_new_flow();
+    if flow.reporting == reporting::SHED || FLOWS.insert(id, &*flow, 0).is_err() {
         return false;
     }
     for (reply, side) in [(0, &flow.sides[0]), (1, &flow.sides[1])] {
         if side.advanced != 0 {
-            remember(&side.origin, id, reply, 0, false);
+            add_tuple(&side.origin, id, reply, 0, false);
         }
     }
     let latest = flow.latest;
-    // Of two processors that came this far, one removes it.
-    let first = QUIET_FLOWS.remove(id).is_ok();
+    // Two processors may get here at once. Only one succeeds in removing the flow, and that one sends the history.
+    let first = BACKGROUND_FLOWS.remove(id).is_ok();
     if first {
         history::recall(id, latest);
     }
@@ -167,8 +171,8 @@ pub fn raise(id: u64) -> bool {
 
 /// Notes a tuple, and the devices that it left by. Returns whether any of that is new.
 #[inline(always)]
-pub fn remember(tuple: &Tuple, flow: u64, reply: u32, devices: u32, quiet: bool) -> bool {
-    let map = if quiet { &QUIET_TUPLES } else { &TUPLES };
+pub fn add_tuple(tuple: &Tuple, flow: u64, reply: u32, devices: u32, background: bool) -> bool {
+    let map = if background { &BACKGROUND_TUPLES } else { &TUPLES };
     if let Some(member) = entry(map, tuple).filter(|member| member.flow == flow) {
         let new = devices & !member.devices != 0;
         if new {
@@ -176,19 +180,19 @@ pub fn remember(tuple: &Tuple, flow: u64, reply: u32, devices: u32, quiet: bool)
         }
         return new;
     }
-    if !quiet {
+    if !background {
         count(|counters| &mut counters.learnt);
     } else if hints::may_be_known(tuple.ports())[0] {
-        // An earlier connection's would be found first.
+        // `TUPLES` is searched first, so an earlier connection's entry there would hide this one.
         let _ = TUPLES.remove(tuple);
     }
-    hints::know(tuple.ports(), quiet);
+    hints::note_ports(tuple.ports(), background);
     let _ = map.insert(tuple, Member { flow, reply, devices }, 0);
     true
 }
 
 impl Flow {
-    /// Whether a SYN or another packet with one of its tuples is its own.
+    /// Whether a packet with one of its tuples belongs to it. A SYN with a new sequence number does not.
     #[inline(always)]
     pub fn owns(&self, packet: &Layer) -> bool {
         packet.tcp_flags & (SYN | ACK) != SYN || self.first_sequence == packet.sequence
@@ -208,25 +212,25 @@ impl Flow {
     }
 
     #[inline(always)]
-    pub fn has_news(&mut self) {
-        self.allowance = self.allowance.max(AFTER_NEWS);
+    pub fn allow_a_few_more(&mut self) {
+        self.allowance = self.allowance.max(A_FEW_MORE);
     }
 
-    /// Whether a silent packet's drop is reported.
+    /// Whether the drop of a packet that was not being reported is reported.
     #[inline(always)]
     pub fn allows_drop(&mut self) -> bool {
         // Whether a retransmission repairs this drop may go unreported too, which user space must hear.
-        self.told = 0;
+        self.gap_announced = 0;
         let now = now();
         let allowed = self.drops_full_at <= now + BURST * INTERVAL;
         if allowed {
             self.drops_full_at = now.max(self.drops_full_at) + INTERVAL;
-            self.has_news();
+            self.allow_a_few_more();
         }
         allowed
     }
 
-    /// Notes a remembered flow's new packet. Returns whether it is a retry or a refusal, and so a sign of a loss.
+    /// Notes a new packet of a flow that has a history. Returns whether it is a retry or a refusal.
     #[inline(always)]
     pub fn shows_a_loss(&mut self, packet: &Layer, reply: bool, from_outside: bool) -> bool {
         let (answered, has_data) = (self.sides[1].advanced != 0, self.sides[1].has_sent_data != 0);

@@ -4,7 +4,7 @@ use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
 use network_types::udp::UdpHdr;
 use tracer_common::tunnel;
 
-use crate::kernel::{blur, read, read_into};
+use crate::kernel::{hide_from_verifier, read, read_into};
 
 const ICMP: u8 = 1;
 const IPIP: u8 = 4;
@@ -70,7 +70,7 @@ pub enum Role {
     /// An ICMP error about the packet at `next`.
     Error,
     /// UDP whose payload starts as WireGuard's data does.
-    Sealed,
+    WireGuard,
     LaterFragment,
 }
 
@@ -79,22 +79,22 @@ pub enum Role {
 pub struct Layer {
     pub tuple: Tuple,
     pub next: u64,
-    /// Of what NAT leaves alone, and what tells a retransmission from its original.
+    /// A hash of fields that NAT leaves alone, and that tell a retransmission from its original.
     pub fingerprint: u32,
     pub sequence: u32,
     pub id: u32,
     pub tcp_flags: u8,
     pub role: Role,
     pub first_fragment: bool,
-    /// See [`is_bare`].
-    pub bare: bool,
+    /// See [`is_empty_ack`].
+    pub empty_ack: bool,
     /// The bytes after the IP header.
     length: u16,
 }
 
 /// Whether a TCP segment of this length, with this fourth word, only acknowledges or closes.
 #[inline(always)]
-pub fn is_bare(control: u32, length: u16) -> bool {
+pub fn is_empty_ack(control: u32, length: u16) -> bool {
     (control >> 16) as u8 & (SYN | RST) == 0 && (control >> 28) * 4 == u32::from(length)
 }
 
@@ -112,7 +112,7 @@ impl Layer {
     /// Reads the packet at `address`. False if it is not IP.
     #[inline(always)]
     pub fn parse(&mut self, address: u64) -> bool {
-        (self.role, self.first_fragment, self.tcp_flags, self.bare) = (Role::Plain, false, 0, false);
+        (self.role, self.first_fragment, self.tcp_flags, self.empty_ack) = (Role::Plain, false, 0, false);
         (self.tuple.source_port, self.tuple.destination_port) = (0, 0);
         let v4: Ipv4Hdr = read(address);
         let (transport, offset) = match v4.vihl >> 4 {
@@ -125,8 +125,8 @@ impl Layer {
         if offset != 0 {
             self.role = Role::LaterFragment;
         }
-        // Or the transport header would be checked once for each shape of IP header.
-        blur(self);
+        // Otherwise the verifier would check the transport header's code once for each kind of IP header.
+        hide_from_verifier(self);
         if self.role == Role::LaterFragment {
             return true;
         }
@@ -192,7 +192,8 @@ impl Layer {
         let [ports, sequence, ack, control, _, option, second, third]: [u32; 8] = read(address);
         let (ports, control) = (u32::from_be(ports), u32::from_be(control));
         (self.tuple.source_port, self.tuple.destination_port) = (ports >> 16, ports & 0xffff);
-        (self.sequence, self.tcp_flags, self.bare) = (sequence, (control >> 16) as u8, is_bare(control, self.length));
+        (self.sequence, self.tcp_flags, self.empty_ack) =
+            (sequence, (control >> 16) as u8, is_empty_ack(control, self.length));
         let timestamp = match control >> 28 {
             8.. if option == AFTER_NOPS => second,
             8.. if second == AFTER_SACK => third,
@@ -215,10 +216,10 @@ impl Layer {
         {
             (self.role, self.next) = (Role::Tunnel, payload + inner as u64);
         } else if start as u32 == WIREGUARD_DATA {
-            self.role = Role::Sealed;
+            self.role = Role::WireGuard;
         }
-        // Unconnected sockets send id 0, so the payload must count. Recordings keep the fingerprint: 8 bits of a
-        // hash of 8 bytes tell datagrams apart well enough, and give nothing away.
+        // Unconnected sockets send IP id 0, so only the payload tells their datagrams apart. Recordings keep the
+        // fingerprint, so it takes just 8 bits of a hash of the first 8 bytes, too few to reveal them.
         let digest = if length >= 8 { mix(mix(0, start as u32), (start >> 32) as u32) & 0xff } else { 0 };
         self.fingerprint = mix(mix(self.fingerprint, length), digest);
     }
@@ -231,7 +232,7 @@ impl Layer {
             (ICMP, 8) | (ICMPV6, 128) => self.tuple.source_port = id,
             (ICMP, 0) | (ICMPV6, 129) => self.tuple.destination_port = id,
             (ICMP, 3 | 11 | 12) | (ICMPV6, 1..=4) => (self.role, self.next) = (Role::Error, address + 8),
-            // Far from any id, so that redirects and neighbour discovery join no echo.
+            // No echo has this id, so redirects and neighbour discovery never join a ping's flow.
             _ => self.tuple.source_port = 1 << 16,
         }
         self.fingerprint = mix(self.fingerprint, u32::from_be_bytes([kind, 0, high, low]));

@@ -1,6 +1,6 @@
 //! Tables that say in a few instructions that a packet is of no interest, where a map takes hundreds.
 //!
-//! A hint may be wrongly set, which costs only time. It is never wrongly clear.
+//! Like a Bloom filter, a hint can be a false positive, which costs only time, but never a false negative.
 
 #![allow(unsafe_code)]
 
@@ -14,11 +14,11 @@ const SITE_BITS: u32 = 11;
 struct Hints {
     /// Not 0 once any flow is followed, or any traced process has a socket.
     active: u64,
-    /// Each probed function's address, with what is known of it in the upper 16 bits.
+    /// Each probed function's address, with its `settings::site` in the upper 16 bits.
     sites: [u64; 1 << SITE_BITS],
-    /// How many followed buffers have an address that falls here.
+    /// How many followed buffers have an address that hashes to this slot.
     buffers: [u32; 1 << BUFFER_BITS],
-    /// Whether a reported flow, and a quiet one, has had ports that fall here.
+    /// Whether a reported flow, and a background one, has had ports that hash to this slot.
     ports: [[u8; 2]; 1 << 16],
 }
 
@@ -59,26 +59,26 @@ pub fn count_buffer(skb: Skb, change: i32) {
     add(&mut hints().buffers[slot(skb.0, BUFFER_BITS)], change.cast_unsigned());
 }
 
-/// Equal for both directions.
+/// The slot for a pair of ports, which is the same for both directions.
 #[inline(always)]
 fn ports([source, destination]: [u32; 2]) -> &'static mut [u8; 2] {
     // The compiler knows that ports have 16 bits and would leave out the mask, which the verifier needs.
     &mut hints().ports[core::hint::black_box(u64::from(source ^ destination)) as usize & 0xffff]
 }
 
-/// Whether a reported flow, and a quiet one, may have these ports.
+/// Whether a reported flow, and a background one, may have these ports.
 #[inline(always)]
 pub fn may_be_known(both: [u32; 2]) -> [bool; 2] {
-    let [reported, quiet] = *ports(both);
-    [reported != 0, quiet != 0]
+    let [reported, background] = *ports(both);
+    [reported != 0, background != 0]
 }
 
 #[inline(always)]
-pub fn know(both: [u32; 2], quiet: bool) {
-    ports(both)[usize::from(quiet)] = 1;
+pub fn note_ports(both: [u32; 2], background: bool) {
+    ports(both)[usize::from(background)] = 1;
 }
 
-/// What `find` said of the function at this address, which it is asked again only if another has taken its place.
+/// Caches the result of `find` for the function at this address.
 #[inline(always)]
 pub fn site(address: u64, find: impl FnOnce() -> u16) -> u16 {
     let place = &mut hints().sites[slot(address, SITE_BITS)];

@@ -1,7 +1,7 @@
-//! Under `watch --losses`, the last events of each flow that is only remembered.
+//! Under `watch --losses`, the last events of each flow that has lost nothing yet.
 //!
-//! Each processor writes events round and round in its own part of one array. An event names the one before it in
-//! its flow, so a flow's history is a chain, which reaches back as far as it has not been written over.
+//! Each processor uses its own part of one array as a circular buffer. An event holds the index of the one before it
+//! in its flow. So a flow's history is a linked list, which ends at the first event that has been overwritten.
 
 #![allow(unsafe_code)]
 
@@ -10,7 +10,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, PerCpuArray};
 use tracer_common::event::{Recalled, RuleEvent, Sighting, flag, kind};
 
-use crate::emit;
+use crate::ring;
 use crate::shared::{element, setting};
 
 /// The most events that are recalled. A packet makes about 100 on its way through two nodes.
@@ -23,7 +23,7 @@ impl Event for RuleEvent {}
 
 #[repr(C)]
 struct Slot {
-    /// The place of the event before it. Places count from 1.
+    /// The index of the flow's previous event, counted from 1. 0 if there is none.
     previous: u64,
     event: RuleEvent,
 }
@@ -34,12 +34,12 @@ static HISTORY: Array<Slot> = Array::with_max_entries(1, 0);
 #[map]
 static WRITTEN: PerCpuArray<u32> = PerCpuArray::with_max_entries(1, 0);
 
-/// Lets `fill` write the event that follows the one at `latest`, which then is its place.
+/// Lets `fill` write a flow's next event, and sets `latest` to its index.
 #[inline(always)]
 pub fn add<T: Event>(latest: &mut u32, fill: impl FnOnce(&mut T)) {
     let Some(written) = WRITTEN.get_ptr_mut(0) else { return };
     // SAFETY: the count is this processor's, and the helper takes nothing. A probe that interrupts the addition
-    // gets the same slot, and its flow's chain then ends there.
+    // gets the same slot, and its flow's history then ends there.
     let index = unsafe {
         *written = (*written).wrapping_add(1);
         (*written & (setting!(history) - 1)) + bpf_get_smp_processor_id() * setting!(history)
@@ -64,7 +64,7 @@ pub fn recall(flow: u64, latest: u32) {
         (place, time) = (slot.previous as u32, sighting.time);
         let length = if sighting.kind == kind::RULE { size_of::<RuleEvent>() } else { size_of::<Sighting>() };
         // SAFETY: the slot has that many bytes of plain integers.
-        emit::bytes(unsafe { core::slice::from_raw_parts((&raw const slot.event).cast(), length) });
+        ring::bytes(unsafe { core::slice::from_raw_parts((&raw const slot.event).cast(), length) });
     }
-    emit::event(|end: &mut Recalled| (end.kind, end.whole, end.flow) = (kind::RECALLED, u8::from(place == 0), flow));
+    ring::event(|end: &mut Recalled| (end.kind, end.whole, end.flow) = (kind::RECALLED, u8::from(place == 0), flow));
 }

@@ -2,9 +2,24 @@
 //!
 //! Everything here must pass the verifier of Linux 5.10: 512 bytes of stack over all frames, no stack access at a
 //! variable offset, and no atomic but a plain add. That verifier also cannot merge states in a program that calls a
-//! function of its own, and then never finishes a gate; so everything is inlined, `memset` too.
+//! function of its own, and would then reach its limit in [`follow::classify`]. So everything is inlined, `memset` too.
 //!
-//! It is built twice. The `direct` build, for kernels that have `bpf_rdonly_cast`, differs only in how it reads.
+//! The crate is built twice. The `direct` build, for kernels that have `bpf_rdonly_cast`, reads the kernel's memory
+//! with plain loads. The other calls a helper for each read.
+//!
+//! Start reading at [`follow`]. A module imports only from the rows below its own:
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `probes` | The programs that user space attaches |
+//! | `follow` | Deciding which flow a buffer belongs to |
+//! | `emit`, `prefilter` | Filling in events; ruling out other traffic cheaply |
+//! | `packets`, `place` | The followed buffers; where a probe met one |
+//! | `flows` | The flows, their tuples, and how much of each is reported |
+//! | `history`, `select` | Events that are held back; which packets open a flow |
+//! | `ring`, `hints`, `headers` | The ring buffer; cheap lookups; the header parser |
+//! | `kernel` | Reading the kernel's structures |
+//! | `shared` | Settings, counters and access to maps |
 
 #![no_std]
 #![no_main]
@@ -15,12 +30,15 @@
 mod emit;
 mod flows;
 mod follow;
-mod glance;
 mod headers;
 mod hints;
 mod history;
 mod kernel;
+mod packets;
+mod place;
+mod prefilter;
 mod probes;
+mod ring;
 mod select;
 mod shared;
 

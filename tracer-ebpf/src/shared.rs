@@ -36,7 +36,7 @@ macro_rules! offset {
     };
 }
 
-/// Spares the verifier a branch to remove for each required field.
+/// Tells the compiler that a required field is never absent, which leaves the verifier one branch fewer for each.
 #[inline(always)]
 pub fn checked(offset: u32, place: usize) -> u32 {
     // SAFETY: user space loads no probe if a required field is absent.
@@ -51,7 +51,7 @@ pub fn watching() -> bool {
     setting!(watch) != 0
 }
 
-/// Whether flows are only remembered until they lose a packet.
+/// Whether this is `watch --losses`, under which a flow's events go to its history until it loses a packet.
 #[inline(always)]
 pub fn only_losses() -> bool {
     setting!(history) != 0

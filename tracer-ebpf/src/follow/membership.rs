@@ -3,18 +3,17 @@
 use tracer_common::event::{flag, stage};
 
 use super::parsed::Parsed;
-use super::{PACKETS, Packet, passed};
-use crate::emit::Place;
-use crate::flows::{self, Member, voice};
+use crate::flows::{self, Member, reporting};
 use crate::headers::{RST, Role, mix};
-use crate::hints;
 use crate::kernel::{Skb, random_id};
+use crate::packets::{self, Packet, last_seen};
+use crate::place::Place;
 use crate::select::opening_socket;
-use crate::shared::{count_lost, entry, only_losses, watching};
+use crate::shared::{only_losses, watching};
 
 /// Starts to follow a buffer, if it belongs to a flow or opens one.
 #[inline(always)]
-pub fn adopt(skb: Skb, place: &mut Place, parsed: &mut Parsed) -> Option<&'static mut Packet> {
+pub fn start_following(skb: Skb, place: &mut Place, parsed: &mut Parsed) -> Option<&'static mut Packet> {
     if place.namespace == 0 {
         return None;
     }
@@ -24,32 +23,28 @@ pub fn adopt(skb: Skb, place: &mut Place, parsed: &mut Parsed) -> Option<&'stati
         flow: member.flow,
         id: random_id(),
         fingerprint: parsed.fingerprint,
-        shown: parsed.fingerprint,
+        outer_fingerprint: parsed.fingerprint,
         namespace: place.namespace,
         flags: (member.reply as u8 ^ u8::from(parsed.error)) & flag::REPLY,
-        voice: flow.voice,
+        reporting: flow.reporting,
         ..Packet::default()
     };
-    if packet.voice == voice::REPORTED {
+    if packet.reporting == reporting::FULL {
         let report = flow.allows(if parsed.error { 0 } else { parsed.own.tcp_flags });
-        packet.voice = if report { voice::REPORTED } else { voice::SILENT };
-        parsed.first_unreported = !report && flow.told == 0;
-        flow.told = u32::from(!report);
-    } else if only_losses() && packet.voice == voice::REMEMBERED {
-        if parsed.own.bare && !parsed.error {
-            // If one that matters is lost, the other side sends its data again.
+        packet.reporting = if report { reporting::FULL } else { reporting::DROPS_ONLY };
+        parsed.begins_gap = !report && flow.gap_announced == 0;
+        flow.gap_announced = u32::from(!report);
+    } else if only_losses() && packet.reporting == reporting::HISTORY {
+        if parsed.own.empty_ack && !parsed.error {
+            // Empty ACKs are not followed. If losing one matters, the other side retransmits, and that is seen.
             return None;
         }
         parsed.own.tuple.scope = place.namespace;
-        parsed.alarm = parsed.error || flow.shows_a_loss(&parsed.own, member.reply != 0, place.stage == stage::RECEIVE);
-        packet.flags |= if parsed.alarm { 0 } else { flag::UNTRACED };
+        parsed.suspects_loss =
+            parsed.error || flow.shows_a_loss(&parsed.own, member.reply != 0, place.stage == stage::RECEIVE);
+        packet.flags |= if parsed.suspects_loss { 0 } else { flag::UNTRACED };
     }
-    // Counted first, so that the hint is never wrongly clear.
-    hints::count_buffer(skb, 1);
-    if PACKETS.insert(skb.0, &packet, 0).is_err() {
-        count_lost();
-    }
-    entry(&PACKETS, &skb.0)
+    packets::insert(skb, &packet)
 }
 
 #[inline(always)]
@@ -68,8 +63,8 @@ fn member_of(place: &Place, parsed: &mut Parsed) -> Option<Member> {
     flows::find(member.flow).is_some_and(|flow| parsed.error || flow.owns(own)).then_some(member)
 }
 
-/// The scope under which a packet that went to a tunnel program is expected back, in whichever namespace.
-/// Namespaces' inode numbers have the top bit set.
+/// The [`Tuple::scope`](crate::headers::Tuple::scope) for a packet that left by a tun or WireGuard device, and may
+/// come back in any namespace. Its top bit is clear, so it equals no namespace's inode number.
 #[inline(always)]
 fn reentry_scope(fingerprint: u32) -> u32 {
     mix(0, fingerprint) >> 1
@@ -78,7 +73,7 @@ fn reentry_scope(fingerprint: u32) -> u32 {
 #[inline(always)]
 fn open(skb: Skb, place: &mut Place, parsed: &Parsed) -> Option<Member> {
     let own = &parsed.own;
-    let cannot_be_lost = only_losses() && (own.bare || own.tcp_flags & RST != 0);
+    let cannot_be_lost = only_losses() && (own.empty_ack || own.tcp_flags & RST != 0);
     if !parsed.selected || parsed.error || own.role == Role::LaterFragment || cannot_be_lost {
         return None;
     }
@@ -95,33 +90,33 @@ fn open(skb: Skb, place: &mut Place, parsed: &Parsed) -> Option<Member> {
 #[inline(always)]
 pub fn learn(packet: &mut Packet, place: &Place, parsed: &mut Parsed) {
     let (flow, reply) = (packet.flow, u32::from(packet.flags & flag::REPLY));
-    let quiet = watching() && voice::is_quiet(packet.voice);
+    let background = watching() && reporting::is_background(packet.reporting);
     if parsed.fragmented {
         parsed.outer.scope = packet.namespace;
         parsed.outer.name_fragments(parsed.outer_id);
-        flows::remember(&parsed.outer, flow, reply, 0, quiet);
+        flows::add_tuple(&parsed.outer, flow, reply, 0, background);
     }
     if parsed.error || parsed.own.role == Role::LaterFragment || packet.flags & flag::ENCRYPTED != 0 {
         return;
     }
     let tuple = &mut parsed.own.tuple;
-    if packet.passed == passed::TUNNEL_DEVICE {
+    if packet.last_seen == last_seen::TUNNEL_DEVICE {
         tuple.scope = reentry_scope(packet.fingerprint);
-        flows::remember(tuple, flow, reply, 0, quiet);
+        flows::add_tuple(tuple, flow, reply, 0, background);
     }
     tuple.scope = packet.namespace;
-    let leaves = place.stage == stage::TRANSMIT && !quiet;
+    let leaves = place.stage == stage::TRANSMIT && !background;
     let digest = tuple.digest();
     if core::mem::replace(&mut packet.learnt, digest) == digest && !leaves {
         return;
     }
     let devices = if leaves { 1 << (place.device.index() & 31) } else { 0 };
-    if flows::remember(tuple, flow, reply, devices, quiet)
-        && packet.voice == voice::SILENT
+    if flows::add_tuple(tuple, flow, reply, devices, background)
+        && packet.reporting == reporting::DROPS_ONLY
         && let Some(flow) = flows::reported(flow)
     {
-        flow.has_news();
+        flow.allow_a_few_more();
     }
     tuple.reverse();
-    flows::remember(tuple, flow, reply ^ 1, 0, quiet);
+    flows::add_tuple(tuple, flow, reply ^ 1, 0, background);
 }

@@ -1,11 +1,11 @@
 //! A packet's headers, read through tunnels and quotes.
 
 use crate::headers::{Layer, Role, Tuple};
-use crate::kernel::blur;
+use crate::kernel::hide_from_verifier;
 use crate::select::matches_filter;
 use crate::shared::watching;
 
-/// What a gate has read of a packet.
+/// What has been read of a packet, and what has been decided about it so far.
 #[derive(Default)]
 pub struct Parsed {
     /// The flow's own header; for an ICMP error, that of the flow it is about.
@@ -16,11 +16,14 @@ pub struct Parsed {
     pub fingerprint: u32,
     pub fragmented: bool,
     pub tunnelled: bool,
+    /// It is an ICMP error, and `own` is the header that it quotes.
     pub error: bool,
+    /// It may open a flow.
     pub selected: bool,
-    pub first_unreported: bool,
-    /// A remembered flow is to be reported from here on.
-    pub alarm: bool,
+    /// It is the first of a run of packets that are not reported, and user space must hear of that.
+    pub begins_gap: bool,
+    /// Under `--losses`, it shows that its flow may have lost a packet, so the flow is reported from here on.
+    pub suspects_loss: bool,
 }
 
 impl Parsed {
@@ -31,7 +34,7 @@ impl Parsed {
             if !self.own.parse(address) {
                 return false;
             }
-            blur(self);
+            hide_from_verifier(self);
             if depth == 0 && (self.own.first_fragment || self.own.role == Role::LaterFragment) {
                 (self.outer, self.outer_id, self.fragmented) = (self.own.tuple, self.own.id, true);
             }

@@ -157,16 +157,16 @@ pub fn field_into<T: Plain + Default>(value: &mut T, base: u64, offset: u32) {
 
 /// Copies a value onto itself through a helper, so that the verifier forgets what it knew about it.
 ///
-/// Paths that differ only in the value then merge. Without this, 5.10 checks the rest of a gate once for every
+/// Paths that differ only in the value then merge. Without this, 5.10 checks the rest of `classify` once for every
 /// combination of protocols.
 #[inline(always)]
-pub fn blur<T>(value: &mut T) {
+pub fn hide_from_verifier<T>(value: &mut T) {
     let pointer = (&raw mut *value).cast();
     // SAFETY: the source is readable, so the copy succeeds and changes nothing.
     unsafe { helper::bpf_probe_read_kernel(pointer, size_of::<T>() as u32, pointer) };
 }
 
-/// A pointer that the verifier tracks, as a number that it does not.
+/// Turns a pointer into a plain number, which the verifier allows only by way of memory.
 #[inline(always)]
 pub fn address_of<T>(pointer: *const T) -> u64 {
     fetch((&raw const pointer) as u64)

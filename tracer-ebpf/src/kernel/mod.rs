@@ -7,7 +7,7 @@ mod memory;
 use aya_ebpf::helpers::generated as helper;
 
 pub use self::memory::{
-    Window, address_of, blur, fetch, field, field_into, read, read_into, read_text, read_user_into,
+    Window, address_of, fetch, field, field_into, hide_from_verifier, read, read_into, read_text, read_user_into,
 };
 use crate::shared::offset;
 

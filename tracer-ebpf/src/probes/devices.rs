@@ -1,14 +1,15 @@
-//! Devices: tracepoints see every device of every namespace; tc programs add the far side of another program's.
+//! Devices. Tracepoints see every device of every namespace. Where another program uses tc, our tc programs show the
+//! packet on the side of it that no tracepoint sees.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{classifier, raw_tracepoint};
 use aya_ebpf::programs::{RawTracePointContext, TcContext};
 use tracer_common::event::stage;
 
-use crate::emit::Place;
-use crate::follow::{gate, pass};
+use crate::follow::{classify, pass};
 use crate::hints::active;
 use crate::kernel::{Device, Skb, address_of};
+use crate::place::Place;
 use crate::shared::watching;
 
 /// Leaves the verdict to the next program. `TC_ACT_OK` would skip Cilium's or Calico's, and their policy.
@@ -18,7 +19,7 @@ const TCX_NEXT: i32 = -1;
 #[inline(always)]
 pub fn lasthop_receive(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    gate(skb, true, watching, || Place::new(stage::RECEIVE, skb.device()));
+    classify(skb, true, watching, || Place::new(stage::RECEIVE, skb.device()));
 }
 
 /// In a namespace that has no hook programs, a sent packet is first seen here.
@@ -26,14 +27,14 @@ pub fn lasthop_receive(context: RawTracePointContext) {
 #[inline(always)]
 pub fn lasthop_queue(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    gate(skb, false, || true, || Place::new(stage::QUEUE, skb.device()));
+    classify(skb, false, || true, || Place::new(stage::QUEUE, skb.device()));
 }
 
-/// A gate, because software segmentation happens just before it.
+/// It classifies, because software segmentation makes new buffers just before it.
 #[raw_tracepoint]
 #[inline(always)]
 pub fn lasthop_transmit(context: RawTracePointContext) {
-    gate(Skb(context.arg(0)), false, || false, || Place::new(stage::TRANSMIT, Device(context.arg(1))));
+    classify(Skb(context.arg(0)), false, || false, || Place::new(stage::TRANSMIT, Device(context.arg(1))));
 }
 
 #[inline(always)]

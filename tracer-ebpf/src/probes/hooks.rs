@@ -5,11 +5,12 @@ use aya_ebpf::macros::{kprobe, socket_filter};
 use aya_ebpf::programs::{ProbeContext, SkBuffContext};
 use tracer_common::event::stage;
 
-use super::stage_kprobe;
-use crate::emit::{INET, INET6, Place};
-use crate::follow::{gate, pass, reported};
+use super::stage_kprobe::stage_kprobe;
+use crate::follow::{classify, pass};
 use crate::hints::active;
 use crate::kernel::{Device, Net, Skb, address_of, field, read};
+use crate::packets::reported;
+use crate::place::{INET, INET6, Place};
 use crate::shared::{offset, watching};
 
 const NF_ACCEPT: i64 = 1;
@@ -28,7 +29,7 @@ fn place(stage: u8, state: u64) -> Place {
 fn opens(state: u64) -> bool {
     const INPUT: u8 = Place::INPUT as u8;
     const OUTPUT: u8 = Place::OUTPUT as u8;
-    // At any other, the gate before it has shown the filter the same headers.
+    // At the other hooks, an earlier probe has already run the filter on the same headers.
     let first = if watching() { INPUT } else { OUTPUT };
     (first..=OUTPUT).contains(&field(state, offset!(hook_number)))
         && matches!(field(state, offset!(hook_family)), INET | INET6)
@@ -36,7 +37,7 @@ fn opens(state: u64) -> bool {
 
 #[inline(always)]
 pub fn at_hook(skb: Skb, state: u64) {
-    gate(skb, false, || opens(state), || place(stage::HOOK, state));
+    classify(skb, false, || opens(state), || place(stage::HOOK, state));
 }
 
 #[kprobe]

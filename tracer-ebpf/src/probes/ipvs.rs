@@ -1,6 +1,6 @@
 //! IPVS. Only the packet is read, so these work where modules have no BTF.
 
-use super::stage_kprobe;
+use super::stage_kprobe::stage_kprobe;
 
 stage_kprobe!(lasthop_vs_schedule, 1, IPVS_SCHEDULE);
 stage_kprobe!(lasthop_vs_leave, 1, IPVS_NO_BACKEND);

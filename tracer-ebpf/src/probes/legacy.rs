@@ -14,11 +14,12 @@ use aya_ebpf::maps::{LruHashMap, PerCpuArray};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use tracer_common::event::{LEGACY_ENTRIES, LegacyEvent, kind, stage};
 
-use crate::emit::{self, Place};
-use crate::follow::reported;
 use crate::hints::active;
 use crate::kernel::{Device, Skb, Task, address_of, fetch, field, read, read_into};
+use crate::packets::reported;
+use crate::place::Place;
 use crate::shared::{count, entry, offset, replacements};
+use crate::{emit, ring};
 
 const TABLE_INFO: u64 = 24;
 const TABLE_NAME: u64 = 56;
@@ -132,7 +133,7 @@ fn sample(sampling: &mut Sampling, difference: bool) {
 fn send(sampling: &Sampling, counts: usize) {
     let start = (&raw const *sampling).cast::<u8>().wrapping_add(core::mem::offset_of!(Sampling, event));
     // SAFETY: the counts follow the event, and both are plain integers without padding.
-    emit::bytes(unsafe { core::slice::from_raw_parts(start, size_of::<LegacyEvent>() + counts.min(LEGACY_ENTRIES)) });
+    ring::bytes(unsafe { core::slice::from_raw_parts(start, size_of::<LegacyEvent>() + counts.min(LEGACY_ENTRIES)) });
 }
 
 #[inline(always)]
@@ -197,7 +198,8 @@ pub fn lasthop_xt_end(context: RetProbeContext) -> u32 {
     0
 }
 
-// Both ends of a replacement count, so that no generation spans the moment at which the tables are swapped.
+// The entry to `xt_replace_table` and its return both raise the count. So a count that is the same before and after
+// a sample proves that no table was replaced in between.
 
 #[kprobe]
 pub fn lasthop_swap(_: ProbeContext) -> u32 {

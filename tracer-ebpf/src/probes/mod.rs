@@ -1,25 +1,12 @@
 //! The programs, one file for each family. User space's attach table says where each one goes.
 
 mod devices;
-mod ends;
+mod frees;
 mod hooks;
 mod ipvs;
 mod legacy;
-mod many;
+mod multi;
 mod nft;
 mod processes;
 mod stack;
-
-/// Defines a kprobe that reports a followed packet, given as that argument, at one stage.
-macro_rules! stage_kprobe {
-    ($name:ident, $argument:literal, $stage:ident) => {
-        #[aya_ebpf::macros::kprobe]
-        pub fn $name(context: aya_ebpf::programs::ProbeContext) -> u32 {
-            let skb = $crate::kernel::Skb(context.arg($argument).unwrap_or(0));
-            $crate::follow::pass(skb, || $crate::emit::Place::new(tracer_common::event::stage::$stage, skb.device()));
-            0
-        }
-    };
-}
-
-use stage_kprobe;
+mod stage_kprobe;

@@ -6,10 +6,11 @@ use tracer_common::event::{RuleEvent, kind, stage};
 use tracer_common::offsets::ABSENT;
 use tracer_common::settings::nft_layout;
 
-use crate::emit::{self, Place};
-use crate::follow::followed;
+use crate::emit;
 use crate::hints::{active, may_be_followed};
 use crate::kernel::{Device, Skb, field, read, read_text};
+use crate::packets::followed;
+use crate::place::Place;
 use crate::shared::{offset, setting};
 
 const POLICY: u32 = 1;
@@ -83,7 +84,7 @@ pub fn at_rule(first: u64, arguments: impl FnOnce() -> [u64; 5]) {
     if (!first_is_the_packet || may_be_followed(Skb(field(first, offset!(nft_packet_skb)))))
         && let Some(step) = step(arguments())
         && let skb = Skb(field(step.packet, offset!(nft_packet_skb)))
-        && let Some(packet) = followed(skb).filter(|packet| packet.is_heard())
+        && let Some(packet) = followed(skb).filter(|packet| packet.emits_events())
     {
         let mut place = Place::new(stage::RULE, Device::NONE);
         place.namespace = packet.namespace;

@@ -9,9 +9,9 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use tracer_common::event::{Call, kind};
 
-use crate::emit;
 use crate::hints::activate;
 use crate::kernel::{Net, Sock, Task, field, now, read, read_user_into};
+use crate::ring;
 use crate::select::SOCKETS;
 use crate::shared::{count_lost, entry, offset};
 
@@ -61,15 +61,15 @@ fn trace_socket(inode: u64) -> bool {
     new
 }
 
-/// Never attached: a thread of lasthop runs it, to be traced with all that it starts.
+/// Never attached. A thread of lasthop runs it once, which marks that thread and all that it starts as traced.
 #[raw_tracepoint]
 pub fn lasthop_adopt(context: RawTracePointContext) {
     trace_task(Task::current());
     debug!(&context, "tracing this thread and its children");
 }
 
-/// Never attached: mixes the inode numbers of a socket and its namespace, which only right offsets can find.
-/// aya's macro would discard the result.
+/// Never attached. User space runs it to check the offsets from `--kernel-btf`: it returns the inode numbers of a
+/// socket and its namespace, XORed. It does without aya's macro, which would discard the result.
 #[allow(unsafe_code)]
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]
@@ -142,7 +142,7 @@ pub fn lasthop_call(context: RawTracePointContext) {
         new |= core::mem::replace(just_connected, call.connect) != 0;
     }
     if new || number == syscall::CONNECT {
-        emit::event(|event: &mut Call| *event = *call);
+        ring::event(|event: &mut Call| *event = *call);
     }
 }
 
@@ -157,6 +157,6 @@ pub fn lasthop_return(context: RawTracePointContext) {
         && let Some(call) = entry(&TASKS, &Task::current().0).filter(|call| call.kind != 0)
     {
         call.error = error as i32;
-        emit::event(|event: &mut Call| *event = *call);
+        ring::event(|event: &mut Call| *event = *call);
     }
 }

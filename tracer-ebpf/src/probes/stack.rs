@@ -4,19 +4,19 @@ use aya_ebpf::macros::{kprobe, raw_tracepoint};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 use tracer_common::event::stage;
 
-use super::stage_kprobe;
-use crate::emit::Place;
-use crate::follow::{gate, pass};
+use super::stage_kprobe::stage_kprobe;
+use crate::follow::{classify, pass};
 use crate::headers::TCP;
 use crate::hints::active;
 use crate::kernel::{Device, Net, Skb, Sock, field};
+use crate::place::Place;
 use crate::shared::offset;
 
 /// The first sight of a sent packet in a namespace without netfilter hooks.
 #[kprobe]
 #[inline(always)]
 pub fn lasthop_output(context: ProbeContext) -> u32 {
-    gate(Skb(context.arg(2).unwrap_or(0)), false, || true, || output(context.arg(0).unwrap_or(0)));
+    classify(Skb(context.arg(2).unwrap_or(0)), false, || true, || output(context.arg(0).unwrap_or(0)));
     0
 }
 

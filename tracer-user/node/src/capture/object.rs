@@ -86,8 +86,8 @@ pub fn load(bytes: &[u8], settings: &Settings, ring_bytes: u32) -> Result<Ebpf> 
         .override_global("SETTINGS", &global, true)
         .override_global(aya_log::LEVEL, &log_level, true)
         .map_max_entries("EVENTS", ring_bytes)
-        .map_max_entries("QUIET_FLOWS", flows)
-        .map_max_entries("QUIET_TUPLES", tuples)
+        .map_max_entries("BACKGROUND_FLOWS", flows)
+        .map_max_entries("BACKGROUND_TUPLES", tuples)
         .map_max_entries("HISTORY", (settings.history * processors() as u32).max(1))
         .load(bytes)
         .map_err(|error| {

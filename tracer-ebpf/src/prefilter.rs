@@ -1,10 +1,10 @@
-//! A first look at a packet that is not followed, which is all that most of a node's traffic gets.
+//! A cheap test that rules out packets which are not followed. Most of a node's traffic gets no further.
 //!
 //! It knows only plain TCP and UDP, also inside one vxlan or geneve tunnel. All else is left to the full parser.
 
 use tracer_common::tunnel;
 
-use crate::headers::{ACK, MAPPED, SYN, TCP, UDP, is_bare};
+use crate::headers::{ACK, MAPPED, SYN, TCP, UDP, is_empty_ack};
 use crate::hints::may_be_known;
 use crate::kernel::Window;
 use crate::select::{Fields, matches_filter};
@@ -14,29 +14,30 @@ use crate::shared::{only_losses, watching};
 #[inline(always)]
 pub fn may_matter(address: u64, following: bool, may_open: bool) -> bool {
     match layer(address, following, may_open) {
-        Look::Carries(at) => !matches!(layer(address + at, following, may_open && watching()), Look::Nothing),
-        look => matches!(look, Look::Closer),
+        Interest::Inner(at) => !matches!(layer(address + at, following, may_open && watching()), Interest::None),
+        other => matches!(other, Interest::Possible),
     }
 }
 
-enum Look {
-    Nothing,
-    Closer,
-    /// Nothing, unless for the packet that may be at this offset.
-    Carries(u64),
+enum Interest {
+    None,
+    /// The full parser must decide.
+    Possible,
+    /// None in this header, but it may be a tunnel's, with the inner packet at this offset.
+    Inner(u64),
 }
 
 #[inline(always)]
-fn layer(address: u64, following: bool, may_open: bool) -> Look {
+fn layer(address: u64, following: bool, may_open: bool) -> Interest {
     const VERSION_AND_FRAGMENT: u64 = u64::from_ne_bytes([0xff, 0, 0, 0, 0, 0, 0x3f, 0xff]);
     let bytes = Window::new(address);
     let start: u64 = bytes.get(0);
     if start & VERSION_AND_FRAGMENT == u64::from_ne_bytes([0x45, 0, 0, 0, 0, 0, 0, 0]) {
-        Headers::<20> { protocol: bytes.get(9), bytes }.look(following, may_open)
+        Headers::<20> { protocol: bytes.get(9), bytes }.interest(following, may_open)
     } else if start.to_ne_bytes()[0] >> 4 == 6 {
-        Headers::<40> { protocol: start.to_ne_bytes()[6], bytes }.look(following, may_open)
+        Headers::<40> { protocol: start.to_ne_bytes()[6], bytes }.interest(following, may_open)
     } else {
-        Look::Closer
+        Interest::Possible
     }
 }
 
@@ -48,28 +49,28 @@ struct Headers<const IP: usize> {
 
 impl<const IP: usize> Headers<IP> {
     #[inline(always)]
-    fn look(&self, following: bool, may_open: bool) -> Look {
+    fn interest(&self, following: bool, may_open: bool) -> Interest {
         let tcp = self.protocol == TCP;
         if !(tcp || self.protocol == UDP) {
-            return Look::Closer;
+            return Interest::Possible;
         }
-        let [reported, quiet] = if following { may_be_known(self.ports()) } else { [false; 2] };
+        let [reported, background] = if following { may_be_known(self.ports()) } else { [false; 2] };
         if reported {
-            return Look::Closer;
+            return Interest::Possible;
         }
-        if only_losses() && tcp && is_bare(self.control(), self.length()) {
-            return Look::Nothing;
+        if only_losses() && tcp && is_empty_ack(self.control(), self.length()) {
+            return Interest::None;
         }
-        if quiet || (may_open && self.opens()) {
-            return Look::Closer;
+        if background || (may_open && self.opens()) {
+            return Interest::Possible;
         }
         if tcp {
-            return Look::Nothing;
+            return Interest::None;
         }
         let ([a, b, c, d], [e, f, g, h]) = (self.word(IP + 8).to_ne_bytes(), self.word(IP + 12).to_ne_bytes());
         match tunnel::shape(&[a, b, c, d, e, f, g, h]) {
-            Some((_, inner)) if inner < usize::from(self.length()) => Look::Carries((IP + 8 + inner) as u64),
-            _ => Look::Nothing,
+            Some((_, inner)) if inner < usize::from(self.length()) => Interest::Inner((IP + 8 + inner) as u64),
+            _ => Interest::None,
         }
     }
 

@@ -1,19 +1,19 @@
-//! The end of a buffer.
+//! The tracepoints at which a buffer is dropped or consumed.
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use tracer_common::event::stage;
 
-use crate::emit::Place;
-use crate::follow::{gate, pass};
+use crate::follow::{classify, pass};
 use crate::kernel::{Device, Skb};
+use crate::place::Place;
 use crate::shared::{setting, watching};
 
 #[raw_tracepoint]
 #[inline(always)]
 pub fn lasthop_drop(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    gate(skb, false, watching, || {
+    classify(skb, false, watching, || {
         let mut place = Place::new(stage::DROPPED, skb.device());
         place.args[0] = context.arg(1);
         if setting!(drop_reasons) != 0 {

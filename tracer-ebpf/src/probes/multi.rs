@@ -10,10 +10,10 @@ use tracer_common::event::stage;
 use tracer_common::settings::SITE_CALL;
 
 use super::{hooks, nft, stack};
-use crate::emit::Place;
-use crate::follow::{gate, pass};
+use crate::follow::{classify, pass};
 use crate::hints::{self, active};
 use crate::kernel::{Skb, Sock, read};
+use crate::place::Place;
 
 #[inline(always)]
 fn at([stage, argument]: [u8; 2], [first, second]: [u64; 2]) {
@@ -21,7 +21,8 @@ fn at([stage, argument]: [u8; 2], [first, second]: [u64; 2]) {
     pass(skb, || if stage == stage::SOCKET { stack::socket(Sock(first)) } else { Place::new(stage, skb.device()) });
 }
 
-/// For the quieter functions. Each link takes grace periods to remove, and these share one.
+/// The `kprobe_multi` program, for the functions that are called less often. They share one link, because each link
+/// takes RCU grace periods to remove.
 #[kprobe]
 #[inline(always)]
 pub fn lasthop_many(context: ProbeContext) -> u32 {
@@ -49,7 +50,7 @@ pub fn lasthop_entry(context: FEntryContext) -> u32 {
             let [skb, state] = read(arguments);
             hooks::at_hook(Skb(skb), state);
         }
-        stage::OUTPUT => gate(Skb(read(arguments + 16)), false, || true, || stack::output(read(arguments))),
+        stage::OUTPUT => classify(Skb(read(arguments + 16)), false, || true, || stack::output(read(arguments))),
         _ if !active() => {}
         stage::RULE => nft::at_rule(read(arguments), || read(arguments)),
         _ => at((site as u16).to_le_bytes(), read(arguments)),

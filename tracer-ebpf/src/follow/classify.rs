@@ -1,0 +1,116 @@
+//! The probes that parse a packet, because its buffer may be new to us: on receiving, at netfilter hooks, on IP
+//! output, at a device's queue and driver, and at a drop.
+
+use tracer_common::event::{flag, stage};
+
+use super::membership::{learn, start_following};
+use super::parsed::Parsed;
+use crate::flows::{self, reporting};
+use crate::headers::{ACK, RST, Role, SYN, TCP};
+use crate::kernel::{Device, Skb, hide_from_verifier, read};
+use crate::packets::{self, Packet, forget, last_seen};
+use crate::place::Place;
+use crate::shared::{only_losses, watching};
+use crate::{emit, hints, prefilter};
+
+/// Reports the buffer if it holds a followed packet, if it belongs to a known flow, or if it opens a new flow.
+///
+/// `arriving` says that the kernel has not set its network header yet.
+#[inline(always)]
+pub fn classify(skb: Skb, arriving: bool, may_open: impl Fn() -> bool, place: impl FnOnce() -> Place) {
+    let following = hints::active();
+    if !(following || watching()) {
+        return;
+    }
+    if !(following && hints::may_be_followed(skb)) {
+        let may_open = may_open();
+        if !(following || may_open) || !prefilter::may_matter(skb.network_header(arriving), following, may_open) {
+            return;
+        }
+    }
+    // Nothing that the prefilter read is reused. If it were, the verifier would check the rest of this function once
+    // for each path through the prefilter.
+    let mut parsed = Parsed::default();
+    if skb.is_ip() && parsed.read(skb.network_header(arriving)) && (hints::active() || parsed.selected) {
+        parsed.selected = may_open() && if watching() { parsed.selected } else { !parsed.tunnelled };
+        track(skb, &mut place(), &mut parsed);
+    }
+}
+
+#[inline(always)]
+fn track(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
+    hide_from_verifier(parsed);
+    place.locate();
+    let mut known = packets::lookup(skb);
+    if known.as_mut().is_some_and(|packet| !holds_same_packet(packet, place, parsed)) {
+        forget(skb);
+        known = None;
+    }
+    let Some(packet) = (if known.is_some() { known } else { start_following(skb, place, parsed) }) else { return };
+
+    hide_from_verifier(parsed);
+    let dropped = place.stage == stage::DROPPED;
+    let mut emits = packet.emits_events();
+    if dropped {
+        if packet.last_seen == last_seen::DELIVERY || place.namespace == 0 {
+            // Once a socket has the buffer, `skb->dev` holds other data.
+            (place.namespace, place.device) = (packet.namespace, Device::NONE);
+        }
+        if packet.reporting == reporting::DROPS_ONLY && packet.last_seen != last_seen::DELIVERY {
+            emits = flows::reported(packet.flow).is_some_and(|flow| flow.allows_drop());
+        }
+        parsed.suspects_loss |= only_losses() && may_be_a_loss(packet, parsed);
+    } else {
+        packet.namespace = place.namespace;
+        packet.last_seen = match place.stage {
+            stage::TRANSMIT if is_tunnel_device(place.device) => last_seen::TUNNEL_DEVICE,
+            stage::TRANSMIT if place.device.kind() == 0 => last_seen::CARD,
+            stage::TRANSMIT => last_seen::DEVICE,
+            _ => last_seen::STACK,
+        };
+    }
+    // Both kinds of event share this call, because the verifier checks each inlined copy separately.
+    if emits || parsed.begins_gap {
+        emit::sighting(skb, packet, place, if emits { place.stage } else { stage::UNREPORTED });
+    }
+    let flow = packet.flow;
+    if dropped {
+        forget(skb);
+    } else {
+        learn(packet, place, parsed);
+    }
+    if only_losses() && parsed.suspects_loss && flows::start_reporting(flow) && !dropped {
+        (packet.reporting, packet.learnt) = (reporting::FULL, 0);
+    }
+}
+
+/// Whether a `kfree_skb` may mean a loss. Drivers also call it for packets that they have sent, and TCP for segments
+/// that it no longer needs.
+#[inline(always)]
+fn may_be_a_loss(packet: &Packet, parsed: &Parsed) -> bool {
+    let in_a_stream = parsed.own.tuple.protocol == u32::from(TCP) && parsed.own.tcp_flags & (SYN | ACK) != SYN;
+    let spent = packet.last_seen == last_seen::DELIVERY && in_a_stream && !parsed.tunnelled;
+    !spent && packet.last_seen != last_seen::CARD && parsed.own.tcp_flags & RST == 0
+}
+
+#[inline(always)]
+fn is_tunnel_device(device: Device) -> bool {
+    device.hardware() == Device::HEADERLESS || read::<u32>(device.kind()) == u32::from_ne_bytes(*b"tun\0")
+}
+
+/// Whether the buffer still holds the packet that it held when last seen.
+#[inline(always)]
+fn holds_same_packet(packet: &mut Packet, place: &Place, parsed: &Parsed) -> bool {
+    if packet.outer_fingerprint != parsed.fingerprint {
+        // WireGuard encrypts in place.
+        let encrypted = packet.last_seen == last_seen::TUNNEL_DEVICE && parsed.own.role == Role::WireGuard;
+        if encrypted {
+            (packet.outer_fingerprint, packet.flags) = (parsed.fingerprint, packet.flags | flag::ENCRYPTED);
+        }
+        return encrypted;
+    }
+    // A retransmission can have the address and the fingerprint of its original. But a packet that has travelled
+    // comes to local output again only inside a tunnel, so without one this is a new packet.
+    let on_its_way = packet.last_seen != last_seen::STACK || packet.namespace != place.namespace;
+    !(place.is_local_output() && on_its_way && !parsed.tunnelled)
+}

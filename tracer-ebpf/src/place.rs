@@ -1,0 +1,52 @@
+//! Where a probe met a packet: the stage, the devices and the namespace.
+
+use tracer_common::event::stage;
+
+use crate::kernel::{Device, Net};
+
+pub const INET: u8 = 2;
+pub const INET6: u8 = 10;
+
+pub struct Place {
+    /// Their meaning depends on the stage; see [`stage`].
+    pub args: [u64; 2],
+    pub device: Device,
+    pub output: Device,
+    /// The namespace, if the probed function is given it. Otherwise 0, and the device's namespace is used.
+    pub net: Net,
+    pub socket: u64,
+    pub namespace: u32,
+    pub stage: u8,
+    /// The kernel has not set the packet's network header yet.
+    pub arriving: bool,
+}
+
+impl Place {
+    // Netfilter's hook numbers.
+    pub const INPUT: u64 = 1;
+    pub const OUTPUT: u64 = 3;
+
+    #[inline(always)]
+    pub fn new(stage: u8, device: Device) -> Self {
+        let arriving = stage == stage::RECEIVE;
+        Self { args: [0; 2], device, output: Device::NONE, net: Net(0), socket: 0, namespace: 0, stage, arriving }
+    }
+
+    /// Fills in `namespace`.
+    #[inline(always)]
+    pub fn locate(&mut self) {
+        self.namespace = if self.net.0 == 0 { self.device.net().inode() } else { self.net.inode() };
+    }
+
+    /// Whether this is that stage of that IPv4 or IPv6 hook.
+    #[inline(always)]
+    pub fn is_hook(&self, stage: u8, hook: u64) -> bool {
+        self.stage == stage && matches!(self.args[0] as u8, INET | INET6) && self.args[1] == hook
+    }
+
+    /// Whether a packet that a local socket has just sent can be seen first here.
+    #[inline(always)]
+    pub fn is_local_output(&self) -> bool {
+        self.stage == stage::OUTPUT || self.is_hook(stage::HOOK, Self::OUTPUT)
+    }
+}
