@@ -1,164 +1,106 @@
 //! The `bpf` calls that aya does not wrap: netfilter, `kprobe_multi` and `fentry` programs and links, and a mapped array.
+//!
+//! The kernel's `bpf_attr` has an unnamed struct for each of the older commands, which aya's bindings call
+//! `__bindgen_anon_N`.
 
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use aya_obj::generated::bpf_insn;
+use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_btf_info, bpf_cmd, bpf_insn, bpf_prog_type};
 use tracer_common::settings::Counters;
-
-const PROG_LOAD: libc::c_long = 5;
-const OBJ_PIN: libc::c_long = 6;
-const OBJ_GET_INFO_BY_FD: libc::c_long = 15;
-const BTF_GET_FD_BY_ID: libc::c_long = 19;
-const BTF_GET_NEXT_ID: libc::c_long = 23;
-const LINK_CREATE: libc::c_long = 28;
-const TRACE_FENTRY: u32 = 24;
 
 /// A program's type, and how it is to be attached.
 #[derive(Clone, Copy, Debug)]
-pub struct Kind<'a>(u32, u32, Option<(u32, Option<BorrowedFd<'a>>)>);
+pub struct Kind<'a> {
+    program: bpf_prog_type,
+    attachment: bpf_attach_type,
+    /// For `fentry`: the function's id, and the BTF of its module unless it is in the kernel proper.
+    function: u32,
+    module: Option<BorrowedFd<'a>>,
+}
 
-pub const NETFILTER: Kind<'_> = Kind(32, 45, None);
-pub const MANY_KPROBES: Kind<'_> = Kind(2, 42, None);
+impl Kind<'_> {
+    const fn new(program: bpf_prog_type, attachment: bpf_attach_type) -> Self {
+        Self { program, attachment, function: 0, module: None }
+    }
+}
+
+pub const NETFILTER: Kind<'_> = Kind::new(bpf_prog_type::BPF_PROG_TYPE_NETFILTER, bpf_attach_type::BPF_NETFILTER);
+pub const MANY_KPROBES: Kind<'_> =
+    Kind::new(bpf_prog_type::BPF_PROG_TYPE_KPROBE, bpf_attach_type::BPF_TRACE_KPROBE_MULTI);
 
 /// An `fentry` program for the function with this id, in a module's BTF or else the kernel's.
 pub fn entry_of(function: u32, module: Option<BorrowedFd<'_>>) -> Kind<'_> {
-    Kind(26, TRACE_FENTRY, Some((function, module)))
+    Kind { function, module, ..Kind::new(bpf_prog_type::BPF_PROG_TYPE_TRACING, bpf_attach_type::BPF_TRACE_FENTRY) }
 }
 
-/// `bpf_attr` for `BPF_PROG_LOAD`, as far as it is used.
-#[repr(C)]
-#[derive(Default)]
-struct LoadProgram {
-    kind: u32,
-    instruction_count: u32,
-    instructions: u64,
-    license: u64,
-    log_level: u32,
-    log_size: u32,
-    log: u64,
-    kernel_version: u32,
-    flags: u32,
-    name: [u8; 16],
-    device: u32,
-    attach_type: u32,
-    /// About the program's own BTF, of which it has none.
-    unused: [u32; 9],
-    function: u32,
-    module: u32,
-    _pad: u32,
-}
-
-/// `bpf_attr` for `BPF_OBJ_GET_INFO_BY_FD`.
-#[repr(C)]
-struct Information {
-    object: u32,
-    length: u32,
-    to: u64,
-}
-
-/// `bpf_btf_info`
-#[repr(C)]
-#[derive(Default)]
-struct AboutBtf {
-    unused: [u32; 4],
-    name: u64,
-    name_length: u32,
-    of_the_kernel: u32,
-}
-
-/// `bpf_attr` for `BPF_OBJ_PIN`.
-#[repr(C)]
-struct Pin {
-    path: u64,
-    object: u32,
-    flags: u32,
-}
-
-/// `bpf_attr` for `BPF_LINK_CREATE` on a netfilter hook.
-#[repr(C)]
-#[derive(Default)]
-struct LinkToHook {
-    program: u32,
-    target: u32,
-    attach_type: u32,
-    flags: u32,
-    family: u32,
-    hook: u32,
-    priority: i32,
-    hook_flags: u32,
-}
-
-/// `bpf_attr` for `BPF_LINK_CREATE` on many functions.
-#[repr(C)]
-#[derive(Default)]
-struct LinkToFunctions {
-    program: u32,
-    target: u32,
-    attach_type: u32,
-    flags: u32,
-    probe_flags: u32,
-    count: u32,
-    names: u64,
-    addresses: u64,
-    cookies: u64,
+/// Attributes that are all zeros, as the kernel requires of every field that a command does not use.
+fn no_attributes() -> bpf_attr {
+    // SAFETY: it is a union of structs of integers.
+    unsafe { std::mem::zeroed() }
 }
 
 /// # Safety
 ///
 /// `attributes` must be what `command` expects, with valid pointers.
-unsafe fn call<T>(command: libc::c_long, attributes: &mut T) -> io::Result<RawFd> {
+unsafe fn call(command: bpf_cmd, attributes: &mut bpf_attr) -> io::Result<RawFd> {
     // SAFETY: the caller vouches for the attributes.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command, attributes, size_of::<T>()) };
+    let result = unsafe { libc::syscall(libc::SYS_bpf, command as libc::c_long, attributes, size_of::<bpf_attr>()) };
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as RawFd) }
 }
 
 /// # Safety
 ///
 /// As for [`call`], and the command must return a descriptor.
-unsafe fn create<T>(command: libc::c_long, mut attributes: T) -> io::Result<OwnedFd> {
+unsafe fn create(command: bpf_cmd, attributes: &mut bpf_attr) -> io::Result<OwnedFd> {
     // SAFETY: the caller vouches for the call. The descriptor is new, so nothing else owns it.
-    unsafe { Ok(OwnedFd::from_raw_fd(call(command, &mut attributes)?)) }
+    unsafe { Ok(OwnedFd::from_raw_fd(call(command, attributes)?)) }
 }
 
 /// The BTF that the kernel holds for a module.
 pub fn module_btf(module: &str) -> io::Result<OwnedFd> {
-    // The id to go on from, and the next.
-    let mut ids = [0_u32; 2];
+    let mut id = 0;
     loop {
+        let (mut next, mut open) = (no_attributes(), no_attributes());
+        next.__bindgen_anon_6.__bindgen_anon_1.start_id = id;
+        // SAFETY: these attributes hold no pointer, and any bytes are an id.
+        id = unsafe { call(bpf_cmd::BPF_BTF_GET_NEXT_ID, &mut next).map(|_| next.__bindgen_anon_6.next_id) }?;
+        open.__bindgen_anon_6.__bindgen_anon_1.btf_id = id;
         // SAFETY: these attributes hold no pointer.
-        unsafe { call(BTF_GET_NEXT_ID, &mut ids) }?;
-        ids[0] = ids[1];
-        // SAFETY: nor do these.
-        let Ok(btf) = (unsafe { create(BTF_GET_FD_BY_ID, ids[0]) }) else { continue };
-        let mut name = [0_u8; 64];
-        let mut about = AboutBtf { name: name.as_mut_ptr() as u64, name_length: 64, ..AboutBtf::default() };
-        let (length, to) = (size_of::<AboutBtf>() as u32, &raw mut about as u64);
-        // SAFETY: the kernel writes no more to `about` and `name` than their lengths, and both outlive the call.
-        unsafe { call(OBJ_GET_INFO_BY_FD, &mut Information { object: btf.as_raw_fd() as u32, length, to }) }?;
-        if about.of_the_kernel != 0 && lasthop_rules::nla::c_text(&name) == module {
+        let Ok(btf) = (unsafe { create(bpf_cmd::BPF_BTF_GET_FD_BY_ID, &mut open) }) else { continue };
+        if module_of(btf.as_fd())?.is_some_and(|name| name == module) {
             return Ok(btf);
         }
     }
 }
 
+/// The name of the module that a BTF object describes. None if it belongs to a BPF program.
+fn module_of(btf: BorrowedFd<'_>) -> io::Result<Option<String>> {
+    let mut name = [0_u8; 64];
+    let (address, name_len) = (name.as_mut_ptr() as u64, name.len() as u32);
+    let mut info = bpf_btf_info { btf: 0, btf_size: 0, id: 0, name: address, name_len, kernel_btf: 0 };
+    let mut attributes = no_attributes();
+    attributes.info.bpf_fd = btf.as_raw_fd() as u32;
+    attributes.info.info_len = size_of_val(&info) as u32;
+    attributes.info.info = &raw mut info as u64;
+    // SAFETY: the kernel writes no more to `info` and `name` than their lengths, and both outlive the call.
+    unsafe { call(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attributes) }?;
+    Ok((info.kernel_btf != 0).then(|| lasthop_rules::nla::c_text(&name)))
+}
+
 /// Gives an object a name in a BPF file system, which then holds it.
 pub fn pin(object: BorrowedFd<'_>, path: &str) -> io::Result<()> {
     let path = CString::new(path)?;
-    let mut attributes = Pin { path: path.as_ptr() as u64, object: object.as_raw_fd() as u32, flags: 0 };
+    let mut attributes = no_attributes();
+    attributes.__bindgen_anon_4.pathname = path.as_ptr() as u64;
+    attributes.__bindgen_anon_4.bpf_fd = object.as_raw_fd() as u32;
     // SAFETY: the path outlives the call.
-    unsafe { call(OBJ_PIN, &mut attributes) }.map(drop)
-}
-
-/// Puts an `fentry` program on the function that it was loaded for, until the link is closed.
-pub fn link_to_entry(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
-    // SAFETY: a program, no target and a type of attachment hold no pointer.
-    unsafe { create(LINK_CREATE, [program.as_raw_fd() as u32, 0, TRACE_FENTRY]) }
+    unsafe { call(bpf_cmd::BPF_OBJ_PIN, &mut attributes) }.map(drop)
 }
 
 /// The verifier writes its reasons for a refusal to `log`, unless that is empty.
@@ -169,37 +111,43 @@ pub fn load(
     instructions: &[bpf_insn],
     log: &mut [u8],
 ) -> io::Result<OwnedFd> {
-    let (function, module) = kind.2.unwrap_or_default();
-    let mut attributes = LoadProgram {
-        function,
-        module: module.map_or(0, |btf| btf.as_raw_fd() as u32),
-        kind: kind.0,
-        instruction_count: instructions.len() as u32,
-        instructions: instructions.as_ptr() as u64,
-        license: license.as_ptr() as u64,
-        attach_type: kind.1,
-        log_level: u32::from(!log.is_empty()),
-        log_size: log.len() as u32,
-        log: if log.is_empty() { 0 } else { log.as_mut_ptr() as u64 },
-        ..LoadProgram::default()
-    };
-    attributes.name[..15].iter_mut().zip(name.bytes()).for_each(|(place, byte)| *place = byte);
+    let mut attributes = no_attributes();
+    // SAFETY: any bytes are a value of this struct of integers.
+    let program = unsafe { &mut attributes.__bindgen_anon_3 };
+    (program.prog_type, program.expected_attach_type) = (kind.program as u32, kind.attachment as u32);
+    program.attach_btf_id = kind.function;
+    program.__bindgen_anon_1.attach_btf_obj_fd = kind.module.map_or(0, |btf| btf.as_raw_fd() as u32);
+    (program.insns, program.insn_cnt) = (instructions.as_ptr() as u64, instructions.len() as u32);
+    program.license = license.as_ptr() as u64;
+    if !log.is_empty() {
+        (program.log_level, program.log_buf, program.log_size) = (1, log.as_mut_ptr() as u64, log.len() as u32);
+    }
+    program.prog_name[..15].iter_mut().zip(name.bytes()).for_each(|(place, byte)| *place = byte as libc::c_char);
     // SAFETY: the pointers come from references that outlive the call.
-    unsafe { create(PROG_LOAD, attributes) }
+    unsafe { create(bpf_cmd::BPF_PROG_LOAD, &mut attributes) }
+}
+
+fn link_attributes(program: BorrowedFd<'_>, attachment: bpf_attach_type) -> bpf_attr {
+    let mut attributes = no_attributes();
+    attributes.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+    attributes.link_create.attach_type = attachment as u32;
+    attributes
+}
+
+/// Puts an `fentry` program on the function that it was loaded for, until the link is closed.
+pub fn link_to_entry(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    // SAFETY: these attributes hold no pointer.
+    unsafe { create(bpf_cmd::BPF_LINK_CREATE, &mut link_attributes(program, bpf_attach_type::BPF_TRACE_FENTRY)) }
 }
 
 /// Puts a program on a hook of the calling thread's namespace, until the link is closed.
 pub fn link_to_hook(program: BorrowedFd<'_>, family: u8, hook: u8, priority: i32) -> io::Result<OwnedFd> {
-    let attributes = LinkToHook {
-        program: program.as_raw_fd() as u32,
-        attach_type: NETFILTER.1,
-        family: family.into(),
-        hook: hook.into(),
-        priority,
-        ..LinkToHook::default()
-    };
+    let mut attributes = link_attributes(program, NETFILTER.attachment);
+    attributes.link_create.__bindgen_anon_3.netfilter.pf = family.into();
+    attributes.link_create.__bindgen_anon_3.netfilter.hooknum = hook.into();
+    attributes.link_create.__bindgen_anon_3.netfilter.priority = priority;
     // SAFETY: these attributes hold no pointer.
-    unsafe { create(LINK_CREATE, attributes) }
+    unsafe { create(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }
 }
 
 /// Puts a program on each function, with its cookie, until the link is closed. It takes all of them or none.
@@ -207,16 +155,12 @@ pub fn link_to_functions(program: BorrowedFd<'_>, functions: &[(&str, u64)]) -> 
     let names = functions.iter().map(|row| CString::new(row.0)).collect::<Result<Vec<_>, _>>()?;
     let pointers: Vec<u64> = names.iter().map(|name| name.as_ptr() as u64).collect();
     let cookies: Vec<u64> = functions.iter().map(|row| row.1).collect();
-    let attributes = LinkToFunctions {
-        program: program.as_raw_fd() as u32,
-        attach_type: MANY_KPROBES.1,
-        count: functions.len() as u32,
-        names: pointers.as_ptr() as u64,
-        cookies: cookies.as_ptr() as u64,
-        ..LinkToFunctions::default()
-    };
-    // SAFETY: both arrays have `count` elements, and they and the names outlive the call.
-    unsafe { create(LINK_CREATE, attributes) }
+    let mut attributes = link_attributes(program, MANY_KPROBES.attachment);
+    attributes.link_create.__bindgen_anon_3.kprobe_multi.cnt = functions.len() as u32;
+    attributes.link_create.__bindgen_anon_3.kprobe_multi.syms = pointers.as_ptr() as u64;
+    attributes.link_create.__bindgen_anon_3.kprobe_multi.cookies = cookies.as_ptr() as u64;
+    // SAFETY: both arrays have `cnt` elements, and they and the names outlive the call.
+    unsafe { create(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }
 }
 
 /// The probes' counters, mapped for reading.
