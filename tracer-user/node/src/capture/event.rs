@@ -33,7 +33,7 @@ impl Event {
         }
     }
 
-    /// 0 if it tells none.
+    /// Its time on the probes' clock, or 0 if it has none.
     pub fn time(&self) -> u64 {
         if let Self::Call(call) = self { call.time } else { self.sighting().map_or(0, |sighting| sighting.time) }
     }

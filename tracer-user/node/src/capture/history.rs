@@ -1,12 +1,12 @@
-//! Puts a flow's history, which the probes recall latest first, back in order.
+//! Puts a flow's history, which the probes send newest first, back in order.
 
 use rustc_hash::FxHashMap;
 use tracer_common::event::flag;
 
 use super::event::Event;
 
-/// A history comes within microseconds. After this long, its end was lost.
-const PATIENCE: u64 = 100_000_000;
+/// A whole history arrives within microseconds. If its end marker has not come after this long, it was lost.
+const MAX_WAIT: u64 = 100_000_000;
 
 #[derive(Default)]
 pub struct Histories {
@@ -31,7 +31,7 @@ impl Histories {
 
     /// Hands on the histories whose end is overdue.
     pub fn expire(&mut self, now: u64, mut next: impl FnMut(&Event)) {
-        for (_, (_, events)) in self.coming.extract_if(|_, (since, _)| now.saturating_sub(*since) > PATIENCE) {
+        for (_, (_, events)) in self.coming.extract_if(|_, (since, _)| now.saturating_sub(*since) > MAX_WAIT) {
             in_order(events, false).iter().for_each(&mut next);
         }
     }
@@ -53,8 +53,8 @@ fn in_order(mut events: Vec<Event>, whole: bool) -> Vec<Event> {
 mod tests {
     use tracer_common::event::{Recalled, Sighting, kind};
 
-    use super::super::event::decode;
     use super::*;
+    use crate::capture::event::decode;
 
     fn sighting(flow: u64, packet: u64, time: u64, flags: u8) -> Event {
         let mut bytes = [0; size_of::<Sighting>()];
@@ -71,7 +71,7 @@ mod tests {
         let events = [recalled(8, 30), sighting(2, 1, 31, 0), recalled(8, 20), sighting(1, 9, 32, 0), recalled(7, 10)];
         let (mut histories, mut times) = (Histories::default(), Vec::new());
         events.into_iter().chain(whole.map(end)).for_each(|one| histories.take(one, 30, |one| times.push(one.time())));
-        histories.expire(31 + PATIENCE, |event| times.push(event.time()));
+        histories.expire(31 + MAX_WAIT, |event| times.push(event.time()));
         times
     }
 

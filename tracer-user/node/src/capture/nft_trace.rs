@@ -1,6 +1,6 @@
-//! One namespace's nftables trace messages, gathered into walks.
+//! One namespace's nftables trace messages, grouped into walks: a walk is one packet's pass through one base chain.
 //!
-//! A message names no buffer. The first of each walk holds the packet's headers, by which [`TraceStream::take`] joins
+//! A message has no skb address. The first of each walk holds the packet's headers, by which [`TraceStream::take`] joins
 //! the walk to the hook visit that a probe reported. The kernel queues a hook's messages before the packet moves on,
 //! so they are all here by the time its next sighting is.
 

@@ -1,4 +1,4 @@
-//! The probes' object, made ready for one kernel and one job, and its maps.
+//! Patches the compiled probes for this kernel, and has aya create their maps.
 
 use anyhow::{Context, Result, anyhow};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
@@ -16,8 +16,9 @@ pub const DIRECT: &[u8] = aya::include_bytes_aligned!("../../../probes/direct.o"
 /// What the histories of all processors may take together, and the fewest and most events in each.
 const HISTORY_BYTES: usize = 16 << 20;
 const HISTORY_EVENTS: (usize, usize) = (256, 1024);
-/// Quiet flows and their tuples: under `--losses`, two seconds of 5,000 connections a second through two nodes.
-const REMEMBERED: (u32, u32) = (16_384, 131_072);
+/// Room for background flows and their tuples under `--losses`: two seconds of 5,000 connections a second.
+const WITH_HISTORY: (u32, u32) = (16_384, 131_072);
+/// The same under a plain `watch`, where the only background flows are those that were shed.
 const SHED: (u32, u32) = (4096, 16_384);
 
 const CALL: u8 = 0x85;
@@ -31,32 +32,40 @@ struct Global(Settings);
 #[allow(unsafe_code)]
 unsafe impl aya::Pod for Global {}
 
-/// The object's bytes. Given `cast`, those of the one that reads by plain loads.
+/// The ELF object to load. With `cast`, it is the build that reads by plain loads, with each placeholder call replaced
+/// by a call of `bpf_rdonly_cast`. The ids in that call differ between kernels, and aya cannot link such calls.
 pub fn bytes(cast: Option<Cast>) -> Result<Vec<u8>> {
-    const OF_THE_KERNEL: u8 = 2 << 4;
+    const KFUNC_CALL: u8 = 2 << 4;
     let Some(cast) = cast else { return Ok(PLAIN.to_vec()) };
-    let step = |code: u8, registers: u8, number: u32| {
+    let instruction = |code: u8, registers: u8, number: u32| {
         (u64::from(number) << 32 | u64::from(u16::from_le_bytes([code, registers]))).to_le_bytes()
     };
-    let marker = [step(MOVE, 2, CAST_CALL), step(CALL, 0, CAST_CALL)];
-    let call = [step(MOVE, 2, cast.bytes), step(CALL, OF_THE_KERNEL, cast.function)];
+    let marker = [instruction(MOVE, 2, CAST_CALL), instruction(CALL, 0, CAST_CALL)];
+    let call = [instruction(MOVE, 2, cast.bytes), instruction(CALL, KFUNC_CALL, cast.function)];
     let mut bytes = DIRECT.to_vec();
     let file = object::File::parse(DIRECT)?;
     for (start, length) in file.sections().filter(|it| it.kind() == SectionKind::Text).filter_map(|it| it.file_range())
     {
         let (code, _) = bytes[start as usize..][..length as usize].as_chunks_mut();
-        for step in code {
-            *step = marker.iter().position(|marker| marker == step).map_or(*step, |index| call[index]);
+        for instruction in code {
+            *instruction =
+                marker.iter().position(|marker| marker == instruction).map_or(*instruction, |index| call[index]);
         }
     }
     Ok(bytes)
 }
 
-/// `lasthop_entry`'s code, for one site.
+/// `lasthop_entry`'s code for one function: its placeholder call becomes the constant `site`.
 pub fn at_site(code: &[bpf_insn], site: u16) -> Vec<bpf_insn> {
-    let is_marker = |step: &bpf_insn| step.code == CALL && step.imm.cast_unsigned() == SITE_CALL;
+    let is_marker = |instruction: &bpf_insn| instruction.code == CALL && instruction.imm.cast_unsigned() == SITE_CALL;
     code.iter()
-        .map(|step| if is_marker(step) { bpf_insn { code: MOVE, imm: site.into(), ..*step } } else { *step })
+        .map(|instruction| {
+            if is_marker(instruction) {
+                bpf_insn { code: MOVE, imm: site.into(), ..*instruction }
+            } else {
+                *instruction
+            }
+        })
         .collect()
 }
 
@@ -77,7 +86,7 @@ pub fn load(bytes: &[u8], settings: &Settings, ring_bytes: u32) -> Result<Ebpf> 
     let (flows, tuples) = match (settings.watch, settings.history) {
         (0, _) => (1, 1),
         (_, 0) => SHED,
-        _ => REMEMBERED,
+        _ => WITH_HISTORY,
     };
     let global = Global(*settings);
     loader()?
@@ -96,10 +105,17 @@ pub fn load(bytes: &[u8], settings: &Settings, ring_bytes: u32) -> Result<Ebpf> 
         })
 }
 
-/// aya 0.14 parses all of the kernel's BTF as it makes a loader, which takes 20 MB, and the probes have no use for
-/// it. So a thread makes it that has a root folder of its own, in which there is none.
+/// Makes aya's loader without letting it read the kernel's BTF.
+///
+/// In aya 0.14, `EbpfLoader::new` always reads and parses `/sys/kernel/btf/vmlinux`, before `.btf(None)` can discard
+/// the result, and there is no other constructor. That costs about 20 MB, which would double a trace's peak memory.
+/// The probes have no use for it: they get their offsets as settings.
+///
+/// aya treats a missing file as no BTF. So the loader is made on a short-lived thread, which unshares its root folder
+/// and changes it to one in which that path does not exist. No other thread is affected. If either call fails, as
+/// without `CAP_SYS_CHROOT`, the loader still works and only the memory is spent.
 fn loader<'a>() -> Result<EbpfLoader<'a>> {
-    let blindly = || {
+    let without_btf = || {
         // SAFETY: only the root and working folders are unshared, not the table of descriptors.
         #[allow(unsafe_code)]
         let apart = unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }.is_ok();
@@ -108,7 +124,7 @@ fn loader<'a>() -> Result<EbpfLoader<'a>> {
         }
         EbpfLoader::new()
     };
-    std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, blindly).ok()?.join().ok())
+    std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, without_btf).ok()?.join().ok())
         .context("cannot start a thread; is the limit of processes reached?")
 }
 
@@ -119,10 +135,12 @@ mod tests {
     fn calls(bytes: &[u8]) -> Vec<(u8, u32)> {
         let object = aya_obj::Object::parse(bytes).unwrap();
         let code = object.programs.values().flat_map(|it| &object.functions[&it.function_key()].instructions);
-        code.filter(|step| step.code == 0x85).map(|step| (step.src_reg(), step.imm.cast_unsigned())).collect()
+        code.filter(|instruction| instruction.code == 0x85)
+            .map(|instruction| (instruction.src_reg(), instruction.imm.cast_unsigned()))
+            .collect()
     }
 
-    /// The verifier of 5.10 never finishes a gate that has one.
+    /// With such a call in the program, the verifier of 5.10 reaches its limit in the packet parser.
     #[test]
     fn no_program_calls_a_function_of_its_own() {
         assert!([PLAIN, DIRECT].iter().flat_map(|bytes| calls(bytes)).all(|call| call.0 == 0));

@@ -1,4 +1,10 @@
-//! The probes' programs, each loaded as it is needed.
+//! Loads the probes' programs, each when it is first needed.
+//!
+//! There are two loaders. aya creates all maps, and loads the tracepoint, kprobe, tc and socket filter programs. aya
+//! 0.14 cannot load the other three kinds: it has no netfilter programs and no `kprobe_multi`, and its `fentry` cannot
+//! name a function in a module, such as `__nft_trace_packet`. For those, [`Programs::load_without_aya`] parses the same
+//! object again with `aya_obj`, points its code at the maps that aya made, and calls `bpf` itself. Both sets of programs
+//! therefore share their maps.
 
 use std::collections::HashSet;
 use std::io;
@@ -25,7 +31,7 @@ use lasthop_rules::nla::c_text;
 /// Anything that is attached for as long as it is held.
 pub type Link = Box<dyn Send>;
 
-/// Has a thread traced, with all that it starts.
+/// Marks a thread as traced, along with every thread and process that it starts.
 #[derive(Debug)]
 pub struct Adopter(RawTracePoint);
 
@@ -39,8 +45,9 @@ impl Adopter {
 pub struct Programs {
     ebpf: Ebpf,
     bytes: Vec<u8>,
-    /// The code of the programs that aya cannot load, and those that are loaded.
+    /// The second loader's copy of the code.
     linked: Option<aya_obj::Object>,
+    /// The programs that the second loader has loaded.
     others: Vec<OwnedFd>,
     /// The verifier has refused a program.
     pub refused: bool,
@@ -59,7 +66,7 @@ impl Programs {
         })
     }
 
-    /// The program of that name, once the kernel has it.
+    /// The program of that name, which is loaded now unless it has been already.
     fn loaded<P>(&mut self, name: &str, load: fn(&mut P) -> Result<(), ProgramError>) -> Result<&mut P>
     where
         for<'a> &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
@@ -78,7 +85,7 @@ impl Programs {
         Ok(program)
     }
 
-    /// Has the verifier check these tracepoint programs side by side. One that fails does so again when attached.
+    /// Loads these tracepoint programs in parallel. Errors are ignored here, as attaching meets them again.
     pub fn preload(&mut self, names: &[&str]) {
         std::thread::scope(|scope| {
             for (_, program) in self.ebpf.programs_mut().filter(|(name, _)| names.contains(name)) {
@@ -101,7 +108,7 @@ impl Programs {
         Ok(Box::new(program.take_link(link)?))
     }
 
-    /// By tcx only, as the older way leaves a filter behind after `kill -9`. The device is the calling thread's.
+    /// Attaches to a device in the calling thread's namespace. It uses only tcx: a netlink filter outlives `kill -9`.
     pub fn attach_tc(&mut self, device: &str, ingress: bool) -> Result<Link> {
         let (name, side, order) = match ingress {
             true => ("lasthop_tc_in", TcAttachType::Ingress, LinkOrder::last()),
@@ -119,7 +126,7 @@ impl Programs {
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
-    /// Whether the offsets lead from this process to a socket of its own, as only this kernel's do.
+    /// Whether the offsets are this kernel's. A probe follows them to one of our sockets, and must find its inode.
     pub fn offsets_fit(&mut self, namespace: NetnsId) -> Result<bool> {
         let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
         let program = self.loaded("lasthop_verify", RawTracePoint::load)?;
@@ -135,21 +142,21 @@ impl Programs {
 
     /// The programs for the start and the end of a netfilter hook.
     pub fn load_netfilter(&mut self) -> Result<[OwnedFd; 2]> {
-        let mut load = |name| self.load_other(bpf::NETFILTER, name, 0);
+        let mut load = |name| self.load_without_aya(bpf::NETFILTER, name, 0);
         Ok([load("lasthop_first")?, load("lasthop_last")?])
     }
 
     /// One link for all these functions, each with its [`tracer_common::settings::site`].
     pub fn attach_many(&mut self, functions: &[(&str, u64)]) -> Result<OwnedFd> {
-        let program = self.load_other(bpf::MANY_KPROBES, "lasthop_many", 0)?;
+        let program = self.load_without_aya(bpf::MANY_KPROBES, "lasthop_many", 0)?;
         Ok(bpf::link_to_functions(program.as_fd(), functions)?)
     }
 
-    /// An `fentry` link. If the kernel refuses that kind of program, the others may still do.
+    /// An `fentry` link. A refusal here does not set `refused`, because a kprobe can take this program's place.
     pub fn attach_entry(&mut self, function: &Function, site: u16) -> Result<OwnedFd> {
         let (module, refused) = (function.module.map(bpf::module_btf).transpose()?, self.refused);
         let program =
-            self.load_other(bpf::entry_of(function.id, module.as_ref().map(AsFd::as_fd)), "lasthop_entry", site);
+            self.load_without_aya(bpf::entry_of(function.id, module.as_ref().map(AsFd::as_fd)), "lasthop_entry", site);
         self.refused = refused;
         Ok(bpf::link_to_entry(program?.as_fd())?)
     }
@@ -164,7 +171,7 @@ impl Programs {
         Ok(object)
     }
 
-    fn load_other(&mut self, kind: bpf::Kind<'_>, name: &str, site: u16) -> Result<OwnedFd> {
+    fn load_without_aya(&mut self, kind: bpf::Kind<'_>, name: &str, site: u16) -> Result<OwnedFd> {
         let object = self.linked.take().map_or_else(|| self.link(), Ok)?;
         let object = self.linked.insert(object);
         let code = object.programs.get(name).and_then(|program| object.functions.get(&program.function_key()));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tracer_common::event::RuleEvent;
 
-use super::legacy::LegacyProbe;
+use super::legacy::{LegacyProbe, Matched};
 use super::nft_trace::{TraceStream, Walk};
 use super::walk::{Base, Step, Walker};
 use crate::inventory::netns::Netns;
@@ -13,9 +13,6 @@ use crate::inventory::rules::{Engines, Rulesets};
 use crate::kernel::layout::Layout;
 use lasthop_model::{Backend, Candidate, Family, Ip, NetnsId, RuleMatch};
 use lasthop_rules::nla::c_text;
-
-/// A match, with the packet's mark after it if that is known.
-pub type Matched = (Arc<RuleMatch>, Option<u32>);
 
 #[derive(Default)]
 pub struct RuleHops {
@@ -51,7 +48,7 @@ impl RuleHops {
         uncounted: &[String],
     ) -> Vec<Matched> {
         let traced = self.streams.contains_key(&netns.id());
-        let counted = self.probes_legacy(packet.visit.family);
+        let counted = self.legacy.as_ref().is_some_and(|probe| probe.covers(packet.visit.family));
         let engines = Engines { nft: !self.probed && !traced, legacy: !counted || !uncounted.is_empty() };
         let mut inferred = rulesets.infer_at(time, netns, engines, packet, after);
         inferred.retain(|one| {

@@ -5,7 +5,9 @@ use std::fs;
 
 use serde::Serialize;
 
-use super::{Capture, Options, check_privileges};
+use super::live::Capture;
+use super::options::Options;
+use super::privileges::check_privileges;
 use crate::inventory::Inventory;
 use crate::inventory::namespaces::Namespaces;
 use crate::inventory::netns::Netns;
@@ -78,7 +80,7 @@ impl Survey {
         let mut inventory = Inventory::new(namespaces, &Default::default());
         let mut capture = Capture::start(options, &mut inventory)?;
         (self.can_trace, self.probe_set) = (true, Some(capture.probe_set()));
-        self.probes = std::mem::take(&mut capture.attached.names);
+        self.probes = capture.probe_names().to_vec();
         let mut records = Vec::new();
         capture.read(&mut inventory, &mut records);
         self.blind.extend(

@@ -68,7 +68,7 @@ const fn kprobe(
     Kprobe { program, functions, module, shows, site: 0 }
 }
 
-/// If this one attaches, the kernel has kprobes.
+/// The test for kprobes: if this one attaches, the kernel has kprobes.
 pub const HOOKS: Kprobe = kprobe("lasthop_hook", &["nf_hook_slow"], None, "netfilter hooks").at(stage::HOOK, 0);
 
 pub const NFT_RULES: Kprobe =
@@ -138,7 +138,7 @@ mod tests {
 
     #[test]
     fn the_object_has_every_program_in_the_table() {
-        let object = object::File::parse(super::super::object::PLAIN).unwrap();
+        let object = object::File::parse(crate::capture::object::PLAIN).unwrap();
         let symbols: Vec<&str> = object.symbols().filter_map(|symbol| symbol.name().ok()).collect();
         let kprobes = KPROBES
             .iter()

@@ -48,12 +48,12 @@ pub struct Function {
 
 #[derive(Debug)]
 pub struct Layout {
-    /// Complete but for what selects flows.
+    /// All settings except those that select flows.
     pub settings: Settings,
     pub cast: Option<Cast>,
     pub functions: FxHashMap<&'static str, Function>,
     reasons: FxHashMap<u32, String>,
-    /// Rules are `nft_rule_dp`s, among which one marks a chain's end.
+    /// The kernel passes rules as `nft_rule_dp`, where a special last one marks the end of a chain.
     packed_rules: bool,
     missing_tracepoints: Vec<&'static str>,
     built_in: Vec<&'static str>,
@@ -102,7 +102,7 @@ impl Layout {
             (offsets.nft_packet_skb, offsets.nft_verdict_chain, offsets.nft_chain_name) = (0, 8, 88);
         }
         let packed_rules = offset("nft_rule_dp.is_last").is_some();
-        // Ids hold only within the very file that the kernel has.
+        // Type ids must be those of the running kernel's own BTF, so a file from `--kernel-btf` cannot give them.
         let bytes_type = BYTE_ARRAYS.iter().find_map(|name| kernel.struct_id(name)).filter(|_| file.is_none());
         let (names, mut functions) = ([names, &[CAST]].concat(), FxHashMap::default());
         for (module, btf) in named().filter(|_| bytes_type.is_some()) {
@@ -129,7 +129,8 @@ impl Layout {
         self.settings.drop_reasons != 0
     }
 
-    /// Without its module's BTF, only the layout from before drop reasons is known.
+    /// Whether the nftables probe can be used. Without the module's BTF it knows only the layouts of Linux 5.10, which
+    /// is recognised by having no drop reasons.
     pub fn knows_nftables(&self) -> bool {
         self.settings.nft_layout != nft_layout::INFO_WITHOUT_BTF || !self.has_drop_reasons()
     }

@@ -1,5 +1,6 @@
 //! Turns the probes' events into sightings: with small ids, decoded headers, named drops and whole rules.
 
+mod followed;
 mod stages;
 mod visits;
 
@@ -9,6 +10,8 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_common::event::{self as raw, flag, stage};
 
+use self::followed::Followed;
+use self::visits::Visits;
 use super::boundary::Boundary;
 use super::event::{self, Event};
 use super::rule_hops::RuleHops;
@@ -16,33 +19,19 @@ use super::walk::Walker;
 use crate::inventory::Inventory;
 use crate::inventory::namespaces::Namespaces;
 use crate::kernel::layout::Layout;
-use crate::kernel::symbols::Symbols;
 use lasthop_model::{
-    Call, Direction, FlowId, Headers, HookVisit, NetnsId, PacketId, PacketState, Protocol, Record, Sighting, SocketId,
-    Stage,
+    Call, Direction, FlowId, Headers, NetnsId, PacketId, PacketState, Protocol, Record, Sighting, SocketId, Stage,
 };
 use lasthop_rules::nla::c_text;
 
 /// How many ended flows are remembered, in case more of their packets come.
 const MAX_ENDED: usize = 16_384;
 
-/// What is known of a buffer that may be seen again.
-struct Followed {
-    last: Sighting,
-    /// Its arrival at the hook that it is in.
-    visit: Option<(Sighting, Arc<HookVisit>)>,
-    walker: Walker,
-    /// The legacy tables of this visit whose counters showed no walk.
-    uncounted: Vec<String>,
-    /// It has no trace flag, and no legacy counters were sampled for it.
-    untraced: bool,
-}
-
-/// A flow as the kernel knows it, which lasts as long as its connection.
+/// A flow as the probes know it. It lasts as long as its connection, and may be recorded as several flows in turn.
 struct Connection {
     first: FlowId,
     open: Option<FlowId>,
-    /// The kernel met it by a reply, so its directions are the wrong way round.
+    /// The first packet that the probes saw was a reply, so the directions that they report are swapped.
     reversed: bool,
     shed: bool,
     packets: FxHashMap<u64, Followed>,
@@ -54,14 +43,15 @@ pub struct Annotator {
     /// Without kprobes, the namespaces that have hook programs.
     pub hooked: Option<FxHashSet<NetnsId>>,
     pub boundary: Option<Boundary>,
-    /// On the probes' clock.
+    /// When the capture began, on the probes' clock.
     pub began: u64,
     pub records: Vec<Record>,
     watching: bool,
-    symbols: Option<Symbols>,
+    drops: stages::DropNames,
     connections: FxHashMap<u64, Connection>,
     open: FxHashMap<FlowId, u64>,
     ended: VecDeque<u64>,
+    /// The namespaces in which a packet has been seen.
     met: FxHashSet<NetnsId>,
     last_flow: u64,
     last_packet: u64,
@@ -93,7 +83,7 @@ impl Annotator {
             began: 0,
             records: Vec::new(),
             watching,
-            symbols: None,
+            drops: stages::DropNames::default(),
             connections: FxHashMap::default(),
             open: FxHashMap::default(),
             ended: VecDeque::new(),
@@ -104,7 +94,7 @@ impl Annotator {
     }
 
     /// Returns whether a namespace that had hook programs is gone. The next one may get its id.
-    pub fn let_go_if_gone(&mut self, namespaces: &mut Namespaces, namespace: NetnsId) -> bool {
+    pub fn forget_if_deleted(&mut self, namespaces: &mut Namespaces, namespace: NetnsId) -> bool {
         let gone = namespaces.get(namespace).is_none();
         if gone {
             self.rules.remove_stream(namespace);
@@ -166,7 +156,7 @@ impl Annotator {
         Some(())
     }
 
-    /// The flow that a kernel's flow is open as, and whether it is reversed.
+    /// The id under which an event's connection is being recorded, and whether its directions are swapped.
     fn flow(&mut self, event: &raw::Sighting, headers: &Headers, state: &PacketState) -> (FlowId, bool) {
         let (key, next) = (event.flow, FlowId(self.last_flow + 1));
         let reversed = self.watching
@@ -194,10 +184,10 @@ impl Annotator {
         };
         let last = known.as_ref().map(|known| &known.last);
         let headers = event::headers(event);
-        let at_a_gate = matches!(event.stage, stage::HOOK | stage::OUTPUT | stage::QUEUE..=stage::RECEIVE)
+        let classified = matches!(event.stage, stage::HOOK | stage::OUTPUT | stage::QUEUE..=stage::RECEIVE)
             || matches!(event.stage, stage::DROPPED | stage::UNREPORTED);
-        // Away from gates, the probes trust an address that another buffer may have by now.
-        let headers = headers.filter(|new| at_a_gate || last.is_some_and(|last| last.headers.is_same_packet(new)))?;
+        // At the other stages the probes trust the buffer's address, which another packet may have by now.
+        let headers = headers.filter(|new| classified || last.is_some_and(|last| last.headers.is_same_packet(new)))?;
 
         let state = event::state(event);
         let (flow, reversed) = self.flow(event, &headers, &state);
@@ -218,18 +208,24 @@ impl Annotator {
         };
         let output = device(&event.output);
         self.last_packet = self.last_packet.max(sighting.packet.0);
-        self.meet(&mut inventory.namespaces, sighting.namespace);
+        self.note_blind_spots(&mut inventory.namespaces, sighting.namespace);
         if event.socket != 0 {
             self.records
                 .push(Record::Sighting(Sighting { stage: Stage::Opened(SocketId(event.socket)), ..sighting.clone() }));
         }
 
+        let mut visits = Visits {
+            inventory,
+            rules: &mut self.rules,
+            layout: &self.layout,
+            records: &mut self.records,
+            began: self.began,
+            without_kprobes: self.hooked.is_some(),
+        };
         let stage = match (whole, &mut known) {
-            (Event::Rule(rule), Some(known)) => self.probed_rule(inventory, rule, known, &sighting),
-            (Event::Legacy(walk, counts), Some(known)) => {
-                self.probed_table(inventory, walk, counts, known, &sighting).and(None)
-            }
-            _ => self.stage(event, &sighting, output),
+            (Event::Rule(rule), Some(known)) => visits.probed_rule(rule, known, &sighting),
+            (Event::Legacy(walk, counts), Some(known)) => visits.probed_table(walk, counts, known, &sighting).and(None),
+            _ => stages::stage(event, &sighting, output, &self.layout, &mut self.drops),
         };
         let mut followed = known.unwrap_or_else(|| Followed {
             last: sighting.clone(),
@@ -241,7 +237,7 @@ impl Annotator {
         if let Some(stage) = stage {
             sighting.stage = stage;
             if matches!(whole, Event::Sighting(_)) {
-                self.finish_visit(inventory, &mut followed, &sighting);
+                visits.finish(&mut followed, &sighting);
             }
             if let Stage::Hook(visit) = &sighting.stage {
                 followed.visit = Some((sighting.clone(), visit.clone()));
@@ -256,7 +252,7 @@ impl Annotator {
     }
 
     /// Notes, the first time a packet is in a namespace, what cannot be seen there.
-    fn meet(&mut self, namespaces: &mut Namespaces, namespace: NetnsId) {
+    fn note_blind_spots(&mut self, namespaces: &mut Namespaces, namespace: NetnsId) {
         if !self.met.insert(namespace) {
             return;
         }

@@ -4,56 +4,63 @@ use std::sync::Arc;
 
 use tracer_common::event::{self as raw, flag, stage};
 
-use super::Annotator;
+use crate::kernel::layout::Layout;
 use crate::kernel::symbols::Symbols;
 use lasthop_model::{Device, Discard, Family, HookVisit, IpvsStep, Receiver, Sighting, Stage};
 
 const TCP_LISTEN: u64 = 10;
 
-impl Annotator {
-    pub(super) fn stage(
-        &mut self,
-        event: &raw::Sighting,
-        sighting: &Sighting,
-        output: Option<Arc<Device>>,
-    ) -> Option<Stage> {
-        let [first, second] = event.args;
-        let hook = || Family::from_kernel(first as u8).and_then(|family| Some((family, family.hook(second as u8)?)));
-        let tc = event.flags & flag::TC != 0;
-        Some(match event.stage {
-            stage::HOOK => {
-                let (family, hook) = hook()?;
-                Stage::Hook(Arc::new(HookVisit { family, hook, input: sighting.device.clone(), output }))
-            }
-            stage::HOOK_PASSED => Stage::HookPassed(hook()?.1),
-            stage::CONFIRM => Stage::Confirm,
-            stage::IPVS_SCHEDULE => Stage::Ipvs(IpvsStep::Schedule),
-            stage::IPVS_NO_BACKEND => Stage::Ipvs(IpvsStep::NoBackend),
-            stage::IPVS_NAT => Stage::Ipvs(IpvsStep::Nat),
-            stage::IPVS_DIRECT => Stage::Ipvs(IpvsStep::Direct),
-            stage::IPVS_TUNNEL => Stage::Ipvs(IpvsStep::Tunnel),
-            stage::OUTPUT => Stage::Output,
-            stage::NEIGHBOUR => Stage::Neighbour,
-            stage::TC_EGRESS => Stage::TcEgress,
-            stage::TC_INGRESS => Stage::TcIngress,
-            stage::QUEUE => Stage::Queue { tc },
-            stage::TRANSMIT => Stage::Transmit,
-            stage::RECEIVE => Stage::Receive { tc },
-            stage::UPCALL => Stage::Upcall,
-            stage::LOCAL => Stage::Local,
-            stage::SOCKET => {
-                let (backlog, max_backlog) = (second as u32, (second >> 32) as u32);
-                Stage::Socket(Receiver { listening: first == TCP_LISTEN, backlog, max_backlog })
-            }
-            stage::DROPPED => Stage::Dropped(Arc::new(self.discard(first, second as u32))),
-            stage::CONSUMED => Stage::Consumed,
-            stage::UNREPORTED => Stage::Unreported,
-            _ => return None,
-        })
-    }
+pub fn stage(
+    event: &raw::Sighting,
+    sighting: &Sighting,
+    output: Option<Arc<Device>>,
+    layout: &Layout,
+    drops: &mut DropNames,
+) -> Option<Stage> {
+    let [first, second] = event.args;
+    let hook = || Family::from_kernel(first as u8).and_then(|family| Some((family, family.hook(second as u8)?)));
+    let tc = event.flags & flag::TC != 0;
+    Some(match event.stage {
+        stage::HOOK => {
+            let (family, hook) = hook()?;
+            Stage::Hook(Arc::new(HookVisit { family, hook, input: sighting.device.clone(), output }))
+        }
+        stage::HOOK_PASSED => Stage::HookPassed(hook()?.1),
+        stage::CONFIRM => Stage::Confirm,
+        stage::IPVS_SCHEDULE => Stage::Ipvs(IpvsStep::Schedule),
+        stage::IPVS_NO_BACKEND => Stage::Ipvs(IpvsStep::NoBackend),
+        stage::IPVS_NAT => Stage::Ipvs(IpvsStep::Nat),
+        stage::IPVS_DIRECT => Stage::Ipvs(IpvsStep::Direct),
+        stage::IPVS_TUNNEL => Stage::Ipvs(IpvsStep::Tunnel),
+        stage::OUTPUT => Stage::Output,
+        stage::NEIGHBOUR => Stage::Neighbour,
+        stage::TC_EGRESS => Stage::TcEgress,
+        stage::TC_INGRESS => Stage::TcIngress,
+        stage::QUEUE => Stage::Queue { tc },
+        stage::TRANSMIT => Stage::Transmit,
+        stage::RECEIVE => Stage::Receive { tc },
+        stage::UPCALL => Stage::Upcall,
+        stage::LOCAL => Stage::Local,
+        stage::SOCKET => {
+            let (backlog, max_backlog) = (second as u32, (second >> 32) as u32);
+            Stage::Socket(Receiver { listening: first == TCP_LISTEN, backlog, max_backlog })
+        }
+        stage::DROPPED => Stage::Dropped(Arc::new(drops.discard(layout, first, second as u32))),
+        stage::CONSUMED => Stage::Consumed,
+        stage::UNREPORTED => Stage::Unreported,
+        _ => return None,
+    })
+}
 
-    fn discard(&mut self, location: u64, reason: u32) -> Discard {
-        let mut discard = Discard { reason: self.layout.reason(reason), function: None };
+/// Names a drop's reason and function. The kernel's symbols are read when they are first needed.
+#[derive(Default)]
+pub struct DropNames {
+    symbols: Option<Symbols>,
+}
+
+impl DropNames {
+    fn discard(&mut self, layout: &Layout, location: u64, reason: u32) -> Discard {
+        let mut discard = Discard { reason: layout.reason(reason), function: None };
         // Healthy flows have such drops too, and need not wait for the symbol table.
         if !discard.is_routine() {
             discard.function = self.symbols.get_or_insert_with(Symbols::read).function_at(location).map(str::to_owned);

@@ -4,20 +4,28 @@ use std::sync::Arc;
 
 use tracer_common::event as raw;
 
-use super::{Annotator, Followed};
-use crate::capture::rule_hops::{self, Matched};
+use super::followed::Followed;
+use crate::capture::legacy::Matched;
+use crate::capture::rule_hops::{self, RuleHops};
 use crate::inventory::Inventory;
+use crate::kernel::layout::Layout;
 use lasthop_model::{Candidate, Family, HookVisit, PacketState, Record, Sighting, Stage};
 use lasthop_rules::nla::c_text;
 
-impl Annotator {
-    pub(super) fn probed_rule(
-        &mut self,
-        inventory: &mut Inventory,
-        event: &raw::RuleEvent,
-        followed: &mut Followed,
-        now: &Sighting,
-    ) -> Option<Stage> {
+/// What it takes to name rules, and where their records go.
+pub struct Visits<'a> {
+    pub inventory: &'a mut Inventory,
+    pub rules: &'a mut RuleHops,
+    pub layout: &'a Layout,
+    pub records: &'a mut Vec<Record>,
+    /// When the capture began, on the probes' clock.
+    pub began: u64,
+    pub without_kprobes: bool,
+}
+
+impl Visits<'_> {
+    /// The rule that the nftables probe reported. None for the end of a chain.
+    pub fn probed_rule(&mut self, event: &raw::RuleEvent, followed: &mut Followed, now: &Sighting) -> Option<Stage> {
         let visit = match &followed.visit {
             Some((_, visit)) => visit.clone(),
             // IPVS and conntrack end a visit early, and a chain may still follow them.
@@ -26,16 +34,15 @@ impl Annotator {
                 Arc::new(HookVisit { family, hook: family.hook(event.hook)?, input: None, output: None })
             }
         };
-        let netns = inventory.namespaces.get(now.namespace);
+        let netns = self.inventory.namespaces.get(now.namespace);
         let packet = Candidate::new(now, visit);
-        let (rulesets, walker) = (&mut inventory.rules, &mut followed.walker);
-        rule_hops::probed_rule(rulesets, netns.as_ref(), event, &self.layout, walker, &packet).map(Stage::Rule)
+        let (rulesets, walker) = (&mut self.inventory.rules, &mut followed.walker);
+        rule_hops::probed_rule(rulesets, netns.as_ref(), event, self.layout, walker, &packet).map(Stage::Rule)
     }
 
     /// Records the rules of one pass through a legacy table.
-    pub(super) fn probed_table(
+    pub fn probed_table(
         &mut self,
-        inventory: &mut Inventory,
         event: &raw::LegacyEvent,
         counts: &[u8],
         followed: &mut Followed,
@@ -43,46 +50,42 @@ impl Annotator {
     ) -> Option<()> {
         let family = Family::from_kernel(event.family)?;
         let visit = HookVisit { family, hook: family.hook(event.hook)?, input: None, output: None };
-        let netns = inventory.namespaces.get(now.namespace);
+        let netns = self.inventory.namespaces.get(now.namespace);
         let packet = Candidate::new(now, Arc::new(visit));
-        match self.rules.legacy_walk(&mut inventory.rules, netns.as_ref(), event, counts, &packet) {
+        let probe = self.rules.legacy.as_ref();
+        match probe.and_then(|probe| probe.walk(&mut self.inventory.rules, netns.as_ref(), event, counts, &packet)) {
             Some(matches) => self.record_rules(now, matches),
             None => followed.uncounted.push(c_text(&event.table)),
         }
         followed.last.time = now.time;
-        self.records.extend(self.rules.too_large(event).map(Record::Blind));
+        self.records.extend(self.rules.legacy.as_mut()?.too_large(event).map(Record::Blind));
         Some(())
     }
 
     /// Records the rules that no probe reported, now that `next` shows how the packet's visit to a hook ended.
-    pub(super) fn finish_visit(
-        &mut self,
-        inventory: &mut Inventory,
-        followed: &mut Followed,
-        next: &Sighting,
-    ) -> Option<()> {
+    pub fn finish(&mut self, followed: &mut Followed, next: &Sighting) -> Option<()> {
         let dropped = matches!(&next.stage, Stage::Dropped(discard) if discard.is_by_netfilter());
         let uncounted = std::mem::take(&mut followed.uncounted);
         let (arrival, matches) = match followed.visit.take() {
             Some((arrival, visit)) => {
-                let netns = inventory.namespaces.get(arrival.namespace)?;
+                let netns = self.inventory.namespaces.get(arrival.namespace)?;
                 let mut packet = Candidate::new(&arrival, visit);
                 packet.conntrack = packet.conntrack.or(next.state.conntrack.map(|seen| seen.as_on_arrival()));
                 let after = (!dropped).then_some(&next.headers.ip);
-                let (rulesets, time) = (&mut inventory.rules, arrival.time + self.began);
+                let (rulesets, time) = (&mut self.inventory.rules, arrival.time + self.began);
                 let matches = match followed.untraced {
                     true => self.rules.after_untraced_visit(rulesets, &netns, &packet, after),
                     false => self.rules.after_visit(rulesets, &netns, &packet, after, time, &uncounted),
                 };
                 (arrival, matches)
             }
-            None if dropped && self.hooked.is_some() => {
-                let netns = inventory.namespaces.get(next.namespace)?;
+            None if dropped && self.without_kprobes => {
+                let netns = self.inventory.namespaces.get(next.namespace)?;
                 let visit =
                     HookVisit { family: Family::Bridge, hook: lasthop_model::Hook::Forward, input: None, output: None };
                 let packet = Candidate::new(next, Arc::new(visit));
                 let time = followed.last.time + self.began;
-                (next.clone(), self.rules.dropped_elsewhere(&mut inventory.rules, &netns, &packet, time))
+                (next.clone(), self.rules.dropped_elsewhere(&mut self.inventory.rules, &netns, &packet, time))
             }
             None => return None,
         };

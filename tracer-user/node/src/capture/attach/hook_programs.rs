@@ -5,9 +5,9 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use super::attach::Attaching;
-use super::nft_trace::TraceStream;
-use super::trace_table::{self, TABLE_PREFIX};
+use super::attaching::Attaching;
+use crate::capture::nft_trace::TraceStream;
+use crate::capture::trace_table::{self, TABLE_PREFIX};
 use crate::inventory::has_nfqueue;
 use crate::inventory::netns::Netns;
 use crate::kernel::bpf::link_to_hook;

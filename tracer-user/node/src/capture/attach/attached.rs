@@ -1,0 +1,52 @@
+//! The links that hold the probes in place, and their removal.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+
+use lasthop_model::{NetnsId, ProbeSet};
+
+use super::bpffs;
+use crate::capture::programs::{Adopter, Link};
+
+/// Removing a link mostly waits for an RCU grace period, and threads that wait together share one.
+const DETACHING_THREADS: usize = 16;
+
+pub struct Attached {
+    pub set: ProbeSet,
+    pub adopter: Option<Adopter>,
+    /// What is attached, for `doctor`.
+    pub names: Vec<String>,
+    pub(super) links: Vec<Link>,
+    /// The `fentry` and `kprobe_multi` links, which take longest to remove.
+    pub(super) slow: Vec<OwnedFd>,
+    /// The links and tables that keep a namespace alive.
+    pub(super) pinning: BTreeMap<NetnsId, Vec<Link>>,
+}
+
+impl Attached {
+    /// Detaches from the namespaces that are `gone`, which could not die otherwise.
+    pub fn release(&mut self, mut gone: impl FnMut(NetnsId) -> bool) {
+        let links: Vec<_> = self.pinning.extract_if(.., |&namespace, _| gone(namespace)).collect();
+        if !links.is_empty() {
+            let _ = std::thread::Builder::new().spawn(move || drop(links));
+        }
+    }
+}
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        self.links.extend(std::mem::take(&mut self.pinning).into_values().flatten());
+        let mut shares: Vec<Vec<Link>> = (0..DETACHING_THREADS).map(|_| Vec::new()).collect();
+        for (index, link) in self.links.drain(..).enumerate() {
+            shares[index % DETACHING_THREADS].push(link);
+        }
+        std::thread::scope(|scope| {
+            for share in shares {
+                // If no thread can be had, the closure is dropped here, and its links with it.
+                let _ = std::thread::Builder::new().spawn_scoped(scope, move || drop(share));
+            }
+        });
+        bpffs::close_without_waiting(std::mem::take(&mut self.slow));
+        log::debug!("detached the probes");
+    }
+}

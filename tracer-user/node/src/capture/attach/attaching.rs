@@ -1,0 +1,33 @@
+//! What the steps of attaching share.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::OwnedFd;
+
+use lasthop_model::{NetnsId, Record};
+
+use crate::capture::annotate::Annotator;
+use crate::capture::options::Options;
+use crate::capture::programs::{Link, Programs};
+use crate::inventory::Inventory;
+
+pub struct Attaching<'a> {
+    pub programs: &'a mut Programs,
+    pub annotator: &'a mut Annotator,
+    pub inventory: &'a mut Inventory,
+    pub options: &'a Options,
+    pub links: Vec<Link>,
+    /// The links that take longest to remove.
+    pub slow: Vec<OwnedFd>,
+    /// The links that keep a namespace alive.
+    pub pinning: BTreeMap<NetnsId, Vec<Link>>,
+    pub names: Vec<String>,
+    /// The modules that could not be probed because they are not loaded.
+    pub unloaded: BTreeSet<&'static str>,
+}
+
+impl Attaching<'_> {
+    /// Records something that this capture cannot see.
+    pub fn blind(&mut self, what: String) {
+        self.annotator.records.push(Record::Blind(what));
+    }
+}

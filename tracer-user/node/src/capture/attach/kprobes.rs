@@ -1,0 +1,129 @@
+//! Probes on kernel functions: `fentry` programs, one `kprobe_multi` link, or plain kprobes, whichever attaches.
+
+use std::path::Path;
+
+use super::attaching::Attaching;
+use crate::capture::legacy::LegacyProbe;
+use crate::capture::table::{self, Kprobe, LEGACY_CHANGES, LEGACY_RULES};
+use crate::capture::trace_table;
+use crate::inventory::Inventory;
+
+/// Whether the kernel offers kprobes as perf events. Those made in tracefs would outlive `kill -9`.
+pub fn kernel_has_kprobes() -> bool {
+    Path::new("/sys/bus/event_source/devices/kprobe").exists()
+}
+
+/// Returns false, with nothing attached, if the kernel offers no kprobes.
+pub fn attach(work: &mut Attaching<'_>) -> bool {
+    if work.options.no_kprobes || !kernel_has_kprobes() {
+        return false;
+    }
+    if !kprobe(work, &table::HOOKS) {
+        return false;
+    }
+    let one_by_one = if kprobe_multi(work) { &[] } else { table::KPROBES };
+    for probe in table::BUSY.iter().chain(one_by_one) {
+        kprobe(work, probe);
+    }
+    if !work.annotator.layout.knows_nftables() && Path::new("/sys/module/nf_tables").exists() {
+        work.blind("nftables rules are inferred: the nf_tables module has no BTF".into());
+    } else if kprobe(work, &table::NFT_RULES) {
+        match trace_table::switch_tracing_on() {
+            Ok(switch) => {
+                work.links.push(Box::new(switch));
+                work.annotator.rules.probed = true;
+            }
+            Err(error) => work.blind(format!("nftables rules are inferred: cannot turn tracing on: {error}")),
+        }
+    }
+    legacy_tables(work);
+    if !work.unloaded.is_empty() {
+        let modules: Vec<&str> = work.unloaded.iter().copied().collect();
+        work.blind(format!("not loaded at the start, so not probed: {}", modules.join(", ")));
+    }
+    true
+}
+
+/// Probes the less busy functions through one link. It fails before Linux 5.18, and if any of them is missing.
+fn kprobe_multi(work: &mut Attaching<'_>) -> bool {
+    let probes = table::KPROBES.iter();
+    let sites = |probe: &'static Kprobe| probe.functions.iter().map(|&function| (function, probe.site.into()));
+    let functions: Vec<(&str, u64)> = probes.filter(|probe| is_loaded(work, probe)).flat_map(sites).collect();
+    let link = work.programs.attach_many(&functions);
+    let Ok(link) = link.inspect_err(|error| log::debug!("one kprobe at a time, then: {error:#}")) else {
+        return false;
+    };
+    work.slow.push(link);
+    work.names.extend(functions.iter().map(|row| row.0.to_owned()));
+    true
+}
+
+/// Whether the kernel has the probe's module. A built-in one may have no folder in `/sys/module`.
+fn is_loaded(work: &mut Attaching<'_>, probe: &Kprobe) -> bool {
+    let present =
+        |module: &str| Path::new("/sys/module").join(module).exists() || work.annotator.layout.has_built_in(module);
+    let absent = probe.module.filter(|module| !present(module));
+    work.unloaded.extend(absent);
+    absent.is_none()
+}
+
+/// Tries an `fentry` program, on kernels that are new enough to read by plain loads.
+fn fentry(work: &mut Attaching<'_>, name: &str, site: u16) -> bool {
+    let layout = &work.annotator.layout;
+    let Some(function) = layout.functions.get(name).filter(|_| layout.cast.is_some()) else { return false };
+    let link = work.programs.attach_entry(function, site);
+    let Ok(link) = link.inspect_err(|error| log::debug!("a kprobe on {name}, then: {error:#}")) else {
+        return false;
+    };
+    work.slow.push(link);
+    work.names.push(name.to_owned());
+    true
+}
+
+/// Returns whether all of its functions are probed.
+fn kprobe(work: &mut Attaching<'_>, probe: &Kprobe) -> bool {
+    if !is_loaded(work, probe) {
+        return false;
+    }
+    let mut all = true;
+    for function in probe.functions {
+        if fentry(work, function, probe.site) {
+            continue;
+        }
+        match work.programs.attach_kprobe(probe.program, function) {
+            Ok(link) => {
+                work.links.push(link);
+                work.names.push((*function).to_owned());
+            }
+            Err(error) => {
+                work.blind(format!("{}: cannot probe {function}: {}", probe.shows, error.root_cause()));
+                all = false;
+            }
+        }
+    }
+    all
+}
+
+/// These probes slow every packet in every legacy table, and take long to verify, so they are only for a node that
+/// has such tables.
+fn legacy_tables(work: &mut Attaching<'_>) {
+    let mut families = Vec::new();
+    for (family, probes) in &LEGACY_RULES {
+        let Inventory { namespaces, rules, .. } = &mut *work.inventory;
+        if !namespaces.each().any(|netns| !rules.legacy_tables(&netns, *family).is_empty()) {
+            continue;
+        }
+        // With one processor, the kernel keeps each counter in its entry.
+        if std::fs::read_to_string("/sys/devices/system/cpu/possible").is_ok_and(|list| list.trim() == "0") {
+            return work.blind("one processor: legacy iptables rules are inferred".into());
+        }
+        let changes = if families.is_empty() { &LEGACY_CHANGES[..] } else { &[] };
+        if changes.iter().chain(probes).all(|probe| kprobe(work, probe)) {
+            families.push(*family);
+        }
+    }
+    if !families.is_empty() {
+        work.annotator.rules.legacy =
+            work.programs.counters().ok().map(|counters| LegacyProbe::new(families, counters));
+    }
+}

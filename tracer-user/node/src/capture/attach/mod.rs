@@ -1,0 +1,70 @@
+//! Attaches what this kernel offers, found by trying, and says what stays unseen.
+
+mod attached;
+mod attaching;
+mod bpffs;
+mod hook_programs;
+mod kprobes;
+mod tc;
+
+use anyhow::Result;
+use lasthop_model::ProbeSet;
+
+pub use self::attached::Attached;
+use self::attaching::Attaching;
+pub use self::kprobes::kernel_has_kprobes;
+use super::annotate::Annotator;
+use super::clock::monotonic;
+use super::options::Options;
+use super::programs::Programs;
+use super::table::{self, When};
+use crate::inventory::Inventory;
+use crate::inventory::rules::LegacyPrefetch;
+
+pub fn attach(
+    programs: &mut Programs,
+    annotator: &mut Annotator,
+    inventory: &mut Inventory,
+    options: &Options,
+) -> Result<Attached> {
+    let (links, slow, pinning, names, unloaded) = Default::default();
+    let mut work = Attaching { programs, annotator, inventory, options, links, slow, pinning, names, unloaded };
+    let set = if kprobes::attach(&mut work) { ProbeSet::Kprobes } else { ProbeSet::Hooks };
+    let prefetch =
+        (set == ProbeSet::Hooks).then(|| LegacyPrefetch::start(work.inventory.namespaces.all())).transpose()?;
+    if set == ProbeSet::Hooks {
+        hook_programs::attach(&mut work);
+    }
+    log::debug!("attached the {set:?} probes");
+    tc::attach(&mut work);
+    let Inventory { namespaces, rules, .. } = &mut *work.inventory;
+    namespaces.each().for_each(|netns| rules.checkpoint(&netns));
+    if !work.annotator.layout.has_drop_reasons() {
+        work.blind("this kernel gives no reason for a drop, so the function that freed the packet stands in".into());
+    }
+
+    // Under `watch`, flows open as soon as the first probe is attached. Events from before `began` are discarded.
+    tracepoints(&mut work, set)?;
+    let adopter = options.filter.is_none().then(|| work.programs.load_adopter()).transpose()?;
+    prefetch.into_iter().for_each(|prefetch| prefetch.finish(&mut work.inventory.rules));
+    work.annotator.began = monotonic();
+    Ok(Attached { set, adopter, names: work.names, links: work.links, slow: work.slow, pinning: work.pinning })
+}
+
+fn tracepoints(work: &mut Attaching<'_>, set: ProbeSet) -> Result<()> {
+    let wanted = table::TRACEPOINTS.iter().filter(|probe| match probe.when {
+        When::Always => true,
+        When::Processes => work.options.filter.is_none(),
+        When::WithoutKprobes => set == ProbeSet::Hooks,
+    });
+    work.programs.preload(&wanted.clone().map(|probe| probe.program).collect::<Vec<_>>());
+    for probe in wanted {
+        if work.annotator.layout.lacks_tracepoint(probe.name) {
+            work.blind(format!("some receiving sockets: this kernel has no tracepoint {}", probe.name));
+        } else {
+            work.links.push(work.programs.attach_tracepoint(probe.program, probe.name)?);
+            work.names.push(probe.name.to_owned());
+        }
+    }
+    Ok(())
+}
