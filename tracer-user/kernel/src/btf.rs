@@ -1,6 +1,13 @@
 //! Reads field offsets and enums from BTF, a module's included.
 //!
-//! aya keeps its parsed types private and cannot read a module's BTF, whose ids and strings continue the kernel's.
+//! Every trace starts by reading about 6 MB of BTF, so this reader only indexes it, and decodes a type when asked.
+//! The libraries do not fit:
+//!
+//! - aya keeps its parsed types private, and cannot read a module's BTF, whose ids and strings continue the kernel's.
+//! - `btf-rs` 2.0 is too slow for a trace that takes 150 ms in all. A release program that looks up the probes' offsets
+//!   in Linux 7.3's BTF takes 18 ms of processor time and 10 MB with this reader, and 214 ms and 43 MB with `btf-rs`.
+//!   Its `Mmap` backend takes 59 ms and 3 MB, but only recent kernels let their BTF be mapped. It is also under the
+//!   LGPL, which would bind whoever ships the static program.
 
 use std::ops::Range;
 

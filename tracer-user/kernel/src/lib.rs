@@ -1,6 +1,6 @@
 //! Reads a kernel's types and symbols.
 //!
-//! A crate of its own so that debug builds optimise it too: each trace parses over 100,000 of each.
+//! This is a crate of its own so that debug builds can optimise it: a trace parses over 100,000 types and symbols.
 
 pub mod btf;
 pub mod symbols;
