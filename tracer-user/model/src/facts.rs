@@ -15,6 +15,7 @@ use super::{
     Neighbour, NetnsId, Overlay, Protocol, Proxy, ProxyProcess, Routing, RuleMatch, ServiceHint, ServicePort, TcFilter,
     VirtualServer,
 };
+use crate::redact::walk;
 
 /// A question whose answer has a known type.
 pub trait Query: Into<Question> {
@@ -23,8 +24,12 @@ pub trait Query: Into<Question> {
     fn unwrap(answer: &Answer) -> Option<&Self::Answer>;
 }
 
+/// Declares each question with the type of its answer. `String as Kind` tells redaction what a string holds.
 macro_rules! questions {
-    ($($(#[$doc:meta])* $name:ident { $($field:ident: $kind:ty),* } -> $answer:ty;)*) => {
+    ($(
+        $(#[$doc:meta])*
+        $name:ident { $($field:ident: $kind:ty $(as $text:ident)?),* } -> $answer:ty $(as $answer_text:ident)?;
+    )*) => {
         $(
             $(#[$doc])*
             #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -50,6 +55,12 @@ macro_rules! questions {
 
         #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
         pub enum Answer { $($name($answer)),* }
+
+        walk::structs! { $($name { $($field $(: $text)?),* })* }
+        walk::enums! {
+            Question { $($name(query)),* }
+            Answer { $($name(answer $(: $answer_text)?)),* }
+        }
     };
 }
 
@@ -77,7 +88,7 @@ questions! {
     ListenersOn { namespace: NetnsId, protocol: Protocol, port: u16 } -> Vec<Listener>;
     VirtualServerAt { namespace: NetnsId, protocol: Protocol, endpoint: Endpoint } -> Option<VirtualServer>;
     /// A value under `/proc/sys`, by a path such as `net/ipv4/conf/eth0/rp_filter`.
-    Sysctl { namespace: NetnsId, path: String } -> Option<String>;
+    Sysctl { namespace: NetnsId, path: String as SysctlPath } -> Option<String> as SysctlValue;
     /// Other programs' tc filters and tcx programs.
     TcFiltersOn { namespace: NetnsId, device: IfIndex } -> Vec<TcFilter>;
     /// The walk that ends at the DNAT rule which the packet would have met, had `rule` not matched. Empty if none.

@@ -4,7 +4,8 @@
 //! This crate must not know how records are captured, judged or shown, nor which system it runs on. It uses no other
 //! crate of lasthop.
 //!
-//! These types are stored. A field that is added needs `#[serde(default)]`, and none is renamed.
+//! These types are stored. A field that is added needs `#[serde(default)]`, and none is renamed. It must also be
+//! listed in `redact/fields.rs`, or it does not compile. A new field that holds a name has the type [`Private`].
 
 #![forbid(unsafe_code)]
 
@@ -21,6 +22,7 @@ mod ids;
 mod kubernetes;
 mod node;
 mod outcome;
+mod private;
 mod record;
 mod rule;
 mod state;
@@ -34,6 +36,7 @@ pub use ids::*;
 pub use kubernetes::*;
 pub use node::*;
 pub use outcome::*;
+pub use private::*;
 pub use record::*;
 pub use rule::*;
 pub use state::*;

@@ -18,7 +18,7 @@ const BASE32: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567";
 const HEX: &[u8] = b"0123456789abcdef";
 
 pub struct Scrubber {
-    secret: Secret,
+    pub secret: Secret,
     learning: bool,
     addresses: FxHashMap<IpAddr, IpAddr>,
     /// Parts of host, pod and Service names, in lower case.
@@ -183,7 +183,7 @@ impl Scrubber {
     }
 
     /// The stand-in. If a prefix length follows and the address is that network's own, so is the stand-in.
-    fn address(&mut self, address: IpAddr, after: &str) -> IpAddr {
+    pub fn address(&mut self, address: IpAddr, after: &str) -> IpAddr {
         let stand_in = *self.addresses.entry(address).or_insert_with(|| addresses::stand_in(&self.secret, address));
         let network = |address| {
             let digits = after.strip_prefix('/')?;

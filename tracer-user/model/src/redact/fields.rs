@@ -1,0 +1,148 @@
+//! Every field of every stored type, as redaction sees it.
+//!
+//! A field that stands alone is redacted according to its type. `field: Kind` marks a `String` with the kind of
+//! [`Text`](super::walk::Text) that it holds. Questions and answers are marked in `facts.rs`, where they are declared.
+
+use super::Redactor;
+use super::walk::{Redact, enums, field, structs};
+use crate::Mode;
+
+// The recording, and what the kernel reported.
+structs! {
+    Header { version: Public, kernel: KernelRelease, host: Name, started, probes, mode }
+    End { time, interrupted }
+    Fact { question, answer }
+    Sighting { time, flow, packet, direction, namespace, device, stage, headers, state }
+    Device { index, name: Device, kind: Public, mtu }
+    Discard { reason: Public, function: Public }
+    Receiver { listening, backlog, max_backlog }
+    Call { time, socket, namespace, process: Process, protocol, destination, connect, error }
+    HookVisit { family, hook, input, output }
+}
+
+enums! {
+    Record {
+        Sighting(sighting), Call(call), Fact(fact), Forget(question), Blind(note: Message), Added(note: Message),
+        Lost(count), FlowEnd { flow, time }, End(end),
+    }
+    Stage {
+        Opened(socket), Hook(visit), HookPassed(hook), Rule(rule), Confirm, Ipvs(step), Output, Neighbour, TcEgress,
+        TcIngress, Queue { tc }, Transmit, Receive { tc }, Upcall, Local, Socket(receiver), Dropped(discard), Consumed,
+        Unreported,
+    }
+    ProbeSet { Kprobes, Hooks }
+    Direction { Request, Reply }
+    IpvsStep { Schedule, NoBackend, Nat, Direct, Tunnel }
+    Hook { Prerouting, Input, Forward, Output, Postrouting, Ingress, Egress }
+    Family { Ip, Ip6, Inet, Bridge, Netdev, Arp }
+}
+
+impl Redact for Mode {
+    fn redact(&mut self, redactor: &mut Redactor) {
+        match self {
+            Self::Target { target, from, repeat, handshake_only } => {
+                field!(redactor, target, Target);
+                field!(redactor, from, Name);
+                field!(redactor, repeat);
+                field!(redactor, handshake_only);
+            }
+            // What a word means depends on the words before it, so the command is redacted as a whole.
+            Self::Command { words, from } => {
+                *words = redactor.command(words);
+                field!(redactor, from, Name);
+            }
+            Self::Watch { filter, losses } => {
+                field!(redactor, filter, Rule);
+                field!(redactor, losses);
+            }
+        }
+    }
+}
+
+// A packet.
+structs! {
+    Headers { link, ip, inner, quoted, encrypted }
+    Ip { source, destination, protocol, ttl, tos, id, dont_fragment, length, fragment, transport }
+    Inner { kind, vni, link, ip }
+    Ethernet { source, destination }
+    Fragment { offset, more }
+    Tcp { source_port, destination_port, seq, ack, flags, window, header_length, payload }
+    Udp { source_port, destination_port, payload }
+    Icmp { kind, code, rest }
+    Endpoint { address, port }
+    PacketState { fingerprint, mark, segment_size, conntrack, route }
+    Conntrack { state, reply, status }
+    NextHop { kind, device, device_name: Device, gateway, error }
+}
+
+enums! {
+    Transport { Tcp(tcp), Udp(udp), Icmp(icmp), Other }
+    TunnelKind { Vxlan, Geneve, Ipip }
+    ConntrackState { New, Established, Related, Untracked }
+    RouteKind { Unicast, Local, Broadcast, Multicast, Blackhole, Unreachable, Prohibit, Other }
+}
+
+// Rules.
+structs! {
+    Rule {
+        backend, family, table: Identifier, chain: Identifier, position, text: Rule, action, policy, partial,
+        unread: Message, service, neighbours,
+    }
+    NeighbourRule { position, text: Rule }
+    RuleMatch { rule, basis, depth, element: Rule }
+    ServiceTag { name: Name, lacks }
+    Candidate { namespace, visit, ip, mark, conntrack }
+    NearMiss { rule, failed: FailedCondition }
+}
+
+enums! {
+    Action {
+        Accept, Drop, Reject, Return, Jump(chain: Identifier), Goto(chain: Identifier), Dnat(destination), Redirect,
+        Snat, Masquerade, Queue, Mark, Continue, Other,
+    }
+    Backend { IptablesNft, IptablesLegacy, Nftables }
+    Basis { Observed, Inferred }
+    Lack { Endpoints, LocalEndpoints }
+}
+
+// The node.
+structs! {
+    Namespace { name: Name, path: Name, own }
+    Link {
+        index, name: Device, kind: Public, mtu, mac, up, carrier, addresses, master, hairpin, port_state, isolated,
+        peer, parent, tunnel, qdisc: Public, xdp: BpfProgram,
+    }
+    Tunnel { vni, port, local, remote }
+    Route { kind, prefix, table, gateway, device, device_name: Device, rule: RoutingRule }
+    Covering { route, rules: RoutingRule }
+    IpsecPolicy { way, source, destination, blocks }
+    Neighbour { mac, state: Public }
+    Holder { namespace, device, device_name: Device, up }
+    Holders { found, searched }
+    Listener { local, v6_only, backlog, max_backlog }
+    VirtualServer { scheduler: Public, backends }
+    RealServer { endpoint, weight }
+    TcFilter { ingress, text: BpfProgram }
+}
+
+enums! {
+    Routing { Found(route), Failed(errno) }
+    IpsecWay { In, Forward, Out }
+}
+
+// Kubernetes.
+structs! {
+    ServicePort { name: Name, protocol, address, port, backends }
+    Proxy { mode, cluster_ips, service_range, pod_network, api_address, ports }
+    ApiService { name: Name, ports, selective }
+}
+
+enums! {
+    ProxyMode { Iptables, Nftables, Ipvs }
+    ProxyProcess { Running { pid, mode }, StandIn { pid, program: Process }, Absent { everywhere } }
+    ServiceHint { Range { network }, Environment { traced } }
+    Overlay {
+        Flannel { network, subnet, pod_mtu }, FlannelUnstarted { network },
+        Tunnel { network, device_name: Device, up, route },
+    }
+}
