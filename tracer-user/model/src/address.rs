@@ -1,4 +1,4 @@
-//! What a packet is addressed by: MACs, protocols, and addresses with their ports.
+//! MAC addresses, protocol numbers, and IP addresses with their ports.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};

@@ -12,7 +12,7 @@ use super::{
 
 /// One packet, seen at one place.
 ///
-/// Sightings of one packet are in the order in which they happened. What is equal between sightings is shared.
+/// Sightings of one packet are in the order in which they happened. Equal parts of different sightings share one `Arc`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sighting {
     /// Nanoseconds since the recording began.
@@ -36,7 +36,7 @@ impl Sighting {
         if let Stage::Dropped(discard) = &self.stage { Some(discard) } else { None }
     }
 
-    /// Whether a packet that this namespace has just made can be seen first here.
+    /// Whether this is the start of the IP output path, where a locally generated packet first appears.
     pub fn is_local_output(&self) -> bool {
         match &self.stage {
             Stage::Hook(visit) => visit.hook == Hook::Output && visit.is_ip(),
@@ -44,7 +44,7 @@ impl Sighting {
         }
     }
 
-    /// The route by which the packet is about to leave. It has lost that by the time it reaches a device.
+    /// The unicast route by which the packet is about to leave. The kernel drops it from the skb before the device.
     pub fn departure(&self) -> Option<&NextHop> {
         let leaving = match &self.stage {
             Stage::Hook(visit) => visit.is_ip() && visit.hook == Hook::Postrouting,
@@ -53,7 +53,7 @@ impl Sighting {
         self.state.route.as_ref().filter(|route| leaving && route.kind == RouteKind::Unicast)
     }
 
-    /// Whether the outermost header has been handed to its protocol.
+    /// Whether the packet is being delivered locally. For a tunnel packet, that is about the outer header.
     pub fn is_delivery(&self) -> bool {
         matches!(self.stage, Stage::Local | Stage::Socket(_) | Stage::HookPassed(Hook::Input))
     }
@@ -91,7 +91,7 @@ pub struct Device {
 }
 
 impl Device {
-    /// Whether it is a real card, or a tunnel program's device.
+    /// Whether a packet sent on it leaves the kernel: it is a physical card, or a tun device that a program reads.
     pub fn leads_away(&self) -> bool {
         self.kind.is_none() || self.is("tun")
     }
@@ -106,7 +106,7 @@ impl Device {
 pub enum IpvsStep {
     /// A virtual server is choosing a backend for a new connection.
     Schedule,
-    /// It found none.
+    /// The virtual server found no backend.
     NoBackend,
     Nat,
     Direct,
@@ -161,7 +161,7 @@ impl Discard {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Receiver {
     pub listening: bool,
-    /// Of a listener: connections that wait for `accept`, and how many may.
+    /// For a listening socket: the length of its accept queue, and the queue's limit.
     pub backlog: u32,
     pub max_backlog: u32,
 }
@@ -170,10 +170,10 @@ pub struct Receiver {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stage {
-    /// A traced process's socket sent it, and it opened the flow.
+    /// A traced process's socket sent this packet, which is the first of its flow.
     Opened(SocketId),
     Hook(Arc<HookVisit>),
-    /// Every rule of the hook let it pass.
+    /// The packet has passed every chain on the hook.
     HookPassed(Hook),
     Rule(Arc<RuleMatch>),
     /// Conntrack is about to insert the packet's new entry.
@@ -181,7 +181,7 @@ pub enum Stage {
     Ipvs(IpvsStep),
     /// Routed, and on its way to POSTROUTING.
     Output,
-    /// It waits for the next hop's link address.
+    /// The packet is queued until ARP or NDP finds the next hop's MAC.
     Neighbour,
     /// About to meet the device's egress tc programs and filters.
     TcEgress,
@@ -203,9 +203,9 @@ pub enum Stage {
     Local,
     Socket(Receiver),
     Dropped(Arc<Discard>),
-    /// Freed by code that was done with it, which does not prove delivery.
+    /// Freed by `consume_skb`. That is not a drop, but it does not prove delivery either.
     Consumed,
-    /// The flow is busy: from this packet on, some are followed but reported only if they are dropped.
+    /// The flow has too many packets to report. From here on, some are reported only if they are dropped.
     Unreported,
 }
 
@@ -219,14 +219,16 @@ pub struct Call {
     pub process: String,
     pub protocol: Protocol,
     pub destination: Endpoint,
-    /// A `connect`, not a send.
+    /// True for `connect`, and false for a send.
     pub connect: bool,
-    /// None as the call begins; it is reported again, with its errno, if it fails.
+    /// None when the call begins. A call that fails is recorded a second time, with its errno.
     pub error: Option<i32>,
 }
 
 impl Call {
-    /// Whether a socket program sent the call's packet elsewhere. An unspecified address means loopback anyway.
+    /// Whether a cgroup BPF program changed the destination of this `connect` to `actual`.
+    ///
+    /// The kernel itself turns an unspecified address into loopback, so that does not count.
     pub fn was_redirected_to(&self, actual: Endpoint) -> bool {
         let named = self.destination;
         self.connect

@@ -65,7 +65,7 @@ macro_rules! questions {
 }
 
 questions! {
-    /// What a namespace is called.
+    /// A namespace's name and path.
     NameOf { namespace: NetnsId } -> Namespace;
     LinkAt { namespace: NetnsId, device: IfIndex } -> Option<Link>;
     /// A namespace's vxlan and geneve devices.
@@ -91,21 +91,21 @@ questions! {
     Sysctl { namespace: NetnsId, path: String as SysctlPath } -> Option<String> as SysctlValue;
     /// Other programs' tc filters and tcx programs.
     TcFiltersOn { namespace: NetnsId, device: IfIndex } -> Vec<TcFilter>;
-    /// The walk that ends at the DNAT rule which the packet would have met, had `rule` not matched. Empty if none.
+    /// The DNAT rule that the packet would have matched had `rule` not, after the jumps that lead to it. Empty if none.
     ShadowedBy { packet: Candidate, rule: RuleMatch } -> Vec<RuleMatch>;
-    /// The nearest rule that would have kept the packet from `rule`, which is a drop or a policy.
+    /// The rule that came closest to matching, and would have kept the packet from the drop or policy `rule`.
     NearMissOf { packet: Candidate, rule: RuleMatch } -> Option<NearMiss>;
-    /// The nearest rule that would have translated a packet which none did.
+    /// For a packet that no rule translated: the NAT rule that came closest to matching.
     NatMissOf { packet: Candidate } -> Option<NearMiss>;
     /// The Service ports that kube-proxy's rules have at an address, and the NodePort with that number.
     ServicesAt { namespace: NetnsId, endpoint: Endpoint } -> Vec<ServicePort>;
-    /// What kube-proxy has written, in sum and for one address.
+    /// A summary of kube-proxy's rules, and the Service ports that they have at one address.
     ProxyAt { namespace: NetnsId, address: IpAddr } -> Proxy;
     ProxyProcessIn { namespace: NetnsId } -> ProxyProcess;
     ServiceHintsFor { address: IpAddr } -> Vec<ServiceHint>;
     /// The Service with this ClusterIP. There is no answer without a kubeconfig.
     ServiceInApi { address: IpAddr } -> Option<ApiService>;
-    /// The signs that an address is a pod's, and should be reached through a tunnel.
+    /// Evidence that an address belongs to a pod, and should be reached through a tunnel.
     OverlaysFor { namespace: NetnsId, address: IpAddr } -> Vec<Overlay>;
 }
 
@@ -120,7 +120,7 @@ pub struct Fact {
 #[derive(Debug, Default)]
 pub struct Facts {
     answers: FxHashMap<Question, Option<Answer>>,
-    /// Every question put since [`Self::take_asked`], while [`Self::note_questions`] is on.
+    /// The questions asked since [`Self::note_questions`]. None while they are not being collected.
     asked: RefCell<Option<Vec<Question>>>,
 }
 
@@ -144,7 +144,7 @@ impl Facts {
         Q::unwrap(answer?.as_ref()?)
     }
 
-    /// What a namespace is called.
+    /// A namespace's name, or `net:[INODE]` if none is recorded.
     pub fn name(&self, namespace: NetnsId) -> String {
         self.ask(NameOf { namespace }).map_or_else(|| namespace.fallback_name(), |described| described.name.clone())
     }

@@ -157,7 +157,7 @@ impl Ip {
         matches!(self.icmp().map(|icmp| (self.protocol, icmp.kind)), Some((Protocol::ICMP, 11) | (Protocol::ICMPV6, 3)))
     }
 
-    /// With its two ends exchanged.
+    /// The same header with its source and destination swapped.
     #[must_use]
     pub fn reversed(mut self) -> Self {
         std::mem::swap(&mut self.source, &mut self.destination);
@@ -223,7 +223,7 @@ pub struct Inner {
 /// Every header of a packet, outermost first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Headers {
-    /// Known only at a device.
+    /// The Ethernet header. It is recorded only where the packet is at a device.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub link: Option<Ethernet>,
     /// The header that netfilter and routing look at.
@@ -244,7 +244,7 @@ impl Headers {
         self.inner.as_ref().map_or(&self.ip, |inner| &inner.ip)
     }
 
-    /// Whether both can be one packet at neighbouring places, between which only NAT may have changed it.
+    /// Whether these can be the headers of one packet at two successive hops, allowing for NAT between them.
     pub fn is_same_packet(&self, other: &Self) -> bool {
         let mark = |ip: &Ip| (ip.protocol, ip.id, ip.tcp().map(|tcp| tcp.seq));
         mark(&self.ip) == mark(&other.ip)

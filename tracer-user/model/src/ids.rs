@@ -1,4 +1,4 @@
-//! Integers that look alike and must not be mixed.
+//! A separate type for each kind of integer id, so that one cannot be passed for another.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -28,7 +28,7 @@ ids! {
 }
 
 impl NetnsId {
-    /// What it is called when nothing names it: as `/proc/PID/ns/net` and `lsns` show it.
+    /// The name of a namespace that has no other: `net:[INODE]`, as `/proc/PID/ns/net` shows it.
     pub fn fallback_name(self) -> String {
         format!("net:[{}]", self.0)
     }

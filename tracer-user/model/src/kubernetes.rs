@@ -31,9 +31,9 @@ impl fmt::Display for ProxyMode {
 pub struct Proxy {
     /// None if it has written nothing.
     pub mode: Option<ProxyMode>,
-    /// How many ClusterIPs it knows.
+    /// How many ClusterIPs its rules have.
     pub cluster_ips: u32,
-    /// The smallest network that holds them all, and so lies within the cluster's Service range.
+    /// The smallest network that holds all those ClusterIPs, and so lies within the cluster's Service range.
     pub service_range: Option<IpNet>,
     /// Its `--cluster-cidr`.
     pub pod_network: Option<IpNet>,
@@ -47,7 +47,7 @@ pub struct Proxy {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ProxyProcess {
-    /// With the mode on its command line.
+    /// `mode` is the `--proxy-mode` on its command line, if it has one.
     Running { pid: u32, mode: Option<ProxyMode> },
     /// A program runs that has kube-proxy built in, or can do its work.
     StandIn { pid: u32, program: String },
@@ -59,9 +59,9 @@ pub enum ProxyProcess {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ServiceHint {
-    /// It is in a network that `--service-cidr` gave.
+    /// The address is in a network that `--service-cidr` gave.
     Range { network: IpNet },
-    /// It is the `KUBERNETES_SERVICE_HOST` of a traced process, or else of one in the `--from` namespace.
+    /// The address is the `KUBERNETES_SERVICE_HOST` of a traced process, or else of one in the `--from` namespace.
     Environment { traced: bool },
 }
 
@@ -70,7 +70,7 @@ pub enum ServiceHint {
 pub struct ApiService {
     /// `namespace/name`.
     pub name: String,
-    /// Their backends are the ready endpoints.
+    /// Each port's backends are its ready endpoints.
     pub ports: Vec<ServicePort>,
     /// A traffic policy or topology hints let a node use only some endpoints.
     pub selective: bool,

@@ -14,7 +14,7 @@ pub struct Namespace {
     pub name: String,
     /// A file for `nsenter --net=`.
     pub path: Option<String>,
-    /// lasthop ran in it.
+    /// This is the namespace in which lasthop ran.
     pub own: bool,
 }
 
@@ -28,21 +28,21 @@ pub struct Link {
     pub mac: Option<Mac>,
     pub up: bool,
     pub carrier: bool,
-    /// The first 64.
+    /// The device's addresses, at most 64 of them.
     pub addresses: Vec<IpNet>,
     /// The bridge or bond that it is a port of.
     pub master: Option<IfIndex>,
-    /// Of a bridge port.
+    /// For a bridge port: whether hairpin mode is on.
     pub hairpin: Option<bool>,
     /// A bridge port's `BR_STATE_*`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port_state: Option<u8>,
-    /// A bridge port that passes nothing to another such.
+    /// An isolated bridge port, which cannot reach other isolated ports.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub isolated: bool,
     /// The other end of a veth.
     pub peer: Option<(NetnsId, IfIndex)>,
-    /// The device that a macvlan or ipvlan device hangs on.
+    /// The lower device of a macvlan or ipvlan device.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<(NetnsId, IfIndex)>,
     pub tunnel: Option<Tunnel>,
@@ -59,7 +59,7 @@ impl Link {
 /// A vxlan or geneve device's settings.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tunnel {
-    /// None if it takes any (`external`).
+    /// None if the device accepts any VNI (`external`).
     pub vni: Option<u32>,
     pub port: u16,
     pub local: Option<IpAddr>,
@@ -69,9 +69,9 @@ pub struct Tunnel {
 /// The routing table's entry for a packet.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Routing {
-    /// Also a blackhole, unreachable or prohibit entry. A policy rule with such an action has table 0.
+    /// The entry may be a blackhole, unreachable or prohibit route. If a policy rule had that action, the table is 0.
     Found(Route),
-    /// The lookup fails with this errno, and no entry says that it should.
+    /// The lookup failed with this errno, and no blackhole, unreachable or prohibit entry explains that.
     Failed(i32),
 }
 
@@ -91,7 +91,7 @@ impl Route {
     pub const MAIN: u32 = 254;
 }
 
-/// As `ip route show table all` has it.
+/// Prints the route as `ip route show table all` does.
 impl fmt::Display for Route {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = self.kind.dead_end().or((self.kind == RouteKind::Local).then_some("local"));
@@ -125,14 +125,14 @@ pub enum IpsecWay {
     Out,
 }
 
-/// A policy that lets no packet pass unencrypted.
+/// An xfrm policy that does not let a packet pass unencrypted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IpsecPolicy {
     #[serde(rename = "direction")]
     pub way: IpsecWay,
     pub source: IpNet,
     pub destination: IpNet,
-    /// Nor encrypted.
+    /// The policy's action is `block`, so encrypted packets do not pass either.
     pub blocks: bool,
 }
 
@@ -155,7 +155,7 @@ pub struct Holder {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holders {
     pub found: Vec<Holder>,
-    /// Namespaces that were looked through.
+    /// How many namespaces were searched.
     pub searched: u32,
 }
 
@@ -165,13 +165,13 @@ pub struct Listener {
     pub local: Endpoint,
     /// An IPv6 socket that takes no IPv4.
     pub v6_only: bool,
-    /// Connections that wait for `accept`, and how many may.
+    /// The length of the accept queue, and the queue's limit.
     pub backlog: u32,
     pub max_backlog: u32,
 }
 
 impl Listener {
-    /// Whether it is bound so as to take a packet for this address.
+    /// Whether the socket is bound to this address, or to a wildcard that covers it.
     pub fn takes(&self, destination: IpAddr) -> bool {
         let bound = self.local.address.to_canonical();
         let family = bound.is_ipv4() == destination.is_ipv4() || (bound.is_ipv6() && !self.v6_only);

@@ -1,4 +1,4 @@
-//! How a flow ends, and how a packet does.
+//! The outcome of a flow, and the fate of one packet.
 
 use std::fmt;
 
@@ -51,7 +51,7 @@ impl fmt::Display for Outcome {
     }
 }
 
-/// How one packet's way ended.
+/// How one packet's path ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fate {

@@ -32,14 +32,14 @@ pub enum ProbeSet {
 pub enum Mode {
     /// `trace TARGET`.
     Target {
-        /// As it was typed.
+        /// The TARGET argument.
         target: String,
         from: Option<String>,
         repeat: u32,
         /// No request followed the TCP handshake.
         handshake_only: bool,
     },
-    /// `trace -- COMMAND`. It is shown, and never run.
+    /// `trace -- COMMAND`. The recorded words are only displayed; a replay never runs them.
     Command { words: Vec<String>, from: Option<String> },
     /// `watch`.
     Watch { filter: String, losses: bool },
@@ -51,15 +51,15 @@ pub enum Record {
     Sighting(Sighting),
     Call(Call),
     Fact(Box<Fact>),
-    /// An earlier fact is too old to use.
+    /// The recorded answer to this question is out of date, and later flows must not use it.
     Forget(Box<Question>),
-    /// Something that could not be observed here.
+    /// A note on something that lasthop could not observe on this node.
     Blind(String),
-    /// Something that lasthop added to the node while it ran.
+    /// A note on something that lasthop added to the node while it ran, such as an nftables table.
     Added(String),
-    /// This many events were lost since the last such record. Any open flow may have had one.
+    /// This many events were lost since the last such record. They may have belonged to any open flow.
     Lost(u64),
-    /// A flow gets its verdict, from the records before this one. `time` is when lasthop stopped waiting for it.
+    /// The flow is judged now, from the records before this one. `time` is when lasthop stopped following it.
     FlowEnd {
         flow: FlowId,
         time: u64,

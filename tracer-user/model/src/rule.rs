@@ -1,4 +1,4 @@
-//! Rules as people know them: a place and a text.
+//! Netfilter rules as they are recorded: their table, chain and position, and their text.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -112,7 +112,7 @@ pub struct NeighbourRule {
 pub struct ServiceTag {
     /// `namespace/name`.
     pub name: String,
-    /// Set on the rule with which kube-proxy turns away a Service that has no backend to offer.
+    /// Set on the rule with which kube-proxy rejects or drops packets for a Service without endpoints.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lacks: Option<Lack>,
 }
@@ -140,14 +140,14 @@ pub struct RuleMatch {
     pub element: Option<String>,
 }
 
-/// A packet at a hook: all that rules are evaluated against.
+/// A packet at a hook, with everything that is needed to evaluate rules against it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Candidate {
     pub namespace: NetnsId,
     pub visit: Arc<HookVisit>,
     pub ip: Ip,
     pub mark: u32,
-    /// None if it has no entry, or that is not known.
+    /// None if the packet has no conntrack entry, or if that is not known.
     pub conntrack: Option<Conntrack>,
 }
 
@@ -158,11 +158,11 @@ impl Candidate {
     }
 }
 
-/// A rule that would have saved a packet, but for one condition.
+/// A rule that would have accepted or translated a packet, if one of its conditions had not failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NearMiss {
     pub rule: RuleMatch,
-    /// In plain words, with the packet's value: `source 192.0.2.7 is not in set friends`.
+    /// The condition that failed, with the packet's value: `source 192.0.2.7 is not in set friends`.
     pub failed: String,
 }
 

@@ -1,4 +1,4 @@
-//! What the kernel keeps beside a packet's bytes: its mark, its conntrack entry and its route.
+//! A packet's metadata in the kernel: its mark, its conntrack entry and its route.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::IfIndex;
 
-/// What the kernel keeps beside a packet's bytes.
+/// A packet's metadata in the kernel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct PacketState {
-    /// A hash of what NAT and tunnels leave alone. Equal in copies of a packet, also on another node.
+    /// A hash of the fields that NAT and tunnels do not change. All copies of a packet share it, also on other nodes.
     pub fingerprint: u32,
     pub mark: u32,
-    /// The size of the segments that it will be cut into, or 0.
+    /// The GSO segment size, or 0 if the packet will not be segmented.
     pub segment_size: u16,
     pub conntrack: Option<Conntrack>,
     pub route: Option<NextHop>,
@@ -44,7 +44,9 @@ impl Conntrack {
     pub const SRC_NAT_DONE: u32 = 1 << 7;
     pub const DST_NAT_DONE: u32 = 1 << 8;
 
-    /// The entry as the rules of the hook that made or found it saw it, given how it is after that hook.
+    /// The entry as it was when the packet entered a hook, given its state after that hook.
+    ///
+    /// In an entry that is not yet confirmed, the NAT bits may have been set by this very hook, so they are cleared.
     #[must_use]
     pub fn as_on_arrival(self) -> Self {
         let set_by_nat = Self::SRC_NAT | Self::DST_NAT | Self::SRC_NAT_DONE | Self::DST_NAT_DONE;
@@ -76,7 +78,7 @@ pub struct NextHop {
     pub device: IfIndex,
     pub device_name: String,
     pub gateway: Option<IpAddr>,
-    /// The errno of a route that leads nowhere, else 0.
+    /// The errno with which the route refuses packets, or 0.
     pub error: i32,
 }
 
@@ -94,7 +96,7 @@ pub enum RouteKind {
 }
 
 impl RouteKind {
-    /// Its name, if it leads nowhere.
+    /// The route type's name, if routes of this type discard packets.
     pub fn dead_end(self) -> Option<&'static str> {
         match self {
             Self::Blackhole => Some("blackhole"),

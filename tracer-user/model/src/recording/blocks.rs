@@ -59,12 +59,12 @@ impl<W: Write> BlockWriter<W> {
     }
 }
 
-/// What was taken from the file itself, and what all layers have made of it.
+/// Counts the bytes read from the file, and the bytes that gzip and zstd have unpacked from them.
 #[derive(Default)]
 struct Budget {
     packed: Cell<u64>,
     unpacked: Cell<u64>,
-    /// The file itself failed, which is not the same as damage within it.
+    /// Reading the file gave an I/O error, which is reported differently from damaged content.
     failed: Cell<bool>,
 }
 

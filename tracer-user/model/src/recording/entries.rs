@@ -12,7 +12,7 @@ pub const PLACE: u8 = 0x02;
 pub const STAGE: u8 = 0x03;
 pub const HEADERS: u8 = 0x04;
 pub const STATE: u8 = 0x05;
-/// A record whose absence makes no verdict wrong.
+/// A record that a reader may skip without making a verdict wrong.
 pub const NOTE: u8 = 0x06;
 /// An entry of this kind or above counts as a lost event if it is not understood.
 pub const EVENT: u8 = 0x80;
@@ -55,28 +55,29 @@ pub fn take_number(input: &mut &[u8]) -> Option<u64> {
     None
 }
 
-/// The step from `last` to `now` in zigzag form, so that a small step back is small too.
-pub fn put_step(out: &mut Vec<u8>, last: &mut u64, now: u64) {
-    let step = now.wrapping_sub(*last) as i64;
+/// Writes `now - last` in zigzag encoding, so that a small negative difference is short too.
+pub fn put_delta(out: &mut Vec<u8>, last: &mut u64, now: u64) {
+    let delta = now.wrapping_sub(*last) as i64;
     *last = now;
-    put_number(out, ((step << 1) ^ (step >> 63)) as u64);
+    put_number(out, ((delta << 1) ^ (delta >> 63)) as u64);
 }
 
-pub fn take_step(input: &mut &[u8], last: &mut u64) -> Option<u64> {
+pub fn take_delta(input: &mut &[u8], last: &mut u64) -> Option<u64> {
     let zigzag = take_number(input)?;
     *last = last.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg());
     Some(*last)
 }
 
-/// The values of the last sighting, from which the next one steps.
+/// The previous sighting's numbers. The next one's are stored as differences from these.
 #[derive(Default)]
-pub struct Last {
+pub struct Previous {
     pub time: u64,
     pub flow: u64,
     pub packet: u64,
 }
 
-/// Fields go by name, so that any may be added. Addresses are text: serde reads flattened structs in no other way.
+/// Fields are stored by name, so that new ones can be added. Addresses are stored as text, because serde always expects
+/// the human-readable form inside a flattened struct.
 pub fn put_value(out: &mut Vec<u8>, value: &impl Serialize) -> io::Result<()> {
     let mut serializer = rmp_serde::Serializer::new(out).with_struct_map().with_human_readable();
     value.serialize(&mut serializer).map_err(io::Error::other)

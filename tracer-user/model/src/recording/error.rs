@@ -1,4 +1,4 @@
-//! Why a file is refused, and how one that opened ends.
+//! The errors that refuse a file, and the ways in which a readable recording can end.
 
 use std::{fmt, io};
 
@@ -10,7 +10,7 @@ pub enum Error {
     Empty,
     /// Another kind of file: what it is, and what to do.
     Foreign(&'static str),
-    /// It was a recording until something treated it as text.
+    /// A recording that a text-mode copy has altered.
     Mangled,
     Newer {
         major: u8,
@@ -20,7 +20,7 @@ pub enum Error {
     NoHeader(Ending),
     /// The header is whole, but holds something that this release does not know.
     UnknownHeader,
-    /// The stated limit that it passes.
+    /// The file exceeds the documented limit that this names.
     Limit(String),
     Io(io::Error),
 }
@@ -86,7 +86,7 @@ impl fmt::Display for Ending {
     }
 }
 
-/// Why reading goes no further.
+/// Why the reader stopped.
 pub(super) enum Stop {
     Ended(Ending),
     Refused(Error),

@@ -1,7 +1,7 @@
 //! The `.hop` file, as `docs/recording-format.md` describes it.
 //!
 //! Three layers: a preamble that names the format, blocks that are each one checksummed zstd frame, and entries within
-//! the blocks. No record leaves a block before the block's checksum has held.
+//! the blocks. A block's records are returned only after its checksum has been verified.
 
 mod blocks;
 mod entries;
@@ -31,7 +31,7 @@ const MAX_ENTRY: usize = 4 << 20;
 const MAX_BLOCK: usize = 5 << 20;
 /// The deepest nesting of maps and arrays in an entry.
 const MAX_DEPTH: usize = 32;
-/// A file may unpack to `FREE_UNPACKED` bytes, and `MAX_RATIO` more for each of its own.
+/// A file may unpack to `FREE_UNPACKED` bytes, plus `MAX_RATIO` times its packed size. This stops decompression bombs.
 const FREE_UNPACKED: u64 = 8 << 20;
 const MAX_RATIO: u64 = 64;
 /// The most values, and the most bytes, in one table.

@@ -1,4 +1,4 @@
-//! The first bytes of a file: ours, or whose.
+//! The first bytes of a recording, and the recognition of other kinds of file by theirs.
 
 use super::{Ending, Error, MAJOR, MINOR};
 
@@ -6,7 +6,7 @@ use super::{Ending, Error, MAJOR, MINOR};
 /// line end show up any copy that treats the file as text.
 const MAGIC: &[u8; 16] = b"\x5c\x2a\x4d\x18\x0c\0\0\0\x89HOP\r\n\x1a\n";
 pub const LENGTH: usize = 20;
-/// How many bytes `check` needs to name any file.
+/// How many bytes `check` needs to recognise any kind of file.
 pub const SNIFF: usize = 64;
 
 pub const GZIP: &[u8] = b"\x1f\x8b";

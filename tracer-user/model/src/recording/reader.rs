@@ -6,21 +6,21 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::blocks::BlockReader;
-use super::entries::{self, Last};
+use super::entries::{self, Previous};
 use super::error::Stop;
-use super::tables::{Place, Table};
+use super::tables::{Place, TableReader};
 use super::{Ending, Error};
 use crate::{Direction, FlowId, Header, Headers, PacketId, PacketState, Question, Record, Sighting, Stage};
 
-/// Gives the header, then each record that is whole, then the [`Ending`].
+/// Gives the header, then each complete record, then the [`Ending`].
 ///
 /// A cut or damaged file just ends early, without [`Record::End`]. An `Err` refuses the file.
 pub struct Reader<'a> {
     blocks: BlockReader<'a>,
-    /// Bytes of the current block's entries that are done.
+    /// The offset of the next entry in the current block.
     position: usize,
     header: Header,
-    shared: Shared,
+    tables: Tables,
     ending: Option<Ending>,
 }
 
@@ -39,14 +39,14 @@ impl<'a> Reader<'a> {
         let Some((entries::HEADER, body)) = entries::take(&mut rest) else { return Err(blocks.damaged()) };
         let header = entries::value(body).ok_or(Error::UnknownHeader)?;
         let position = blocks.entries().len() - rest.len();
-        Ok(Self { blocks, position, header, shared: Shared::new(), ending: None })
+        Ok(Self { blocks, position, header, tables: Tables::new(), ending: None })
     }
 
     pub fn header(&self) -> &Header {
         &self.header
     }
 
-    /// How it ended, once the records have run out.
+    /// How the recording ended. Call it after the last record has been read.
     pub fn ending(&self) -> Ending {
         self.ending.unwrap_or(Ending::CutShort)
     }
@@ -61,21 +61,21 @@ impl<'a> Reader<'a> {
             }
             let Some((kind, body)) = entries::take(&mut rest) else { return Err(self.blocks.damaged()) };
             self.position = self.blocks.entries().len() - rest.len();
-            let sound = match kind {
-                entries::SIGHTING => return self.shared.sighting(body).ok_or_else(|| self.blocks.damaged()),
+            let valid = match kind {
+                entries::SIGHTING => return self.tables.sighting(body).ok_or_else(|| self.blocks.damaged()),
                 entries::EVENT => return Ok(entries::value(body).unwrap_or(Record::Lost(1))),
                 entries::NOTE => match entries::value(body).or_else(|| forget_unreadable_fact(body)) {
                     Some(record) => return Ok(record),
                     None => true,
                 },
-                entries::PLACE => self.shared.places.define(body)?,
-                entries::STAGE => self.shared.stages.define(body)?,
-                entries::HEADERS => self.shared.headers.define(body)?,
-                entries::STATE => self.shared.states.define(body)?,
+                entries::PLACE => self.tables.places.define(body)?,
+                entries::STAGE => self.tables.stages.define(body)?,
+                entries::HEADERS => self.tables.headers.define(body)?,
+                entries::STATE => self.tables.states.define(body)?,
                 unknown if unknown > entries::EVENT => return Ok(Record::Lost(1)),
                 _ => true,
             };
-            if !sound {
+            if !valid {
                 return Err(self.blocks.damaged());
             }
         }
@@ -109,7 +109,7 @@ impl Iterator for Reader<'_> {
     }
 }
 
-/// An answer that cannot be read still replaces the one before it.
+/// If only the question of a fact can be read, the earlier answer to that question is forgotten.
 fn forget_unreadable_fact(body: &[u8]) -> Option<Record> {
     #[derive(Deserialize)]
     #[serde(rename_all = "kebab-case")]
@@ -119,27 +119,33 @@ fn forget_unreadable_fact(body: &[u8]) -> Option<Record> {
     entries::value(body).map(|Asked::Fact { question }| Record::Forget(question))
 }
 
-/// What sightings refer to.
-struct Shared {
-    places: Table<Place>,
-    stages: Table<Stage>,
-    headers: Table<Arc<Headers>>,
-    states: Table<Arc<PacketState>>,
-    last: Last,
+/// The tables of values that sightings refer to by slot.
+struct Tables {
+    places: TableReader<Place>,
+    stages: TableReader<Stage>,
+    headers: TableReader<Arc<Headers>>,
+    states: TableReader<Arc<PacketState>>,
+    last: Previous,
 }
 
-impl Shared {
+impl Tables {
     fn new() -> Self {
-        let last = Last::default();
-        Self { places: Table::new(), stages: Table::new(), headers: Table::new(), states: Table::new(), last }
+        let last = Previous::default();
+        Self {
+            places: TableReader::new(),
+            stages: TableReader::new(),
+            headers: TableReader::new(),
+            states: TableReader::new(),
+            last,
+        }
     }
 
     /// None if the entry is malformed.
     fn sighting(&mut self, mut body: &[u8]) -> Option<Record> {
         let body = &mut body;
-        let time = entries::take_step(body, &mut self.last.time)?;
-        let flow = FlowId(entries::take_step(body, &mut self.last.flow)?);
-        let packet = PacketId(entries::take_step(body, &mut self.last.packet)?);
+        let time = entries::take_delta(body, &mut self.last.time)?;
+        let flow = FlowId(entries::take_delta(body, &mut self.last.flow)?);
+        let packet = PacketId(entries::take_delta(body, &mut self.last.packet)?);
         let direction = if entries::take_number(body)? & 1 == 0 { Direction::Request } else { Direction::Reply };
         let parts =
             (self.places.take(body)?, self.stages.take(body)?, self.headers.take(body)?, self.states.take(body)?);

@@ -20,14 +20,14 @@ pub struct Place {
 }
 
 /// The writer's side of a table.
-pub struct Slots<T> {
+pub struct TableWriter<T> {
     kind: u8,
     slots: FxHashMap<T, u64>,
     bytes: usize,
     body: Vec<u8>,
 }
 
-impl<T: Clone + Eq + Hash + Serialize> Slots<T> {
+impl<T: Clone + Eq + Hash + Serialize> TableWriter<T> {
     pub fn new(kind: u8) -> Self {
         Self { kind, slots: FxHashMap::default(), bytes: 0, body: Vec::new() }
     }
@@ -53,13 +53,13 @@ impl<T: Clone + Eq + Hash + Serialize> Slots<T> {
 }
 
 /// The reader's side of a table.
-pub struct Table<T> {
+pub struct TableReader<T> {
     /// None for a value that this release does not understand.
     values: Vec<Option<T>>,
     bytes: usize,
 }
 
-impl<T: DeserializeOwned> Table<T> {
+impl<T: DeserializeOwned> TableReader<T> {
     pub fn new() -> Self {
         Self { values: Vec::new(), bytes: 0 }
     }

@@ -4,21 +4,21 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use super::blocks::BlockWriter;
-use super::entries::{self, Last};
-use super::tables::{Place, Slots};
+use super::entries::{self, Previous};
+use super::tables::{Place, TableWriter};
 use crate::{Direction, Header, Headers, PacketState, Record, Sighting, Stage};
 
 /// A block is closed once it is this full. Damage costs the block that it is in, so blocks are small.
 const FULL_BLOCK: usize = 16 << 10;
 
-/// After any error, write no more: all that was flushed before it still opens.
+/// Stop writing after any error. Everything that was flushed before the error can still be read.
 pub struct Writer<W: Write> {
     blocks: BlockWriter<W>,
-    places: Slots<Place>,
-    stages: Slots<Stage>,
-    headers: Slots<Arc<Headers>>,
-    states: Slots<Arc<PacketState>>,
-    last: Last,
+    places: TableWriter<Place>,
+    stages: TableWriter<Stage>,
+    headers: TableWriter<Arc<Headers>>,
+    states: TableWriter<Arc<PacketState>>,
+    last: Previous,
     body: Vec<u8>,
 }
 
@@ -27,11 +27,11 @@ impl<W: Write> Writer<W> {
     pub fn new(out: W, header: &Header) -> io::Result<Self> {
         let mut writer = Self {
             blocks: BlockWriter::new(out)?,
-            places: Slots::new(entries::PLACE),
-            stages: Slots::new(entries::STAGE),
-            headers: Slots::new(entries::HEADERS),
-            states: Slots::new(entries::STATE),
-            last: Last::default(),
+            places: TableWriter::new(entries::PLACE),
+            stages: TableWriter::new(entries::STAGE),
+            headers: TableWriter::new(entries::HEADERS),
+            states: TableWriter::new(entries::STATE),
+            last: Previous::default(),
             body: Vec::new(),
         };
         entries::put_value(&mut writer.body, header)?;
@@ -54,7 +54,7 @@ impl<W: Write> Writer<W> {
         if self.blocks.block.len() >= FULL_BLOCK { self.blocks.close_block() } else { Ok(()) }
     }
 
-    /// Makes all that was written readable, whatever becomes of this process. Without news, it writes nothing.
+    /// Makes all that was written readable, whatever becomes of this process. If no record is new, it writes nothing.
     pub fn flush(&mut self) -> io::Result<()> {
         self.blocks.flush()
     }
@@ -68,9 +68,9 @@ impl<W: Write> Writer<W> {
     fn put_sighting(&mut self, sighting: &Sighting) -> io::Result<()> {
         let Sighting { time, flow, packet, direction, namespace, device, stage, headers, state } = sighting;
         let (body, block) = (&mut self.body, &mut self.blocks.block);
-        entries::put_step(body, &mut self.last.time, *time);
-        entries::put_step(body, &mut self.last.flow, flow.0);
-        entries::put_step(body, &mut self.last.packet, packet.0);
+        entries::put_delta(body, &mut self.last.time, *time);
+        entries::put_delta(body, &mut self.last.flow, flow.0);
+        entries::put_delta(body, &mut self.last.packet, packet.0);
         entries::put_number(body, u64::from(*direction == Direction::Reply));
         entries::put_number(body, self.places.slot(&Place { namespace: *namespace, device: device.clone() }, block)?);
         entries::put_number(body, self.stages.slot(stage, block)?);
