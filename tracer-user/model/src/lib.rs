@@ -9,6 +9,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod command_line;
 pub mod errno;
 pub mod recording;
 pub mod redact;

@@ -32,14 +32,14 @@ pub enum ProbeSet {
 pub enum Mode {
     /// `trace TARGET`.
     Target {
-        /// The TARGET argument.
+        /// The TARGET argument, with a URL's path and query masked.
         target: String,
         from: Option<String>,
         repeat: u32,
         /// No request followed the TCP handshake.
         handshake_only: bool,
     },
-    /// `trace -- COMMAND`. The recorded words are only displayed; a replay never runs them.
+    /// `trace -- COMMAND`. The words are masked unless they are known to be no secret. A replay never runs them.
     Command { words: Vec<String>, from: Option<String> },
     /// `watch`.
     Watch { filter: String, losses: bool },

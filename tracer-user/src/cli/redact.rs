@@ -4,20 +4,26 @@ use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread::{self, JoinHandle};
 
-use anyhow::{Context, Result, ensure};
-
-use super::replay::Replay;
-use super::{output, recording_file};
-use lasthop_analysis::report::{Analysis, Outcome};
-use lasthop_model::redact::{self, Secret};
+use anyhow::{Context, Result};
+use lasthop_analysis::report::{Analysis, Flow, Place};
+use lasthop_model::redact::{Redactor, Secret};
 use lasthop_model::{Header, Record};
+
+use super::output;
+use super::recording_file::{self, Prepared, Recorder};
+use super::replay::Replay;
+
+/// How many records are rewritten at a time. A random secret is chosen to suit the addresses in the first batch.
+const BATCH: usize = 8192;
 
 /// Replace addresses and names consistently, for a public bug report
 ///
-/// Addresses, MACs, and host, pod and Service names go, also from rule text, comments and command lines. Subnets stay
-/// related, and the verdict stays. Ports, each address's last byte, the kernel version, the time, and the names of
-/// devices, tables, chains and sets stay too, unless they hold one of those names.
+/// Addresses, MACs, and host, pod and Service names go, and so does every word of a rule, a comment or a command line
+/// that is not known to be safe. Subnets stay related, and the verdict stays. Ports, marks, each address's last byte,
+/// the kernel version, the time, and standard names such as eth0 or KUBE-SERVICES stay too.
 #[derive(clap::Args, Debug)]
 #[command(after_help = "Examples:
   lasthop redact incident.hop public.hop && lasthop show -v public.hop
@@ -38,28 +44,26 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     recording_file::refuse_same(&args.input, &args.output)?;
     let replay = Replay::open(&args.input)?;
-    let prepared = recording_file::prepare(&args.output)?;
-    let (mut header, mut records) = (replay.header().clone(), Vec::new());
+    let mut prepared = Some(recording_file::prepare(&args.output)?);
+    let header = replay.header().clone();
+
+    let (mut batch, mut started) = (Vec::new(), None);
+    let mut write = |batch: Vec<Record>| -> Result<bool> {
+        if let Some(prepared) = prepared.take() {
+            let redactor = match &args.key {
+                Some(key) => Redactor::new(Secret::new(key.as_bytes())),
+                None => Redactor::avoiding(random_secret()?, &header, &batch),
+            };
+            started = Some(Redaction::start(redactor, &header, prepared)?);
+        }
+        Ok(started.as_mut().is_some_and(|redaction| redaction.write(batch)))
+    };
     replay.records(|record| {
-        records.push(record);
-        ensure!(
-            records.len() <= redact::MAX_RECORDS,
-            "cannot redact more than {} records; record less",
-            redact::MAX_RECORDS
-        );
-        Ok(true)
+        batch.push(record);
+        if batch.len() < BATCH { Ok(true) } else { write(std::mem::take(&mut batch)) }
     })?;
-
-    let secret = args.key.as_ref().map_or_else(random_secret, |key| Ok(Secret::new(key.as_bytes())))?;
-    let before = verdicts(&header, &records);
-    redact::redact(&mut header, &mut records, secret, args.key.is_none()).context("cannot redact this recording")?;
-    if verdicts(&header, &records) != before {
-        output::warn("the redacted recording gives another verdict than the original; say so in your report");
-    }
-
-    let mut recorder = prepared.start(&header)?;
-    records.iter().for_each(|record| recorder.write(record));
-    recorder.finish()?;
+    write(batch)?;
+    started.map(Redaction::finish).transpose()?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -70,8 +74,63 @@ fn random_secret() -> Result<Secret> {
     Ok(Secret::new(&seed))
 }
 
-fn verdicts(header: &Header, records: &[Record]) -> Vec<(Outcome, Option<String>)> {
-    let mut analysis = Analysis::new(header.clone());
-    let flows = records.iter().filter_map(|record| analysis.feed(record.clone()));
-    flows.map(|flow| (flow.verdict.outcome, flow.verdict.cause)).collect()
+/// The same records, before and after redaction.
+struct Batch {
+    original: Vec<Record>,
+    redacted: Vec<Record>,
+}
+
+/// The output, as it is being written. A second thread checks it, since analysing both sides costs more than the rest.
+struct Redaction {
+    redactor: Redactor,
+    recorder: Recorder,
+    to_checker: SyncSender<Batch>,
+    checker: JoinHandle<bool>,
+}
+
+impl Redaction {
+    fn start(mut redactor: Redactor, header: &Header, prepared: Prepared) -> Result<Self> {
+        let redacted_header = redactor.header(header);
+        let recorder = prepared.start(&redacted_header)?;
+        let (original, redacted) = (Analysis::new(header.clone()), Analysis::new(redacted_header));
+        let (to_checker, batches) = mpsc::sync_channel(0);
+        let checker = thread::Builder::new().spawn(move || verdicts_agree(original, redacted, batches));
+        Ok(Self { redactor, recorder, to_checker, checker: checker.context("cannot start a thread")? })
+    }
+
+    /// Returns whether the output takes more.
+    fn write(&mut self, original: Vec<Record>) -> bool {
+        let redacted: Vec<Record> = original.iter().map(|record| self.redactor.record(record)).collect();
+        redacted.iter().for_each(|record| self.recorder.write(record));
+        // This fails only if the checker has already found a difference.
+        let _ = self.to_checker.send(Batch { original, redacted });
+        !self.recorder.has_ended()
+    }
+
+    fn finish(self) -> Result<()> {
+        drop(self.to_checker);
+        if !self.checker.join().unwrap_or(false) {
+            output::warn("the redacted recording gives another verdict than the original; say so in your report");
+        }
+        self.recorder.finish()
+    }
+}
+
+fn verdicts_agree(mut original: Analysis, mut redacted: Analysis, batches: Receiver<Batch>) -> bool {
+    let mut pairs = batches.into_iter().flat_map(|batch| batch.original.into_iter().zip(batch.redacted));
+    // These are the flows that sent nothing, and those that were open when the recording was cut short.
+    let remaining = |analysis: Analysis| {
+        let mut verdicts: Vec<String> = analysis.finish(Vec::new()).flows.into_iter().map(nameless_verdict).collect();
+        verdicts.sort();
+        verdicts
+    };
+    pairs.all(|(before, after)| {
+        original.feed(before).map(nameless_verdict) == redacted.feed(after).map(nameless_verdict)
+    }) && remaining(original) == remaining(redacted)
+}
+
+/// A flow's outcome, cause and place, without the names that redaction replaces.
+fn nameless_verdict(flow: Flow) -> String {
+    let place = Place { namespace: String::new(), device: None, ..flow.verdict.place };
+    format!("{} {:?} {place:?}", flow.verdict.outcome, flow.verdict.cause)
 }

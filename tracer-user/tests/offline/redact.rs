@@ -1,13 +1,16 @@
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{self, File};
 use std::net::IpAddr;
 use std::path::Path;
 
-use lasthop::model::{Answer, Mac, Record};
+use lasthop::model::{Answer, Header, Mac, Mode, Record};
 use lasthop::redact::{Secret, redact};
-use lasthop::report::{Flow, Report};
+use lasthop::report::{Flow, Place, Report};
+use proptest::prelude::Rng;
+use proptest::test_runner::{RngAlgorithm, TestRng};
+use serde_json::Value;
 
-use crate::support::{Recording, cli, every_recording, recording};
+use crate::support::{Recording, cli, every_recording, fixtures, recording, run};
 
 fn unpacked(path: &Path) -> String {
     String::from_utf8_lossy(&zstd::decode_all(File::open(path).unwrap()).unwrap()).into_owned()
@@ -66,8 +69,9 @@ fn shape(report: &Report) -> Vec<String> {
             (&flow.verdict, flow.packets.iter().map(|packet| packet.hops.len()).collect());
         let rules = [&verdict.deciding_rule, &verdict.shadowed_rule]
             .map(|rule| rule.as_ref().map(|rule| rule.matched.rule.position));
+        let place = Place { namespace: String::new(), device: None, ..verdict.place.clone() };
         format!(
-            "{} {:?} {rules:?} {hops:?} {} {}",
+            "{} {:?} {place:?} {rules:?} {hops:?} {} {}",
             verdict.outcome,
             verdict.cause,
             verdict.evidence.len(),
@@ -115,4 +119,137 @@ fn files_with_one_key_still_compare() {
     };
     assert_eq!(cli!("diff", redacted("healthy", "one"), redacted("healthy-again", "one")).status, 0);
     assert_eq!(cli!("diff", redacted("healthy", "one"), redacted("healthy-again", "other")).status, 1);
+}
+
+/// The keys whose strings the kernel or lasthop chose. This list is kept apart from the model's own on purpose.
+const PUBLIC_KEYS: [&str; 7] = ["function", "kind", "qdisc", "reason", "scheduler", "state", "version"];
+
+/// Every string in `value` that a user may have chosen, as a JSON pointer.
+fn private_strings(value: &Value, pointer: &str) -> Vec<String> {
+    match value {
+        // lasthop chooses a sysctl's path, except for a device's name in it, which the model's tests cover.
+        Value::String(_) if !pointer.ends_with("/Sysctl/path") => vec![pointer.to_owned()],
+        Value::Array(items) => {
+            items.iter().enumerate().flat_map(|(at, item)| private_strings(item, &format!("{pointer}/{at}"))).collect()
+        }
+        Value::Object(fields) => {
+            (fields.iter().filter(|(key, field)| !(field.is_string() && PUBLIC_KEYS.contains(&key.as_str()))))
+                .flat_map(|(key, field)| private_strings(field, &format!("{pointer}/{key}")))
+                .collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Puts one of `secrets` before, after or in place of each string that can hold any text.
+fn plant<T: serde::Serialize + serde::de::DeserializeOwned>(item: &mut T, secrets: &[String], dice: &mut TestRng) {
+    let mut value = serde_json::to_value(&*item).unwrap();
+    for pointer in private_strings(&value, "") {
+        let field = value.pointer_mut(&pointer).unwrap();
+        let (original, secret) = (field.clone(), &secrets[dice.next_u32() as usize % secrets.len()]);
+        let (text, glue) = (original.as_str().unwrap(), ["", " ", "-", "_", "/", "\""][dice.next_u32() as usize % 6]);
+        *field = match dice.next_u32() % 3 {
+            0 => format!("{secret}{glue}{text}"),
+            1 => format!("{text}{glue}{secret}"),
+            _ => secret.clone(),
+        }
+        .into();
+        // The string may be an address or the name of a variant.
+        match T::deserialize(&value) {
+            Ok(planted) => *item = planted,
+            Err(_) => *value.pointer_mut(&pointer).unwrap() = original,
+        }
+    }
+}
+
+#[test]
+fn no_secret_that_is_planted_anywhere_survives() {
+    let mut dice = TestRng::from_seed(RngAlgorithm::ChaCha, &[13; 32]);
+    let folder = tempfile::tempdir().unwrap();
+    let (private, public) = (folder.path().join("private.hop"), folder.path().join("public.hop"));
+    // One record of each form that the real recordings have: each kind of stage, action, question and answer.
+    let (mut forms, mut headers, mut records) = (BTreeSet::new(), Vec::new(), Vec::new());
+    let mut is_new = |value: Value| forms.insert(private_strings(&value, "").concat().replace(char::is_numeric, ""));
+    for Recording { header, records: all } in every_recording().iter().map(|path| Recording::read(path)) {
+        headers.extend(is_new(serde_json::to_value(&header).unwrap()).then_some(header));
+        // The first packets of a flow meet nearly all of its rules.
+        let wanted =
+            all.into_iter().enumerate().filter(|(at, record)| *at < 40 || !matches!(record, Record::Sighting(_)));
+        records.extend(wanted.map(|(_, record)| record).filter(|record| is_new(serde_json::to_value(record).unwrap())));
+    }
+    records.retain(|record| !matches!(record, Record::End(_)));
+    assert!(headers.len() >= 3 && records.len() > 50, "{} {}", headers.len(), records.len());
+
+    for header in headers.iter().cycle().take(8) {
+        let (card, word, octet) = (
+            dice.next_u64() % 9_000_000_000_000_000 + 1_000_000_000_000_000,
+            dice.next_u32(),
+            dice.next_u32() % 100 + 100,
+        );
+        let secrets = [
+            card.to_string(),
+            format!("acme{word:x}"),
+            format!("ip-198-51-{octet}-77"),
+            format!("x198.51.{octet}.77y"),
+            format!("node2001:db8:a{octet}::5"),
+        ];
+        let mut planted = Recording { header: header.clone(), records: records.clone() };
+        plant(&mut planted.header, &secrets, &mut dice);
+        if let Mode::Command { words, .. } = &mut planted.header.mode {
+            let line = format!("curl -H X-Pin:{card} http://me:{}@{}/{card}", secrets[1], secrets[2]);
+            *words = line.split(' ').map(str::to_owned).collect();
+        }
+        planted.records.iter_mut().for_each(|record| plant(record, &secrets, &mut dice));
+        planted.write(&private);
+        assert_eq!(cli!("redact", "--key", word.to_string(), private, public).status, 0);
+
+        let (before, after) = (unpacked(&private), unpacked(&public));
+        assert_eq!(Recording::read(&public).records.len(), records.len());
+        for part in
+            [card.to_string(), format!("{word:x}"), format!("51-{octet}"), format!("51.{octet}"), format!("a{octet}:")]
+        {
+            let left =
+                after.find(&part).map(|at| &after[after.floor_char_boundary(at.saturating_sub(80))..at + part.len()]);
+            assert!(before.contains(&part) && left.is_none(), "{part} in {left:?}");
+        }
+    }
+}
+
+#[test]
+fn a_recording_of_many_batches_streams_through_pipes() {
+    let Recording { header, mut records } = Recording::read(&recording("added-drop"));
+    let end = records.pop();
+    let mut records: Vec<Record> =
+        records.iter().cycle().take(records.len() * (20_000 / records.len())).cloned().collect();
+    records.extend(end);
+    let folder = tempfile::tempdir().unwrap();
+    let (private, public) = (folder.path().join("private.hop"), folder.path().join("public.hop"));
+    let mut expected = Recording { header, records };
+    expected.write(&private);
+
+    let redacted = run(&[&"redact", &"--key", &"test", &"-", &public], &fs::read(&private).unwrap());
+    assert_eq!((redacted.status, redacted.err.as_str()), (0, ""));
+    redact(&mut expected.header, &mut expected.records, Secret::new(b"test"), false).unwrap();
+    assert!(Recording::read(&public).records == expected.records);
+}
+
+/// `text` as it is after redaction, if it stands in a rule.
+fn redacted_rule(text: &str, header: &Header) -> String {
+    let mut header = Header { mode: Mode::Watch { filter: text.into(), losses: false }, ..header.clone() };
+    redact(&mut header, &mut [], Secret::new(b"test"), false).unwrap();
+    let Mode::Watch { filter, .. } = header.mode else { panic!("the mode changed") };
+    filter
+}
+
+#[test]
+fn the_options_of_real_rules_stay_readable() {
+    let header = Recording::read(&recording("healthy")).header;
+    for name in ["iptables.save", "ipvs.iptables.save", "neighbours.save", "portmap-stale.save"] {
+        let rules = fs::read_to_string(fixtures().with_file_name("rulesets").join(name)).unwrap();
+        for rule in rules.lines().filter_map(|line| line.strip_prefix("-A ")) {
+            let options =
+                |text: &str| text.split(' ').filter(|word| word.starts_with('-')).collect::<Vec<_>>().join(" ");
+            assert_eq!(options(&redacted_rule(rule, &header)), options(rule));
+        }
+    }
 }

@@ -3,9 +3,11 @@
 //! A field that stands alone is redacted according to its type. `field: Kind` marks a `String` with the kind of
 //! [`Text`](super::walk::Text) that it holds. Questions and answers are marked in `facts.rs`, where they are declared.
 
+use std::net::{IpAddr, Ipv4Addr};
+
 use super::Redactor;
 use super::walk::{Redact, enums, field, structs};
-use crate::Mode;
+use crate::{Icmp, Ip, Mode, Protocol, Transport};
 
 // The recording, and what the kernel reported.
 structs! {
@@ -62,7 +64,6 @@ impl Redact for Mode {
 // A packet.
 structs! {
     Headers { link, ip, inner, quoted, encrypted }
-    Ip { source, destination, protocol, ttl, tos, id, dont_fragment, length, fragment, transport }
     Inner { kind, vni, link, ip }
     Ethernet { source, destination }
     Fragment { offset, more }
@@ -80,6 +81,34 @@ enums! {
     TunnelKind { Vxlan, Geneve, Ipip }
     ConntrackState { New, Established, Related, Untracked }
     RouteKind { Unicast, Local, Broadcast, Multicast, Blackhole, Unreachable, Prohibit, Other }
+}
+
+impl Redact for Ip {
+    fn redact(&mut self, redactor: &mut Redactor) {
+        const ICMP_REDIRECT: u8 = 5;
+        let Self {
+            source,
+            destination,
+            protocol,
+            ttl: _,
+            tos: _,
+            id: _,
+            dont_fragment: _,
+            length: _,
+            fragment,
+            transport,
+        } = self;
+        source.redact(redactor);
+        destination.redact(redactor);
+        fragment.redact(redactor);
+        transport.redact(redactor);
+        // The second word of a redirect is the address of a gateway.
+        if let (Protocol::ICMP, Transport::Icmp(Icmp { kind: ICMP_REDIRECT, rest, .. })) = (*protocol, transport)
+            && let IpAddr::V4(gateway) = redactor.address(Ipv4Addr::from_bits(*rest).into())
+        {
+            *rest = gateway.to_bits();
+        }
+    }
 }
 
 // Rules.

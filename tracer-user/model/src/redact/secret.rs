@@ -1,4 +1,4 @@
-//! The key from which every stand-in is derived.
+//! The key from which every replacement is derived.
 
 use sha2::{Digest, Sha256};
 
@@ -20,10 +20,10 @@ impl Secret {
         Sha256::new().chain_update(self.0).chain_update([purpose]).chain_update(data).finalize().into()
     }
 
-    /// A word that can be said aloud, such as `bavokut`.
+    /// A pronounceable word, such as `bavokut`.
     pub(super) fn word(&self, original: &str) -> String {
         let letters: [&[u8]; 2] = [b"bdfghjklmnprstvz", b"aeiou"];
-        let hash = self.hash(b'w', original.to_lowercase().as_bytes());
+        let hash = self.hash(b'w', original.as_bytes());
         (0..7).map(|at| char::from(letters[at % 2][usize::from(hash[at]) % letters[at % 2].len()])).collect()
     }
 

@@ -7,7 +7,6 @@ mod flows;
 mod launcher;
 
 mod progress;
-mod secrets;
 mod source_files;
 mod state;
 mod status;
@@ -32,7 +31,7 @@ use crate::client::Target;
 use crate::inventory::namespaces::Namespaces;
 use crate::inventory::{Inventory, Source, kubernetes};
 use lasthop_analysis::report::{Coverage, Flow, Report};
-use lasthop_model::{Header, Mode, Record};
+use lasthop_model::{Header, Mode, Record, command_line};
 use lasthop_rules::filter::Filter;
 
 #[derive(Clone, Debug)]
@@ -130,13 +129,14 @@ impl Job {
         let from = self.from().map(str::to_owned);
         match self {
             Self::Target { target, repeat, .. } => Mode::Target {
-                target: secrets::mask_word(&target.to_string()),
+                target: command_line::mask_target(&target.to_string()),
                 from,
                 repeat: *repeat,
                 handshake_only: target.handshake_only(),
             },
             Self::Command { words, .. } => {
-                Mode::Command { words: secrets::mask(words.iter().map(|word| word.to_string_lossy())), from }
+                let words: Vec<String> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+                Mode::Command { words: command_line::mask(&words), from }
             }
             Self::Watch { filter, losses, .. } => Mode::Watch { filter: filter.to_string(), losses: *losses },
         }
