@@ -44,7 +44,11 @@ impl Artifacts {
     }
 
     pub fn e2e(&self) -> Result<&Path> {
-        self.find("e2e", |executable| executable.root_test)
+        self.root_test("e2e")
+    }
+
+    pub fn root_test(&self, name: &str) -> Result<&Path> {
+        self.find(name, |executable| executable.root_test)
     }
 
     pub fn root_tests(&self) -> impl Iterator<Item = &Executable> {

@@ -11,7 +11,7 @@ use crate::dist::Profile;
 use crate::guest::{self, Guest};
 use crate::host::Run;
 use crate::kernel::{Kernel, Series};
-use crate::{cluster, root};
+use crate::{cluster, packages, root};
 
 /// One processor, whose clock counts instructions. Its kernel keeps the mitigations that a real node pays for.
 const COUNTING: [&str; 8] =
@@ -45,7 +45,7 @@ fn program(path: &Path) -> Result<PathBuf> {
 /// Returns whether every benchmark ran. A missed target shows in its row.
 pub fn run(Args { filter, skip, peer: peers, lasthop }: Args) -> Result<bool> {
     let given = lasthop.or(env::var_os("LASTHOP").map(Into::into)).map(|path| program(&path)).transpose()?;
-    root::install(&[root::LAB_PACKAGES, &["tcpdump"]].concat())?;
+    packages::install(&[packages::LAB, &["tcpdump"]].concat())?;
     let release = if given.is_none() { &["--release", "--bin", "lasthop"][..] } else { &[] };
     let artifacts = Artifacts::build(&[release, &["--bin", "bench"]].concat())?;
     let lasthop = given.as_deref().map_or_else(|| artifacts.program("lasthop"), Ok)?;

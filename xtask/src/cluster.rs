@@ -4,13 +4,13 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::artifacts::Artifacts;
 use crate::dist::{self, Profile};
 use crate::host::Run;
 use crate::tally::Tally;
-use crate::{kubernetes, root};
+use crate::{kubernetes, packages, root};
 
 pub const TEST: &str = "cluster";
 
@@ -29,31 +29,34 @@ pub fn alone(Args { filter, shell }: Args) -> Result<bool> {
         return Ok(test(&artifacts)?.arg("--shell").status()?.success());
     }
     let mut tally = Tally::default();
-    suite(&mut tally, test(&artifacts), filter.as_deref());
+    suite(&mut tally, &artifacts, test(&artifacts), filter.as_deref());
     Ok(tally.conclude())
 }
 
-pub fn suite(tally: &mut Tally, test: Result<Command>, filter: Option<&str>) {
-    tally.suite("packages, and kubectl lasthop on two nodes", |tally| tally.watch(test?.args(filter)));
+pub fn suite(tally: &mut Tally, artifacts: &Artifacts, test: Result<Command>, filter: Option<&str>) {
+    tally.suite("packages, and kubectl lasthop on two nodes", |tally| {
+        let mut test = tally.need(test, Command::new(artifacts.root_test(TEST)?).args(filter))?;
+        tally.watch(test.args(filter))
+    });
 }
 
 /// Builds the packages, during which no other test may use lasthop.
 pub fn test(artifacts: &Artifacts) -> Result<Command> {
-    let test = artifacts.root_tests().find(|test| test.name == TEST).context("cargo built no such test")?;
-    isolated(artifacts.program("lasthop")?, Profile::Dev, &test.path)
+    isolated(artifacts.program("lasthop")?, Profile::Dev, artifacts.root_test(TEST)?)
 }
 
 /// Runs `program` with all that it needs to start the cluster: the parts, and packages that are built for it.
 pub fn isolated(lasthop: &Path, profile: Profile, program: &Path) -> Result<Command> {
-    root::install(&[root::LAB_PACKAGES, &["groff-base", "libseccomp2", "tmux"]].concat())?;
-    let (parts, containerd, runc) = (kubernetes::from_conda()?, root::unpack("containerd")?, root::unpack("runc")?);
-    let packages = dist::build(profile)?;
+    packages::install(&[packages::LAB, &["groff-base", "libseccomp2", "tmux"]].concat())?;
+    let (parts, containerd, runc) =
+        (kubernetes::from_conda()?, packages::unpack("containerd")?, packages::unpack("runc")?);
+    let built = dist::build(profile)?;
     let checked_out = |_| Command::new("git").args(["rev-parse", "--short=12", "HEAD"]).read().unwrap_or_default();
     let commit = env::var("LASTHOP_COMMIT").unwrap_or_else(checked_out);
     let variables = [
         ("LASTHOP", lasthop.as_os_str()),
         ("LASTHOP_COMMIT", commit.trim().as_ref()),
-        ("LASTHOP_DIST", packages.as_os_str()),
+        ("LASTHOP_DIST", built.as_os_str()),
         ("LASTHOP_KUBERNETES", parts.as_os_str()),
         ("LASTHOP_CONTAINERD", containerd.as_os_str()),
         ("LASTHOP_RUNC", runc.as_os_str()),

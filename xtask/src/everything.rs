@@ -9,10 +9,11 @@ use anyhow::Result;
 use crate::artifacts::Artifacts;
 use crate::host::{Run, cargo};
 use crate::kernel::{Kernel, Series};
+use crate::lacking::Lacking;
 use crate::suites::{Suites, cores};
 use crate::tally::Tally;
 use crate::toolchain::Rustc;
-use crate::{cluster, ebpf, kubernetes, root};
+use crate::{cluster, ebpf, kubernetes, packages, root};
 
 /// Of the tests that also run natively, a guest repeats those whose names begin so.
 const WITH_KPROBES: &str = "scenario:: watch::node_port_from_outside busy_node::read_only_adds_no_table busy_node::kill_leaves_nothing \
@@ -26,9 +27,14 @@ const EVERY_HOST_PACKAGE: [&str; 3] = ["--workspace", "--exclude", "tracer-ebpf"
 
 type Job<'a> = Box<dyn FnOnce(&mut Tally) + Send + 'a>;
 
-pub fn test() -> Result<bool> {
-    root::install(&[root::LAB_PACKAGES, root::GUEST_PACKAGES, root::ORACLE_PACKAGES].concat())?;
-    root::check()?;
+/// With `require_all`, a test that this machine cannot run is a failure.
+pub fn test(require_all: bool) -> Result<bool> {
+    // Each suite asks again for what it needs, and is skipped if that is lacking. Having no root is an error at once.
+    for needed in
+        [packages::install(&[packages::LAB, packages::GUEST, packages::ORACLES].concat()), root::prepare_lab()]
+    {
+        needed.or_else(|error| if error.is::<Lacking>() && !require_all { Ok(()) } else { Err(error) })?;
+    }
     let mut tally = Tally::default();
     let artifacts = thread::scope(|scope| {
         scope.spawn(fetch);
@@ -42,6 +48,9 @@ pub fn test() -> Result<bool> {
         Ok(artifacts) => side_by_side(&mut tally, jobs(&Suites { artifacts: &artifacts, fixtures: None })),
         Err(error) => tally.check("building the root tests", || Err(error)),
     }
+    if require_all {
+        tally.fail_what_was_lacking();
+    }
     Ok(tally.conclude())
 }
 
@@ -49,7 +58,7 @@ pub fn test() -> Result<bool> {
 fn fetch() {
     let kernels = ELSEWHERE.map(|(series, _)| series).into_iter().chain([Series::V6_12]);
     kernels.for_each(|series| drop(Kernel::fetch(series)));
-    ["openvswitch-switch", "containerd", "runc"].into_iter().for_each(|package| drop(root::unpack(package)));
+    ["openvswitch-switch", "containerd", "runc"].into_iter().for_each(|package| drop(packages::unpack(package)));
     drop(kubernetes::from_conda());
 }
 
@@ -88,10 +97,14 @@ fn jobs<'a>(suites: &'a Suites<'a>) -> Vec<Job<'a>> {
 /// One after another, since a watch sees every lab on its kernel.
 fn on_this_kernel(tally: &mut Tally, suites: &Suites<'_>, cluster: Result<Command>) {
     for test in suites.artifacts.root_tests().filter(|test| ![kubernetes::TEST, cluster::TEST].contains(&&*test.name)) {
-        tally.suite(&format!("{} on this kernel", test.name), |tally| suites.native(tally, &test.path, &[]));
+        tally.suite(&format!("{} on this kernel", test.name), |tally| {
+            tally
+                .need(packages::install(&[packages::LAB, packages::ORACLES].concat()), &mut Command::new(&test.path))?;
+            suites.native(tally, &test.path, &[])
+        });
     }
     kubernetes::native(tally, suites.artifacts, "");
-    cluster::suite(tally, cluster, None);
+    cluster::suite(tally, suites.artifacts, cluster, None);
 }
 
 fn side_by_side(tally: &mut Tally, jobs: Vec<Job<'_>>) {

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::cable::{Cable, Plug};
 use crate::kernel::Kernel;
-use crate::{host, root};
+use crate::{host, packages};
 
 /// Where a guest sees the folder that it may write to.
 pub const SHARED: &str = "/mnt/shared";
@@ -87,7 +87,7 @@ pub fn command(variables: &[(&str, &OsStr)], program: &Path, arguments: &[&str])
 fn boot_script(kernel: &Kernel, shared: bool, command: &[OsString]) -> Result<String> {
     let command = quote(command.iter().map(OsString::as_os_str))?;
     let modprobe = quote(["/sbin/modprobe".as_ref(), "-d".as_ref(), kernel.folder.as_os_str()])?;
-    let ovs = quote([root::unpack("openvswitch-switch")?.as_os_str()])?;
+    let ovs = quote([packages::unpack("openvswitch-switch")?.as_os_str()])?;
     let shared =
         if shared { format!("mkdir {SHARED}; mount -t 9p -o trans=virtio shared {SHARED}") } else { String::new() };
     Ok(format!(

@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use crate::host::{self, Run};
-use crate::root;
+use crate::lacking::{self, Lacking};
+use crate::packages;
 
 const BUSYBOX: &str = "/bin/busybox";
 const INIT: &str = r#"#!/busybox sh
@@ -56,9 +57,10 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn fetch(series: Series) -> Result<Self> {
-        root::install(&[root::GUEST_PACKAGES, root::LAB_PACKAGES].concat())?;
+        packages::install(&[packages::GUEST, packages::LAB].concat())?;
         let folder = host::cache()?.join(format!("linux-{}", series.version()));
         if !folder.exists() {
+            lacking::require("apt-get", packages::NEEDS_DEBIAN)?;
             eprintln!("Fetching Debian's Linux {}, once", series.version());
             // Made aside, so that an interrupted run leaves nothing that looks complete.
             let work = tempfile::tempdir_in(host::cache()?)?;
@@ -81,8 +83,8 @@ fn download(series: Series, work: &Path) -> Result<Vec<PathBuf>> {
     let configured = sources.lines().find(|uri| uri.trim_end_matches('/').ends_with(&format!("/{archive}")));
     let mirror = match std::env::var("DEBIAN_MIRROR") {
         Ok(base) => format!("{}/{archive}", base.trim_end_matches('/')),
-        Err(_) => configured.map(str::to_owned).with_context(|| {
-            format!("apt knows no Debian mirror; set DEBIAN_MIRROR to the URL under which {archive}/ lies")
+        Err(_) => configured.map(str::to_owned).ok_or_else(|| {
+            Lacking::error("a Debian mirror", format!("set DEBIAN_MIRROR to the URL under which {archive}/ lies"))
         })?,
     };
     let keyring = "/usr/share/keyrings/debian-archive-keyring.gpg";

@@ -9,10 +9,10 @@ use crate::artifacts::Artifacts;
 use crate::kernel::Series;
 use crate::suites::Suites;
 use crate::tally::Tally;
-use crate::{host, root};
+use crate::{host, packages};
 
 pub fn renew() -> Result<bool> {
-    root::install(root::LAB_PACKAGES)?;
+    packages::install(packages::LAB)?;
     let (artifacts, rows) = (Artifacts::build(&["--bin", "lasthop", "--test", "e2e"])?, host::scratch()?);
     let suites = Suites { artifacts: &artifacts, fixtures: Some(rows.path()) };
     let mut tally = Tally::default();

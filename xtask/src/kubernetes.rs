@@ -1,6 +1,6 @@
 //! The tests against the real parts of Kubernetes, which are kept in the cache and never installed as daemons.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -10,8 +10,8 @@ use crate::cable::Cable;
 use crate::guest::{self, Guest};
 use crate::host::{self, Run};
 use crate::kernel::{Kernel, Series};
-use crate::root;
 use crate::tally::Tally;
+use crate::{lacking, packages, root};
 
 pub const TEST: &str = "kubernetes";
 const IN_GUEST: &str = "proxy::ipvs";
@@ -19,7 +19,7 @@ const VERSION: &str = "1.34";
 
 /// `cargo xtask kubernetes`
 pub fn alone(filter: Option<&str>) -> Result<bool> {
-    root::install(root::LAB_PACKAGES)?;
+    packages::install(packages::LAB)?;
     let mut tally = Tally::default();
     let (artifacts, filter) = (Artifacts::build(&["--bin", "lasthop", "--test", TEST])?, filter.unwrap_or_default());
     native(&mut tally, &artifacts, filter);
@@ -37,25 +37,22 @@ pub fn in_guest(tally: &mut Tally, artifacts: &Artifacts) {
     tally.suite("kube-proxy's IPVS mode on Linux 6.12", |tally| run_in_guest(tally, artifacts));
 }
 
-fn program(artifacts: &Artifacts) -> Result<&Path> {
-    Ok(&artifacts.root_tests().find(|test| test.name == TEST).context("cargo built no such test")?.path)
-}
-
 fn run(tally: &mut Tally, artifacts: &Artifacts, filter: &str) -> Result<()> {
-    root::install(&["libseccomp2", "openssl"])?;
-    let (parts, containerd, runc) = (from_conda()?, root::unpack("containerd")?, root::unpack("runc")?);
+    let fetched = packages::install(&[packages::LAB, &["libseccomp2"]].concat())
+        .and_then(|()| Ok((from_conda()?, packages::unpack("containerd")?, packages::unpack("runc")?)));
+    let (parts, containerd, runc) = tally.need(fetched, Command::new(artifacts.root_test(TEST)?).arg(filter))?;
     let variables = [
         ("LASTHOP", artifacts.program("lasthop")?.as_os_str()),
         ("LASTHOP_KUBERNETES", parts.as_os_str()),
         ("LASTHOP_CONTAINERD", containerd.as_os_str()),
         ("LASTHOP_RUNC", runc.as_os_str()),
     ];
-    tally.watch(root::isolated(&variables, program(artifacts)?).arg(filter))
+    tally.watch(root::isolated(&variables, artifacts.root_test(TEST)?).arg(filter))
 }
 
 /// An emulated processor is too slow for the API server, so that runs here, at the other end of the guest's cable.
 fn run_in_guest(tally: &mut Tally, artifacts: &Artifacts) -> Result<()> {
-    let (parts, shared, test) = (from_conda()?, host::scratch()?, program(artifacts)?);
+    let (parts, shared, test) = (from_conda()?, host::scratch()?, artifacts.root_test(TEST)?);
     let (parts, cable) = (("LASTHOP_KUBERNETES", parts.as_os_str()), Cable::lay(shared.path().join("cut"))?);
     let [near, far] = &cable.plugs;
     let command = guest::command(&[parts, ("LASTHOP", artifacts.program("lasthop")?.as_os_str())], test, &[IN_GUEST]);
@@ -77,6 +74,10 @@ pub fn from_conda() -> Result<PathBuf> {
     let prefix = host::cache()?.join(format!("kubernetes-{VERSION}"));
     let parts = ["bin/etcd", "bin/kube-apiserver", "bin/kube-proxy", "bin/kubectl", "lib/cni/portmap"];
     if !parts.iter().all(|part| prefix.join(part).exists()) {
+        lacking::require(
+            "micromamba",
+            "put it on the PATH, and it fetches Kubernetes, etcd and the CNI plugins from conda-forge",
+        )?;
         eprintln!("Installing Kubernetes {VERSION}, etcd and the CNI plugins");
         Command::new("micromamba")
             .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
@@ -84,7 +85,7 @@ pub fn from_conda() -> Result<PathBuf> {
             .args(["server", "node", "client"].map(|part| format!("kubernetes-{part}={VERSION}")))
             .args(["etcd", "cni-plugins"])
             .run()
-            .context("cannot install Kubernetes from conda-forge; this needs micromamba")?;
+            .context("cannot install Kubernetes from conda-forge")?;
     }
     Ok(prefix)
 }

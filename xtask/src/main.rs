@@ -12,6 +12,8 @@ mod host;
 mod kernel;
 mod kernels_page;
 mod kubernetes;
+mod lacking;
+mod packages;
 mod root;
 mod suites;
 mod tally;
@@ -45,7 +47,11 @@ enum Task {
         flags: Vec<String>,
     },
     /// Run every check and test, on this kernel (needs root) and in guests
-    Test,
+    Test {
+        /// Fail, and do not skip, where this machine lacks what a test needs
+        #[arg(long)]
+        require_all: bool,
+    },
     /// Run the end-to-end tests on this kernel (needs root)
     Native {
         /// Only the tests whose names contain this
@@ -110,7 +116,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Demo { name, list, kernel, flags } => {
             tasks::demo((!list).then_some(&name), kernel, &flags.iter().map(String::as_str).collect::<Vec<_>>())
         }
-        Task::Test => everything::test(),
+        Task::Test { require_all } => everything::test(require_all),
         Task::Native { filter } => tasks::e2e(None, filter.as_deref()),
         Task::Vm { kernel, filter } => tasks::e2e(Some(kernel), filter.as_deref()),
         Task::Cable { kernel } => tasks::cable(kernel),

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::path::Path;
+use std::process::Command;
 use std::{fs, io, thread};
 
 use anyhow::{Result, anyhow};
@@ -29,7 +30,7 @@ impl Suites<'_> {
 
     /// The end-to-end tests, dealt out to `guests` guests.
     pub fn guests(&self, tally: &mut Tally, series: Series, guests: usize, arguments: &[&str]) -> Result<()> {
-        let kernel = Kernel::fetch(series)?;
+        let kernel = tally.need(Kernel::fetch(series), self.as_in_guest(&[])?.args(arguments))?;
         let guests = (0..guests).map(|index| {
             self.guest(&kernel, None, self.fixtures, &[("LASTHOP_SHARE", &format!("{index}/{guests}"))], arguments)
         });
@@ -39,7 +40,8 @@ impl Suites<'_> {
     /// One guest's share of the tests that need a guest, and of those whose names begin with a word of `repeated`.
     pub fn share(&self, tally: &mut Tally, series: Series, (index, of): (usize, usize), repeated: &str) -> Result<()> {
         let variables = [("LASTHOP_SHARE", &*format!("{index}/{of}")), ("LASTHOP_REPEATED", repeated)];
-        run_together(tally, vec![self.guest(&Kernel::fetch(series)?, None, None, &variables, &[])?], &|| Ok(()))
+        let kernel = tally.need(Kernel::fetch(series), &mut self.as_in_guest(&variables)?)?;
+        run_together(tally, vec![self.guest(&kernel, None, None, &variables, &[])?], &|| Ok(()))
     }
 
     /// The two ends of one test, in two guests with a cable between them. Its recordings stay in `target/cable`.
@@ -56,6 +58,13 @@ impl Suites<'_> {
             .zip(&cable.plugs)
             .map(|(end, plug)| self.guest(&kernel, Some(plug), Some(&shared), &[("LASTHOP_CABLE_END", end)], &[]));
         run_together(tally, guests.collect::<Result<_>>()?, &|| fs::write(shared.join("ended"), ""))
+    }
+
+    /// The end-to-end tests' harness, set to list the tests that a guest would run.
+    fn as_in_guest(&self, settings: &[(&str, &str)]) -> Result<Command> {
+        let mut harness = Command::new(self.artifacts.e2e()?);
+        harness.env("LASTHOP_GUEST", "1").envs(settings.iter().copied());
+        Ok(harness)
     }
 
     fn guest(

@@ -1,5 +1,6 @@
 //! Counts tests and checks across all the programs that run them.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
@@ -7,21 +8,46 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::host::Run;
+use crate::lacking::Lacking;
+
 #[derive(Debug, Default)]
 pub struct Tally {
     passed: usize,
     skipped: usize,
     failures: Vec<String>,
+    /// Why tests were skipped that another machine would run.
+    lacking: BTreeSet<Lacking>,
 }
 
 impl Tally {
     /// Counts a check that is no test harness as one test.
     pub fn check(&mut self, name: &str, check: impl FnOnce() -> Result<()>) {
         println!("== {name}");
-        match check() {
+        match check().map_err(anyhow::Error::downcast::<Lacking>) {
             Ok(()) => self.passed += 1,
-            Err(error) => self.failures.push(format!("{name}: {error:#}")),
+            Err(Ok(lacking)) => self.skip_for_lack(name, lacking),
+            Err(Err(error)) => self.failures.push(format!("{name}: {error:#}")),
         }
+    }
+
+    fn skip_for_lack(&mut self, name: &str, lacking: Lacking) {
+        self.skip(name, &lacking.to_string());
+        self.lacking.insert(lacking);
+    }
+
+    /// Passes on what a suite needs. If the machine lacks it, each test that `harness` lists counts as skipped.
+    pub fn need<T>(&mut self, needed: Result<T>, harness: &mut Command) -> Result<T> {
+        if needed.as_ref().is_err_and(|error| error.is::<Lacking>()) {
+            let listed = harness.arg("--list").read()?.lines().filter(|line| line.ends_with(": test")).count();
+            // The suite counts one as it ends.
+            self.skipped += listed.saturating_sub(1);
+        }
+        needed
+    }
+
+    pub fn fail_what_was_lacking(&mut self) {
+        self.failures.extend(std::mem::take(&mut self.lacking).iter().map(Lacking::to_string));
     }
 
     pub fn skip(&mut self, name: &str, reason: &str) {
@@ -33,10 +59,10 @@ impl Tally {
     pub fn suite(&mut self, name: &str, run: impl FnOnce(&mut Self) -> Result<()>) {
         println!("== {name}");
         let (mut own, began) = (Self::default(), Instant::now());
-        if let Err(error) = run(&mut own)
-            && own.failures.is_empty()
-        {
-            own.failures.push(format!("{error:#}"));
+        match run(&mut own).map_err(anyhow::Error::downcast::<Lacking>) {
+            Err(Ok(lacking)) => own.skip_for_lack(name, lacking),
+            Err(Err(error)) if own.failures.is_empty() => own.failures.push(format!("{error:#}")),
+            _ => {}
         }
         println!("== {name}: took {} s", began.elapsed().as_secs());
         own.failures = own.failures.iter().map(|failure| format!("{name}: {failure}")).collect();
@@ -73,6 +99,7 @@ impl Tally {
         self.passed += other.passed;
         self.skipped += other.skipped;
         self.failures.extend(other.failures);
+        self.lacking.extend(other.lacking);
     }
 
     /// Prints the result, and tells whether it is a success. A run in which nothing passed is none.
@@ -84,6 +111,7 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.lacking.iter().try_for_each(|lacking| writeln!(out, "SKIPPED tests, since {lacking}"))?;
         self.failures.iter().try_for_each(|failure| writeln!(out, "FAILED {failure}"))?;
         write!(out, "{} passed, {} failed, {} skipped", self.passed, self.failures.len(), self.skipped)
     }
@@ -102,6 +130,20 @@ mod tests {
     #[test]
     fn a_crash_between_tests_is_a_failure() {
         assert_eq!(tally_of("exit 3"), "FAILED unit: ended with exit status: 3\n0 passed, 1 failed, 0 skipped");
+    }
+
+    #[test]
+    fn tests_that_lack_a_program_are_each_skipped_unless_all_are_required() {
+        let mut tally = Tally::default();
+        tally.suite("cluster", |tally| {
+            let mut harness = Command::new("sh");
+            harness.args(["-c", "echo 'a: test'; echo 'b: test'; echo '2 tests'"]);
+            tally.need(crate::lacking::require("no-such-program", "install it"), &mut harness).context("fetching")
+        });
+        let reason = "this machine lacks no-such-program; install it";
+        assert_eq!(tally.to_string(), format!("SKIPPED tests, since {reason}\n0 passed, 0 failed, 2 skipped"));
+        tally.fail_what_was_lacking();
+        assert_eq!(tally.to_string(), format!("FAILED {reason}\n0 passed, 1 failed, 2 skipped"));
     }
 
     #[test]

@@ -9,15 +9,15 @@ use crate::artifacts::Artifacts;
 use crate::guest::{self, Guest};
 use crate::host::{self, Run};
 use crate::kernel::{Kernel, Series};
-use crate::root;
 use crate::suites::{Suites, cores};
 use crate::tally::Tally;
+use crate::{packages, root};
 
 const E2E: [&str; 4] = ["--bin", "lasthop", "--test", "e2e"];
 
 /// The end-to-end tests, on a guest's kernel or else on this machine's.
 pub fn e2e(series: Option<Series>, filter: Option<&str>) -> Result<bool> {
-    root::install(root::LAB_PACKAGES)?;
+    packages::install(packages::LAB)?;
     let artifacts = Artifacts::build(&E2E)?;
     let suites = Suites { artifacts: &artifacts, fixtures: None };
     let mut tally = Tally::default();
@@ -49,7 +49,7 @@ pub fn demo(name: Option<&str>, series: Option<Series>, flags: &[&str]) -> Resul
     let place = list.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.split_whitespace().next());
     let place = place.with_context(|| format!("no scenario is called {name:?}; see `cargo xtask demo --list`"))?;
 
-    root::install(root::LAB_PACKAGES)?;
+    packages::install(packages::LAB)?;
     let variables = [("LASTHOP", artifacts.program("lasthop")?.as_os_str())];
     let arguments = [&[name], flags].concat();
     let Some(series) = series.or((place == "guest").then_some(Series::V6_12)) else {
@@ -63,7 +63,7 @@ pub fn demo(name: Option<&str>, series: Option<Series>, flags: &[&str]) -> Resul
 
 /// Records each scenario on this kernel if it can run here, else in a guest. Only right answers are kept.
 pub fn fixtures(filter: Option<&str>) -> Result<bool> {
-    root::install(root::LAB_PACKAGES)?;
+    packages::install(packages::LAB)?;
     let artifacts = Artifacts::build(&E2E)?;
     let recorded = host::scratch()?;
     let suites = Suites { artifacts: &artifacts, fixtures: Some(recorded.path()) };

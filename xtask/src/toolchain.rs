@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 
 use crate::host::{self, Run};
+use crate::lacking::{self, Lacking};
 
 const LINKER_VERSION: &str = "0.13.0";
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
@@ -43,6 +44,9 @@ impl Rustc {
         let added = Command::new("rustup").args(["component", "add", "rust-src"]).stderr(Stdio::null()).run();
         if added.is_ok() && from_rustup.exists() {
             return Ok(from_rustup);
+        }
+        if !lacking::has_program("micromamba") {
+            return Err(Lacking::error("rust-src", "run `rustup component add rust-src`, or install micromamba"));
         }
         Command::new("micromamba")
             .args(["create", "--yes", "--quiet", "--no-deps", "--channel", "conda-forge", "--prefix"])

@@ -70,7 +70,7 @@ fn crates() -> Result<String> {
     let mut tree = host::cargo();
     tree.args(["tree", "--locked", "--package=tracer-user", "--edges=normal,no-proc-macro", "--prefix=none"]);
     let tree = tree.arg("--format={p}: {l}").read()?;
-    let others = tree.lines().filter(|line| !line.starts_with("tracer-"));
+    let others = tree.lines().filter(|line| !line.starts_with("tracer-") && !line.starts_with("lasthop-"));
     let lines: BTreeSet<String> = others.map(|line| format!("{}\n", line.trim_end_matches(" (*)"))).collect();
     Ok(lines.into_iter().collect())
 }
