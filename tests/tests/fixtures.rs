@@ -8,10 +8,51 @@ use lasthop::diagnosis::CAUSES;
 use lasthop::model::{Outcome, Record};
 use lasthop::recording::Reader;
 use lasthop::report::Analysis;
+use tests::scenario::{Expect, occurs, said};
 use tests::scenarios;
 
+/// The fixtures of a folder such as `5.10`. Those of the newest kernels have no folder of their own.
+fn files_of(kernel: &str) -> impl Iterator<Item = PathBuf> {
+    let folder = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(kernel)).unwrap();
+    folder.map(|entry| entry.unwrap().path()).filter(|path| path.is_file())
+}
+
 fn files() -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures")).unwrap().map(|entry| entry.unwrap().path())
+    files_of("")
+}
+
+fn is_recording(path: &Path) -> bool {
+    path.extension() == Some("hop".as_ref())
+}
+
+fn open(path: &Path) -> Reader<'static> {
+    Reader::new(fs::File::open(path).unwrap()).unwrap()
+}
+
+#[test]
+fn a_fixture_comes_from_the_kernel_in_its_path() {
+    let kernels: Vec<_> =
+        files_of("5.10").filter(|path| is_recording(path)).map(|path| open(&path).header().kernel.clone()).collect();
+    assert!(!kernels.is_empty() && kernels.iter().all(|kernel| kernel.starts_with("5.10.")), "{kernels:?}");
+}
+
+/// A pattern such as `80` is in most verdicts, right or wrong, so expecting it tests nothing.
+#[test]
+fn no_scenario_expects_words_that_many_verdicts_have() {
+    let verdicts = files().filter(|path| is_recording(path)).filter_map(|path| {
+        let reader = open(&path);
+        let mut analysis = Analysis::new(reader.header().clone());
+        let flow = reader.filter_map(|record| analysis.feed(record.unwrap())).last()?;
+        Some(said(&serde_json::to_value(flow.verdict).unwrap()))
+    });
+    let verdicts: Vec<String> = verdicts.collect();
+    for scenario in scenarios::all() {
+        for expect in &scenario.expected {
+            let Expect::Says(pattern) = expect else { continue };
+            let matching = verdicts.iter().filter(|verdict| occurs(pattern, verdict)).count();
+            assert!(matching * 7 < verdicts.len(), "{}: {matching} verdicts say {pattern:?}", scenario.name);
+        }
+    }
 }
 
 #[test]
@@ -45,7 +86,7 @@ fn each_cause_has_a_fixture_with_a_repaired_twin() {
 #[test]
 fn a_dead_next_hop_is_a_drop_even_if_that_goes_unseen() {
     let path = files().find(|path| path.ends_with("dead-neighbour.hop")).unwrap();
-    let reader = Reader::new(fs::File::open(path).unwrap()).unwrap();
+    let reader = open(&path);
     let mut analysis = Analysis::new(reader.header().clone());
     let is_drop = |record: &Record| matches!(record, Record::Sighting(sighting) if sighting.discard().is_some());
     let records = reader.map(Result::unwrap).filter(|record| !is_drop(record));

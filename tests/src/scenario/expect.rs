@@ -46,7 +46,7 @@ impl Expect {
             Self::DecidingRule(pattern) => matches(rule_line(&verdict["deciding_rule"]), pattern),
             Self::ShadowedRule(pattern) => matches(rule_line(&verdict["shadowed_rule"]), pattern),
             Self::EndsIn(namespace) => equals(&verdict["place"]["namespace"], namespace),
-            Self::Says(pattern) => matches(format!("{} {}", verdict["summary"], verdict["evidence"]), pattern),
+            Self::Says(pattern) => matches(said(verdict), pattern),
             Self::Backend(backend) => equals(&flow["backend"], backend),
             Self::Via(name) => {
                 let name = lab.spell(name);
@@ -79,6 +79,11 @@ pub fn hops(flow: &Value) -> impl Iterator<Item = &Value> {
     flow["packets"].as_array().into_iter().flatten().filter_map(|packet| packet["hops"].as_array()).flatten()
 }
 
+/// The text in which [`Expect::Says`] looks.
+pub fn said(verdict: &Value) -> String {
+    format!("{} {}", verdict["summary"], verdict["evidence"])
+}
+
 fn rule_line(rule: &Value) -> String {
     if rule.is_null() {
         return "no rule".to_owned();
@@ -91,7 +96,7 @@ fn rule_line(rule: &Value) -> String {
     ["namespace", "backend", "table", "chain", "position", "basis", "text"].map(field).join(" ")
 }
 
-fn occurs(pattern: &str, text: &str) -> bool {
+pub fn occurs(pattern: &str, text: &str) -> bool {
     let text = text.to_lowercase();
     pattern.to_lowercase().split('*').try_fold(&text[..], |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 pub use self::client::Client;
-pub use self::expect::{Expect, hops, judge};
+pub use self::expect::{Expect, hops, judge, occurs, said};
 pub use self::step::Step;
 use crate::lab::{Disguise, Finished, Lab, in_guest};
 
@@ -25,7 +25,7 @@ pub struct Scenario {
     /// It makes more events than a debug build reads in time on an emulated processor.
     noisy: bool,
     staging: Vec<Step>,
-    expected: Vec<Expect>,
+    pub expected: Vec<Expect>,
     repair: Vec<Step>,
     /// After the repair, if it is not the same.
     next_client: Option<Client>,

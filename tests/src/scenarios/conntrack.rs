@@ -78,7 +78,12 @@ pub fn all() -> Vec<Scenario> {
                 Ok(())
             }),
         ])
-        .expect([Outcome("dropped"), Cause("snat-exhausted"), DecidingRule("nat POSTROUTING 1*SNAT"), Says("5000")])
+        .expect([
+            Outcome("dropped"),
+            Cause("snat-exhausted"),
+            DecidingRule("nat POSTROUTING 1*SNAT"),
+            Says("it chose 10.42.1.0:5000"),
+        ])
         .repair([Run("node-a", "iptables-nft -t nat -R POSTROUTING 1 -o flannel.1 -j MASQUERADE")]),
     ]
 }

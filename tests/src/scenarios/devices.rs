@@ -22,7 +22,11 @@ pub fn all() -> Vec<Scenario> {
             Target("client", "10.43.0.81:80"),
         )
         .stage([IPTABLES, Sysctl("node-a", "bridge/bridge-nf-call-iptables", "0")])
-        .expect([Cause("bridge-nat-bypassed"), Says("bridge-nf-call-iptables"), Says("10.42.1.11")])
+        .expect([
+            Cause("bridge-nat-bypassed"),
+            Says("bridge-nf-call-iptables"),
+            Says("the reply came from 10.42.1.11:8080"),
+        ])
         .repair([Sysctl("node-a", "bridge/bridge-nf-call-iptables", "1")]),
         Scenario::new(
             "mtu",
@@ -31,7 +35,7 @@ pub fn all() -> Vec<Scenario> {
         )
         .stage([IPTABLES, Ip("fabric", "link set to-node-a mtu 1300")])
         .stage(NO_OFFLOADS)
-        .expect([Outcome("dropped"), Cause("mtu"), Says("1300"), Says("to-node-a")])
+        .expect([Outcome("dropped"), Cause("mtu"), Says("MTU of to-node-a is 1300")])
         .repair([Ip("fabric", "link set to-node-a mtu 1500")]),
         Scenario::new("tc-drop", "A tc program on the backend's veth drops everything.", TO_WEB)
             .stage([
@@ -40,7 +44,7 @@ pub fn all() -> Vec<Scenario> {
                 Run("node-b", "tc qdisc add dev v-web clsact"),
                 Run("node-b", "tc filter add dev v-web egress protocol ip bpf direct-action pinned /run/bpf/deny"),
             ])
-            .expect([Outcome("dropped"), Cause("tc-drop"), Says("v-web"), Says("egress")])
+            .expect([Outcome("dropped"), Cause("tc-drop"), Says("tc on v-web egress")])
             .repair([Run("node-b", "tc filter del dev v-web egress")]),
         Scenario::new(
             "tc-redirect",
@@ -80,11 +84,11 @@ pub fn all() -> Vec<Scenario> {
                 Do(|lab| lab.pin_dropper(Dropper::Xdp)),
                 Ip("node-b", "link set eth0 xdpgeneric pinned /run/bpf/deny"),
             ])
-            .expect([Outcome("dropped"), Cause("xdp-drop"), Says("eth0"), EndsIn("node-b")])
+            .expect([Outcome("dropped"), Cause("xdp-drop"), Says("XDP*on eth0"), EndsIn("node-b")])
             .repair([Ip("node-b", "link set eth0 xdpgeneric off")]),
         Scenario::new("qdisc-drop", "The overlay device's queue has no room at all.", TO_WEB)
             .stage([IPTABLES, Run("node-a", "tc qdisc add dev flannel.1 root pfifo limit 0")])
-            .expect([Outcome("dropped"), Cause("qdisc-drop"), Says("flannel.1"), Says("pfifo")])
+            .expect([Outcome("dropped"), Cause("qdisc-drop"), Says("pfifo qdisc on flannel.1")])
             .repair([Run("node-a", "tc qdisc del dev flannel.1 root")]),
         Scenario::new(
             "bad-checksum",
@@ -106,7 +110,7 @@ pub fn all() -> Vec<Scenario> {
         .expect([
             Outcome("dropped"),
             WithDropReasons(&Cause("bad-checksum")),
-            WithDropReasons(&Says("TCP")),
+            WithDropReasons(&Says("TCP checksum")),
             EndsIn("local"),
         ])
         .repair([Run("node-a", "tc filter del dev v-local egress")]),

@@ -20,7 +20,7 @@ pub fn all() -> Vec<Scenario> {
             .repair([Run("node-b", "iptables-nft -F FORWARD")]),
         Scenario::new("reply-dropped", "The request arrives, and a rule drops the reply.", TO_WEB)
             .stage([IPTABLES, Run("node-a", "iptables-nft -I FORWARD -p tcp --sport 8080 -j DROP")])
-            .expect([Outcome("dropped"), Cause("rule-drop"), Via("web"), Says("reply")])
+            .expect([Outcome("dropped"), Cause("rule-drop"), Via("web"), Says("drops the reply")])
             .expect([LastRule("node-a*filter FORWARD 1 observed*--sport 8080")])
             .repair([Run("node-a", "iptables-nft -D FORWARD 1")]),
         Scenario::new("tunnel-port-closed", "The far node's firewall lets SSH in, but not the overlay's UDP.", TO_WEB)
@@ -29,7 +29,12 @@ pub fn all() -> Vec<Scenario> {
                 Run("node-b", "iptables-nft -A INPUT -p tcp --dport 22 -j ACCEPT"),
                 Run("node-b", "iptables-nft -A INPUT -p udp -j DROP"),
             ])
-            .expect([Outcome("dropped"), Cause("rule-drop"), LastRule("node-b*filter INPUT 2 observed"), Says("vxlan")])
+            .expect([
+                Outcome("dropped"),
+                Cause("rule-drop"),
+                LastRule("node-b*filter INPUT 2 observed"),
+                Says("drops the vxlan packet"),
+            ])
             .repair([Run("node-b", "iptables-nft -I INPUT -p udp --dport 8472 -j ACCEPT")]),
         Scenario::new("set-misses-client", "A network policy's ipset lacks the client.", TO_WEB)
             .stage([
@@ -38,7 +43,12 @@ pub fn all() -> Vec<Scenario> {
                 Run("node-b", "iptables-nft -A FORWARD -d 10.42.2.10 -m set --match-set allowed src -j ACCEPT"),
                 Run("node-b", "iptables-nft -A FORWARD -d 10.42.2.10 -j DROP"),
             ])
-            .expect([Outcome("dropped"), Cause("rule-drop"), LastRule("node-b*filter FORWARD 2 "), Says("allowed")])
+            .expect([
+                Outcome("dropped"),
+                Cause("rule-drop"),
+                LastRule("node-b*filter FORWARD 2 "),
+                Says("is not in set allowed"),
+            ])
             .repair([Run("node-b", "ipset add allowed 10.42.1.10")]),
         Scenario::new("stuck-in-queue", "A program takes packets from NFQUEUE, and never decides on them.", TO_WEB)
             .stage([

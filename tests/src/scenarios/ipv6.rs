@@ -53,7 +53,7 @@ pub fn all() -> Vec<Scenario> {
                 Run("local", "nft add rule ip6 wall in udp dport 5353 exthdr hbh exists exthdr dst exists drop"),
             ])
             .expect([Outcome("dropped"), Cause("rule-drop"), LastRule("local nftables wall in 1 observed*exthdr hbh")])
-            .expect([Says("datagram"), EndsIn("local")])
+            .expect([Says("drops the datagram"), EndsIn("local")])
             .repair([Run("local", "nft flush chain ip6 wall in")]),
         Scenario::new(
             "dual-stack",

@@ -13,7 +13,7 @@ pub fn all() -> Vec<Scenario> {
             .expect([Backend("10.42.2.10:8080"), Hops("\"scheduler\":\"rr\""), Via("flannel.1")]),
         Scenario::new("ipvs-no-backend", "A virtual server has no real server.", Target("client", "10.43.0.83:80"))
             .stage([IPVS])
-            .expect([Outcome("rejected"), Cause("ipvs-no-backend"), Says("IPVS"), Says("10.43.0.83:80")])
+            .expect([Outcome("rejected"), Cause("ipvs-no-backend"), Says("IPVS virtual server 10.43.0.83:80")])
             .repair([Run("node-a", "ipvsadm -a -t 10.43.0.83:80 -r 10.42.2.10:8080 -m")]),
         Scenario::new(
             "ipvs-never-synced",
@@ -21,7 +21,12 @@ pub fn all() -> Vec<Scenario> {
             Command("client", "env KUBERNETES_SERVICE_HOST=172.31.0.1 curl -sS -m 4 http://172.31.0.1:443"),
         )
         .stage([Ip("node-a", "link add kube-ipvs0 type dummy"), Do(Lab::uplink)])
-        .expect([Outcome("left-node"), Cause("no-service-rule"), Says("IPVS"), Via("uplink")])
+        .expect([
+            Outcome("left-node"),
+            Cause("no-service-rule"),
+            Says("nothing of iptables, nftables or IPVS mode"),
+            Via("uplink"),
+        ])
         .repair([
             Ip("node-a", "address add 172.31.0.1/32 dev kube-ipvs0"),
             Feed(
@@ -46,7 +51,12 @@ pub fn all() -> Vec<Scenario> {
             Run("node-a", "ipvsadm -e -t 10.43.0.80:80 -r 10.42.2.10:8080 -m -w 0"),
             Ip("node-b", "link del v-web\nneighbour flush dev cni0"),
         ])
-        .expect([Outcome("dropped"), Cause("ipvs-stale-connection"), Says("10.42.2.10"), Says("conn_reuse_mode")])
+        .expect([
+            Outcome("dropped"),
+            Cause("ipvs-stale-connection"),
+            Says("10.42.2.10:8080, which has weight 0"),
+            Says("conn_reuse_mode"),
+        ])
         .instead(TO_WEB),
         Scenario::new(
             "ipvs-direct",

@@ -58,7 +58,7 @@ pub fn all() -> Vec<Scenario> {
             .instead(TO_WEB),
         Scenario::new("overlay-route-deleted", "The tunnel device is there, but its route is gone.", TO_WEB)
             .stage([IPTABLES, NO_FLANNEL_FILE, Ip("node-a", "route del 10.42.2.0/24")])
-            .expect([Cause("overlay-route-missing"), Says("10.42.2.10"), Says("flannel.1*no route")])
+            .expect([Cause("overlay-route-missing"), Says("pod address 10.42.2.10"), Says("flannel.1*no route")])
             .repair([RESTORE_ROUTE]),
     ]
 }

@@ -85,7 +85,12 @@ pub fn all() -> Vec<Scenario> {
             Command("client", "env KUBERNETES_SERVICE_HOST=10.43.0.1 curl -sS -m 4 http://10.43.0.1:443"),
         )
         .stage([UPLINK, Serve("node-b", "0.0.0.0:6443")])
-        .expect([Outcome("left-node"), Cause("no-service-rule"), Says("uplink"), Says("kube-proxy")])
+        .expect([
+            Outcome("left-node"),
+            Cause("no-service-rule"),
+            Says("left node-a by uplink"),
+            Says("kube-proxy has no rule"),
+        ])
         .repair([IPTABLES]),
         Scenario::new(
             "ping-cluster-ip",
@@ -93,7 +98,12 @@ pub fn all() -> Vec<Scenario> {
             Target("node-a", "icmp://10.43.0.80"),
         )
         .stage([IPTABLES, UPLINK])
-        .expect([Outcome("left-node"), Cause("not-a-service-port"), Says("shop/web"), Says("80")])
+        .expect([
+            Outcome("left-node"),
+            Cause("not-a-service-port"),
+            Says("shop/web"),
+            Says("takes only tcp 80, and not ping"),
+        ])
         .instead(Target("node-a", "10.43.0.80:80")),
         Scenario::new(
             "silent-outside-host",

@@ -12,7 +12,12 @@ pub fn all() -> Vec<Scenario> {
     vec![
         Scenario::new("tunnel-no-peer", "No FDB entry says which node has the far end's MAC.", TO_WEB)
             .stage([IPTABLES, Run("node-a", "bridge fdb del 02:42:00:00:02:00 dev flannel.1")])
-            .expect([Outcome("dropped"), Cause("tunnel-no-peer"), Says("02:42:00:00:02:00"), Says("flannel.1")])
+            .expect([
+                Outcome("dropped"),
+                Cause("tunnel-no-peer"),
+                Says("02:42:00:00:02:00"),
+                Says("flannel.1 knows no node"),
+            ])
             .repair([Run("node-a", "bridge fdb add 02:42:00:00:02:00 dev flannel.1 dst 192.0.2.2")]),
         Scenario::new("tunnel-mac-changed", "udev has given the far flannel.1 another MAC.", TO_WEB)
             .stage([IPTABLES, Ip("node-b", "link set flannel.1 address 02:42:00:00:02:99")])
@@ -28,7 +33,7 @@ pub fn all() -> Vec<Scenario> {
                 IPTABLES,
                 Run("node-a", "bridge fdb replace 02:42:00:00:02:00 dev flannel.1 dst 192.0.2.2 vni 4096"),
             ])
-            .expect([Outcome("dropped"), Cause("tunnel-mismatch"), Says("4096"), EndsIn("node-b")])
+            .expect([Outcome("dropped"), Cause("tunnel-mismatch"), Says("has VNI 4096"), EndsIn("node-b")])
             .repair([Run("node-a", "bridge fdb replace 02:42:00:00:02:00 dev flannel.1 dst 192.0.2.2")]),
         other_tunnel(
             "ipip",

@@ -9,7 +9,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("routing-loop", "Each node routes a pod's address to the other.", TO_WEB)
             .noisy()
             .stage([IPTABLES, Ip("node-b", "route add 10.42.2.10 via 10.42.1.0 dev flannel.1 onlink")])
-            .expect([Outcome("dropped"), NoCause, Says("loop")])
+            .expect([Outcome("dropped"), NoCause, Says("a routing loop")])
             .repair([Ip("node-b", "route del 10.42.2.10")]),
         Scenario::new("marked-into-black-hole", "A VPN client's mark selects a table that leads nowhere.", TO_WEB)
             .stage([
@@ -17,7 +17,7 @@ pub fn all() -> Vec<Scenario> {
                 Run("node-b", "iptables-nft -t mangle -A PREROUTING -p tcp -j MARK --set-mark 0x80"),
                 Ip("node-b", "route add blackhole default table 52\nrule add fwmark 0x80 table 52"),
             ])
-            .expect([Outcome("dropped"), EndsIn("node-b"), Says("0x80"), Says("52")])
+            .expect([Outcome("dropped"), EndsIn("node-b"), Says("0x80"), Says("blackhole default table 52")])
             .repair([Ip("node-b", "rule del fwmark 0x80")]),
         Scenario::new("stale-mac", "A permanent neighbour entry holds the MAC of an earlier pod.", TO_WEB)
             .stage([IPTABLES, Ip("node-b", "neighbour add 10.42.2.10 lladdr 02:42:00:00:02:77 dev cni0 nud permanent")])
@@ -69,7 +69,7 @@ pub fn all() -> Vec<Scenario> {
         .repair([Run("node-a", "iptables-nft -t nat -A PREROUTING -i eth0 -p tcp -j DNAT --to 10.42.1.11:8080")]),
         Scenario::new("address-taken", "A leftover device on the node holds the backend's address.", TO_WEB)
             .stage([IPTABLES, Ip("node-b", "link add docker0 up type bridge\naddress add 10.42.2.10/32 dev docker0")])
-            .expect([Outcome("rejected"), EndsIn("node-b"), Says("docker0")])
+            .expect([Outcome("rejected"), EndsIn("node-b"), Says("is on its docker0 too")])
             .repair([Ip("node-b", "link del docker0")]),
         Scenario::new("overlapping-route", "Docker's network overlaps the pods', and has the longer prefix.", TO_WEB)
             .stage([
@@ -107,7 +107,7 @@ pub fn all() -> Vec<Scenario> {
                 Sysctl("web", "ipv4/conf/eth0/rp_filter", "0"),
             ])
             .stage([Ip("web", "route del default")])
-            .expect([Outcome("dropped"), EndsIn("web"), Says("route")])
+            .expect([Outcome("dropped"), EndsIn("web"), Says("no route for the answer")])
             .repair([Ip("web", "route add default via 10.42.2.1")]),
         Scenario::new(
             "no-masquerade",
@@ -124,7 +124,12 @@ pub fn all() -> Vec<Scenario> {
             Target("node-a", "127.0.0.1:30080"),
         )
         .stage([IPTABLES])
-        .expect([Outcome("dropped"), EndsIn("node-a"), Says("10.42.2.10"), Says("route_localnet is 0")])
+        .expect([
+            Outcome("dropped"),
+            EndsIn("node-a"),
+            Says("from 127.0.0.1 to 10.42.2.10"),
+            Says("route_localnet is 0"),
+        ])
         .repair([Sysctl("node-a", "ipv4/conf/all/route_localnet", "1")]),
         Scenario::new("no-free-port", "The client has used up its source ports.", TO_WEB)
             .stage([
@@ -135,7 +140,7 @@ pub fn all() -> Vec<Scenario> {
                     Ok(())
                 }),
             ])
-            .expect([Outcome("not-sent"), NoCause, Says("port")])
+            .expect([Outcome("not-sent"), NoCause, Says("no local port")])
             .repair([Sysctl("client", "ipv4/ip_local_port_range", "40000 50000")]),
         Scenario::new("ipsec-required", "An IPsec policy demands encryption that the peer does not use.", TO_WEB)
             .stage([IPTABLES, Ip("node-b", "xfrm policy add dst 10.42.2.0/24 dir fwd tmpl proto esp mode transport")])

@@ -38,7 +38,12 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("vpn-restarted", "A restart of the VPN has taken tun0 away, and flannel.1 with it.", TO_WEB)
             .stage(OVER_VPN)
             .stage([Do(restart_vpn), Do(Lab::uplink)])
-            .expect([Outcome("left-node"), Cause("overlay-route-missing"), Says("10.42.2.10"), Says("uplink")])
+            .expect([
+                Outcome("left-node"),
+                Cause("overlay-route-missing"),
+                Says("pod address 10.42.2.10"),
+                Says("left node-a by uplink"),
+            ])
             .repair([Do(overlay)]),
     ]
 }
