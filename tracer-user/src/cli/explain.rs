@@ -40,9 +40,16 @@ mod tests {
 
     const INTRODUCTION: &str = "# Causes
 
+```text
+$ lasthop explain forwarding-off
+forwarding-off
+
+Means       The node does not route packets for others.
+…
+```
+
 A verdict names a cause only with the evidence below. Any other loss still gets its place, the kernel's reason in plain
 words, and the decisions that sent the packet there. Where several causes fit, the one that comes first here wins.
-`lasthop explain CAUSE` prints an entry.
 
 This page is made from `tracer-user/analysis/src/diagnosis/checks/` by `BLESS=1 cargo test causes`.
 ";
