@@ -87,6 +87,9 @@ enum Task {
     Fixtures {
         /// Only the scenarios whose names begin with this
         name: Option<String>,
+        /// Record in a guest on this Debian kernel, into tests/fixtures/KERNEL
+        #[arg(long)]
+        kernel: Option<Series>,
     },
     /// Rebuild the committed eBPF object from tracer-ebpf
     Ebpf {
@@ -126,7 +129,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Bench(args) => bench::run(args),
         Task::Traffic(args) => traffic::run(args),
         Task::Dist => dist::release(),
-        Task::Fixtures { name } => tasks::fixtures(name.as_deref()),
+        Task::Fixtures { name, kernel } => tasks::fixtures(name.as_deref(), kernel),
         Task::Ebpf { check: true, .. } => ebpf::check().map(|()| true),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy().map(|()| true),
         Task::Ebpf { .. } => ebpf::renew().map(|()| true),

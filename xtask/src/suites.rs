@@ -30,9 +30,26 @@ impl Suites<'_> {
 
     /// The end-to-end tests, dealt out to `guests` guests.
     pub fn guests(&self, tally: &mut Tally, series: Series, guests: usize, arguments: &[&str]) -> Result<()> {
-        let kernel = tally.need(Kernel::fetch(series), self.as_in_guest(&[])?.args(arguments))?;
+        self.deal_out(tally, series, guests, &[], arguments)
+    }
+
+    /// Only those end-to-end tests that cannot run on this machine's kernel, in a guest for each core.
+    pub fn guest_only(&self, tally: &mut Tally, series: Series, arguments: &[&str]) -> Result<()> {
+        self.deal_out(tally, series, cores(), &[("LASTHOP_REPEATED", "")], arguments)
+    }
+
+    fn deal_out(
+        &self,
+        tally: &mut Tally,
+        series: Series,
+        guests: usize,
+        settings: &[(&str, &str)],
+        arguments: &[&str],
+    ) -> Result<()> {
+        let kernel = tally.need(Kernel::fetch(series), self.as_in_guest(settings)?.args(arguments))?;
         let guests = (0..guests).map(|index| {
-            self.guest(&kernel, None, self.fixtures, &[("LASTHOP_SHARE", &format!("{index}/{guests}"))], arguments)
+            let share = format!("{index}/{guests}");
+            self.guest(&kernel, None, self.fixtures, &[settings, &[("LASTHOP_SHARE", &share)]].concat(), arguments)
         });
         run_together(tally, guests.collect::<Result<_>>()?, &|| Ok(()))
     }

@@ -61,18 +61,24 @@ pub fn demo(name: Option<&str>, series: Option<Series>, flags: &[&str]) -> Resul
     guest.result().map(|()| true)
 }
 
-/// Records each scenario on this kernel if it can run here, else in a guest. Only right answers are kept.
-pub fn fixtures(filter: Option<&str>) -> Result<bool> {
+/// Records each scenario on the kernel of `series`. With none, it takes this machine's kernel if the scenario can run
+/// there, and else a guest. Only right answers are kept.
+pub fn fixtures(filter: Option<&str>, series: Option<Series>) -> Result<bool> {
     packages::install(packages::LAB)?;
     let artifacts = Artifacts::build(&E2E)?;
     let recorded = host::scratch()?;
     let suites = Suites { artifacts: &artifacts, fixtures: Some(recorded.path()) };
     let filter = format!("scenario::{}", filter.unwrap_or_default().replace(',', ",scenario::"));
     let mut tally = Tally::default();
-    tally.suite("on this kernel", |tally| suites.native(tally, artifacts.e2e()?, &[&filter]));
-    tally.suite("on Linux 6.12", |tally| suites.guests(tally, Series::V6_12, cores(), &[&filter]));
+    if let Some(series) = series {
+        let name = format!("on Linux {}", series.version());
+        tally.suite(&name, |tally| suites.guests(tally, series, cores(), &[&filter]));
+    } else {
+        tally.suite("on this kernel", |tally| suites.native(tally, artifacts.e2e()?, &[&filter]));
+        tally.suite("on Linux 6.12", |tally| suites.guest_only(tally, Series::V6_12, &[&filter]));
+    }
 
-    let folder = host::workspace().join("tests/fixtures");
+    let folder = host::workspace().join("tests/fixtures").join(series.map_or("", Series::version));
     fs::create_dir_all(&folder)?;
     for entry in fs::read_dir(recorded.path())? {
         let entry = entry?;

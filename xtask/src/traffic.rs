@@ -15,8 +15,8 @@ use crate::artifacts::Artifacts;
 use crate::guest::{self, Guest};
 use crate::host::{self, Run};
 use crate::kernel::{Kernel, Series};
-use crate::root;
 use crate::suites::cores;
+use crate::{packages, root};
 
 /// A batch has its own lab, so ports, conntrack's table and a guest's memory never run out.
 const MAX_BATCH: u64 = 5000;
@@ -71,7 +71,7 @@ pub fn run(Args { flows, seed, kernel, proxy, losses, lasthop }: Args) -> Result
     let given = lasthop.map(|path| fs::canonicalize(&path).with_context(|| format!("cannot find {}", path.display())));
     let given = given.transpose()?;
 
-    root::install(root::LAB_PACKAGES)?;
+    packages::install(packages::LAB)?;
     let release = if given.is_none() { &["--release", "--bin", "lasthop"][..] } else { &[] };
     let artifacts = Artifacts::build(&[release, &["--bin", "traffic"]].concat())?;
     let runner = Runner {

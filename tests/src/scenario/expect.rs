@@ -62,7 +62,7 @@ impl Expect {
     }
 }
 
-fn has_drop_reasons() -> bool {
+pub(super) fn has_drop_reasons() -> bool {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     release.split('.').take(2).map_while(|number| number.parse::<u32>().ok()).ge([5, 17])
 }

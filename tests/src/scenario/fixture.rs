@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::Expect;
+use super::expect::has_drop_reasons;
 use crate::tracer;
 
 pub fn save(folder: &Path, name: &str, expected: &[Expect]) -> Result<()> {
@@ -22,7 +23,8 @@ fn line(expect: &Expect) -> Option<String> {
         Expect::NoCause => ("cause", "none"),
         Expect::Via(name) => ("via", name),
         Expect::Backend(backend) => ("backend", backend),
-        Expect::WithDropReasons(expect) => return line(expect),
+        Expect::WithDropReasons(expect) if has_drop_reasons() => return line(expect),
+        Expect::WithDropReasons(_) => ("cause", "none"),
         _ => return None,
     };
     Some(format!("{key}={value}\n"))

@@ -23,7 +23,7 @@ pub fn all() -> Vec<Test> {
 
         let (traced, folder) = (scenario.clone(), fixtures.clone());
         let test = Test::new(format!("scenario::{name}"), move || traced.test(Disguise::default(), folder.as_deref()));
-        tests.push(if guest_only || fixtures.is_some() { once(test) } else { test });
+        tests.push(if guest_only { test.guest_only() } else { test });
 
         if !guest_only && scenario.twin().is_some() {
             let disguised = move || scenario.test(Disguise::from_seed(seed), None);
