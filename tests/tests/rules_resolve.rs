@@ -57,16 +57,38 @@ fn a_match_has_its_place_text_and_neighbours() {
 #[test]
 fn a_verdict_map_has_its_element_unless_the_map_has_changed() {
     let mut node = checkpointed("nft -f -", &ruleset("nftables.nft"));
-    let hit = hit("kube-proxy", "nodeport-endpoints-check", 1, NftVerdict::Drop);
-    let matched = node.resolve(&hit);
+    let hit = || hit("kube-proxy", "nodeport-endpoints-check", 1, NftVerdict::Drop);
+    let matched = node.resolve(&hit());
     assert_eq!(matched.element.as_deref(), Some("tcp . 30084 comment \"shop/edge:http\" : drop"));
     assert_eq!((matched.rule.action, matched.rule.service.unwrap().lacks), (Action::Drop, Some(Lack::LocalEndpoints)));
 
+    // This time the map changes before the element has been read.
+    let (mut node, hit) = (checkpointed("nft -f -", &ruleset("nftables.nft")), hit());
     let other = "flush map ip kube-proxy no-endpoint-nodeports
         add element ip kube-proxy no-endpoint-nodeports { tcp . 30084 comment \"shop/other\" : drop }";
     run("nft -f -", other);
     let matched = node.resolve(&hit);
     assert_eq!((matched.rule.position, matched.element, matched.rule.service), (Some(1), None, None));
+}
+
+#[test]
+fn each_match_gets_the_element_that_the_map_or_set_has_at_its_time() {
+    let rules = "table ip t {
+        map ports { type inet_service : verdict; elements = { 30084 comment \"old\" : drop }; }
+        set seen { type ipv4_addr; flags timeout; }
+        chain c { tcp dport vmap @ports; ip saddr @seen drop; }
+    }";
+    let mut node = checkpointed("nft -f -", rules);
+    let element = |node: &mut Node, position| node.resolve(&hit("t", "c", position, NftVerdict::Drop)).element;
+    assert!(element(&mut node, 1).unwrap().contains("old"));
+    run("nft -f -", "flush map ip t ports; add element ip t ports { 30084 comment \"new\" : drop }");
+    run("nft add element ip t seen '{ 198.51.100.7 timeout 2s }'", "");
+    node.book.refresh();
+    assert!(element(&mut node, 1).unwrap().contains("new"));
+
+    // An element that expires does not raise the generation.
+    assert!(element(&mut node, 2).is_some());
+    tests::wait::until("the element to expire", || Ok(element(&mut node, 2).is_none())).unwrap();
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //!
 //! [`Inventory`] holds what has been read. `questions.rs` lists the reader of each question that the analysis can ask.
 
+mod descriptors;
 pub mod devices;
 mod ipsec;
 mod ipvs;
@@ -52,6 +53,7 @@ impl Inventory {
     ///
     /// Call it several times a second. A rule that matched between a change and the next call cannot be named.
     pub fn refresh(&mut self) {
+        self.namespaces.close_all();
         self.rules.refresh();
         self.rules.prune(|id| self.namespaces.get(id).is_some());
     }

@@ -1,6 +1,6 @@
 //! Finds the node's network namespaces, and what they are called.
 //!
-//! Only paths are kept: an open namespace could not die with its pod. A namespace that no mount and no process's
+//! It keeps paths, not open files, since an open namespace cannot die with its pod. A namespace that no mount and no process's
 //! main thread holds cannot be found, nor can one whose processes are outside lasthop's PID namespace.
 
 use std::collections::BTreeMap;
@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::descriptors;
 use super::kubernetes::Pods;
 use super::netns::Netns;
 pub use super::source::Source;
@@ -50,6 +51,8 @@ pub struct Namespaces {
     scanned: Instant,
     /// The ids that a scan has looked for and not found.
     missed: FxHashSet<NetnsId>,
+    /// What [`Self::keep_open`] has opened, or has failed to.
+    kept_open: FxHashMap<NetnsId, Option<Netns>>,
     pods: Pods,
     /// A namespace that a runtime made was described, and no pod was found for it.
     met_nameless_pod: bool,
@@ -68,6 +71,7 @@ impl Namespaces {
             entries: BTreeMap::new(),
             scanned: Instant::now(),
             missed: FxHashSet::default(),
+            kept_open: FxHashMap::default(),
             pods: Pods::default(),
             met_nameless_pod: false,
         }
@@ -100,6 +104,23 @@ impl Namespaces {
         })?;
         self.missed.remove(&id);
         Some(found)
+    }
+
+    /// As [`Self::get`], but cheap enough for every event: the namespace stays open until [`Self::close_all`].
+    pub fn keep_open(&mut self, id: NetnsId) -> Option<&Netns> {
+        if !self.kept_open.contains_key(&id) {
+            if self.kept_open.len() >= descriptors::max_active_namespaces() {
+                self.close_all();
+            }
+            let opened = self.get(id);
+            self.kept_open.insert(id, opened);
+        }
+        self.kept_open.get(&id)?.as_ref()
+    }
+
+    /// Closes the namespaces that [`Self::keep_open`] has opened, so that they can be deleted.
+    pub fn close_all(&mut self) {
+        self.kept_open.clear();
     }
 
     /// Scans again, unless it has just done so.

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::changes::{Changed, Listener, Part};
 use super::legacy::Legacy;
 use super::nftables::{Nftables, TableInfo};
+use super::resolve::Resolved;
 use crate::inventory::netlink::Netlink;
 use crate::inventory::netns::Netns;
 use lasthop_model::Hook;
@@ -24,6 +25,8 @@ const ATTEMPTS: usize = 3;
 
 pub type Named<T> = FxHashMap<(Table, String), T>;
 
+pub type Lookups = FxHashMap<Vec<u8>, Option<Element>>;
+
 /// The nftables objects that have been read.
 #[derive(Default)]
 pub struct Objects {
@@ -33,11 +36,17 @@ pub struct Objects {
     pub chains: Named<Arc<Chain>>,
     pub sets: Named<Set>,
     pub elements: Named<Arc<[Element]>>,
+    /// The results of looking up single keys. Only a set that cannot change within a generation has an entry here.
+    pub lookups: Named<Lookups>,
+    pub resolved: Resolved,
 }
 
 #[derive(Default)]
 pub struct Cache {
-    /// A socket keeps its namespace alive, so these are held only where there are rules.
+    /// Its `nftables` socket stays open even while no packet passes, so that every change is noticed in time.
+    pub monitored: bool,
+    /// It has been used since [`super::Rulesets::prune`] last looked. None if it is not among the active namespaces.
+    pub recently_used: Option<bool>,
     nftables: Option<Nftables>,
     listener: Option<Listener>,
     pub routing: Option<Netlink>,
@@ -47,6 +56,8 @@ pub struct Cache {
     generation: Option<u32>,
     /// Every change before this time has been noticed. A read resets it, as the answer may hold a newer change.
     confirmed: u64,
+    /// When [`Self::catch_up`] last asked the kernel.
+    caught_up: u64,
     /// When the whole cache was last flushed, because it was not known what had changed.
     flushed_at: u64,
     /// When each chain and set last changed, if it has since the flush.
@@ -62,11 +73,25 @@ pub fn now() -> u64 {
 }
 
 impl Cache {
-    pub fn connect(&mut self, netns: &Netns) -> io::Result<()> {
+    pub fn connect(&mut self, netns: &Netns) {
         if self.nftables.is_none() {
-            self.nftables = Some(Nftables::open(netns)?);
+            let failed = |error: &io::Error| log::debug!("cannot read nftables in namespace {}: {error}", netns.id().0);
+            self.nftables = Nftables::open(netns).inspect_err(failed).ok();
         }
-        Ok(())
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.nftables.is_some()
+    }
+
+    /// Notices every change up to `time`. Events are read in batches, so this asks the kernel once for a whole batch.
+    pub fn catch_up(&mut self, netns: &Netns, time: u64) {
+        if self.caught_up <= time {
+            self.caught_up = now();
+            self.connect(netns);
+            self.check_generation();
+            self.legacy.revalidate();
+        }
     }
 
     /// Subscribes to notifications of changes. Without them, any change flushes the whole cache.
@@ -79,10 +104,15 @@ impl Cache {
         Ok(())
     }
 
-    /// Closes the sockets that are not needed to notice changes.
+    /// Closes all but the sockets by which a monitored namespace notices changes. Each keeps the namespace alive.
     pub fn close_spare_sockets(&mut self) {
-        (self.routing, self.ipset) = (None, None);
-        if self.listener.is_none() && self.is_without_nftables() {
+        (self.routing, self.ipset, self.caught_up) = (None, None, 0);
+        self.legacy.close();
+        if !self.monitored {
+            // The namespace may now be deleted, and another get both its id and its generation number.
+            if !self.is_without_nftables() {
+                self.objects = Objects { tables: self.objects.tables.take(), ..Objects::default() };
+            }
             self.nftables = None;
         }
     }
@@ -112,11 +142,15 @@ impl Cache {
 
     fn evict(&mut self, Changed { parts, mut hooks, .. }: Changed) {
         let (time, objects) = (now(), &mut self.objects);
+        objects.resolved = Resolved::default();
         for (part, table, name) in parts {
             let key = (table, name);
             let was_read = match part {
                 Part::Chain => objects.chains.remove(&key).is_some(),
-                Part::Set => objects.sets.remove(&key).is_some() | objects.elements.remove(&key).is_some(),
+                Part::Set => {
+                    objects.lookups.remove(&key);
+                    objects.sets.remove(&key).is_some() | objects.elements.remove(&key).is_some()
+                }
             };
             hooks |=
                 objects.hooked.iter().flat_map(|all| all.iter()).any(|one| one.chain == key.1 && one.table == key.0);
@@ -128,9 +162,14 @@ impl Cache {
         }
     }
 
+    /// Notices every change to nftables up to `time`, and any that a cached object holds. Returns false if it cannot.
+    pub fn confirm(&mut self, time: u64) -> bool {
+        self.confirmed >= time || self.check_generation()
+    }
+
     /// Whether a chain or set, as the cache has it, is what it was at `time`.
     pub fn unchanged_since(&mut self, time: u64, part: Part, table: &Table, name: &str) -> bool {
-        (self.confirmed >= time || self.check_generation())
+        self.confirm(time)
             && self.flushed_at <= time
             && self.changes.get(&(part, table.clone(), name.to_owned())).is_none_or(|&changed| changed <= time)
     }

@@ -34,7 +34,7 @@ impl Rulesets {
         packet: &Candidate,
     ) -> Option<Vec<(Arc<RuleMatch>, Option<u32>)>> {
         let Some(netns) = netns else { return Some(unread(walk, UNOPENED)) };
-        let cache = self.caches.entry(netns.id()).or_default();
+        let cache = self.cache(netns.id());
         let id = Table { family: walk.family, name: walk.table.clone(), legacy: true };
         let table = cache.legacy.as_of(netns, &id, walk.generation, generation_now);
         let Some(table) = table.filter(|table| table.size() == walk.size) else { return Some(unread(walk, CHANGED)) };

@@ -6,7 +6,9 @@ use std::io;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use super::cache::now;
 use super::changes::Part;
+use super::reader::Reader;
 use super::{CHANGED, Engines, Rulesets};
 use crate::inventory::netns::Netns;
 use lasthop_model::{Action, Backend, Candidate, Family, Ip, Rule, RuleMatch};
@@ -40,6 +42,47 @@ impl Rulesets {
                 legacy.table(netns, &Table { family, name, legacy: true });
             }
         }
+        legacy.close();
+    }
+
+    /// The rules that the packet must have matched at its hook, for when the kernel reports none. `after` is its
+    /// header after the hook, or None if it was dropped there. A rule whose match stays unknown is left out, and so
+    /// is all that depends on it.
+    pub fn infer(
+        &mut self,
+        netns: &Netns,
+        engines: Engines,
+        packet: &Candidate,
+        after: Option<&Ip>,
+    ) -> Vec<Arc<RuleMatch>> {
+        self.infer_from_cache(now(), netns, engines, packet, after)
+    }
+
+    /// As [`Self::infer`], but content with cached rules that are no older than `time`.
+    ///
+    /// This runs at every hook of every packet. Most namespaces have nothing to infer, and it finds that out without
+    /// a system call.
+    pub(crate) fn infer_from_cache(
+        &mut self,
+        time: u64,
+        netns: &Netns,
+        engines: Engines,
+        packet: &Candidate,
+        after: Option<&Ip>,
+    ) -> Vec<Arc<RuleMatch>> {
+        let infer = |reader: &mut Reader<'_>, complete: bool| match reader.has_tables(packet.visit.family, engines) {
+            true => lasthop_rules::infer(engines, complete, packet, after, reader),
+            false => Vec::new(),
+        };
+        let matches = if engines.nft {
+            self.consistently(netns, time, |reader| infer(reader, engines.legacy)).unwrap_or_default()
+        } else {
+            let cache = self.cache(netns.id());
+            cache.legacy.revalidate_if_old();
+            let complete = cache.is_without_nftables();
+            infer(&mut Reader { cache, netns }, complete)
+        };
+        matches.into_iter().map(Arc::new).collect()
     }
 
     /// As [`Self::infer`], for a packet that came at `time`. If the rules may have changed since, none is named.
@@ -52,10 +95,10 @@ impl Rulesets {
         after: Option<&Ip>,
     ) -> Vec<Arc<RuleMatch>> {
         if engines.legacy && after.is_none() {
-            self.caches.entry(netns.id()).or_default().legacy.expire_if_read_before(time);
+            self.cache(netns.id()).legacy.expire_if_read_before(time);
         }
-        let matches = self.infer(netns, engines, packet, after);
-        let cache = self.caches.entry(netns.id()).or_default();
+        let matches = self.infer_from_cache(time, netns, engines, packet, after);
+        let cache = self.cache(netns.id());
         let mut unchanged = |Rule { backend, family, table, chain, action, .. }: &Rule| {
             let table = Table { family: *family, name: table.clone(), legacy: *backend == Backend::IptablesLegacy };
             let entered = if let Action::Jump(to) | Action::Goto(to) = action { to } else { chain };

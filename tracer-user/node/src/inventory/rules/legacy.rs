@@ -1,7 +1,11 @@
 //! Reads tables of legacy iptables, which the kernel only hands out whole.
 
+use std::collections::hash_map::Entry;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,12 +29,25 @@ const FRESH_PER_COST: u32 = 20;
 
 /// The tables that exist. Asking the kernel about any other would create it, with its hooks, for good.
 pub fn names(netns: &Netns, family: Family) -> Vec<String> {
+    open_list(netns, family).map(|list| read_list(&list)).unwrap_or_default()
+}
+
+/// Opens the file that lists a namespace's tables. Returns None if the family's module is not loaded.
+fn open_list(netns: &Netns, family: Family) -> Option<File> {
     let path = match family {
         Family::Ip => "/proc/thread-self/net/ip_tables_names",
         Family::Ip6 => "/proc/thread-self/net/ip6_tables_names",
-        _ => return Vec::new(),
+        _ => return None,
     };
-    netns.enter(|| std::fs::read_to_string(path)).unwrap_or_default().lines().map(str::to_owned).collect()
+    // Either every namespace has the file or none has, so its absence shows without `setns`.
+    Path::new(path).exists().then(|| netns.enter(|| File::open(path)).ok())?
+}
+
+fn read_list(list: &File) -> Vec<String> {
+    // Linux has five tables for a family.
+    let mut text = [0; 16 * NAME];
+    let length = list.read_at(&mut text, 0).unwrap_or(0);
+    String::from_utf8_lossy(&text[..length]).lines().map(str::to_owned).collect()
 }
 
 /// Calls `getsockopt`. The buffer holds the request before the call, and the answer after it.
@@ -103,6 +120,9 @@ pub struct Legacy {
     checked: FxHashMap<Table, bool>,
     names: FxHashMap<Family, Vec<String>>,
     revalidated: Option<Instant>,
+    /// Each family's list of tables, and the socket by which they are read. Both stay open until [`Self::close`].
+    lists: FxHashMap<Family, File>,
+    sockets: FxHashMap<Family, OwnedFd>,
 }
 
 impl Legacy {
@@ -136,18 +156,40 @@ impl Legacy {
     }
 
     pub fn names(&mut self, netns: &Netns, family: Family) -> Vec<String> {
-        self.names.entry(family).or_insert_with(|| names(netns, family)).clone()
+        self.cached_names(netns, family).to_vec()
+    }
+
+    pub fn has_tables(&mut self, netns: &Netns, family: Family) -> bool {
+        !self.cached_names(netns, family).is_empty()
+    }
+
+    fn cached_names(&mut self, netns: &Netns, family: Family) -> &[String] {
+        self.names.entry(family).or_insert_with(|| match self.lists.entry(family) {
+            Entry::Occupied(list) => read_list(list.get()),
+            Entry::Vacant(place) => {
+                open_list(netns, family).map(|list| read_list(place.insert(list))).unwrap_or_default()
+            }
+        })
+    }
+
+    /// Closes the descriptors, which keep the namespace alive.
+    pub fn close(&mut self) {
+        self.lists.clear();
+        self.sockets.clear();
     }
 
     fn renew(&mut self, netns: &Netns, table: &Table) -> io::Result<()> {
-        if !self.names(netns, table.family).contains(&table.name) {
+        if !self.cached_names(netns, table.family).contains(&table.name) {
             return Err(io::ErrorKind::NotFound.into());
         }
         let domain = if table.family == Family::Ip6 { AddressFamily::INET6 } else { AddressFamily::INET };
-        let socket =
-            netns.enter(|| Ok(rustix::net::socket_with(domain, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?))?;
+        let open = || Ok(rustix::net::socket_with(domain, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?);
+        let socket = &*match self.sockets.entry(table.family) {
+            Entry::Occupied(socket) => socket.into_mut(),
+            Entry::Vacant(place) => place.insert(netns.enter(open)?),
+        };
         let mut info = request(table, INFO);
-        ask(&socket, table.family, GET_INFO, &mut info)?;
+        ask(socket, table.family, GET_INFO, &mut info)?;
         if self.snapshots.get(table).is_some_and(|snapshot| snapshot.info == info && Instant::now() < snapshot.expires)
         {
             return Ok(());
@@ -155,7 +197,7 @@ impl Legacy {
         let old = self.snapshots.remove(table).map(|old| (table.clone(), (old.table.digest(), old.changed)));
         self.replaced.extend(old);
         let (read, start) = (now(), Instant::now());
-        let new = Arc::new(entries(&socket, table, &info)?);
+        let new = Arc::new(entries(socket, table, &info)?);
         let trusted = FRESH.max(start.elapsed() * FRESH_PER_COST);
         let old = self.replaced.remove(table);
         let changed = old.map_or(0, |(digest, changed)| if digest == new.digest() { changed } else { now() });

@@ -18,11 +18,20 @@ const GET_GENERATION: u16 = SUBSYSTEM | 16;
 /// The length of `nfgenmsg`.
 pub const HEADER: usize = 4;
 const DORMANT: u32 = 1;
+const SET_CONSTANT: u32 = 0x2;
+const SET_TIMEOUT: u32 = 0x10;
+const VERDICT_DATA: u32 = 0xffff_ff00;
 
 pub struct TableInfo {
     pub table: Table,
     pub handle: Option<u64>,
     pub dormant: bool,
+}
+
+pub struct SetInfo {
+    pub set: Set,
+    /// Its elements change only with the generation: none expires, and no rule can add one.
+    pub fixed: bool,
 }
 
 fn any_family() -> Body {
@@ -105,9 +114,13 @@ impl Nftables {
         Ok(chain)
     }
 
-    pub fn set(&mut self, table: &Table, name: &str) -> io::Result<Set> {
+    pub fn set(&mut self, table: &Table, name: &str) -> io::Result<SetInfo> {
         let answer = self.0.get(GET_SET, &within(table).text(2, name))?;
-        Ok(nft::decode_set(Attributes::after(&answer, HEADER)))
+        let fields = Attributes::after(&answer, HEADER);
+        let (set, flags) = (nft::decode_set(fields), fields.be32(3).unwrap_or(0));
+        // The kernel lets rules update any other kind of set, even one that lacks the `dynamic` flag.
+        let closed_to_rules = flags & SET_CONSTANT != 0 || set.data_type == VERDICT_DATA;
+        Ok(SetInfo { fixed: closed_to_rules && flags & SET_TIMEOUT == 0, set })
     }
 
     pub fn elements(&mut self, table: &Table, name: &str, set: &Set) -> io::Result<Vec<Element>> {

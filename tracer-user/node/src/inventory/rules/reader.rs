@@ -3,13 +3,17 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::cache::{Cache, Named, Objects};
+use super::cache::{Cache, Lookups, Named, Objects};
+use super::nftables::SetInfo;
 use super::{ipset, modules, routes};
 use crate::inventory::links;
 use crate::inventory::netlink::Netlink;
 use crate::inventory::netns::Netns;
 use lasthop_model::{Family, IfIndex, Protocol};
 use lasthop_rules::{Chain, Element, Engines, Hooked, IpsetKey, Set, Source, Table};
+
+/// With more cached lookups than this in one set, all of them are forgotten.
+const MAX_LOOKUPS: usize = 4096;
 
 /// A namespace's rules, read as they are asked for.
 pub struct Reader<'a> {
@@ -18,6 +22,12 @@ pub struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    /// Whether these engines may have any table that a packet of this family meets.
+    pub fn has_tables(&mut self, family: Family, engines: Engines) -> bool {
+        (engines.nft && !self.cache.is_without_nftables())
+            || (engines.legacy && self.cache.legacy.has_tables(self.netns, family))
+    }
+
     fn routing(&mut self) -> Option<&mut Netlink> {
         if self.cache.routing.is_none() {
             self.cache.routing = self.netns.netlink(None).ok();
@@ -51,7 +61,7 @@ impl Reader<'_> {
 impl Source for Reader<'_> {
     fn hooked(&mut self, family: Family, engines: Engines) -> Option<Vec<Hooked>> {
         let mut chains = Vec::new();
-        if engines.nft && modules::has_nftables() {
+        if engines.nft && (self.cache.is_connected() || modules::has_nftables()) {
             let tables = self.cache.tables()?;
             let active = |hooked: &&Hooked| tables.iter().any(|info| info.table == hooked.table && !info.dormant);
             chains.extend(self.cache.hooked()?.iter().filter(active).cloned());
@@ -83,7 +93,13 @@ impl Source for Reader<'_> {
         self.cached(
             |objects| &mut objects.sets,
             (table, name),
-            |reader| reader.cache.read(|socket| socket.set(table, name)),
+            |reader| {
+                let SetInfo { set, fixed } = reader.cache.read(|socket| socket.set(table, name))?;
+                if fixed {
+                    reader.cache.objects.lookups.insert((table.clone(), name.to_owned()), Lookups::default());
+                }
+                Some(set)
+            },
         )
     }
 
@@ -97,7 +113,19 @@ impl Source for Reader<'_> {
     }
 
     fn element(&mut self, table: &Table, name: &str, key: &[u8]) -> Option<Option<Element>> {
-        self.cache.read(|socket| socket.element(table, name, key))
+        self.set(table, name)?;
+        let set = (table.clone(), name.to_owned());
+        if let Some(known) = self.cache.objects.lookups.get(&set).and_then(|lookups| lookups.get(key)) {
+            return Some(known.clone());
+        }
+        let element = self.cache.read(|socket| socket.element(table, name, key))?;
+        if let Some(lookups) = self.cache.objects.lookups.get_mut(&set) {
+            if lookups.len() == MAX_LOOKUPS {
+                lookups.clear();
+            }
+            lookups.insert(key.to_vec(), element.clone());
+        }
+        Some(element)
     }
 
     fn ipset_name(&mut self, index: u16) -> Option<String> {
