@@ -82,15 +82,17 @@ impl Analysis {
                 self.coverage.lost_events = self.coverage.lost_events.saturating_add(count);
                 self.open.values_mut().for_each(|flow| flow.damaged = true);
             }
-            Record::FlowEnd { flow, time } => {
-                let ended = self.preview(flow, time);
-                self.discard(flow);
-                let all = !matches!(self.header.mode, Mode::Watch { losses: true, .. });
-                return ended.filter(|ended| all || ended.lost_a_packet());
-            }
+            Record::FlowEnd { flow, time } => return self.end(flow, self.preview(flow, time)),
             Record::End(_) => self.ended = true,
         }
         None
+    }
+
+    /// Ends a flow as its [`Record::FlowEnd`] does, for a caller that has just made its [`Self::preview`].
+    pub fn end(&mut self, flow: FlowId, preview: Option<Flow>) -> Option<Flow> {
+        self.discard(flow);
+        let all = !matches!(self.header.mode, Mode::Watch { losses: true, .. });
+        preview.filter(|ended| all || ended.lost_a_packet())
     }
 
     fn call(&mut self, call: Call) {

@@ -1,6 +1,7 @@
 //! The flows that have no verdict yet, and the bounds on how many there may be.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use lasthop_analysis::report::Analysis;
 use lasthop_model::FlowId;
@@ -41,23 +42,38 @@ pub struct Flows {
     newly_shed: FxHashSet<FlowId>,
     /// How many sightings the open flows have in all.
     sightings: usize,
+    /// The value of [`Capture::learnt`] for this batch of events.
+    learnt: u64,
 }
 
 impl Flows {
+    pub fn start_batch(&mut self, capture: &Capture) {
+        self.learnt = capture.learnt();
+    }
+
     /// Counts a sighting, and opens its flow if that is new. Returns None if the flow is shed.
     pub fn admit(&mut self, flow: FlowId, time: u64, capture: &Capture) -> Option<&OpenFlow> {
-        if !self.open.contains_key(&flow) {
-            if self.newly_shed.contains(&flow) || self.open.len() >= MAX_OPEN_FLOWS || self.sightings >= MAX_SIGHTINGS {
+        let is_full = self.open.len() >= MAX_OPEN_FLOWS || self.sightings >= MAX_SIGHTINGS;
+        let open = match self.open.entry(flow) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(_) if is_full || self.newly_shed.contains(&flow) => {
                 self.shed += u64::from(self.newly_shed.insert(flow));
                 return None;
             }
-            let deferred = self.defer_all || capture.continues(flow).is_some();
-            let open =
-                OpenFlow { first: time, last: time, status: None, stale: true, deferred, learnt: 0, updated_at: 0 };
-            self.open.insert(flow, open);
-        }
-        let open = self.open.get_mut(&flow)?;
-        (open.last, open.learnt, open.stale) = (open.last.max(time), capture.learnt(), true);
+            Entry::Vacant(place) => {
+                let deferred = self.defer_all || capture.continues(flow).is_some();
+                place.insert(OpenFlow {
+                    first: time,
+                    last: time,
+                    status: None,
+                    stale: true,
+                    deferred,
+                    learnt: 0,
+                    updated_at: 0,
+                })
+            }
+        };
+        (open.last, open.learnt, open.stale) = (open.last.max(time), self.learnt, true);
         self.sightings += 1;
         Some(open)
     }

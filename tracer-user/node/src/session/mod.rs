@@ -98,8 +98,17 @@ struct Wakeups {
 }
 
 impl Wakeups {
-    /// Waits for at most `limit`. Returns false if the session is to stop.
+    /// Waits for events, for at most `limit`. Returns false if the session is to stop.
     async fn wait(&mut self, limit: Duration) -> bool {
+        self.select(limit, true).await
+    }
+
+    /// As [`Self::wait`], but events do not end the wait.
+    async fn sleep(&mut self, limit: Duration) -> bool {
+        self.select(limit, false).await
+    }
+
+    async fn select(&mut self, limit: Duration, wake_on_events: bool) -> bool {
         let [interrupt, terminate, hang_up] = &mut self.signals;
         // Under a flood, events are always ready and the task would never yield, so no signal would be noticed.
         tokio::task::yield_now().await;
@@ -110,7 +119,7 @@ impl Wakeups {
             _ = hang_up.recv() => return false,
             () = self.stop.0.notified() => return false,
             () = std::future::ready(()), if limit.is_zero() => {}
-            ready = self.events.readable() => ready.into_iter().for_each(|mut guard| guard.clear_ready()),
+            ready = self.events.readable(), if wake_on_events => ready.into_iter().for_each(|mut guard| guard.clear_ready()),
             () = tokio::time::sleep(limit) => {}
         }
         true

@@ -28,6 +28,8 @@ pub struct Session<'a> {
     observer: &'a mut dyn Observer,
     /// The records that came before the job had started. None once it has.
     before_start: Option<Vec<Record>>,
+    /// Empty between calls of [`Self::read`], which keeps it for its capacity.
+    batch: Vec<Record>,
     answers: Answers,
     /// The namespaces whose names have been asked for.
     named: FxHashSet<NetnsId>,
@@ -48,6 +50,7 @@ impl<'a> Session<'a> {
             read_until: 0,
             observer,
             before_start: Some(Vec::new()),
+            batch: Vec::new(),
             answers: Answers::default(),
             named: FxHashSet::default(),
             ended: Vec::new(),
@@ -71,18 +74,19 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Writes a record, and feeds it to the analysis. Returns the flow that it ends.
-    fn record(&mut self, record: Record) -> Option<Flow> {
+    /// Writes a record, and feeds it to the analysis.
+    fn record(&mut self, record: Record) {
         self.write(&record);
-        self.analysis.feed(record)
+        self.analysis.feed(record);
     }
 
     /// Takes in one batch of the waiting events. Returns whether more are waiting.
     pub fn read(&mut self) -> bool {
-        let mut records = Vec::new();
+        let mut records = std::mem::take(&mut self.batch);
         let (read_until, more) = self.capture.read(&mut self.inventory, &mut records);
         self.read_until = self.read_until.max(read_until);
-        for record in records {
+        self.flows.start_batch(&self.capture);
+        for record in records.drain(..) {
             let (namespace, deferred) = match &record {
                 Record::Sighting(sighting) => match self.flows.admit(sighting.flow, sighting.time, &self.capture) {
                     Some(open) => (Some(sighting.namespace), open.deferred),
@@ -103,6 +107,7 @@ impl<'a> Session<'a> {
             }
             self.analysis.feed(record);
         }
+        self.batch = records;
         self.flows.finish_batch(&mut self.capture);
         more
     }
@@ -127,16 +132,17 @@ impl<'a> Session<'a> {
         true
     }
 
-    /// Runs `analyse` and answers the questions that it asked, again and again until no answer is new.
-    fn answer_questions(&mut self, analyse: impl Fn(&Analysis)) {
+    /// Runs `analyse` and answers the questions that it asked, until no answer is new. Returns its last result.
+    fn answer_questions<T>(&mut self, analyse: impl Fn(&Analysis) -> T) -> T {
         for _ in 0..MAX_ROUNDS {
             self.analysis.facts().note_questions();
-            analyse(&self.analysis);
+            let result = analyse(&self.analysis);
             let asked = self.analysis.facts().take_asked();
             if asked.into_iter().filter(|question| self.ask(question.clone())).count() == 0 {
-                break;
+                return result;
             }
         }
+        analyse(&self.analysis)
     }
 
     /// Ends a flow, and gives it its verdict. Returns whether it was reported.
@@ -147,8 +153,9 @@ impl<'a> Session<'a> {
             sightings.into_iter().for_each(|sighting| self.write(&Record::Sighting(sighting)));
         }
         let time = self.read_until;
-        self.answer_questions(|analysis| drop(analysis.preview(flow, time)));
-        let Some(ended) = self.record(Record::FlowEnd { flow, time }) else { return false };
+        let preview = self.answer_questions(|analysis| analysis.preview(flow, time));
+        self.write(&Record::FlowEnd { flow, time });
+        let Some(ended) = self.analysis.end(flow, preview) else { return false };
         self.may_rotate = true;
         match self.before_start {
             Some(_) => self.ended.push(ended),
@@ -220,7 +227,7 @@ impl<'a> Session<'a> {
 
     /// Ends the recording, and hands the report to the observer if `wanted` accepts it. Then it removes the probes.
     pub fn finish(mut self, interrupted: bool, wanted: impl FnOnce(&Report) -> bool) -> Result<()> {
-        self.answer_questions(|analysis| drop(analysis.not_sent(false)));
+        self.answer_questions(|analysis| analysis.not_sent(false));
         let shed = self.flows.shed + self.capture.shed();
         let shed = (shed > 0).then(|| Coverage::shed_note(shed));
         for record in self.capture.last_records().into_iter().chain(shed.map(Record::Blind)) {

@@ -159,8 +159,14 @@ pub async fn run(mut session: Session<'_>, wakeups: &mut Wakeups, limits: Limits
         if watch.has_enough() || now >= deadline {
             break false;
         }
-        if !session.tick() || !wakeups.wait(session.poll_timeout(more).min(Duration::from_nanos(deadline - now))).await
-        {
+        if !session.tick() {
+            break true;
+        }
+        // While flows are open, events are left to gather until the next sweep. A batch costs a wakeup and a check of
+        // each namespace's rules, however few events it holds.
+        let timeout = session.poll_timeout(more).min(Duration::from_nanos(deadline - now));
+        let idle = session.flows.open.is_empty();
+        if !(if idle { wakeups.wait(timeout).await } else { wakeups.sleep(timeout).await }) {
             break true;
         }
     };
