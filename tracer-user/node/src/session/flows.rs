@@ -31,6 +31,13 @@ pub struct OpenFlow {
     updated_at: u64,
 }
 
+/// The moment from which new flows are no part of the session.
+#[derive(Clone, Copy)]
+struct Stopped {
+    time: u64,
+    shed_by_probes: u64,
+}
+
 #[derive(Default)]
 pub struct Flows {
     pub open: BTreeMap<FlowId, OpenFlow>,
@@ -38,6 +45,7 @@ pub struct Flows {
     pub defer_all: bool,
     /// How many flows the session has shed. The probes keep a count of their own.
     pub shed: u64,
+    stopped: Option<Stopped>,
     /// The flows that were shed in this batch of events. The capture has yet to be told to ignore them.
     newly_shed: FxHashSet<FlowId>,
     /// How many sightings the open flows have in all.
@@ -51,11 +59,12 @@ impl Flows {
         self.learnt = capture.learnt();
     }
 
-    /// Counts a sighting, and opens its flow if that is new. Returns None if the flow is shed.
+    /// Counts a sighting, and opens its flow if that is new. Returns None if the flow is not followed.
     pub fn admit(&mut self, flow: FlowId, time: u64, capture: &Capture) -> Option<&OpenFlow> {
         let is_full = self.open.len() >= MAX_OPEN_FLOWS || self.sightings >= MAX_SIGHTINGS;
         let open = match self.open.entry(flow) {
             Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(_) if self.stopped.is_some_and(|stopped| time > stopped.time) => return None,
             Entry::Vacant(_) if is_full || self.newly_shed.contains(&flow) => {
                 self.shed += u64::from(self.newly_shed.insert(flow));
                 return None;
@@ -81,6 +90,16 @@ impl Flows {
     /// Tells the capture to ignore the flows that [`Self::admit`] has shed since the last call.
     pub fn finish_batch(&mut self, capture: &mut Capture) {
         self.newly_shed.drain().for_each(|flow| capture.shed_flow(flow));
+    }
+
+    /// From now on, a new flow is neither followed nor counted as shed. Returns the time.
+    pub fn stop_admitting(&mut self, capture: &Capture) -> u64 {
+        self.stopped.insert(Stopped { time: capture.now(), shed_by_probes: capture.shed() }).time
+    }
+
+    /// How many flows the session and the probes have shed between them.
+    pub fn total_shed(&self, capture: &Capture) -> u64 {
+        self.shed + self.stopped.map_or_else(|| capture.shed(), |stopped| stopped.shed_by_probes)
     }
 
     /// Recomputes each stale status. That takes longer the longer a flow is, so a long flow is updated less often,

@@ -35,6 +35,8 @@ pub struct Session<'a> {
     named: FxHashSet<NetnsId>,
     /// The ended flows that belong in the final report.
     ended: Vec<Flow>,
+    /// How many shed flows the recordings so far account for.
+    shed_noted: u64,
     last_tick: u64,
     /// A flow has ended since the current recording began, so rotating it would not leave an empty one.
     may_rotate: bool,
@@ -54,6 +56,7 @@ impl<'a> Session<'a> {
             answers: Answers::default(),
             named: FxHashSet::default(),
             ended: Vec::new(),
+            shed_noted: 0,
             last_tick: 0,
             may_rotate: false,
         }
@@ -195,8 +198,17 @@ impl<'a> Session<'a> {
         self.observer.tick(&Progress { elapsed, open: self.flows.open.len(), waiting, coverage })
     }
 
+    /// Notes in a recording that is about to end how many flows were shed while it was written.
+    fn write_shed_note(&mut self) {
+        let total = self.flows.total_shed(&self.capture);
+        if let shed @ 1.. = total - std::mem::replace(&mut self.shed_noted, total) {
+            self.write(&Record::Blind(Coverage::shed_note(shed)));
+        }
+    }
+
     /// Ends the recording and begins another. The new one repeats all that the open flows' verdicts will rest on.
     fn rotate(&mut self) {
+        self.write_shed_note();
         self.observer.record(&Record::End(End { time: self.capture.now(), interrupted: false }));
         self.observer.rotate(self.analysis.header());
         self.may_rotate = false;
@@ -228,10 +240,13 @@ impl<'a> Session<'a> {
     /// Ends the recording, and hands the report to the observer if `wanted` accepts it. Then it removes the probes.
     pub fn finish(mut self, interrupted: bool, wanted: impl FnOnce(&Report) -> bool) -> Result<()> {
         self.answer_questions(|analysis| analysis.not_sent(false));
-        let shed = self.flows.shed + self.capture.shed();
-        let shed = (shed > 0).then(|| Coverage::shed_note(shed));
-        for record in self.capture.last_records().into_iter().chain(shed.map(Record::Blind)) {
+        for record in self.capture.last_records() {
             self.record(record);
+        }
+        self.write_shed_note();
+        // The live report covers the whole run, and so counts the flows that earlier recordings have noted too.
+        if self.shed_noted > 0 {
+            self.analysis.feed(Record::Blind(Coverage::shed_note(self.shed_noted)));
         }
         self.record(Record::End(End { time: self.capture.now(), interrupted }));
         let report = self.analysis.finish(self.ended);

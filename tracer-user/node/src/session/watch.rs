@@ -19,6 +19,8 @@ use lasthop_model::{Answer, FlowId, LinkAt, Outcome};
 
 /// The open flows are checked this often for those that are over, however fast events come.
 const SWEEP: u64 = 10 * MILLISECOND;
+/// When a watch ends, it waits at most this long for the answers to packets that are under way.
+const LAST_ANSWERS: u64 = 100 * MILLISECOND;
 /// How many failed connections are remembered, so that their retries are not reported again.
 const MAX_FAILED: usize = 16_384;
 /// kube-proxy's IPVS device holds every Service's address, which says nothing about the node.
@@ -142,6 +144,28 @@ fn record_addresses(session: &mut Session<'_>) {
     }
 }
 
+/// Reads every event from before the watch `stopped`, and gives the flows that had only just begun time to be answered.
+/// Otherwise a watch of a busy and healthy node would nearly always end with some flow `unknown`.
+async fn read_remaining_events(session: &mut Session<'_>, stopped: u64) {
+    let is_unanswered = |open: &OpenFlow| {
+        let undecided = open.status.is_none_or(|status| matches!(status.outcome, Outcome::Unknown | Outcome::LeftNode));
+        undecided && open.last + LAST_ANSWERS > stopped
+    };
+    loop {
+        let more = session.read();
+        if session.read_until < stopped {
+            continue;
+        }
+        session.update_statuses(true);
+        if session.read_until >= stopped + LAST_ANSWERS || !session.flows.open.values().any(is_unanswered) {
+            return;
+        }
+        if !more {
+            tokio::time::sleep(Duration::from_nanos(SWEEP)).await;
+        }
+    }
+}
+
 pub async fn run(mut session: Session<'_>, wakeups: &mut Wakeups, limits: Limits) -> Result<()> {
     session.flows.defer_all = limits.losses;
     session.start()?;
@@ -170,7 +194,10 @@ pub async fn run(mut session: Session<'_>, wakeups: &mut Wakeups, limits: Limits
             break true;
         }
     };
-    session.read();
-    watch.sweep(&mut session, true, if interrupted { SECOND / 4 } else { 5 * SECOND });
+    let stopped = session.flows.stop_admitting(&session.capture);
+    if !watch.has_enough() {
+        read_remaining_events(&mut session, stopped).await;
+    }
+    watch.sweep(&mut session, true, if interrupted { SECOND } else { 5 * SECOND });
     session.finish(interrupted, |_| true)
 }
