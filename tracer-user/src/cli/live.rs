@@ -2,26 +2,21 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use indicatif::ProgressBar;
 use ipnet::IpNet;
 
-use super::output::{self, Format, Printer};
+use super::output::{self, Format};
+use super::print_thread::PrintThread;
 use super::recording_file::{self, Prepared, Recorder};
-use super::stall::Guard;
-use lasthop_analysis::report::{Coverage, Flow, Outcome, Report};
+use super::stall::Watchdog;
+use lasthop_analysis::report::{Coverage, Flow, Report};
 use lasthop_model::{Header, Mode, Record};
 use lasthop_node::capture;
 use lasthop_node::inventory::kubernetes;
 use lasthop_node::session::{self, Job, Observer, Plan, Progress, Stop};
-
-/// Verdicts that may wait for a slow reader of standard output. Further ones are only recorded.
-const MAX_UNPRINTED: usize = 256;
-/// After Ctrl-C, how long a reader that has stopped reading may hold up the exit.
-const LAST_PATIENCE: Duration = Duration::from_millis(300);
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct Common {
@@ -88,7 +83,7 @@ fn service_range(text: &str) -> Result<IpNet, &'static str> {
 }
 
 impl Probes {
-    /// By default there is room for all that so many connections report, should reading them stall.
+    /// The size of the ring buffer. By default it holds all the events of that many connections, in case reading stalls.
     fn ring_bytes(&self, connections: u32) -> u32 {
         const KIB_A_CONNECTION: u32 = 512;
         let roomy = connections.saturating_mul(KIB_A_CONNECTION).clamp(4 << 10, 64 << 10);
@@ -118,7 +113,7 @@ impl Common {
     pub fn plan(&self, job: Job) -> Plan {
         let connections = if let Job::Target { repeat, .. } = job { repeat } else { 1 };
         let capture = capture::Options { ring_bytes: self.probes.ring_bytes(connections), ..self.probes.options() };
-        // A watch sends nothing that it is not told to.
+        // A watch promises to send nothing, so it asks the API server only if --kubeconfig is given.
         let inherited =
             std::env::var_os("KUBECONFIG").filter(|_| !matches!(job, Job::Watch { .. })).unwrap_or_default();
         let inherited = std::env::split_paths(&inherited).filter(|path| !path.as_os_str().is_empty());
@@ -138,31 +133,35 @@ impl Common {
 
 /// The end of a session.
 pub struct Ended {
-    /// Of a watch, it lacks the flows that were printed as they came.
+    /// A watch's report lacks the flows that were printed as they ended.
     pub report: Report,
     pub status: u8,
 }
 
 /// Runs a session, records it if `recording` is given, and prints its report.
 pub fn run(plan: &Plan, format: Format, recording: Option<Prepared>) -> Result<Ended> {
+    run_as(plan, format, recording, false)
+}
+
+/// As [`run`]. If it `is_test`, the caller goes on to print the test's result, and to exit with the test's status.
+pub(super) fn run_as(plan: &Plan, format: Format, recording: Option<Prepared>, is_test: bool) -> Result<Ended> {
     let to_stderr = recording.as_ref().is_some_and(Prepared::is_stdout);
-    // COMMAND writes to the terminal too, and a watch prints as it goes.
+    // Only `trace TARGET` gets a spinner: COMMAND writes to the terminal too, and a watch prints as it goes.
     let spinner = matches!(plan.job, Job::Target { .. }) && std::io::stderr().is_terminal();
     let spinner = (spinner && !log::log_enabled!(log::Level::Debug))
         .then(|| ProgressBar::new_spinner().with_message("attaching probes"));
     spinner.iter().for_each(ProgressBar::tick);
-    let guard = Guard::start()?;
-    recording.iter().filter_map(Prepared::existing).for_each(|file| guard.cover(file));
+    let watchdog = Watchdog::start()?;
+    recording.iter().filter_map(Prepared::existing).for_each(|file| watchdog.watch(file));
     let mut live = Live {
-        guard,
+        watchdog,
+        is_test,
         format,
         to_stderr,
         prepared: recording,
         recorder: None,
-        printing: None,
+        printer: None,
         spinner,
-        unprinted: Default::default(),
-        reader_gone: false,
         ended: None,
     };
     let result = session::run(plan, &mut live, Stop::default());
@@ -171,66 +170,22 @@ pub fn run(plan: &Plan, format: Format, recording: Option<Prepared>) -> Result<E
     live.ended.ok_or_else(|| anyhow!("the session ended without a report"))
 }
 
-enum Print {
-    Flow(Box<Flow>, Coverage),
-    /// With the flows that were not printed.
-    Finish(Report, [u64; Outcome::ALL.len()]),
-}
-
-/// A thread that prints, so that a slow reader never holds up the capture.
-struct Printing {
-    queue: SyncSender<Print>,
-    /// The exit status, as soon as printing is over.
-    status: Receiver<Result<u8>>,
-    streams: bool,
-}
-
-impl Printing {
-    fn start(format: Format, header: Header, to_stderr: bool) -> Result<Self> {
-        let ((queue, prints), (tell, status)) = (mpsc::sync_channel(MAX_UNPRINTED), mpsc::channel());
-        let streams = matches!(header.mode, Mode::Watch { .. });
-        std::thread::Builder::new().spawn(move || {
-            let printer = Printer::new(format, &header);
-            let mut printer = if to_stderr { printer.to(anstream::stderr()) } else { printer };
-            let mut print_all = || {
-                for print in &prints {
-                    match print {
-                        Print::Flow(flow, coverage) => printer.flow(&flow, &coverage)?,
-                        Print::Finish(report, unprinted) => {
-                            printer.count_unprinted(unprinted);
-                            return printer.finish(&report);
-                        }
-                    }
-                    if printer.is_closed() {
-                        break;
-                    }
-                }
-                Ok(0)
-            };
-            let _ = tell.send(print_all());
-        })?;
-        Ok(Self { queue, status, streams })
-    }
-}
-
 struct Live {
-    guard: Guard,
+    watchdog: Watchdog,
+    is_test: bool,
     format: Format,
     to_stderr: bool,
     prepared: Option<Prepared>,
     recorder: Option<Recorder>,
-    printing: Option<Printing>,
+    printer: Option<PrintThread>,
     spinner: Option<ProgressBar>,
-    /// By their outcome's place in [`Outcome::ALL`].
-    unprinted: [u64; Outcome::ALL.len()],
-    reader_gone: bool,
     ended: Option<Ended>,
 }
 
 impl Observer for Live {
     fn started(&mut self, header: &Header) -> Result<()> {
         self.recorder = self.prepared.take().map(|prepared| prepared.start(header)).transpose()?;
-        self.printing = Some(Printing::start(self.format, header.clone(), self.to_stderr)?);
+        self.printer = Some(PrintThread::start(self.format, header.clone(), self.to_stderr)?);
         if let Mode::Watch { filter, .. } = &header.mode
             && std::io::stderr().is_terminal()
         {
@@ -257,8 +212,8 @@ impl Observer for Live {
             spinner.tick();
         }
         // A watch has no end of its own, so it ends with its recording or its reader.
-        let watching = self.printing.as_ref().is_some_and(|printing| printing.streams);
-        !(watching && (self.reader_gone || self.recorder.as_ref().is_some_and(Recorder::has_ended)))
+        let recording_ended = self.recorder.as_ref().is_some_and(Recorder::has_ended);
+        !self.printer.as_ref().is_some_and(|printer| printer.streams && (printer.has_ended || recording_ended))
     }
 
     fn is_full(&self) -> bool {
@@ -270,39 +225,31 @@ impl Observer for Live {
     }
 
     fn flow(&mut self, flow: Flow, coverage: &Coverage) -> Option<Flow> {
-        let Some(printing) = self.printing.as_ref().filter(|printing| printing.streams) else { return Some(flow) };
-        let place = Outcome::ALL.iter().position(|&outcome| outcome == flow.verdict.outcome).unwrap_or(0);
-        match printing.queue.try_send(Print::Flow(Box::new(flow), coverage.clone())) {
-            Ok(()) => {}
-            Err(mpsc::TrySendError::Full(_)) => self.unprinted[place] += 1,
-            Err(mpsc::TrySendError::Disconnected(_)) => self.reader_gone = true,
-        }
+        let Some(printer) = self.printer.as_mut().filter(|printer| printer.streams) else { return Some(flow) };
+        printer.offer(flow, coverage);
         None
     }
 
-    fn finished(&mut self, report: Report, interrupted: bool) -> Result<()> {
+    fn finished(&mut self, report: Report, _interrupted: bool) -> Result<()> {
         self.spinner.iter().for_each(ProgressBar::finish_and_clear);
+        let printer = match (self.printer.take(), report.recordings.first()) {
+            (Some(printer), _) => printer,
+            (None, Some(header)) => PrintThread::start(self.format, header.clone(), self.to_stderr)?,
+            (None, None) => return Ok(()),
+        };
+        let status = printer.exit_status(&report);
+        if !self.is_test {
+            self.watchdog.set_status(status);
+        }
         let recorded = self.recorder.take().map_or(Ok(()), Recorder::finish);
-        self.guard.uncover();
-        self.guard.cover(std::io::stderr());
-        if !interrupted || !self.printing.as_ref().is_some_and(|printing| printing.streams) {
-            self.guard.cover(std::io::stdout());
+        self.watchdog.unwatch_all();
+        let warnings = printer.finish(report.clone(), &self.watchdog)?;
+        self.watchdog.watch(std::io::stderr());
+        if self.is_test {
+            self.watchdog.watch(std::io::stdout());
         }
-        let printing = match (self.printing.take(), report.recordings.first()) {
-            (Some(printing), _) => printing,
-            (None, Some(header)) => Printing::start(self.format, header.clone(), self.to_stderr)?,
-            (None, None) => return recorded,
-        };
-        let (queue, last) = (printing.queue, Print::Finish(report.clone(), self.unprinted));
-        std::thread::Builder::new().spawn(move || drop(queue.send(last)))?;
-        let status = match interrupted && printing.streams {
-            true => printing.status.recv_timeout(LAST_PATIENCE).ok(),
-            false => printing.status.recv().ok(),
-        };
-        if let unprinted @ 1.. = self.unprinted.iter().sum::<u64>() {
-            output::warn(&format!("{unprinted} verdicts were not printed, as standard output was not read in time"));
-        }
-        self.ended = Some(Ended { report, status: status.unwrap_or(Ok(3))? });
+        warnings.iter().for_each(|warning| output::warn(warning));
+        self.ended = Some(Ended { report, status });
         recorded
     }
 }

@@ -12,6 +12,7 @@ pub mod generate;
 mod in_pod;
 pub mod live;
 pub mod output;
+mod print_thread;
 pub mod recording_file;
 pub mod redact;
 pub mod replay;

@@ -2,6 +2,8 @@
 
 use std::io::{self, BufWriter, ErrorKind, Write};
 
+use anstream::AutoStream;
+use anstream::stream::RawStream;
 use anyhow::{Result, anyhow};
 use serde::Serialize;
 
@@ -31,10 +33,10 @@ pub struct Printer {
     watch: Option<Header>,
     /// Flows printed so far, by their outcome's place in [`Outcome::ALL`].
     tally: [u64; Outcome::ALL.len()],
-    /// Of a watch for losses, in text.
+    /// The groups of losses so far, if this prints `watch --losses` as text.
     losses: Option<Losses>,
-    /// As the last JSON line gave it.
-    told: Option<Coverage>,
+    /// The coverage that the last JSON line gave.
+    last_coverage: Option<Coverage>,
     closed: bool,
 }
 
@@ -59,7 +61,7 @@ impl Printer {
     pub fn whole(format: Format) -> Self {
         let out: Box<dyn Write> = match format {
             Format::Json => Box::new(io::stdout()),
-            Format::Text { .. } => Box::new(anstream::stdout()),
+            Format::Text { .. } => Box::new(styled(io::stdout())),
         };
         Self {
             format,
@@ -67,7 +69,7 @@ impl Printer {
             watch: None,
             tally: Default::default(),
             losses: None,
-            told: None,
+            last_coverage: None,
             closed: false,
         }
     }
@@ -77,7 +79,8 @@ impl Printer {
         Self { out: BufWriter::new(Box::new(out)), ..self }
     }
 
-    /// If so, a flow that was given to [`Self::flow`] is done with, and must be left out of the final report.
+    /// Whether it prints each flow as it ends. If so, a flow that was given to [`Self::flow`] must be left
+    /// out of the final report.
     pub fn streams(&self) -> bool {
         self.watch.is_some()
     }
@@ -109,7 +112,7 @@ impl Printer {
         self.tally.iter_mut().zip(counts).for_each(|(tally, count)| *tally += count);
     }
 
-    /// Sums up these losses, which were shown elsewhere, in place of those that it has printed.
+    /// Makes the summary list these losses, which were shown elsewhere, in place of those that it has printed.
     pub fn with_losses(self, losses: Losses) -> Self {
         Self { losses: self.losses.is_some().then_some(losses), ..self }
     }
@@ -127,7 +130,7 @@ impl Printer {
         if self.format != Format::Json {
             let losses = self.losses.as_ref().map(Losses::summary).unwrap_or_default();
             self.text(&format!("{losses}{}\n{}", self.sum(), text::footer(report)))?;
-        } else if self.told.as_ref().is_none_or(|told| *told != report.coverage) {
+        } else if self.last_coverage.as_ref().is_none_or(|last_coverage| *last_coverage != report.coverage) {
             self.json_line(&[], &report.coverage, &report.notes)?;
         }
         Ok(report.coverage.exit_status(self.seen().map(|seen| seen.0)).unwrap_or(0))
@@ -158,7 +161,7 @@ impl Printer {
 
     fn json_line(&mut self, flows: &[Flow], coverage: &Coverage, notes: &[String]) -> Result<()> {
         let watch = self.watch.clone();
-        self.told = Some(coverage.clone());
+        self.last_coverage = Some(coverage.clone());
         let document = Document { schema: SCHEMA, recordings: watch.as_slice(), flows, coverage, notes };
         self.print(|out| json::write(out, &document, false))
     }
@@ -174,6 +177,14 @@ impl Printer {
         }
         Ok(())
     }
+}
+
+/// Keeps or strips styles as suits the stream, and gathers the pieces into one write for each flush.
+///
+/// A write of up to 4 KiB to a pipe is atomic, so the reader never gets only a part of a flow's text.
+pub(super) fn styled(stream: impl RawStream + 'static) -> impl Write {
+    let choice = AutoStream::choice(&stream);
+    AutoStream::new(Box::new(BufWriter::new(stream)) as Box<dyn Write>, choice)
 }
 
 /// Prints styled text to standard output. A closed pipe is no error.

@@ -15,7 +15,7 @@ pub struct Rotation {
     pub keep: u16,
 }
 
-/// `100M`, `500 kB`, `1.5GiB`; a bare number is bytes.
+/// Parses a size such as `100M`, `500 kB` or `1.5GiB`. A bare number is bytes.
 pub fn parse_size(text: &str) -> Result<u64, &'static str> {
     match parse_size::parse_size(text.trim()) {
         Ok(bytes @ SMALLEST..) => Ok(bytes),
@@ -41,7 +41,7 @@ fn numbered(path: &Path, number: u16) -> PathBuf {
 }
 
 impl Rotation {
-    /// Frees `path`. Only when all numbers are taken is the oldest file lost.
+    /// Renames `path` and its older files to the next number each. The oldest is lost only if all numbers are taken.
     pub fn shift(self, path: &Path) -> io::Result<()> {
         let is_free = |&number: &u16| {
             fs::symlink_metadata(numbered(path, number)).is_err_and(|error| error.kind() == ErrorKind::NotFound)

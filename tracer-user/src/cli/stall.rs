@@ -1,58 +1,96 @@
-//! Lets Ctrl-C end lasthop even while it is stuck in a write that nobody reads.
+//! Lets a signal end lasthop even while it is stuck in a write that nobody reads.
 //!
-//! A session handles signals itself, to finish its report, and cannot while such a write holds it.
+//! A session handles SIGINT, SIGTERM and SIGHUP itself, in order to finish its report. It cannot do that while a write
+//! blocks it. So after such a signal, a watchdog thread ends the process if a file that it watches stays full.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, process, thread};
 
+use lasthop_model::Outcome;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-const LOOK_EVERY: Duration = Duration::from_millis(50);
-/// This many looks in a row at a file that takes nothing.
-const PATIENCE: u32 = 8;
-/// As for a flow whose end is not known.
-const EXIT_STATUS: i32 = 3;
+use super::output;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// The process ends when a file has been full at this many polls in a row.
+const MAX_FULL_POLLS: u32 = 8;
+/// The largest pipe that the kernel allows by default without `CAP_SYS_RESOURCE`.
+pub const LARGEST_PIPE: usize = 1 << 20;
+
+struct Shared {
+    files: Mutex<Vec<OwnedFd>>,
+    signalled: AtomicBool,
+    status: AtomicU8,
+}
 
 #[derive(Clone)]
-pub struct Guard(Arc<Mutex<Vec<OwnedFd>>>);
+pub struct Watchdog(Arc<Shared>);
 
-impl Guard {
+impl Watchdog {
     pub fn start() -> io::Result<Self> {
-        let (guard, mut signals) = (Self(Arc::default()), Signals::new([SIGINT, SIGTERM, SIGHUP])?);
-        let files = guard.clone();
+        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+        let status = Outcome::Unknown.exit_status().into();
+        let watchdog = Self(Arc::new(Shared { files: Mutex::default(), signalled: false.into(), status }));
+        let on_thread = watchdog.clone();
         thread::Builder::new().spawn(move || {
             signals.forever().next();
-            let mut stalled = 0;
-            while stalled < PATIENCE {
-                thread::sleep(LOOK_EVERY);
-                stalled = if files.any_is_full() { stalled + 1 } else { 0 };
-            }
-            process::exit(EXIT_STATUS);
+            on_thread.0.signalled.store(true, Ordering::Relaxed);
+            on_thread.exit_once_stalled();
         })?;
-        Ok(guard)
+        Ok(watchdog)
     }
 
-    /// From now on, the session may wait for this file.
-    pub fn cover(&self, file: impl AsFd) {
-        if let (Ok(mut files), Ok(file)) = (self.0.lock(), file.as_fd().try_clone_to_owned()) {
+    pub fn is_signalled(&self) -> bool {
+        self.0.signalled.load(Ordering::Relaxed)
+    }
+
+    /// From now on, the main thread may block in a write to this file.
+    pub fn watch(&self, file: impl AsFd) {
+        if let (Ok(mut files), Ok(file)) = (self.0.files.lock(), file.as_fd().try_clone_to_owned()) {
             files.push(file);
         }
     }
 
-    /// The session has finished with the files so far. A pipe's reader is waiting for them to close.
-    pub fn uncover(&self) {
-        if let Ok(mut files) = self.0.lock() {
+    /// Closes its copies of the files so far, since the reader of a pipe waits until every copy is closed.
+    pub fn unwatch_all(&self) {
+        if let Ok(mut files) = self.0.files.lock() {
             files.clear();
         }
     }
 
-    fn any_is_full(&self) -> bool {
-        let is_full =
-            |file: &OwnedFd| poll(&mut [PollFd::new(file, PollFlags::OUT)], Some(&Timespec::default())) == Ok(0);
-        self.0.lock().is_ok_and(|files| files.iter().any(is_full))
+    /// Sets the status with which it would end the process. Until then, that is the status of an unknown outcome.
+    pub fn set_status(&self, status: u8) {
+        self.0.status.store(status, Ordering::Relaxed);
+    }
+
+    fn exit_once_stalled(&self) {
+        let mut full_polls = 0;
+        while full_polls < MAX_FULL_POLLS {
+            thread::sleep(POLL_INTERVAL);
+            let Ok(files) = self.0.files.lock() else { return };
+            let full = files.iter().filter(|file| is_full(file)).inspect(|file| grow_pipe(file, LARGEST_PIPE));
+            full_polls = if full.count() > 0 { full_polls + 1 } else { 0 };
+        }
+        if !is_full(io::stderr()) {
+            output::warn("the output or the recording is cut short, as it was not read in time");
+        }
+        process::exit(self.0.status.load(Ordering::Relaxed).into());
+    }
+}
+
+fn is_full(file: impl AsFd) -> bool {
+    poll(&mut [PollFd::new(&file, PollFlags::OUT)], Some(&Timespec::default())) == Ok(0)
+}
+
+/// If the file is a smaller pipe, gives it this capacity. What lasthop has left to write then fits in at once, and the
+/// reader can take its time after lasthop has exited.
+pub fn grow_pipe(file: impl AsFd, bytes: usize) {
+    if rustix::pipe::fcntl_getpipe_size(&file).is_ok_and(|size| size < bytes) {
+        let _ = rustix::pipe::fcntl_setpipe_size(&file, bytes);
     }
 }

@@ -11,7 +11,7 @@ use lasthop_node::session::{CommandOutput, Job};
 /// Open one connection, or run a command, and explain where its packets end
 ///
 /// Needs root. The exit status is 0 if every flow was delivered; 1 if one was dropped, rejected or not sent; 3 if one
-/// left this node unanswered or its end is unknown; and 2 if nothing could be traced.
+/// left this node unanswered, its end is unknown or events were lost; and 2 if nothing could be traced.
 #[derive(clap::Args, Clone, Debug)]
 #[command(
     override_usage = "lasthop trace [OPTIONS] TARGET\n       lasthop trace [OPTIONS] -- COMMAND...",
@@ -68,7 +68,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             test.as_ref().and_then(|test| Some((test.good.clone()?, test.options))),
         )?
     } else {
-        live::run(&plan, format, recording)?
+        live::run_as(&plan, format, recording, test.is_some())?
     };
     let judged = test.map(|test| test.judge(&ended.report, args.common.format(), stdout_is_taken));
     Ok(judged.unwrap_or(Ok(ended.status))?.into())

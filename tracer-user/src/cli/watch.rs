@@ -13,7 +13,8 @@ use lasthop_rules::filter::Filter;
 /// Send nothing, and explain the flows that match a tcpdump filter
 ///
 /// Needs root. A flow is followed once any of its packets matches, anywhere on this node: before or after NAT, and
-/// inside a tunnel or around it. Each verdict is printed as soon as it is known. The exit status is the worst flow's.
+/// inside a tunnel or around it. Each verdict is printed as soon as it is known. The exit status is the worst flow's,
+/// and is never 0 if flows were shed or events lost: it is then 1 or 3.
 #[derive(clap::Args, Clone, Debug)]
 #[command(after_help = "Examples:
   sudo lasthop watch port 30080
