@@ -1,7 +1,8 @@
 //! MAC addresses, protocol numbers, and IP addresses with their ports.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{AddrParseError, IpAddr, SocketAddr};
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -49,18 +50,26 @@ impl Protocol {
     pub const IPV6: Self = Self(41);
     pub const ICMPV6: Self = Self(58);
     pub const SCTP: Self = Self(132);
+
+    /// None for a protocol that is shown by its number.
+    pub fn name(self) -> Option<&'static str> {
+        Some(match self {
+            Self::ICMP => "icmp",
+            Self::IPIP => "ipip",
+            Self::TCP => "tcp",
+            Self::UDP => "udp",
+            Self::ICMPV6 => "icmpv6",
+            Self::SCTP => "sctp",
+            _ => return None,
+        })
+    }
 }
 
 impl fmt::Display for Protocol {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::ICMP => out.write_str("icmp"),
-            Self::IPIP => out.write_str("ipip"),
-            Self::TCP => out.write_str("tcp"),
-            Self::UDP => out.write_str("udp"),
-            Self::ICMPV6 => out.write_str("icmpv6"),
-            Self::SCTP => out.write_str("sctp"),
-            Self(number) => write!(out, "protocol {number}"),
+        match self.name() {
+            Some(name) => out.write_str(name),
+            None => write!(out, "protocol {}", self.0),
         }
     }
 }
@@ -81,8 +90,32 @@ impl fmt::Display for Endpoint {
     }
 }
 
+/// Reads what `Display` writes.
+impl FromStr for Endpoint {
+    type Err = AddrParseError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let without_port = |_| text.parse().map(|address| Self { address, port: None });
+        text.parse::<SocketAddr>().map(Self::from).or_else(without_port)
+    }
+}
+
 impl From<SocketAddr> for Endpoint {
     fn from(socket: SocketAddr) -> Self {
         Self { address: socket.ip(), port: Some(socket.port()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_group_of_an_ipv6_address_is_no_port() {
+        for (text, port) in [("192.0.2.1:53", Some(53)), ("[2001:db8::1]:53", Some(53)), ("2001:db8::1:53", None)] {
+            let endpoint: Endpoint = text.parse().unwrap();
+            assert_eq!((endpoint.to_string(), endpoint.port), (text.to_owned(), port));
+        }
+        assert!("".parse::<Endpoint>().is_err());
     }
 }

@@ -124,36 +124,17 @@ pub struct Discard {
 
 impl Discard {
     /// Whether its reason is one of these. A kernel that gives none is judged by the function instead.
+    #[deprecated(note = "name a `DropSite`, and use `is_at`")]
     pub fn is(&self, reasons: &[&str], functions: &[&str]) -> bool {
         match &self.reason {
             Some(reason) => reasons.contains(&reason.as_str()),
-            None => self.is_in(functions),
+            None => self.function.as_deref().is_some_and(|function| functions.contains(&function)),
         }
     }
 
+    #[deprecated(note = "name a `DropSite`, and use `is_at`")]
     pub fn is_in(&self, functions: &[&str]) -> bool {
         self.function.as_deref().is_some_and(|function| functions.contains(&function))
-    }
-
-    pub fn is_by_netfilter(&self) -> bool {
-        self.is(&["NETFILTER_DROP"], &["nf_hook_slow", "nft_do_chain", "nf_reinject", "nfqnl_reinject"])
-    }
-
-    /// A socket or a sniffer let go of a packet that it had taken, which is no loss.
-    pub fn is_routine(&self) -> bool {
-        let functions = [
-            "skb_queue_purge",
-            "skb_queue_purge_reason",
-            "__skb_queue_purge",
-            "inet_sock_destruct",
-            "udp_destruct_sock",
-            "udp_destruct_common",
-            "sk_stream_kill_queues",
-            "packet_rcv",
-            "packet_rcv_spkt",
-            "tpacket_rcv",
-        ];
-        self.is(&["QUEUE_PURGE", "PACKET_SOCK_ERROR"], &functions)
     }
 }
 

@@ -15,6 +15,7 @@ pub mod recording;
 pub mod redact;
 
 mod address;
+mod drop_site;
 mod event;
 mod facts;
 mod headers;
@@ -29,6 +30,7 @@ mod rule;
 mod state;
 
 pub use address::*;
+pub use drop_site::DropSite;
 pub use event::*;
 pub use facts::*;
 pub use headers::*;

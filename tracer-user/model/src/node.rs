@@ -143,6 +143,13 @@ pub struct Neighbour {
     pub state: String,
 }
 
+impl Neighbour {
+    /// Whether ARP or NDP was asked, and no answer has come.
+    pub fn is_unresolved(&self) -> bool {
+        matches!(&*self.state, "FAILED" | "INCOMPLETE")
+    }
+}
+
 /// A device that holds an address.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holder {

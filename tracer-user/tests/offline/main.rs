@@ -2,6 +2,7 @@
 
 mod check;
 mod diff;
+mod drop_sites;
 mod export;
 mod fuzz;
 mod join;
@@ -10,3 +11,4 @@ mod schema;
 mod show;
 mod snapshots;
 mod support;
+mod typed;

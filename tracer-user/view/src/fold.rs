@@ -152,7 +152,7 @@ impl<'a> Folder<'a> {
         let before_drop = matches!(next, Some(Step::Drop { .. }));
         match &hop.step {
             Step::Hook { .. } | Step::Conntrack { .. } => {
-                matches!(next, Some(Step::Drop { discard, .. }) if discard.reason.as_deref() == Some("NETFILTER_DROP"))
+                matches!(next, Some(Step::Drop { discard, .. }) if discard.reason.is_some() && discard.is_by_netfilter())
             }
             Step::Tc { .. } => before_drop,
             Step::Neighbour { mac, .. } => {

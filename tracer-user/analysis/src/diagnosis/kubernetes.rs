@@ -5,8 +5,9 @@ use std::net::IpAddr;
 use super::Case;
 use crate::journey::{Kind, Trail};
 use lasthop_model::{
-    ApiService, Direction, Fate, NameOf, NetnsId, NextHop, Proxy, ProxyAt, ProxyMode, ProxyProcess, ProxyProcessIn,
-    RouteKind, RouteTo, Routing, ServiceHint, ServiceHintsFor, ServiceInApi, ServicePort, Sighting, Stage,
+    ApiService, Direction, DropSite, Fate, NameOf, NetnsId, NextHop, Proxy, ProxyAt, ProxyMode, ProxyProcess,
+    ProxyProcessIn, RouteKind, RouteTo, Routing, ServiceHint, ServiceHintsFor, ServiceInApi, ServicePort, Sighting,
+    Stage,
 };
 
 const MOST_LISTED: usize = 8;
@@ -60,7 +61,7 @@ impl<'a> Node<'a> {
             if route.prefix.prefix_len() <= 1 && route.device.is_none_or(|device| device == hop.device));
         let mut beyond: Vec<NetnsId> = after.iter().map(|sighting| sighting.namespace).collect();
         beyond.dedup();
-        let no_gateway = case.trail.dropped(&["NEIGH_FAILED"], &["arp_error_report", "ndisc_error_report"]);
+        let no_gateway = case.trail.dropped_at(DropSite::NeighbourFailed);
         let was_sent = no_gateway || within.iter().any(|sighting| sighting.stage == Stage::Transmit);
         let astray =
             case.trail.fate == Fate::Left || (by_default_route && was_sent && case.trail.fate == Fate::Dropped);

@@ -9,7 +9,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Trail;
-use lasthop_model::{Fate, PacketId, Sighting, Stage};
+use lasthop_model::{DropSite, Fate, PacketId, Sighting, Stage};
 
 /// How many earlier buffers are tried as a copy's parent.
 const LOOK_BACK: usize = 128;
@@ -77,7 +77,7 @@ pub fn trails(sightings: &[Sighting]) -> Vec<Trail<'_>> {
 
 fn rank(trail: &Trail<'_>, has_copies: bool) -> u8 {
     let own = trail.sightings.iter().rev().take_while(|sighting| sighting.packet == trail.last().packet).count();
-    let flooded_astray = trail.dropped(&["OTHERHOST"], &["ip_rcv_core", "ip6_rcv_core", "ip_rcv"]);
+    let flooded_astray = trail.dropped_at(DropSite::OtherHost);
     match trail.fate {
         Fate::Arrived => 6,
         _ if has_copies && trail.fate != Fate::Dropped => 0,

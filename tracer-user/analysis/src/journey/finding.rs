@@ -1,7 +1,7 @@
 //! How a flow fared, and the packet that shows it.
 
 use super::{Journey, Kind, Trail};
-use lasthop_model::{Action, Fate, IpvsStep, Outcome, Stage};
+use lasthop_model::{Action, DropSite, Fate, IpvsStep, Outcome, Stage};
 
 /// What qualifies an outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,22 +95,18 @@ fn refuses(trail: &Trail<'_>) -> bool {
 
 impl Trail<'_> {
     pub fn met_a_closed_port(&self) -> bool {
-        let functions = ["tcp_v4_rcv", "tcp_v6_rcv", "__udp4_lib_rcv", "__udp6_lib_rcv"];
-        self.dropped(&["NO_SOCKET"], &functions) && self.receiver().is_none() && !self.last().headers.tunnelled()
+        self.dropped_at(DropSite::NoSocket) && self.receiver().is_none() && !self.last().headers.tunnelled()
     }
 
     /// Whether it was dropped as another host's: for its MAC, or by a namespace that does not forward.
     pub fn came_to_a_stranger(&self) -> bool {
-        let functions = ["ip_rcv_core", "ip6_rcv_core", "ip_rcv", "ip_error"];
-        self.dropped(&["OTHERHOST", "IP_INADDRERRORS"], &functions)
-            || self.discard().is_some_and(|discard| {
-                discard.is_in(&["br_flood", "br_forward", "br_handle_frame_finish", "br_dev_xmit"])
-            })
+        let sites = [DropSite::OtherHost, DropSite::NotForwarding, DropSite::BridgeForward, DropSite::BridgeDevice];
+        sites.into_iter().any(|site| self.dropped_at(site))
     }
 
     pub fn is_turned_away_by_a_full_queue(&self) -> bool {
         let full = self.receiver().is_some_and(|socket| socket.listening && socket.backlog > socket.max_backlog);
-        full || self.dropped(&["TCP_LISTEN_OVERFLOW"], &[])
+        full || self.dropped_at(DropSite::ListenOverflow)
     }
 }
 

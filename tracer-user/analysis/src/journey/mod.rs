@@ -3,12 +3,14 @@
 mod copies;
 mod datagrams;
 mod finding;
+mod packet_type;
 mod tcp;
 #[cfg(test)]
 mod tests;
 mod trail;
 
 pub use finding::{Finding, Remark};
+pub use packet_type::PacketType;
 pub use trail::{Kind, Rewrite, Trail};
 
 use lasthop_model::{Direction, Fate, Ip, Outcome, Protocol, Sighting, SocketId, Stage};

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rustc_hash::FxHasher;
 
 use lasthop_model::{
-    Action, Candidate, Device, Direction, Discard, Endpoint, Fate, Hook, HookVisit, Ip, IpvsStep, NextHop, Receiver,
-    RuleMatch, Sighting, Stage, Tcp, TcpFlags, Transport,
+    Action, Candidate, Device, Direction, Discard, DropSite, Endpoint, Fate, Hook, HookVisit, Ip, IpvsStep, NextHop,
+    Receiver, RuleMatch, Sighting, Stage, Tcp, TcpFlags, Transport,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,7 +29,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    fn of(ip: &Ip) -> Self {
+    pub(super) fn of(ip: &Ip) -> Self {
         match ip.transport {
             Transport::Tcp(tcp) if tcp.flags.has(TcpFlags::RST) => Self::Reset,
             Transport::Tcp(tcp) if tcp.is_syn() => Self::Syn,
@@ -70,18 +70,6 @@ pub struct Trail<'a> {
     pub ending: u64,
 }
 
-/// Reasons for which a socket discards a TCP segment that it needed.
-const HARMFUL_AT_A_SOCKET: [&str; 8] = [
-    "TCP_CSUM",
-    "SOCKET_FILTER",
-    "SOCKET_BACKLOG",
-    "PROTO_MEM",
-    "TCP_MINTTL",
-    "TCP_MD5NOTFOUND",
-    "TCP_MD5FAILURE",
-    "TCP_MD5UNEXPECTED",
-];
-
 impl<'a> Trail<'a> {
     /// None if there are no sightings.
     pub fn new(mut sightings: Vec<&'a Sighting>) -> Option<Self> {
@@ -113,14 +101,14 @@ impl<'a> Trail<'a> {
             return before.device.as_deref().is_some_and(|device| device.kind.is_none());
         }
         // A datagram's other fragments are freed with it, whatever has become of it.
-        let with_the_whole = discard.is_in(&["skb_release_data", "kfree_skb_list", "kfree_skb_list_reason"]);
+        let with_the_whole = discard.is_at(DropSite::BufferList);
         if self.kind == Kind::Fragment && with_the_whole && !matches!(before.stage, Stage::Queue { .. }) {
             return true;
         }
-        let checksum = discard.reason.as_deref().is_some_and(|reason| reason.ends_with("CSUM"));
+        let checksum = discard.is_at(DropSite::BadChecksum);
         let unwanted = self.ip().tcp().is_some()
             && self.receiver().is_some_and(|receiver| !receiver.listening)
-            && !discard.is(&HARMFUL_AT_A_SOCKET, &[]);
+            && !discard.is_at(DropSite::SocketRefused);
         // These three have done their work by the time that they are freed.
         let spent = matches!(self.kind, Kind::Reset | Kind::Error | Kind::EchoReply) && !checksum;
         self.delivered() && !discard.is_by_netfilter() && (discard.is_routine() || unwanted || spent)
@@ -206,7 +194,13 @@ impl<'a> Trail<'a> {
         }
     }
 
+    pub fn dropped_at(&self, site: DropSite) -> bool {
+        self.discard().is_some_and(|discard| discard.is_at(site))
+    }
+
     /// Whether the kernel dropped it for one of these reasons or, if it gave none, in one of these functions.
+    #[deprecated(note = "name a `DropSite`, and use `dropped_at`")]
+    #[expect(deprecated)]
     pub fn dropped(&self, reasons: &[&str], functions: &[&str]) -> bool {
         self.discard().is_some_and(|discard| discard.is(reasons, functions))
     }
@@ -232,10 +226,20 @@ impl<'a> Trail<'a> {
         self.input_device().map(|device| at_the_hook.unwrap_or(device))
     }
 
+    /// Whether routing refused one of its addresses as it arrived: at this site, if the kernel gave a reason.
+    pub fn refused_by_routing(&self, site: DropSite) -> bool {
+        self.dropped_at(site) || self.is_unexplained_routing_drop()
+    }
+
+    fn is_unexplained_routing_drop(&self) -> bool {
+        self.discard().is_some_and(|discard| discard.reason.is_none() && discard.is_at(DropSite::InputRouting))
+    }
+
     /// Whether routing refused one of its addresses as it arrived, for one of these reasons if the kernel gave any.
+    #[deprecated(note = "name a `DropSite`, and use `refused_by_routing`")]
+    #[expect(deprecated)]
     pub fn refused_on_arrival(&self, reasons: &[&str]) -> bool {
-        // A bridge routes a frame itself, once it has been translated.
-        self.dropped(reasons, &["ip_rcv_finish_core", "ip_rcv_finish", "br_nf_pre_routing_finish"])
+        self.dropped(reasons, &[]) || self.is_unexplained_routing_drop()
     }
 
     /// The route that it was last given in the namespace where it ended, and the sighting that shows it.

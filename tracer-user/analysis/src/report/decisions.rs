@@ -2,7 +2,7 @@
 
 use super::{Hop, Packet, Step, Translation};
 use crate::diagnosis::{self, Case, Diagnosis};
-use lasthop_model::{Action, Direction, Fate, HoldersOf, HoldersOfMac, Mac, NameOf, RouteTo, Routing};
+use lasthop_model::{Action, Direction, DropSite, Fate, HoldersOf, HoldersOfMac, Mac, NameOf, RouteTo, Routing};
 
 /// For a packet that may have been sent to the wrong place. `request` is its flow's first packet.
 pub fn all(case: &Case<'_>, packet: &Packet, request: &Packet) -> Vec<String> {
@@ -46,14 +46,11 @@ fn last_of_each_kind(case: &Case<'_>, hops: &[Hop]) -> Vec<usize> {
 
     // How a tunnel packet found its node, or a pod's packet its gateway, no longer matters once it is there.
     let sender = case.trail.first().namespace;
-    let by_default = hops.iter().find_map(|hop| match &hop.step {
-        Step::Route { prefix, .. } => Some(prefix.as_deref() == Some("default")),
-        _ => None,
-    });
+    let first_route = hops.iter().map(|hop| &hop.step).find(|step| matches!(step, Step::Route { .. }));
+    let by_default = first_route.is_some_and(Step::is_default_route);
     let from_a_pod = case.facts.ask(NameOf { namespace: sender }).is_some_and(|described| !described.own);
     let at_its_gateway = hops.iter().position(|hop| hop.namespace != hops[0].namespace);
-    let at_its_gateway =
-        at_its_gateway.filter(|_| from_a_pod && by_default == Some(true) && !case.trail.came_to_a_stranger());
+    let at_its_gateway = at_its_gateway.filter(|_| from_a_pod && by_default && !case.trail.came_to_a_stranger());
     let settled = last(|step| matches!(step, Step::Decapsulate { .. })).max(at_its_gateway).unwrap_or(0);
     chosen.retain(|&index| {
         index >= settled || !matches!(hops[index].step, Step::Route { policy_rule: None, .. } | Step::Neighbour { .. })
@@ -124,13 +121,8 @@ fn owner(case: &Case<'_>, mac: Mac) -> String {
 pub fn dead_end(case: &Case<'_>) -> Option<String> {
     let last = case.trail.last();
     let failed = last.state.route.as_ref().is_some_and(|route| route.error != 0);
-    let refused = case.trail.discard()?.is_in(&[
-        "ip_error",
-        "dst_discard",
-        "dst_discard_out",
-        "ip_rcv_finish_core",
-        "br_nf_pre_routing_finish",
-    ]);
+    let discard = case.trail.discard()?;
+    let refused = discard.is_at(DropSite::RejectRoute) || discard.is_at(DropSite::InputRouting);
     if !failed && !refused {
         return None;
     }

@@ -26,7 +26,7 @@ pub struct Setting<'a> {
 pub enum Doubt {
     LostEvents,
     CutShort,
-    /// An answer had no time to come.
+    /// lasthop stopped waiting before an answer could have come.
     TooEarly,
 }
 
@@ -36,7 +36,7 @@ pub fn flow(journey: &Journey<'_>, setting: Setting<'_>) -> Option<Flow> {
     let began = journey.trails.first()?.first().time;
     let mut context = Context { facts: setting.facts, began, call: setting.call, names: Vec::new() };
 
-    // Each way's packet, and the trail that it shows.
+    // Packets of one kind that took the same path become one `Packet`, which shows the hops of the trail beside it.
     let mut shown: Vec<(&Trail<'_>, Packet)> = Vec::new();
     for trail in &journey.trails {
         let index = shown.iter().position(|(first, _)| first.way == trail.way).unwrap_or_else(|| {

@@ -181,8 +181,7 @@ impl<'b> Builder<'_, 'b> {
             }
             _ => None,
         };
-        let prefix =
-            entry.map(|entry| if entry.prefix.prefix_len() == 0 { "default".into() } else { entry.prefix.to_string() });
+        let prefix = entry.map(|entry| Step::route_prefix(entry.prefix));
         let (table, policy_rule) = (entry.map(|entry| entry.table), entry.and_then(|entry| entry.rule.clone()));
         let (gateway, output) = (route.gateway, route.device_name.clone());
         self.push(now, Step::Route { prefix, table, policy_rule, gateway, output, local });

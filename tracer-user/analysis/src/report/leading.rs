@@ -2,11 +2,13 @@
 
 use super::{Flow, Report};
 
+const DNS_PORT: u16 = 53;
+
 impl Report {
     /// The first of the worst flows. A name lookup leads only if it fared worse than the rest.
     pub fn leading_flow(&self) -> Option<&Flow> {
         self.flows.iter().rev().max_by_key(|flow| {
-            let lookup = flow.original.destination.ends_with(":53");
+            let lookup = flow.original.to().is_some_and(|to| to.port == Some(DNS_PORT));
             (flow.verdict.outcome.severity(), flow.verdict.cause.is_some(), !lookup)
         })
     }

@@ -11,6 +11,7 @@ mod not_sent;
 mod notes;
 mod step_text;
 mod summary;
+mod typed;
 mod types;
 mod untested;
 mod verdict;

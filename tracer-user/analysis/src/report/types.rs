@@ -148,7 +148,7 @@ pub struct Hop {
 }
 
 /// What happened at a hop. Its `Display` is the hop in one line.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Step {
     /// A socket sent it, or the kernel did in answer to another packet.

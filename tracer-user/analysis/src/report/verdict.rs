@@ -7,17 +7,18 @@ use super::{Packet, Place, PlacedRule, Verdict, decisions, evidence, summary, un
 use crate::diagnosis::{self, Case, Diagnosis, words};
 use lasthop_model::{Basis, Outcome, Sighting};
 
-/// Silence for less than this says nothing about the far side.
+/// If lasthop waited less than this for an answer from beyond the node, the lack of one proves nothing.
 const SHORTEST_WAIT_NS: u64 = 200_000_000;
 
 pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[Packet]) -> Verdict {
     let packet = &packets[index];
     let found = case.finding.outcome;
-    // What is missing may have been the repair of a loss; and a recording's lost end, a later loss.
+    // A lost event may have been the retransmission that repaired a loss, so lost events put a failure in doubt. A
+    // recording that is cut short puts a success in doubt too, because a later loss would be missing from it.
     let doubt = setting.doubt.filter(|&doubt| doubt == Doubt::CutShort || found != Outcome::Delivered);
     let waited = setting.ended.saturating_sub(case.trail.first().time);
-    let hasty = found == Outcome::LeftNode && case.finding.losses < 2 && waited < SHORTEST_WAIT_NS;
-    let doubt = doubt.or(hasty.then_some(Doubt::TooEarly));
+    let too_early = found == Outcome::LeftNode && case.finding.losses < 2 && waited < SHORTEST_WAIT_NS;
+    let doubt = doubt.or(too_early.then_some(Doubt::TooEarly));
     let (cause, mut diagnosis) = match (doubt, found) {
         (Some(doubt), _) => {
             (None, Diagnosis { summary: summary::doubtful(case, packet, doubt), ..Diagnosis::default() })
@@ -75,34 +76,36 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
 
 /// The cause, if a check fits; then the clues; then the decisions on the packet's way.
 fn explain<'a>(case: &Case<'a>, packet: &Packet, request: &Packet) -> (Option<String>, Diagnosis<'a>) {
-    let (cause, mut whole) =
+    let (cause, mut combined) =
         diagnosis::diagnose(case).map(|(id, found)| (Some(id.to_owned()), found)).unwrap_or_default();
-    let unusual = (cause.is_some() && !whole.may_be_astray).then(|| decisions::unusual(case, packet, &whole));
+    let unusual =
+        cause.as_deref().filter(|_| !combined.may_be_astray).map(|_| decisions::unusual(case, packet, &combined));
     let mut reason = None;
     for mut clue in diagnosis::clues::clues(case) {
-        if let Some(discard) = case.trail.discard().filter(|_| whole.summary.is_empty() && !clue.summary.is_empty()) {
+        if let Some(discard) = case.trail.discard().filter(|_| combined.summary.is_empty() && !clue.summary.is_empty())
+        {
             clue.evidence.retain(|line| *line != clue.summary);
-            (whole.summary, whole.deciding) = (format!("{}: {}", case.headline(), clue.summary), clue.deciding);
+            (combined.summary, combined.deciding) = (format!("{}: {}", case.headline(), clue.summary), clue.deciding);
             reason = Some(format!("in {}, {} was dropped: {}", case.place(), case.packet(), words::meaning(discard)));
         }
-        add_new(&mut whole.evidence, clue.evidence);
-        add_new(&mut whole.next, clue.next);
+        add_new(&mut combined.evidence, clue.evidence);
+        add_new(&mut combined.next, clue.next);
     }
-    whole.evidence.extend(reason);
+    combined.evidence.extend(reason);
     if let Some(why) = cause.is_none().then(|| decisions::dead_end(case)).flatten() {
-        whole.evidence.push(why);
-        add_new(&mut whole.next, vec![case.command(&["ip", "rule", "show"])]);
+        combined.evidence.push(why);
+        add_new(&mut combined.next, vec![case.command(&["ip", "rule", "show"])]);
     }
     let way = unusual.unwrap_or_else(|| {
-        let unmasked = diagnosis::clues::missed_snat(case).unwrap_or_default();
-        add_new(&mut whole.next, unmasked.next);
-        [decisions::all(case, packet, request), unmasked.evidence].concat()
+        let missed_snat = diagnosis::clues::missed_snat(case).unwrap_or_default();
+        add_new(&mut combined.next, missed_snat.next);
+        [decisions::all(case, packet, request), missed_snat.evidence].concat()
     });
-    add_new(&mut whole.evidence, way);
-    if whole.summary.is_empty() {
-        whole.summary = summary::plain(case, packet).summary;
+    add_new(&mut combined.evidence, way);
+    if combined.summary.is_empty() {
+        combined.summary = summary::plain(case, packet).summary;
     }
-    (cause, whole)
+    (cause, combined)
 }
 
 fn add_new(lines: &mut Vec<String>, more: Vec<String>) {

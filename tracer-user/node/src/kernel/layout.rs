@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use lasthop_model::Discard;
 use rustc_hash::FxHashMap;
 use tracer_common::offsets::{ABSENT, Offsets};
 use tracer_common::settings::{Settings, nft_layout};
@@ -154,8 +155,7 @@ impl Layout {
             return None;
         }
         let Some(name) = self.reasons.get(&number) else { return Some(format!("{number:#x}")) };
-        let name = name.strip_prefix("SKB_DROP_REASON_").unwrap_or(name);
-        (name != "NOT_SPECIFIED").then(|| name.to_owned())
+        Discard::reason_named(name).map(str::to_owned)
     }
 
     /// The handle in a rule's word. None for the marker at a chain's end.

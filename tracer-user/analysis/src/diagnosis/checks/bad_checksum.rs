@@ -9,7 +9,7 @@ pub const CHECK: Check = Check {
 };
 
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
-    let protocol = case.trail.discard()?.reason.as_deref()?.strip_suffix("_CSUM")?;
+    let protocol = case.trail.discard()?.bad_checksum()?;
     let was_tunnelled = case.trail.sightings.iter().any(|sighting| sighting.headers.tunnelled());
     let header = match case.trail.last().headers.tunnelled() {
         true => "outer ",

@@ -1,5 +1,5 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
-use lasthop_model::{Device, Hook, RouteKind, RouteTo, Routing};
+use lasthop_model::{Device, DropSite, Hook, RouteKind, RouteTo, Routing};
 
 pub const CHECK: Check = Check {
     id: "forwarding-off",
@@ -29,7 +29,7 @@ fn is_a_bystander(case: &Case<'_>, input: &Device) -> bool {
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (trail, device) = (case.trail, case.trail.input_device()?);
     let to = trail.last().headers.ip.destination;
-    let refused = trail.dropped(&["IP_INADDRERRORS"], &["ip_error"]) || trail.discard()?.is_in(&["ip6_forward"]);
+    let refused = trail.dropped_at(DropSite::NotForwarding) || trail.dropped_at(DropSite::ForwardV6);
     let for_here = trail.last_route().is_some_and(|(route, _)| route.kind == RouteKind::Local);
     if !refused || for_here || trail.met_hook(Hook::Forward) || is_a_bystander(case, device) {
         return None;

@@ -1,5 +1,5 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
-use lasthop_model::HoldersOf;
+use lasthop_model::{DropSite, HoldersOf};
 
 pub const CHECK: Check = Check {
     id: "hairpin-off",
@@ -10,10 +10,9 @@ pub const CHECK: Check = Check {
 };
 
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
-    let bridging = ["br_forward", "br_flood", "br_handle_frame_finish"];
     // A bridge that has not learnt the pod's MAC floods the other ports instead.
-    let astray = case.trail.dropped(&["OTHERHOST"], &["ip_rcv_core", "ip6_rcv_core"]);
-    if !case.trail.discard()?.is_in(&bridging) && !astray {
+    let flooded = case.trail.dropped_at(DropSite::OtherHost);
+    if !case.trail.dropped_at(DropSite::BridgeForward) && !flooded {
         return None;
     }
     let rewrite = case.trail.rewrites().next_back()?;

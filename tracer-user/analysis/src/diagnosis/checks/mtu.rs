@@ -1,6 +1,6 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
 use crate::journey::Kind;
-use lasthop_model::{LinkAt, NetnsId};
+use lasthop_model::{DropSite, LinkAt, NetnsId};
 
 pub const CHECK: Check = Check {
     id: "mtu",
@@ -9,21 +9,6 @@ pub const CHECK: Check = Check {
     fix: "Lower the pods' MTU to fit the path with its tunnel headers, or raise the link's; and let ICMP \"too big\" through.",
     run,
 };
-
-const SIZE_TESTS: [&str; 12] = [
-    "__dev_forward_skb",
-    "__dev_forward_skb2",
-    "dev_forward_skb",
-    "veth_xmit",
-    "br_dev_queue_push_xmit",
-    "br_nf_dev_queue_xmit",
-    "ip_forward",
-    "ip6_forward",
-    "ip_fragment",
-    "ip_do_fragment",
-    "ip6_fragment",
-    "__ip_finish_output",
-];
 
 /// The links that the packet was about to cross: each with its namespace, name and MTU.
 fn links(case: &Case<'_>) -> Vec<(NetnsId, String, u32)> {
@@ -39,8 +24,8 @@ fn links(case: &Case<'_>) -> Vec<(NetnsId, String, u32)> {
 }
 
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
-    let (discard, last) = (case.trail.discard()?, case.trail.last());
-    if !discard.is(&["PKT_TOO_BIG"], &SIZE_TESTS) {
+    let last = case.trail.last();
+    if !case.trail.dropped_at(DropSite::TooBig) {
         return None;
     }
     // A large packet is measured by the segments that it would be cut into.

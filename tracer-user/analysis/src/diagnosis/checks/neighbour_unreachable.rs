@@ -1,7 +1,7 @@
 use std::net::IpAddr;
 
 use crate::diagnosis::{Case, Check, Diagnosis};
-use lasthop_model::{Fate, NeighbourAt, NextHop};
+use lasthop_model::{DropSite, Fate, Neighbour, NeighbourAt, NextHop};
 
 pub const CHECK: Check = Check {
     id: "neighbour-unreachable",
@@ -13,14 +13,13 @@ pub const CHECK: Check = Check {
 
 /// The next hop that did not answer, and the route to it.
 pub fn silent_neighbour<'a>(case: &Case<'a>) -> Option<(IpAddr, &'a NextHop)> {
-    let functions = ["neigh_invalidate", "arp_error_report", "ndisc_error_report"];
-    let seen = case.trail.dropped(&["NEIGH_FAILED"], &functions);
+    let seen = case.trail.dropped_at(DropSite::NeighbourFailed);
     let told = case.finding.refusal.is_some_and(|error| error.ip().is_host_unreachable());
     let (route, sighting) = case.trail.last_route().filter(|_| seen || told && case.trail.fate == Fate::Unknown)?;
     let address = route.gateway.unwrap_or(sighting.headers.ip.destination);
     let unresolved = || {
         let entry = case.facts.ask(NeighbourAt { namespace: case.here(), device: route.device, address });
-        entry.and_then(Option::as_ref).is_some_and(|entry| matches!(&*entry.state, "FAILED" | "INCOMPLETE"))
+        entry.and_then(Option::as_ref).is_some_and(Neighbour::is_unresolved)
     };
     (seen || unresolved()).then_some((address, route))
 }

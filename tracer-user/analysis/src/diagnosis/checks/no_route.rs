@@ -1,6 +1,6 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
 use crate::journey::Remark;
-use lasthop_model::{Facts, Hook, RouteTo, Routing};
+use lasthop_model::{DropSite, Facts, Hook, RouteTo, Routing, errno};
 
 pub const CHECK: Check = Check {
     id: "no-route",
@@ -12,10 +12,7 @@ pub const CHECK: Check = Check {
 
 /// Why a lookup leads nowhere, if it does.
 pub fn dead_end(facts: &Facts, query: RouteTo) -> Option<String> {
-    const BLACKHOLE: i32 = 22;
-    const PROHIBITED: i32 = 13;
-    const UNREACHABLE: [i32; 2] = [101, 113];
-    // For a packet that arrives, a source that is refused gives the errno of a blackhole.
+    // EINVAL means a blackhole. For a packet that arrives, it can also mean that the source was refused.
     let outgoing = query.input.is_none();
     match facts.ask(query)? {
         Routing::Found(route) => {
@@ -25,9 +22,9 @@ pub fn dead_end(facts: &Facts, query: RouteTo) -> Option<String> {
             let rule = route.rule.as_ref().map(|rule| format!(", chosen by rule {rule}")).unwrap_or_default();
             route.kind.dead_end().map(|_| format!("its route is {route}{rule}"))
         }
-        Routing::Failed(errno) if UNREACHABLE.contains(errno) => Some("no route matches it".into()),
-        Routing::Failed(BLACKHOLE) if outgoing => Some("its route, or a policy rule, is a blackhole".into()),
-        Routing::Failed(PROHIBITED) => Some("its route, or a policy rule, prohibits it".into()),
+        Routing::Failed(errno::ENETUNREACH | errno::EHOSTUNREACH) => Some("no route matches it".into()),
+        Routing::Failed(errno::EINVAL) if outgoing => Some("its route, or a policy rule, is a blackhole".into()),
+        Routing::Failed(errno::EACCES) => Some("its route, or a policy rule, prohibits it".into()),
         Routing::Failed(_) => None,
     }
 }
@@ -59,9 +56,8 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         return no_way_back(case);
     }
     let (discard, last) = (case.trail.discard()?, case.trail.last());
-    let functions = ["ip_error", "dst_discard", "dst_discard_out", "ip6_pkt_drop"];
-    let on_arrival = discard.is_in(&["ip_rcv_finish_core", "br_nf_pre_routing_finish"]);
-    let in_routing = discard.is(&["IP_INNOROUTES", "IP_OUTNOROUTES"], &[]) || discard.is_in(&functions) || on_arrival;
+    let sites = [DropSite::NoRoute, DropSite::RejectRoute, DropSite::InputRouting];
+    let in_routing = sites.into_iter().any(|site| discard.is_at(site));
     // After a DNAT or a new mark in OUTPUT the kernel routes again, and blames netfilter if that fails.
     let marked = case.trail.fatal_visit().is_some_and(|(visit, sightings)| {
         visit.hook == Hook::Output && sightings.first().is_some_and(|first| first.state.mark != last.state.mark)

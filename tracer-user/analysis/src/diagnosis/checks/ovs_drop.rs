@@ -1,5 +1,5 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
-use lasthop_model::{Fate, LinkAt, Stage};
+use lasthop_model::{DropSite, Fate, LinkAt, Stage};
 
 pub const CHECK: Check = Check {
     id: "ovs-drop",
@@ -11,12 +11,7 @@ pub const CHECK: Check = Check {
 
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let trail = case.trail;
-    let named = trail.discard().is_some_and(|discard| {
-        let function = discard.function.as_deref().unwrap_or_default();
-        discard.reason.as_deref().is_some_and(|reason| reason.starts_with("OVS_"))
-            || function.starts_with("ovs_")
-            || function == "do_execute_actions"
-    });
+    let named = trail.dropped_at(DropSite::OpenVswitch);
     let stopped = trail.fate == Fate::Unknown
         && matches!(trail.last().stage, Stage::Upcall | Stage::Receive { .. } | Stage::Transmit);
     let port = trail

@@ -1,5 +1,5 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
-use lasthop_model::Stage;
+use lasthop_model::{DropSite, Stage};
 
 pub const CHECK: Check = Check {
     id: "qdisc-drop",
@@ -10,11 +10,8 @@ pub const CHECK: Check = Check {
 };
 
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
-    let (discard, queued) = (case.trail.discard()?, case.trail.sightings.iter().rev().nth(1)?);
-    let by_qdisc = match discard.reason.as_deref() {
-        Some(reason) => ["QDISC", "FQ_", "CAKE"].iter().any(|prefix| reason.starts_with(prefix)),
-        None => discard.is_in(&["kfree_skb_list", "kfree_skb_list_reason", "__dev_queue_xmit", "__dev_xmit_skb"]),
-    };
+    let queued = case.trail.sightings.iter().rev().nth(1)?;
+    let by_qdisc = case.trail.dropped_at(DropSite::Qdisc);
     let device = queued.device.as_ref().filter(|_| by_qdisc && matches!(queued.stage, Stage::Queue { .. }))?;
     // A device that is down, or has no carrier, drops everything through a stand-in qdisc.
     let link = case.link(device).filter(|link| link.up && link.carrier)?;

@@ -1,5 +1,5 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
-use lasthop_model::{RouteKind, RouteTo, Routing};
+use lasthop_model::{DropSite, RouteKind, RouteTo, Routing};
 
 pub const CHECK: Check = Check {
     id: "rp-filter",
@@ -11,7 +11,7 @@ pub const CHECK: Check = Check {
 
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (device, last) = (case.trail.routing_input()?, case.trail.last());
-    if !case.trail.refused_on_arrival(&["IP_RPFILTER"]) {
+    if !case.trail.refused_by_routing(DropSite::RpFilter) {
         return None;
     }
     let mode = |scope: &str| case.sysctl(case.here(), &format!("net/ipv4/conf/{scope}/rp_filter"))?.parse::<u8>().ok();

@@ -1,5 +1,5 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
-use lasthop_model::{Stage, TcFiltersOn};
+use lasthop_model::{DropSite, Stage, TcFiltersOn};
 
 pub const CHECK: Check = Check {
     id: "tc-drop",
@@ -12,10 +12,9 @@ pub const CHECK: Check = Check {
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (trail, device) = (case.trail, case.trail.last_device()?);
     let before = &trail.sightings.iter().rev().nth(1)?.stage;
-    let receiving = ["__netif_receive_skb_core", "sch_handle_ingress"];
-    let ingress = trail.dropped(&["TC_INGRESS"], &receiving) && matches!(before, Stage::Receive { .. });
-    let egress = trail.dropped(&["TC_EGRESS"], &["__dev_queue_xmit", "sch_handle_egress"])
-        && !matches!(before, Stage::Queue { .. });
+
+    let ingress = trail.dropped_at(DropSite::TcIngress) && matches!(before, Stage::Receive { .. });
+    let egress = trail.dropped_at(DropSite::TcEgress) && !matches!(before, Stage::Queue { .. });
     if !ingress && !egress {
         return None;
     }

@@ -1,5 +1,5 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
-use lasthop_model::{Link, Stage, Tunnel, TunnelsIn};
+use lasthop_model::{DropSite, Link, Stage, Tunnel, TunnelsIn};
 
 pub const CHECK: Check = Check {
     id: "tunnel-mismatch",
@@ -31,15 +31,15 @@ fn wrong_mac<'a>(case: &Case<'a>) -> Option<Mismatch<'a>> {
     let arrival = case.trail.last_stretch().last().filter(|first| matches!(first.stage, Stage::Receive { .. }))?;
     let link = case.link(arrival.device.as_ref()?).filter(|link| link.tunnel.is_some() && link.master.is_none())?;
     let (sent, own) = (arrival.headers.link?.destination, link.mac?);
-    let refused = case.trail.dropped(&["OTHERHOST"], &["ip_rcv_core", "ip6_rcv_core", "ip_rcv", "ipv6_rcv"]);
+    let refused = case.trail.dropped_at(DropSite::OtherHost);
     (refused && sent != own).then(|| ("inner MAC", sent.to_string(), link, own.to_string()))
 }
 
 fn wrong_port_or_vni<'a>(case: &Case<'a>) -> Option<Mismatch<'a>> {
     let headers = &case.trail.last().headers;
     let (vni, port) = (headers.inner?.vni?, headers.ip.ports()?.1);
-    let closed = case.trail.dropped(&["NO_SOCKET"], &["__udp4_lib_rcv", "__udp6_lib_rcv"]);
-    if !closed && !case.trail.discard()?.is_in(&["vxlan_rcv", "geneve_udp_encap_recv"]) {
+    let closed = case.trail.dropped_at(DropSite::NoSocket);
+    if !closed && !case.trail.dropped_at(DropSite::TunnelReceive) {
         return None;
     }
     let links = case.facts.ask(TunnelsIn { namespace: case.here() })?;

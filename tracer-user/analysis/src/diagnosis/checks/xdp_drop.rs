@@ -1,5 +1,5 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
-use lasthop_model::{Fate, LinkAt, Stage};
+use lasthop_model::{DropSite, Fate, LinkAt, Stage};
 
 pub const CHECK: Check = Check {
     id: "xdp-drop",
@@ -9,12 +9,9 @@ pub const CHECK: Check = Check {
     run,
 };
 
-const XDP_CODE: [&str; 6] =
-    ["do_xdp_generic", "netif_receive_generic_xdp", "veth_xdp_rcv_skb", "veth_xdp_rcv", "veth_poll", "generic_xdp_tx"];
-
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let trail = case.trail;
-    let freed = trail.discard().is_some_and(|discard| discard.is(&["XDP"], &[]) || discard.is_in(&XDP_CODE));
+    let freed = trail.dropped_at(DropSite::Xdp);
     let vanished = trail.fate == Fate::Unknown && trail.last().stage == Stage::Transmit && case.finding.losses > 1;
     let device = trail.last_device().filter(|_| freed || vanished)?;
     let (namespace, link) = match case.link(device)? {

@@ -2,7 +2,7 @@
 
 use crate::diagnosis::{Case, Diagnosis};
 use crate::journey::Remark;
-use lasthop_model::{Facts, IpsecFor, IpsecWay, RouteKind};
+use lasthop_model::{DropSite, Facts, IpsecFor, IpsecWay, RouteKind};
 
 /// The policies on these ways that a packet cannot pass unencrypted, each as a sentence.
 pub fn policies(facts: &Facts, query: IpsecFor, ways: &[IpsecWay], packet: &str) -> Vec<String> {
@@ -44,7 +44,7 @@ pub fn in_the_way<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     };
     let commands = [&["ip", "xfrm", "policy"][..], &["cat", "/proc/net/xfrm_stat"]];
     let next = commands.map(|command| case.command(command)).into();
-    (!evidence.is_empty() || trail.dropped(&["XFRM_POLICY"], &[])).then(|| Diagnosis {
+    (!evidence.is_empty() || trail.dropped_at(DropSite::IpsecPolicy)).then(|| Diagnosis {
         evidence,
         next,
         ..Diagnosis::default()

@@ -2,7 +2,7 @@
 
 use super::{clue, telling};
 use crate::diagnosis::{Case, Diagnosis};
-use lasthop_model::{Holder, HoldersOf, IfIndex, Link, LinkAt, NetnsId, Outcome};
+use lasthop_model::{DropSite, Holder, HoldersOf, IfIndex, Link, LinkAt, NetnsId, Outcome};
 
 pub fn link<'a>(case: &Case<'a>, namespace: NetnsId, device: IfIndex) -> Option<&'a Link> {
     case.facts.ask(LinkAt { namespace, device })?.as_ref()
@@ -63,8 +63,10 @@ pub fn last_device_down<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
 
 /// The bridge's own code dropped it, and gives no reason.
 pub fn bridge_refused<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
-    let function = case.trail.discard().filter(|discard| !discard.is_by_netfilter())?.function.as_deref()?;
-    if !function.starts_with("br_") || function.contains("xmit") || function.starts_with("br_nf_pre_routing") {
+    let discard = case.trail.discard().filter(|discard| discard.is_at(DropSite::Bridge))?;
+    // What netfilter, routing or the outgoing port refuses has other checks and clues.
+    let elsewhere = [DropSite::Netfilter, DropSite::BridgePrerouting, DropSite::BridgeTransmit];
+    if elsewhere.into_iter().any(|site| discard.is_at(site)) {
         return None;
     }
     let arrival = case.trail.input_device().and_then(|device| case.link(device));

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::clue;
 use crate::diagnosis::{Case, Diagnosis, words};
-use lasthop_model::{NetnsId, NextHop, RouteKind, Sighting, Stage};
+use lasthop_model::{DropSite, NetnsId, NextHop, RouteKind, Sighting, Stage};
 
 /// A packet that comes in by one device this often is going round.
 const ARRIVALS_IN_A_LOOP: usize = 3;
@@ -51,7 +51,7 @@ pub fn routing_loop<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
 /// Without a loop, it set out with a low TTL, or something lowered that.
 pub fn out_of_hops<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (first, last) = (case.trail.ip().ttl, case.trail.last().headers.own().ttl);
-    let expired =
-        case.trail.discard()?.is_in(&["ip_forward", "ip6_forward"]) && last <= 1 && routing_loop(case).is_none();
+    let in_forwarding = case.trail.dropped_at(DropSite::ForwardV4) || case.trail.dropped_at(DropSite::ForwardV6);
+    let expired = in_forwarding && last <= 1 && routing_loop(case).is_none();
     clue(expired.then(|| format!("it was first seen with TTL {first}, and came to {} with {last}", case.place())), None)
 }

@@ -2,7 +2,7 @@
 
 use super::clue;
 use crate::diagnosis::{Case, Diagnosis};
-use lasthop_model::{Action, Backend, ConntrackState, Fate, Rule, Sighting};
+use lasthop_model::{Action, Backend, ConntrackState, DropSite, Fate, Rule, Sighting};
 
 /// The packet's last rule sent it to an NFQUEUE, and it went no further.
 pub fn queued<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
@@ -11,10 +11,10 @@ pub fn queued<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (sighting, found) = rules.find(|(_, found)| found.rule.action == Action::Queue)?;
     let sent = format!("{} sends {} to an NFQUEUE", found.rule.place(), case.packet());
     let mut diagnosis = match case.trail.discard() {
-        Some(discard) if discard.is_in(&["nf_queue", "__nf_queue"]) => {
+        Some(discard) if discard.is_at(DropSite::NfQueue) => {
             case.blame(sighting, format!("{sent} that no program reads, or that is full"))
         }
-        Some(discard) if discard.is_in(&["nfqnl_reinject", "nf_reinject"]) => {
+        Some(discard) if discard.is_at(DropSite::NfReinject) => {
             clue([format!("{sent}, and it was dropped as it came back")], None)?
         }
         None if case.trail.fate == Fate::Unknown => clue([format!("{sent}, and it was not seen to come back")], None)?,

@@ -3,12 +3,12 @@
 use super::links::veth_of;
 use super::{clue, telling};
 use crate::diagnosis::{Case, Diagnosis};
-use lasthop_model::{Direction, Fate, HoldersOf, ListenersOn, NetnsId, RouteKind, RouteTo, Routing};
+use lasthop_model::{Direction, DropSite, Fate, HoldersOf, ListenersOn, NetnsId, RouteKind, RouteTo, Routing};
 
 /// Routing looks the source up too, and refuses one that it takes for its own.
 pub fn source_refused<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (device, last) = (case.trail.routing_input()?, case.trail.last());
-    if !case.trail.refused_on_arrival(&["IP_LOCAL_SOURCE", "IP_INVALID_SOURCE"]) {
+    if !case.trail.refused_by_routing(DropSite::BadSource) {
         return None;
     }
     let (source, mark) = (last.headers.ip.source, case.mark_for_source(device));

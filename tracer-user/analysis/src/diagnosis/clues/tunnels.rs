@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::telling;
 use crate::diagnosis::{Case, Diagnosis, dead_end};
-use lasthop_model::{Holder, HoldersOf, Link, NetnsId, PeersOf, RouteTo, Stage, TunnelsIn};
+use lasthop_model::{DropSite, Holder, HoldersOf, Link, NetnsId, PeersOf, RouteTo, Stage, TunnelsIn};
 
 /// The packet's last tunnel device took it, and sent no tunnel packet.
 pub fn never_wrapped<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
@@ -42,8 +42,7 @@ fn held_in<'a>(case: &Case<'a>, namespace: NetnsId, address: IpAddr) -> Option<O
 pub fn not_unwrapped<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (headers, discard) = (&case.trail.last().headers, case.trail.discard()?);
     let (inner, port, place) = (headers.inner?, headers.ip.ports()?.1, case.place());
-    let closed = discard.is(&["NO_SOCKET"], &["__udp4_lib_rcv", "__udp6_lib_rcv"]);
-    if !closed && !discard.is_in(&["vxlan_rcv", "geneve_udp_encap_recv"]) {
+    if !discard.is_at(DropSite::NoSocket) && !discard.is_at(DropSite::TunnelReceive) {
         return None;
     }
     let links = case.facts.ask(TunnelsIn { namespace: case.here() })?;
