@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod decoded_rule;
 pub mod diagnosis;
 pub mod diff;
 pub mod expect;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::style::Sign;
 use super::words;
@@ -80,7 +80,16 @@ pub fn folded(flow: &Flow, packet: usize) -> Vec<Line> {
     }
     let blamed = flow.verdict.deciding_rule.as_ref().map(|rule| &*rule.matched);
     let by_mark = hops.iter().any(|hop| matches!(hop.step, Step::Route { policy_rule: Some(_), .. }));
-    let mut folder = Folder { hops, end, blamed, by_mark, lines: Vec::new(), walk: Vec::new(), devices: Vec::new() };
+    let mut folder = Folder {
+        hops,
+        end,
+        blamed,
+        by_mark,
+        lines: Vec::new(),
+        walk: Vec::new(),
+        devices: Vec::new(),
+        lone_arrivals: FxHashSet::default(),
+    };
     let (laps, repeats) = later_laps(hops).filter(|(laps, _)| laps.end <= end).unwrap_or_default();
     for index in 0..hops.len() {
         if !laps.contains(&index) {
@@ -122,6 +131,8 @@ struct Folder<'a> {
     walk: Vec<&'a RuleMatch>,
     /// Devices passed since the last line, each with its hop.
     devices: Vec<(&'a str, usize)>,
+    /// The indices of the lines that say only by which device the packet came in.
+    lone_arrivals: FxHashSet<usize>,
 }
 
 impl<'a> Folder<'a> {
@@ -230,14 +241,21 @@ impl<'a> Folder<'a> {
             {
                 let at = self.lines.len() - 1 - back;
                 let line = &mut self.lines[at];
-                line.text = format!("{} → {}", line.text.trim_start_matches("in by "), names[1..].join(" → "));
+                // The line has either that one device, as `in by DEVICE`, or a list that ends with it.
+                let start = if self.lone_arrivals.remove(&at) { by } else { &line.text };
+                line.text = format!("{start} → {}", names[1..].join(" → "));
             }
             _ if names.len() > 1 => self.push(index, Kind::Devices, names.join(" → ")),
             (Step::Transmit { by }, Some(Step::Route { output, .. }), _) if by == output && index != end => {}
             (Step::Transmit { .. }, ..) if matches!(before, Some(Step::Send { .. } | Step::Encapsulate { .. })) => {
                 self.append(index);
             }
-            (step, ..) => self.push(index, Kind::Devices, step.to_string()),
+            (step, ..) => {
+                if matches!(step, Step::Receive { .. }) {
+                    self.lone_arrivals.insert(self.lines.len());
+                }
+                self.push(index, Kind::Devices, step.to_string());
+            }
         }
     }
 

@@ -104,7 +104,7 @@ pub(super) fn labelled(label: &str, style: Style, items: &[String]) -> String {
 fn rules(flow: &Flow, options: Options) -> String {
     let mut out = String::new();
     for (label, rule) in words::verdict_rules(flow) {
-        if label != "Decided by" && Some(rule) == flow.verdict.deciding_rule.as_ref() {
+        if words::repeats_deciding_rule(flow, rule) {
             out += &labelled(label, PLAIN, &["the rule that decided".into()]);
             continue;
         }
@@ -128,7 +128,7 @@ fn packets(flow: &Flow) -> String {
     let mut kinds: Vec<(&Packet, u64)> = Vec::new();
     for packet in &flow.packets {
         let alike = |(kind, _): &&mut (&Packet, u64)| {
-            (&kind.label, kind.direction, kind.fate) == (&packet.label, packet.direction, packet.fate)
+            (kind.packet_type(), kind.direction, kind.fate) == (packet.packet_type(), packet.direction, packet.fate)
         };
         match kinds.iter_mut().find(alike) {
             Some(kind) => kind.1 += packet.count,
@@ -210,11 +210,12 @@ fn other_flows(flows: &[&Flow]) -> String {
         let times = if *count > 1 { format!("{count} × ") } else { String::new() };
         let backend = flow.backend.as_ref().map(|backend| format!(" → {backend}")).unwrap_or_default();
         let cause = verdict.cause.as_ref().map(|cause| format!("   [{cause}]")).unwrap_or_default();
+        let namespace = &verdict.place.namespace;
+        let place = if namespace.is_empty() { String::new() } else { format!(" in {namespace}") };
         let text = format!(
-            "{times}{} {}{backend}   {} in {}{cause}",
-            original.protocol, original.destination, verdict.outcome, verdict.place.namespace
+            "{times}{} {}{backend}   {}{place}{cause}",
+            original.protocol, original.destination, verdict.outcome
         );
-        let text = if verdict.place.namespace.is_empty() { text.replacen(" in ", "", 1) } else { text };
         out += &format!("  {} {}\n", Sign::from(verdict.outcome).painted(), paint(PLAIN, &text));
     }
     let unlisted: u64 = kinds.iter().skip(MAX_OTHERS).map(|kind| kind.1).sum();

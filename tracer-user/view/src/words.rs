@@ -21,10 +21,15 @@ fn element(matched: &RuleMatch) -> String {
     matched.element.as_ref().map(|element| format!("  [{element}]")).unwrap_or_default()
 }
 
+/// What follows a rule's text in its hop's line.
+pub(crate) fn rule_notes(matched: &RuleMatch) -> String {
+    element(matched) + &doubts(&[matched])
+}
+
 /// A hop in one line, marked if it was not observed.
 pub fn hop(hop: &Hop) -> String {
     match &hop.step {
-        Step::Rule { rule } => format!("{}{}{}", hop.step, element(rule), doubts(&[rule])),
+        Step::Rule { rule } => format!("{}{}", hop.step, rule_notes(rule)),
         step if hop.basis == Basis::Inferred => format!("{step} (inferred)"),
         step => step.to_string(),
     }
@@ -67,6 +72,11 @@ pub fn verdict_rules(flow: &Flow) -> Vec<(&'static str, &PlacedRule)> {
         ("Last match", &verdict.last_rule),
     ];
     rules.into_iter().filter_map(|(label, rule)| Some((label, rule.as_ref()?))).collect()
+}
+
+/// Whether one of the [`verdict_rules`] is the deciding rule over again, under another label.
+pub(crate) fn repeats_deciding_rule(flow: &Flow, rule: &PlacedRule) -> bool {
+    flow.verdict.deciding_rule.as_ref().is_some_and(|deciding| deciding == rule && !std::ptr::eq(deciding, rule))
 }
 
 /// `tcp 192.0.2.1:41712 → 198.51.100.80:80 (Service store/till)`.

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use super::{Diagnosis, commands, words};
 use crate::journey::{Finding, Journey, Rewrite, Trail};
 use lasthop_model::{
-    Device, Direction, Facts, Holder, HoldersOf, Link, LinkAt, NearMissOf, NetnsId, NextHop, Outcome, Route, RouteKind,
-    RoutesTo, RuleMatch, Sighting, Sysctl,
+    Device, Direction, Facts, Holder, HoldersOf, Link, LinkAt, NearMiss, NearMissOf, NetnsId, NextHop, Outcome, Route,
+    RouteKind, RoutesTo, RuleMatch, Sighting, Sysctl,
 };
 
 /// A flow that was not delivered.
@@ -113,8 +113,12 @@ impl<'a> Case<'a> {
 
     /// The nearest rule that would have kept the packet from the one that dropped it, as a sentence.
     pub fn near_miss(&self) -> Option<String> {
+        self.nearest_miss().map(NearMiss::sentence)
+    }
+
+    pub(crate) fn nearest_miss(&self) -> Option<&'a NearMiss> {
         let packet = Trail::candidate(self.trail.fatal_visit()?)?;
-        Some(self.facts.ask(NearMissOf { packet, rule: self.dropping_rule()?.1.clone() })?.as_ref()?.sentence())
+        self.facts.ask(NearMissOf { packet, rule: self.dropping_rule()?.1.clone() })?.as_ref()
     }
 
     /// The routes, in any table, that would send a packet for this address on. Default routes are left out.

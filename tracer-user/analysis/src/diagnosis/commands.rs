@@ -2,6 +2,9 @@
 
 use lasthop_model::{Backend, Facts, Family, NameOf, NetnsId, Rule};
 
+const NSENTER: &str = "nsenter";
+
+/// The words as one command line. A control character becomes `?`.
 pub fn quoted(words: &[&str]) -> String {
     let quote = |word: &&str| {
         let word: String = word.chars().map(|letter| if letter.is_control() { '?' } else { letter }).collect();
@@ -16,10 +19,15 @@ pub fn quoted(words: &[&str]) -> String {
 pub fn within(facts: &Facts, namespace: NetnsId, command: &[&str]) -> String {
     let described = facts.ask(NameOf { namespace });
     match described.filter(|described| !described.own).and_then(|described| described.path.as_ref()) {
-        Some(path) => quoted(&[&["nsenter", &format!("--net={path}")], command].concat()),
+        Some(path) => quoted(&[&[NSENTER, &format!("--net={path}")], command].concat()),
         // Quoted too, as some interactive shells know no comments.
         None => format!("{}  # in {}", quoted(command), quoted(&[&facts.name(namespace)])),
     }
+}
+
+/// Whether [`within`] made this command enter a namespace by its path. A report keeps a command only as a line of shell.
+pub(crate) fn enters_a_namespace(command: &str) -> bool {
+    shlex::Shlex::new(command).next().is_some_and(|program| program == NSENTER)
 }
 
 /// Whether a program that parses its arguments again, as `nft` does, takes this as one name and no option.

@@ -9,6 +9,7 @@ pub mod service;
 pub mod words;
 
 pub use case::Case;
+pub(crate) use checks::shows_near_miss;
 pub use checks::{CHECKS, dead_end};
 
 use lasthop_model::{RuleMatch, Sighting};

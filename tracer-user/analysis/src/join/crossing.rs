@@ -69,7 +69,7 @@ impl Crossings {
                 let got = packet(nodes, to);
                 let Some(came) = arrival(got).filter(|came| came.ttl <= left.ttl) else { continue };
                 let printed = got.fingerprints.iter().any(|print| sent.fingerprints.contains(print));
-                let addressed = tuple(came) == tuple(left) && got.label == sent.label;
+                let addressed = tuple(came) == tuple(left) && got.packet_type() == sent.packet_type();
                 let numbered = came.tcp().zip(left.tcp()).is_some_and(|(a, b)| (a.seq, a.ack) == (b.seq, b.ack));
                 // Any two will do: NAT on the way changes the addresses, and a retransmission the fingerprint.
                 if u8::from(printed) + u8::from(addressed) + u8::from(numbered) >= 2 {

@@ -76,7 +76,7 @@ pub(super) fn drop_doubles(nodes: &mut [Node]) {
     let identity = |host: &str, flow: &Flow| {
         let packet = flow.packets.first()?;
         let first = packet.hops.first()?;
-        let start = (first.namespace.clone(), first.headers.clone(), first.step.to_string());
+        let start = (first.namespace.clone(), first.headers.clone(), first.step.clone());
         Some((host.to_owned(), *packet.fingerprints.first()?, start, packet.hops.len()))
     };
     let mut known = FxHashMap::default();

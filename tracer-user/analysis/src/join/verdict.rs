@@ -5,6 +5,7 @@ use super::path::{self, Way};
 use super::wire::{self, Absence};
 use super::{Cluster, FlowAt};
 use crate::diagnosis::commands;
+use crate::journey::Kind;
 use crate::report::{Fate, Flow, Hop, Outcome, Place, PlacedRule, Step, Verdict};
 use lasthop_model::{Basis, Direction};
 
@@ -31,7 +32,11 @@ fn decide(cluster: &Cluster, group: &[FlowAt], ways: &mut [Way]) -> Verdict {
     // A node's drop of a handshake that its opener saw succeed was repaired after that node stopped looking.
     let repaired = |at: FlowAt| {
         let part = flow(&cluster.nodes, at);
-        answered && part.shown_packet().is_some_and(|index| part.packets[index].label.starts_with("SYN"))
+        answered
+            && matches!(
+                part.shown_packet().and_then(|index| part.packets[index].kind()),
+                Some(Kind::Syn | Kind::SynAck)
+            )
     };
     let failed = group.iter().copied().filter(|at| outcome(*at).exit_status() == 1 && !repaired(*at));
     // The node that refused a packet knows more than those which only saw the refusal pass.
@@ -57,7 +62,7 @@ fn decide(cluster: &Cluster, group: &[FlowAt], ways: &mut [Way]) -> Verdict {
     if verdict.outcome == Outcome::Delivered
         && let Some(index) = unproven.as_ref().map(|unproven| unproven.0)
     {
-        let summary = format!("{}, and no recording shows it arriving", left(&ways[index]));
+        let summary = format!("The {}, and no recording shows it arriving", left(&ways[index]));
         verdict = at_end(&ways[index], index, Outcome::LeftNode, summary);
     }
     verdict.evidence.extend(unproven.map(|unproven| unproven.1));
@@ -67,10 +72,10 @@ fn decide(cluster: &Cluster, group: &[FlowAt], ways: &mut [Way]) -> Verdict {
 /// The ways that end by leaving a node, except those that no one waits for or that a later copy made good.
 fn stranded(ways: &[Way]) -> Vec<usize> {
     let made_good = |way: &Way| {
-        let kind = |way: &Way| (way.packet.label.clone(), way.packet.direction);
+        let kind = |way: &Way| (way.packet.packet_type(), way.packet.direction);
         ways.iter().any(|other| other.parts.len() > way.parts.len() && kind(other) == kind(way))
     };
-    let awaited = |way: &Way| !["ACK", "FIN", "RST"].contains(&way.packet.label.as_str());
+    let awaited = |way: &Way| !matches!(way.packet.kind(), Some(Kind::Ack | Kind::Fin | Kind::Reset));
     (0..ways.len())
         .filter(|at| ways[*at].packet.fate == Fate::Left && awaited(&ways[*at]) && !made_good(&ways[*at]))
         .collect()
@@ -89,7 +94,7 @@ fn adopt(cluster: &Cluster, origin: FlowAt, at: FlowAt, ways: &[Way]) -> Verdict
         verdict.last_rule = verdict.last_rule.or_else(|| last_rule(&ways[index].packet.hops[..offset]));
     }
     // A namespace's path means nothing on another node.
-    for command in verdict.next.iter_mut().filter(|command| command.starts_with("nsenter ")) {
+    for command in verdict.next.iter_mut().filter(|command| commands::enters_a_namespace(command)) {
         *command += &format!("  # on {}", commands::quoted(&[&cluster.nodes[at.0].name]));
     }
     if at != origin {
@@ -117,7 +122,7 @@ fn lost_between(cluster: &Cluster, far: usize, evidence: Vec<String>, ways: &mut
     let way = &mut ways[index];
     let near = way.last_part().map_or(far, |at| at.0.0);
     let (from, to) = (cluster.nodes[near].name.clone(), cluster.nodes[far].name.clone());
-    let summary = format!("Lost between {from} and {to}: {}, and never arrived", left(way).replacen("The", "the", 1));
+    let summary = format!("Lost between {from} and {to}: the {}, and never arrived", left(way));
     let mut verdict = Verdict { evidence, ..at_end(way, index, Outcome::Dropped, summary) };
     if let Some(last) = way.packet.hops.last().cloned() {
         let ip = &last.headers.ip;
@@ -132,10 +137,11 @@ fn lost_between(cluster: &Cluster, far: usize, evidence: Vec<String>, ways: &mut
     verdict
 }
 
+/// `SYN left NAMESPACE by DEVICE`.
 fn left(way: &Way) -> String {
     let last = way.packet.hops.last();
     let device = last.and_then(|hop| hop.device.as_ref()).map(|device| format!(" by {}", device.name));
-    format!("The {} left {}{}", way.packet.label, last.map_or("", |hop| &hop.namespace), device.unwrap_or_default())
+    format!("{} left {}{}", way.packet.label, last.map_or("", |hop| &hop.namespace), device.unwrap_or_default())
 }
 
 /// A verdict at the last hop of a way.

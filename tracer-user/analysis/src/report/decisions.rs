@@ -1,8 +1,11 @@
 //! The decisions that sent a packet where it ended.
 
 use super::{Hop, Packet, Step, Translation};
+use crate::decoded_rule::{DecodedRule, routing_rule_tests_mark};
 use crate::diagnosis::{self, Case, Diagnosis};
-use lasthop_model::{Action, Direction, DropSite, Fate, HoldersOf, HoldersOfMac, Mac, NameOf, RouteTo, Routing};
+use lasthop_model::{
+    Action, Direction, DropSite, Fate, HoldersOf, HoldersOfMac, Mac, NameOf, RouteTo, Routing, Sighting,
+};
 
 /// For a packet that may have been sent to the wrong place. `request` is its flow's first packet.
 pub fn all(case: &Case<'_>, packet: &Packet, request: &Packet) -> Vec<String> {
@@ -61,11 +64,12 @@ fn last_of_each_kind(case: &Case<'_>, hops: &[Hop]) -> Vec<usize> {
 }
 
 /// For a loss that a check explains: the decisions that most packets do not meet, and that its story may leave out.
-pub fn unusual(case: &Case<'_>, packet: &Packet, told: &Diagnosis<'_>) -> Vec<String> {
+pub fn unusual(case: &Case<'_>, packet: &Packet, cause: &str, told: &Diagnosis<'_>) -> Vec<String> {
     let hops = &packet.hops;
-    let mentions = |words: &str| {
-        let rule = told.deciding.and_then(|sighting| sighting.rule()).map(|found| &found.rule.text);
-        told.evidence.iter().chain(rule).any(|line| line.contains(words))
+    let shows_a_rule_about_marks = || {
+        let near_miss = diagnosis::shows_near_miss(cause).then(|| case.nearest_miss()).flatten();
+        let deciding = told.deciding.and_then(Sighting::rule).map(|found| &found.rule);
+        deciding.into_iter().chain(near_miss.map(|miss| &miss.rule.rule)).any(|rule| DecodedRule::new(rule).uses_mark)
     };
     let last = |wanted: &dyn Fn(usize, &Step) -> bool| (0..hops.len()).rfind(|&index| wanted(index, &hops[index].step));
     let diverted = last(&|index, step| match step {
@@ -75,10 +79,10 @@ pub fn unusual(case: &Case<'_>, packet: &Packet, told: &Diagnosis<'_>) -> Vec<St
         Step::Translate { how, .. } => matches!(how, Translation::Connect | Translation::RewriteDestination),
         _ => false,
     });
-    let routed = last(&|_, step| matches!(step, Step::Route { policy_rule: Some(rule), .. } if !mentions(rule)));
-    let by_mark = |index: usize| matches!(&hops[index].step, Step::Route { policy_rule: Some(rule), .. } if rule.contains("fwmark"));
+    let routed = last(&|_, step| matches!(step, Step::Route { policy_rule: Some(_), .. }));
+    let by_mark = |index: usize| matches!(&hops[index].step, Step::Route { policy_rule: Some(rule), .. } if routing_rule_tests_mark(rule));
     let marked = last(&|_, step| matches!(step, Step::Mark { to: 1.., .. }));
-    let marked = marked.filter(|_| mentions("mark ") || routed.is_some_and(by_mark));
+    let marked = marked.filter(|_| shows_a_rule_about_marks() || routed.is_some_and(by_mark));
     let mut chosen: Vec<usize> = [diverted, marked, routed].into_iter().flatten().collect();
     chosen.sort_unstable();
     chosen.into_iter().map(|index| decision(case, hops, index)).collect()

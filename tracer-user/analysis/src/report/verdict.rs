@@ -78,8 +78,10 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
 fn explain<'a>(case: &Case<'a>, packet: &Packet, request: &Packet) -> (Option<String>, Diagnosis<'a>) {
     let (cause, mut combined) =
         diagnosis::diagnose(case).map(|(id, found)| (Some(id.to_owned()), found)).unwrap_or_default();
-    let unusual =
-        cause.as_deref().filter(|_| !combined.may_be_astray).map(|_| decisions::unusual(case, packet, &combined));
+    let unusual = cause
+        .as_deref()
+        .filter(|_| !combined.may_be_astray)
+        .map(|cause| decisions::unusual(case, packet, cause, &combined));
     let mut reason = None;
     for mut clue in diagnosis::clues::clues(case) {
         if let Some(discard) = case.trail.discard().filter(|_| combined.summary.is_empty() && !clue.summary.is_empty())

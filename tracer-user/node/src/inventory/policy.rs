@@ -28,8 +28,8 @@ const FRA_IP_PROTO: u16 = 22;
 const FRA_SPORT_RANGE: u16 = 23;
 const FRA_DPORT_RANGE: u16 = 24;
 const FRA_DSCP: u16 = 25;
-const DEFAULTS: [&str; 3] =
-    ["0: from all lookup local", "32766: from all lookup main", "32767: from all lookup default"];
+/// The priority and the table of the rules that every namespace starts with: local, main and default.
+const DEFAULTS: [(u32, u32); 3] = [(0, 255), (32766, 254), (32767, 253)];
 
 /// What a lookup knows of its packet.
 pub struct Key<'a> {
@@ -72,12 +72,19 @@ impl PolicyRule {
     }
 
     pub fn is_default(&self) -> bool {
-        self.shown().is_none()
+        let unconditional = !self.inverted
+            && self.source.is_none()
+            && self.destination.is_none()
+            && self.mark.is_none()
+            && self.input.is_none()
+            && self.others.is_empty()
+            && self.suppress.is_none();
+        unconditional && matches!(self.action, Action::Lookup(table) if DEFAULTS.contains(&(self.priority, table)))
     }
 
     /// The rule as `ip rule` prints it. Returns None for the three rules that every namespace has.
     pub fn shown(&self) -> Option<String> {
-        Some(self.text()).filter(|text| !DEFAULTS.contains(&text.as_str()))
+        (!self.is_default()).then(|| self.text())
     }
 
     fn matches(&self, key: &Key<'_>) -> bool {

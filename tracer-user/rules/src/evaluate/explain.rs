@@ -4,7 +4,11 @@ use super::packet::Packet;
 use super::trial::Judge;
 use crate::nla::c_text;
 use crate::{Condition, Layer, Operator, Value, address_from, big_endian, host_endian, meta, prefix_length};
+use ipnet::IpNet;
 use lasthop_model::Protocol;
+
+/// The kernel gives the loopback device this index in every namespace.
+const LOOPBACK_INDEX: u128 = 1;
 
 /// What a condition is about. The earlier, the likelier that a rule which fails only on it was meant for the packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,7 +69,10 @@ impl Field {
         Some(match self {
             Self::Address { source } => format!("{} {}", side(source), packet.address(source)?),
             Self::Port { source } => format!("{} port {}", side(source), packet.port(source)?),
-            Self::Protocol => format!("protocol {}", packet.ip.protocol.to_string().trim_start_matches("protocol ")),
+            Self::Protocol => {
+                let protocol = packet.ip.protocol;
+                protocol.name().map_or_else(|| protocol.to_string(), |name| format!("protocol {name}"))
+            }
             Self::DeviceName { input: true } | Self::DeviceIndex { input: true } => {
                 format!("input device {}", packet.visit.input.as_ref()?.name)
             }
@@ -79,10 +86,8 @@ impl Field {
     fn wanted(self, data: &[u8], mask: Option<&[u8]>, packet: &Packet, judge: &mut Judge<'_>) -> Option<String> {
         Some(match self {
             Self::Address { .. } => {
-                let length = if packet.ipv6() { 16 } else { 4 };
-                let address = address_from(&super::packet::resized(data.to_vec(), length))?;
-                let bits = mask.map_or(Some(data.len() as u32 * 8), prefix_length)?;
-                if bits as usize == length * 8 { address.to_string() } else { format!("in {address}/{bits}") }
+                let network = network(data, mask, packet)?;
+                if is_host(network) { network.addr().to_string() } else { format!("in {network}") }
             }
             Self::Port { .. } => big_endian(data).to_string(),
             Self::Protocol => Protocol(*data.first()?).to_string(),
@@ -91,10 +96,29 @@ impl Field {
         })
     }
 
+    /// Whether a rule asks for the loopback device, by which no packet from elsewhere can be made to come.
+    fn is_loopback_device(self, data: &[u8]) -> bool {
+        match self {
+            Self::DeviceName { .. } => data.starts_with(b"lo\0"),
+            Self::DeviceIndex { .. } => host_endian(data) == LOOPBACK_INDEX,
+            _ => false,
+        }
+    }
+
     fn range(self, (first, last): (&[u8], &[u8]), packet: &Packet, judge: &mut Judge<'_>) -> Option<String> {
         let (first, last) = (self.wanted(first, None, packet, judge)?, self.wanted(last, None, packet, judge)?);
         Some(if first == last { first } else { format!("{first}-{last}") })
     }
+}
+
+/// The addresses that a comparison with `data` under `mask` matches.
+fn network(data: &[u8], mask: Option<&[u8]>, packet: &Packet) -> Option<IpNet> {
+    let address = address_from(&super::packet::resized(data.to_vec(), if packet.ipv6() { 16 } else { 4 }))?;
+    IpNet::new(address, mask.map_or(Some(data.len() as u32 * 8), prefix_length)?.try_into().ok()?).ok()
+}
+
+fn is_host(network: IpNet) -> bool {
+    network.prefix_len() == network.max_prefix_len()
 }
 
 fn verb(negated: bool) -> &'static str {
@@ -106,7 +130,12 @@ pub fn explain(condition: &Condition, packet: &Packet, judge: &mut Judge<'_>) ->
     let (field, negated, wanted) = match condition {
         Condition::Compare { value, operator, data } => {
             let field = Field::of(value, packet)?;
-            let wanted = field.wanted(data, value.unmasked().1, packet, judge).filter(|wanted| wanted != "lo")?;
+            if field.is_loopback_device(data) {
+                return None;
+            }
+            let mask = value.unmasked().1;
+            let wanted = field.wanted(data, mask, packet, judge)?;
+            let is_network = matches!(field, Field::Address { .. }) && !is_host(network(data, mask, packet)?);
             let relation = match operator {
                 Operator::Equal | Operator::NotEqual => "",
                 Operator::Less => "below ",
@@ -114,7 +143,7 @@ pub fn explain(condition: &Condition, packet: &Packet, judge: &mut Judge<'_>) ->
                 Operator::Greater => "above ",
                 Operator::GreaterOrEqual => "at least ",
             };
-            if *operator == Operator::NotEqual && !wanted.starts_with("in ") {
+            if *operator == Operator::NotEqual && !is_network {
                 (field, true, "excluded".to_owned())
             } else {
                 (field, *operator == Operator::NotEqual, format!("{relation}{wanted}"))

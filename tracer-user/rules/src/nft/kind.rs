@@ -129,6 +129,15 @@ impl Kind {
         if self.host && cfg!(target_endian = "little") { bytes.iter().rev().copied().collect() } else { bytes.to_vec() }
     }
 
+    /// The names of the flags that are set. None if this kind has no flags, none is set, or one has no name.
+    pub fn flags(self, bytes: &[u8]) -> Option<Vec<&'static str>> {
+        let Style::Flags(names) = self.style else { return None };
+        let number = self.number(&bytes[..bytes.len().min(self.length)]);
+        let set = names.iter().filter(|name| number & name.0 != 0);
+        let named = number != 0 && set.clone().map(|name| name.0).sum::<u128>() == number;
+        named.then(|| set.map(|name| name.1).collect())
+    }
+
     pub fn write(self, bytes: &[u8], source: &mut dyn Source) -> String {
         let bytes = &bytes[..bytes.len().min(self.length)];
         let number = self.number(bytes);
@@ -145,11 +154,7 @@ impl Kind {
             Style::Protocol if number == 0 => "ip".to_owned(),
             Style::Protocol => protocol_name(number as u8),
             Style::Named(names) => name_of(names, number),
-            Style::Flags(names) => {
-                let set = names.iter().filter(|name| number & name.0 != 0);
-                let named = number != 0 && set.clone().map(|name| name.0).sum::<u128>() == number;
-                if named { set.map(|name| name.1).collect::<Vec<_>>().join(",") } else { hex() }
-            }
+            Style::Flags(_) => self.flags(bytes).map_or_else(hex, |flags| flags.join(",")),
         }
     }
 

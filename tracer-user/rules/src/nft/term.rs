@@ -202,9 +202,10 @@ impl<'a> Writer<'a> {
         let mask: Vec<u8> = mask.iter().zip(xor).map(|(mask, xor)| if sets { mask | xor } else { *mask }).collect();
         for (operator, operand, idle) in [("&", &mask[..], 0xff), (if sets { "|" } else { "^" }, xor, 0)] {
             if operand.iter().any(|&byte| byte != idle) {
-                let operand = term.kind().write(operand, self.source);
-                let operand =
-                    if operand.contains(',') { format!("({})", operand.replace(',', " | ")) } else { operand };
+                let operand = match term.kind().flags(operand) {
+                    Some(flags) if flags.len() > 1 => format!("({})", flags.join(" | ")),
+                    _ => term.kind().write(operand, self.source),
+                };
                 term.text = format!("{} {operator} {operand}", term.text);
             }
         }

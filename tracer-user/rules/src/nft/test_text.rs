@@ -121,7 +121,8 @@ impl Writer<'_> {
             None if matches!(value, Value::Bitwise { .. } | Value::Shift { .. })
                 || matches!(kind.style, Style::Flags(_)) =>
             {
-                format!("{} {} {}", term.text, symbol(operator), kind.write(data, self.source).replace(',', " | "))
+                let value = kind.flags(data).map_or_else(|| kind.write(data, self.source), |flags| flags.join(" | "));
+                format!("{} {} {value}", term.text, symbol(operator))
             }
             None => self.plain(&term, operator, data),
         }

@@ -20,10 +20,14 @@ pub(super) fn log(decoder: &mut Decoder<'_>) -> Option<Effect> {
 }
 
 pub fn nflog_options(log: &Log) -> Vec<String> {
+    nflog_options_with(log, "--nflog-size")
+}
+
+fn nflog_options_with(log: &Log, length_option: &str) -> Vec<String> {
     let options = [
         log.prefix.as_ref().filter(|text| !text.is_empty()).map(|text| format!("--nflog-prefix {}", quoted(text))),
         log.group.filter(|&group| group != 0).map(|group| format!("--nflog-group {group}")),
-        (log.snap_length != 0).then(|| format!("--nflog-size {}", log.snap_length)),
+        (log.snap_length != 0).then(|| format!("{length_option} {}", log.snap_length)),
         (log.threshold != 0).then(|| format!("--nflog-threshold {}", log.threshold)),
     ];
     options.into_iter().flatten().collect()
@@ -32,12 +36,9 @@ pub fn nflog_options(log: &Log) -> Vec<String> {
 pub(super) fn nflog(decoder: &mut Decoder<'_>) -> Option<Effect> {
     let (group, prefix) = (decoder.u16(4), decoder.text(12, 64));
     let log = Log { prefix, group, snap_length: decoder.u32(0)?, threshold: decoder.u16(6)?, level: None, flags: 0 };
-    decoder.out.options = nflog_options(&log);
     // Without this flag the length is the older option, which the kernel ignores.
-    if decoder.u16(8)? & 1 == 0 {
-        let sizes = decoder.out.options.iter_mut().filter(|option| option.starts_with("--nflog-size"));
-        sizes.for_each(|option| *option = format!("--nflog-range {}", log.snap_length));
-    }
+    let length_option = if decoder.u16(8)? & 1 == 0 { "--nflog-range" } else { "--nflog-size" };
+    decoder.out.options = nflog_options_with(&log, length_option);
     Some(Effect::Continue)
 }
 

@@ -1,23 +1,41 @@
 //! Matches that count packets and connections, or go by chance.
 
+use std::fmt;
+
 use super::Decoder;
 use super::words::bit_names;
 use crate::{address_from, prefix_length};
 
-/// `3/min`, from the time between packets, in units of which a second has `scale`.
-fn per_unit(period: u64, scale: u64) -> String {
-    const UNITS: [(&str, u64); 4] = [("day", 86_400), ("hour", 3600), ("min", 60), ("sec", 1)];
-    let (period, units) = (period.max(1), UNITS.map(|unit| (unit.0, unit.1 * scale)));
-    // The shortest unit that still holds the rate without much rounding.
-    let fitting = units[1..].iter().take_while(|unit| period <= unit.1 && unit.1 / period >= unit.1 % period);
-    let (unit, length) = fitting.last().unwrap_or(&units[0]);
-    format!("{}/{unit}", length / period)
+/// A rate in the unit that iptables chooses for it. Its `Display` is such as `3/min`.
+struct Rate {
+    count: u64,
+    unit: &'static str,
+    /// The unit's length.
+    seconds: u64,
+}
+
+impl Rate {
+    /// From the time between packets, in ticks of which a second has `scale`.
+    fn new(period: u64, scale: u64) -> Self {
+        const UNITS: [(&str, u64); 4] = [("day", 86_400), ("hour", 3600), ("min", 60), ("sec", 1)];
+        let (period, units) = (period.max(1), UNITS.map(|unit| (unit.0, unit.1 * scale)));
+        // The shortest unit that still holds the rate without much rounding.
+        let fitting = units[1..].iter().take_while(|unit| period <= unit.1 && unit.1 / period >= unit.1 % period);
+        let &(unit, ticks) = fitting.last().unwrap_or(&units[0]);
+        Self { count: ticks / period, unit, seconds: ticks / scale }
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}/{}", self.count, self.unit)
+    }
 }
 
 /// The options of `-m limit`, from the time between packets in units of 100 µs.
 pub fn limit_rate(period: u32, burst: u32) -> String {
     let burst = if burst == 5 { String::new() } else { format!(" --limit-burst {burst}") };
-    format!("--limit {}{burst}", per_unit(period.into(), 10_000))
+    format!("--limit {}{burst}", Rate::new(period.into(), 10_000))
 }
 
 pub(super) fn limit(decoder: &mut Decoder<'_>) -> Option<()> {
@@ -29,14 +47,13 @@ pub(super) fn hashlimit(decoder: &mut Decoder<'_>) -> Option<()> {
     const BYTES: u32 = 32;
     let (period, burst) = (u64::from_ne_bytes(decoder.array(256)?), u64::from_ne_bytes(decoder.array(264)?));
     let mode = decoder.u32(272).filter(|mode| mode & BYTES == 0)?;
-    let rate = per_unit(period, 1_000_000);
+    let rate = Rate::new(period, 1_000_000);
     decoder.opaque(false, format!("--hashlimit-{} {rate}", if mode & 16 != 0 { "above" } else { "upto" }));
     decoder.say(format!("--hashlimit-burst {burst}"));
     let keys = bit_names(mode, &[(4, "srcip"), (8, "srcport"), (1, "dstip"), (2, "dstport")]);
     decoder.say_if(!keys.is_empty(), format!("--hashlimit-mode {keys}"));
     decoder.say(format!("--hashlimit-name {}", decoder.text(0, 255)?));
-    let unit = [("/sec", 1000), ("/min", 60_000), ("/hour", 3_600_000)].into_iter().find(|unit| rate.ends_with(unit.0));
-    let expiry = unit.map_or(86_400_000, |unit| unit.1);
+    let expiry = rate.seconds as u32 * 1000;
     for (offset, option, usual) in
         [(276, "size", 0), (280, "max", 0), (284, "gcinterval", 1000), (288, "expire", expiry)]
     {

@@ -45,6 +45,11 @@ pub use neighbour_unreachable::silent_neighbour;
 pub use no_route::dead_end;
 pub use stale_dnat::add_shadowed;
 
+/// Whether the evidence for this cause shows the rule that most nearly accepted the packet.
+pub fn shows_near_miss(cause: &str) -> bool {
+    [policy_drop::CHECK.id, rule_drop::CHECK.id].contains(&cause)
+}
+
 checks![
     ipvs_stale_connection,
     conntrack_invalid,

@@ -1,8 +1,9 @@
 //! Rules that decide a packet's fate without dropping it themselves.
 
 use super::clue;
+use crate::decoded_rule::{DecodedRule, Target};
 use crate::diagnosis::{Case, Diagnosis};
-use lasthop_model::{Action, Backend, ConntrackState, DropSite, Fate, Rule, Sighting};
+use lasthop_model::{Action, ConntrackState, DropSite, Fate, Sighting};
 
 /// The packet's last rule sent it to an NFQUEUE, and it went no further.
 pub fn queued<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
@@ -30,7 +31,7 @@ pub fn untracked<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let exempt = |one: &&Sighting| one.state.conntrack.is_some_and(|entry| entry.state == ConntrackState::Untracked);
     let namespace = own().find(exempt)?.namespace;
     let mut rules = own().filter(|one| one.namespace == namespace).filter_map(Sighting::rule);
-    let rule = rules.find(|found| has_word(&found.rule, &["NOTRACK", "--notrack", "notrack"]));
+    let rule = rules.find(|found| DecodedRule::new(&found.rule).targets.contains(&Target::Notrack));
     let by = rule.map(|found| format!(", by {}", found.rule.place())).unwrap_or_default();
     let effect = "so it gets no NAT, and is never ESTABLISHED";
     clue([format!("in {}, {} is not tracked{by}, {effect}", case.facts.name(namespace), case.packet())], None)
@@ -39,22 +40,12 @@ pub fn untracked<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
 /// Some targets drop a packet that they cannot do their work on.
 pub fn target_failed<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     const ADDRESSES: &[&str] = &["ip", "-br", "address", "show"];
-    let targets: [(&[&str], &str, &[&str]); 3] = [
-        (&["TPROXY"], "no transparent socket listens on the rule's port", &["ss", "-ltunp"]),
-        (&["REDIRECT", "redirect"], "the device by which it came has no address", ADDRESSES),
-        (&["MASQUERADE", "masquerade"], "there is no address to give it", ADDRESSES),
-    ];
     let (_, found) = case.dropping_rule()?;
-    let (names, why, next) = targets.into_iter().find(|target| has_word(&found.rule, target.0))?;
-    clue([format!("{} drops a packet if {why}", names[0])], [case.command(next)])
-}
-
-/// For targets that a recording has no action for. A comment or a name does not count.
-fn has_word(rule: &Rule, wanted: &[&str]) -> bool {
-    let is_keyword = |before: &str, word: &str| match rule.backend {
-        Backend::Nftables => !matches!(before, "comment" | "prefix" | "type" | "iifname" | "oifname"),
-        _ => before == "-j" || before == "CT" && word.starts_with("--"),
-    };
-    let words = shlex::split(&format!("rule {}", rule.text)).unwrap_or_default();
-    words.windows(2).any(|pair| is_keyword(&pair[0], &pair[1]) && wanted.contains(&pair[1].as_str()))
+    let (name, why, next) = DecodedRule::new(&found.rule).targets.iter().find_map(|target| match target {
+        Target::Tproxy => Some(("TPROXY", "no transparent socket listens on the rule's port", &["ss", "-ltunp"][..])),
+        Target::Redirect => Some(("REDIRECT", "the device by which it came has no address", ADDRESSES)),
+        Target::Masquerade => Some(("MASQUERADE", "there is no address to give it", ADDRESSES)),
+        Target::Notrack => None,
+    })?;
+    clue([format!("{name} drops a packet if {why}")], [case.command(next)])
 }

@@ -33,12 +33,7 @@ pub fn lines(look: Look, width: u16, selection: &Selection, whole: bool) -> Vec<
     }
     let before = selection.hop.checked_sub(1).map(|before| &*selection.hops()[before].headers);
     headers::add(&mut sheet, before, &hop.headers);
-    if let Step::Drop { discard, meaning } = &hop.step {
-        let untold: Vec<&str> = discard.reason.iter().chain(&discard.function).map(String::as_str).collect();
-        if untold.iter().any(|word| !meaning.contains(word)) {
-            sheet.add("Kernel", Text::plain(untold.join(" in ")));
-        }
-    }
+
     sheet.add("Where", place(hop));
     state(&mut sheet, hop);
     if let Some(packet) = selection.current_packet().filter(|packet| packet.count > 1) {

@@ -99,15 +99,13 @@ pub fn line(hop: &Hop) -> Text {
         step if changes_address(step) => CHANGED,
         _ => PLAIN,
     };
-    let text = words::hop(hop);
     // A rule's target is at its end, where a list would cut it off.
-    let parts = tree::rule(hop).and_then(|matched| {
-        let place = matched.rule.place();
-        Some((text.strip_prefix(&place)?, place, target(&matched.rule)?))
-    });
-    match parts {
-        Some((rest, place, target)) => Text::new(style, place + &target).and(FAINT, rest),
-        None => Text::new(style, text),
+    match tree::rule(hop).and_then(|matched| Some((matched, target(&matched.rule)?))) {
+        Some((matched, target)) => {
+            let rest = format!("  {}{}", matched.rule.text, words::rule_notes(matched));
+            Text::new(style, matched.rule.place() + &target).and(FAINT, rest)
+        }
+        None => Text::new(style, words::hop(hop)),
     }
 }
 

@@ -14,7 +14,7 @@ pub fn lines(app: &App, width: u16) -> Vec<Text> {
     if let Some(flow) = app.selection.as_ref().map(|selection| &selection.flow) {
         let verdict = &flow.verdict;
         for (label, rule) in words::verdict_rules(flow) {
-            let repeated = label != "Decided by" && Some(rule) == verdict.deciding_rule.as_ref();
+            let repeated = words::repeats_deciding_rule(flow, rule);
             detail::named_rule(&mut sheet, label, Some(rule).filter(|_| !repeated));
         }
         sheet.add_list("Evidence", &verdict.evidence);

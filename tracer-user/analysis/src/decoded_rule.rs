@@ -1,0 +1,147 @@
+//! The parts of a recorded rule for which the recording has no field.
+//!
+//! A recording holds a rule in the syntax of `iptables-save` or `nft list`, and a policy routing rule in that of
+//! `ip rule`. Those tools fix the syntax, so it is the same in recordings of any age. This is the only code that reads
+//! it. It reads word by word, so that a comment or a name is never taken for a keyword.
+
+use lasthop_model::{Backend, Rule};
+
+/// A target that [`lasthop_model::Action`] has no variant for, or that the kernel's verdict replaced there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Notrack,
+    /// iptables' `TPROXY`. Unlike nftables' `tproxy`, it drops a packet that no socket takes.
+    Tproxy,
+    Redirect,
+    Masquerade,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DecodedRule<'a> {
+    /// Its table, chain, position and action.
+    pub rule: &'a Rule,
+    pub comments: Vec<String>,
+    pub targets: Vec<Target>,
+    /// It tests or sets the mark of the packet or of its connection.
+    pub uses_mark: bool,
+}
+
+impl<'a> DecodedRule<'a> {
+    pub fn new(rule: &'a Rule) -> Self {
+        let mut decoded = Self { rule, comments: Vec::new(), targets: Vec::new(), uses_mark: false };
+        let words = shlex::split(&rule.text).unwrap_or_default();
+        let words = words.iter().map(String::as_str);
+        match rule.backend {
+            Backend::Nftables => decoded.read_nftables(words),
+            Backend::IptablesNft | Backend::IptablesLegacy => decoded.read_iptables(words),
+        }
+        decoded
+    }
+
+    fn read_iptables<'w>(&mut self, mut words: impl Iterator<Item = &'w str>) {
+        while let Some(word) = words.next() {
+            match word {
+                // iptables escapes an apostrophe between double quotes, where a shell would not.
+                "--comment" => self.comments.extend(words.next().map(|comment| comment.replace("\\'", "'"))),
+                "--log-prefix" | "--nflog-prefix" | "--string" | "-i" | "-o" => _ = words.next(),
+                "--notrack" => self.targets.push(Target::Notrack),
+                "-m" => self.uses_mark |= matches!(words.next(), Some("mark" | "connmark")),
+                "-j" => match words.next() {
+                    Some("MARK" | "CONNMARK") => self.uses_mark = true,
+                    Some("NOTRACK") => self.targets.push(Target::Notrack),
+                    Some("TPROXY") => self.targets.push(Target::Tproxy),
+                    Some("REDIRECT") => self.targets.push(Target::Redirect),
+                    Some("MASQUERADE") => self.targets.push(Target::Masquerade),
+                    _ => {}
+                },
+                _ => {}
+            }
+        }
+    }
+
+    fn read_nftables<'w>(&mut self, mut words: impl Iterator<Item = &'w str>) {
+        while let Some(word) = words.next() {
+            match word {
+                "comment" => self.comments.extend(words.next().map(str::to_owned)),
+                // A name, a value or a set of them follows. `redirect` is also a type of ICMP.
+                "prefix" | "type" | "iifname" | "oifname" | "iif" | "oif" | "jump" | "goto" => {
+                    let value = words.find(|word| *word != "!=");
+                    if value == Some("{") {
+                        words.find(|word| *word == "}");
+                    }
+                }
+                "mark" => self.uses_mark = true,
+                "notrack" => self.targets.push(Target::Notrack),
+                "redirect" => self.targets.push(Target::Redirect),
+                "masquerade" => self.targets.push(Target::Masquerade),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Whether a policy routing rule, as `ip rule` prints it, selects packets by their mark.
+pub fn routing_rule_tests_mark(rule: &str) -> bool {
+    // The names of devices come after the mark, and might be anything.
+    rule.split(' ').take_while(|word| !matches!(*word, "iif" | "oif")).any(|word| word == "fwmark")
+}
+
+#[cfg(test)]
+mod tests {
+    use lasthop_model::{Action, Family};
+
+    use super::*;
+
+    fn rule(backend: Backend, text: &str) -> Rule {
+        Rule {
+            backend,
+            family: Family::Ip,
+            table: "nat".into(),
+            chain: "OUTPUT".into(),
+            position: Some(1),
+            text: text.into(),
+            action: Action::Other,
+            policy: false,
+            partial: false,
+            unread: None,
+            service: None,
+            neighbours: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn targets_and_marks_are_found_in_both_syntaxes() {
+        for (backend, text, targets, uses_mark) in [
+            (Backend::IptablesNft, "-p udp -j CT --notrack", &[Target::Notrack][..], false),
+            (Backend::IptablesLegacy, "-m mark ! --mark 0x1/0x1 -j MASQUERADE", &[Target::Masquerade], true),
+            (Backend::IptablesNft, "-p tcp -j TPROXY --on-port 1", &[Target::Tproxy], false),
+            (Backend::Nftables, "ct mark 0x00000001 tcp dport { 1, 2 } redirect to :3", &[Target::Redirect], true),
+        ] {
+            let rule = rule(backend, text);
+            let decoded = DecodedRule::new(&rule);
+            assert_eq!((&decoded.targets[..], decoded.uses_mark), (targets, uses_mark), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_comment_or_a_name_is_no_keyword() {
+        for (backend, text) in [
+            (Backend::IptablesNft, r#"-m comment --comment "mark it -j NOTRACK" -j DROP"#),
+            (Backend::IptablesNft, "-m comment --comment --notrack -j mark"),
+            (Backend::Nftables, r#"iifname "mark" icmp type redirect jump masquerade comment "notrack""#),
+            (Backend::Nftables, "icmp type { echo-request, redirect } drop"),
+        ] {
+            let rule = rule(backend, text);
+            let decoded = DecodedRule::new(&rule);
+            assert_eq!((decoded.targets, decoded.uses_mark), (Vec::new(), false), "{text}");
+        }
+        assert!(routing_rule_tests_mark("100: not from all fwmark 0x1 lookup 7"));
+        assert!(!routing_rule_tests_mark("100: from all iif fwmark lookup 7"));
+    }
+
+    #[test]
+    fn a_comment_loses_its_quotes() {
+        let rule = rule(Backend::IptablesNft, r#"-m comment --comment "it\'s \"a\" b" -m comment --comment c -j DROP"#);
+        assert_eq!(DecodedRule::new(&rule).comments, [r#"it's "a" b"#, "c"]);
+    }
+}
