@@ -144,12 +144,12 @@ pub mod report {
 }
 
 pub mod rules {
+    pub use lasthop_analysis::owners::kube_proxy::{ProxyRules, proxy_rules, services_at};
     pub use lasthop_rules::{
         Base, Bytes, Chain, Condition, Effect, Element, Engines, Extension, Hooked, IpsetKey, Layer, LegacyTable,
-        Limit, Log, Marked, Nat, NatKind, Operator, Program, ProxyRules, Set, Source, Span, Step, Table, Text, Value,
-        Verdict, action, address_bytes, address_from, apply_verdict, big_endian, counted_walk, describe, host_endian,
-        infer, mark_dropped, nat_miss, near_miss, observed_element, policy_text, prefix_length, proxy_rules,
-        services_at, shadowed_by, with_element,
+        Limit, Log, Marked, Nat, NatKind, Operator, Program, Set, Source, Span, Step, Table, Text, Value, Verdict,
+        action, address_bytes, address_from, apply_verdict, big_endian, counted_walk, describe, host_endian, infer,
+        mark_dropped, nat_miss, near_miss, observed_element, policy_text, prefix_length, shadowed_by, with_element,
     };
 
     pub mod ct {

@@ -12,4 +12,5 @@ pub mod diff;
 pub mod expect;
 pub mod join;
 pub mod journey;
+pub mod owners;
 pub mod report;

@@ -106,7 +106,7 @@ impl Chain {
 
     /// Whether a rule is for one other address, as far as that shows without decoding it. Nearly all of the
     /// thousands in kube-proxy's list of Services are.
-    pub(super) fn is_for_another(&self, index: usize, destination: IpAddr) -> bool {
+    pub fn is_for_another(&self, index: usize, destination: IpAddr) -> bool {
         let sole = self.legacy.as_ref().and_then(|table| table.sole_destination(self.rules[index].handle as usize));
         sole.is_some_and(|sole| sole != destination)
     }

@@ -72,7 +72,7 @@ pub fn with_element(
 ) {
     let Some((set, element)) = found else { return };
     matched.element = nft::render_element(program, table, &set, &element, source);
-    if table.name == "kube-proxy" {
+    if table.name == service::NFT_TABLE {
         matched.rule.service = service::from_element(&set, &element).or(matched.rule.service.take());
     }
 }

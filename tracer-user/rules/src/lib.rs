@@ -14,9 +14,7 @@ mod evaluate;
 mod iptables;
 mod legacy;
 pub mod nft;
-mod proxy;
-mod service;
-mod service_ports;
+pub mod service;
 mod source;
 mod step;
 #[cfg(test)]
@@ -27,7 +25,5 @@ pub use chain::*;
 pub use describe::*;
 pub use evaluate::*;
 pub use legacy::LegacyTable;
-pub use proxy::{ProxyRules, proxy_rules};
-pub use service_ports::services_at;
 pub use source::*;
 pub use step::*;

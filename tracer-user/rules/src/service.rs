@@ -1,7 +1,12 @@
-//! What kube-proxy's comments and names say about Services.
+//! Decodes which Service a rule of kube-proxy is about, from its comment, its chain's name or its map element.
+//!
+//! A recording stores that with the rule. All else that is known about kube-proxy is in `owners` of the analysis crate.
 
 use super::{Element, Program, Step, Verdict};
 use lasthop_model::{Lack, ServiceTag};
+
+/// The table of kube-proxy's nftables mode, in the families `ip` and `ip6`.
+pub const NFT_TABLE: &str = "kube-proxy";
 
 /// `namespace/name`, from `namespace/name` or `namespace/name:port`.
 fn service_name(word: &str) -> Option<&str> {
@@ -29,7 +34,7 @@ fn from_comment(comment: &str) -> Option<ServiceTag> {
 }
 
 /// The nftables mode's chains are `KIND-HASH-namespace/name/protocol/port`.
-pub(super) fn from_chain(chain: &str) -> Option<ServiceTag> {
+fn from_chain(chain: &str) -> Option<ServiceTag> {
     let (kind, rest) = chain.split_once('-')?;
     let (hash, path) = rest.split_once('-')?;
     let name = &path[..path.match_indices('/').nth(1)?.0];
@@ -44,8 +49,8 @@ fn from_verdict(verdict: &Verdict) -> Option<ServiceTag> {
     }
 }
 
-/// In the maps of Services with nothing to offer, kube-proxy drops if other nodes have endpoints, and else rejects.
-pub(super) fn from_element(set: &str, element: &Element) -> Option<ServiceTag> {
+/// An element of a `no-endpoint-*` map drops the packet if only other nodes have endpoints, and rejects it if none has.
+pub fn from_element(set: &str, element: &Element) -> Option<ServiceTag> {
     let verdict = element.verdict.as_ref()?;
     let lack = if *verdict == Verdict::Drop { Lack::LocalEndpoints } else { Lack::Endpoints };
     let lacks = set.starts_with("no-endpoint-").then_some(lack);
@@ -53,8 +58,8 @@ pub(super) fn from_element(set: &str, element: &Element) -> Option<ServiceTag> {
 }
 
 /// Other programs' comments may also hold a slash, so only kube-proxy's chains count.
-pub(super) fn from_rule(table: &str, chain: &str, program: &Program) -> Option<ServiceTag> {
-    if table != "kube-proxy" {
+pub fn from_rule(table: &str, chain: &str, program: &Program) -> Option<ServiceTag> {
+    if table != NFT_TABLE {
         return program.comments().filter(|_| chain.starts_with("KUBE-")).find_map(from_comment);
     }
     from_chain(chain).or_else(|| {

@@ -6,6 +6,7 @@ mod drop_sites;
 mod export;
 mod fuzz;
 mod join;
+mod owners;
 mod redact;
 mod schema;
 mod show;

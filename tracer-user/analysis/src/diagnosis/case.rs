@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::{Diagnosis, commands, words};
 use crate::journey::{Finding, Journey, Rewrite, Trail};
+use crate::owners;
 use lasthop_model::{
     Device, Direction, Facts, Holder, HoldersOf, Link, LinkAt, NearMiss, NearMissOf, NetnsId, NextHop, Outcome, Route,
     RouteKind, RoutesTo, RuleMatch, Sighting, Sysctl,
@@ -109,6 +110,19 @@ impl<'a> Case<'a> {
     pub fn blame(&self, rule: &'a Sighting, summary: String) -> Diagnosis<'a> {
         let next = rule.rule().map(|found| commands::list_chain(self.facts, rule.namespace, &found.rule));
         Diagnosis { summary, deciding: Some(rule), next: next.into_iter().collect(), ..Diagnosis::default() }
+    }
+
+    /// A diagnosis that blames the firewall rule or policy that dropped the packet. Its evidence is the rule that most
+    /// nearly accepted the packet, and the fix if the rule's owner knows one.
+    pub(crate) fn blame_firewall(&self, rule: &'a Sighting, summary: String) -> Diagnosis<'a> {
+        let mut diagnosis = Diagnosis { evidence: self.near_miss().into_iter().collect(), ..self.blame(rule, summary) };
+        if let Some(ownership) = owners::of(self.trail, rule)
+            && let Some(fix) = &ownership.claim.fix
+        {
+            diagnosis.evidence.push(format!("{ownership}. {}", fix.advice));
+            diagnosis.next.extend(fix.commands.iter().cloned());
+        }
+        diagnosis
     }
 
     /// The nearest rule that would have kept the packet from the one that dropped it, as a sentence.

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::Case;
 use crate::journey::{Kind, Trail};
+use crate::owners::{self, Role};
 use lasthop_model::{
     ApiService, Direction, DropSite, Fate, NameOf, NetnsId, NextHop, Proxy, ProxyAt, ProxyMode, ProxyProcess,
     ProxyProcessIn, RouteKind, RouteTo, Routing, ServiceHint, ServiceHintsFor, ServiceInApi, ServicePort, Sighting,
@@ -70,10 +71,8 @@ impl<'a> Node<'a> {
 
     /// Whether one of kube-proxy's catch-all rules for Service addresses turned the packet away.
     pub fn refused_by_proxy(&self, case: &Case<'a>) -> Option<&'a Sighting> {
-        let (sighting, found) = case.dropping_rule()?;
-        let catches_all = matches!(&*found.rule.chain, "KUBE-IPVS-FILTER" | "KUBE-IPVS-OUT-FILTER")
-            || (found.rule.table == "kube-proxy" && found.rule.chain == "cluster-ips-check");
-        (catches_all && sighting.namespace == self.namespace).then_some(sighting)
+        let sighting = case.trail.dropping_rule().filter(|sighting| sighting.namespace == self.namespace)?;
+        (owners::of(case.trail, sighting)?.claim.role == Role::UnknownServicePort).then_some(sighting)
     }
 
     /// kube-proxy's mode, and whether it runs.

@@ -1,12 +1,13 @@
 use super::no_endpoints::turned_away;
 use crate::diagnosis::{Case, Check, Diagnosis};
+use crate::owners::kube_proxy;
 use lasthop_model::Lack;
 
 pub const CHECK: Check = Check {
     id: "no-local-endpoints",
     meaning: "The Service's traffic policy is Local, and this node has none of its pods.",
     recognised: "The rule that dropped the packet is kube-proxy's for a Service without local endpoints.",
-    fix: "Send the traffic to a node that runs a pod of the Service, or set the traffic policy to Cluster.",
+    fix: kube_proxy::NO_LOCAL_ENDPOINTS_FIX,
     run,
 };
 

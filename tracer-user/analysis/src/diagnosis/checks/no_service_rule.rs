@@ -1,5 +1,6 @@
 use crate::diagnosis::kubernetes::{self, Exit, Node};
 use crate::diagnosis::{Case, Check, Diagnosis, commands};
+use crate::owners::kube_proxy;
 use lasthop_model::{ProxyMode, ProxyProcess, ServiceHint, ServiceInApi};
 
 pub const CHECK: Check = Check {
@@ -55,7 +56,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         commands::quoted(&["kubectl", "get", "services", "-A"])
             + " | "
             + &commands::quoted(&["grep", "-wF", &to.address.to_string()]),
-        commands::within(case.facts, node.namespace, &["crictl", "ps", "-a", "--name", "kube-proxy"]),
+        commands::within(case.facts, node.namespace, &["crictl", "ps", "-a", "--name", kube_proxy::PROGRAM]),
     ];
     let summary = format!("kube-proxy has no {entry} for the Service address {to}: {fate}");
     Some(Diagnosis { summary, deciding: refused, evidence, next, ..Diagnosis::default() })

@@ -13,5 +13,5 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (table, chain) = (&found.rule.table, &found.rule.chain);
     let summary =
         format!("{}, {table} {chain}: no rule accepted {}, and the policy is DROP", case.headline(), case.packet());
-    Some(Diagnosis { evidence: case.near_miss().into_iter().collect(), ..case.blame(sighting, summary) })
+    Some(case.blame_firewall(sighting, summary))
 }

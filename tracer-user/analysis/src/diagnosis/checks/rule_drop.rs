@@ -13,5 +13,5 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (sighting, found) = case.dropping_rule().filter(|(_, found)| !found.rule.policy)?;
     let verb = if found.rule.action == Action::Reject { "rejects" } else { "drops" };
     let summary = format!("{}: {} {verb} {}", case.headline(), found.rule.place(), case.packet());
-    Some(Diagnosis { evidence: case.near_miss().into_iter().collect(), ..case.blame(sighting, summary) })
+    Some(case.blame_firewall(sighting, summary))
 }

@@ -3,6 +3,7 @@ use std::net::IpAddr;
 use super::neighbour_unreachable::{lookup, silent_neighbour};
 use crate::diagnosis::{Case, Check, Diagnosis, commands};
 use crate::journey::{Rewrite, Trail};
+use crate::owners::{self, Ownership, Role, portmap};
 use lasthop_model::{Action, HoldersOf, Link, LinkAt, Overlay, OverlaysFor, RuleMatch, ShadowedBy};
 
 pub const CHECK: Check = Check {
@@ -10,7 +11,7 @@ pub const CHECK: Check = Check {
     meaning: "A DNAT rule points at an address that nobody holds, often ahead of the rule of the pod that replaced it.",
     recognised: "A rule translated the destination; that address does not answer ARP or NDP on a bridge or veth of \
                  this machine; and no device in any namespace has it.",
-    fix: "Delete the stale rule, and the jump that leads to it. Its pod was removed without its CNI cleaning up.",
+    fix: portmap::STALE_RULE_FIX,
     run,
 };
 
@@ -47,10 +48,13 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let summary =
         format!("{}: {} sends it to {}, which no longer exists", case.headline(), found.rule.place(), rewrite.to);
     let mut diagnosis = Diagnosis { evidence, ..case.blame(sighting, summary) };
-    if let Some(service) = &found.rule.service {
+    if let Some(Ownership { program, claim }) = owners::of(first, sighting)
+        && claim.role == Role::Endpoint
+        && let Some(service) = claim.objects.first()
+    {
         // The rules after this one are the Service's other backends, which it does not shadow.
-        diagnosis.evidence.push(format!("kube-proxy still lists it as an endpoint of {}", service.name));
-        diagnosis.next.extend(commands::list_endpoints(&service.name));
+        diagnosis.evidence.push(format!("{program} still lists it as an endpoint of {}", service.name));
+        diagnosis.next.extend(claim.fix.into_iter().flat_map(|fix| fix.commands));
     } else {
         add_shadowed(case, &mut diagnosis, first, rewrite);
     }

@@ -5,6 +5,7 @@ use crate::diagnosis::checks::add_shadowed;
 use crate::diagnosis::kubernetes::{self, Node};
 use crate::diagnosis::{Case, Diagnosis, commands};
 use crate::journey::Trail;
+use crate::owners::kube_proxy;
 use lasthop_model::{Direction, Fate, Hook, NatMissOf, NetnsId, ProxyMode, Sighting, Stage};
 
 /// The nearest rule that would have translated the flow's first packet at one of these hooks.
@@ -41,10 +42,7 @@ pub fn service_rule_skipped<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         case.packet(),
         exit.describe(&node)
     );
-    let (table, listing): (_, &[&str]) = match node.proxy.mode {
-        Some(ProxyMode::Nftables) => ("kube-proxy", &["nft", "list", "ruleset"]),
-        _ => ("nat", &["iptables-save", "-t", "nat"]),
-    };
+    let (table, listing) = kube_proxy::nat_table(node.proxy.mode);
     let mut diagnosis = telling(fact, [commands::within(case.facts, node.namespace, listing)])?;
     let first = case.journey.going(Direction::Request).next()?;
     let inside = first.sightings.iter().copied().filter(|one| one.namespace == node.namespace);

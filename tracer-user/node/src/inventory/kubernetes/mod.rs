@@ -36,8 +36,8 @@ use super::namespaces::Namespaces;
 use super::netns::Netns;
 use super::rules::Rulesets;
 use crate::client::ServiceName;
+use lasthop_analysis::owners::kube_proxy::ProxyRules;
 use lasthop_model::{ApiService, Call, Family, NetnsId, Overlay, Proxy, ProxyProcess, ServiceHint, ServicePort};
-use lasthop_rules::ProxyRules;
 
 /// What the runtime's files, and the API server, may each take.
 const PATIENCE: Duration = Duration::from_secs(1);

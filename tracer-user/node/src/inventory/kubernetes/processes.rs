@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use crate::inventory::namespaces::path_of_process;
 use crate::inventory::sees_every_process;
+use lasthop_analysis::owners::kube_proxy;
 use lasthop_model::{NetnsId, ProxyMode, ProxyProcess};
 
 const STAND_INS: [&str; 8] =
@@ -45,7 +46,7 @@ pub fn proxy_in(namespace: NetnsId) -> ProxyProcess {
     let mut stand_in = None;
     for (pid, program) in all().filter_map(|pid| Some((pid, name(pid)?))) {
         let is_here = || namespace_of(pid) == Some(namespace);
-        if program == "kube-proxy" && is_here() {
+        if program == kube_proxy::PROGRAM && is_here() {
             let line = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
             return ProxyProcess::Running { pid, mode: mode_on(&line) };
         }

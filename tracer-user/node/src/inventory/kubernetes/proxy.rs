@@ -9,11 +9,8 @@ use rustc_hash::FxHashSet;
 use crate::inventory::links;
 use crate::inventory::netns::Netns;
 use crate::inventory::rules::Rulesets;
+use lasthop_analysis::owners::kube_proxy::{IPVS_DEVICE, ProxyRules};
 use lasthop_model::{Endpoint, Family, Protocol, Proxy, ProxyMode, ServicePort};
-use lasthop_rules::ProxyRules;
-
-/// The device to which the IPVS mode gives every Service's address.
-const IPVS_DEVICE: &str = "kube-ipvs0";
 
 pub fn at(written: &ProxyRules, address: IpAddr) -> Proxy {
     let cluster_ips: FxHashSet<IpAddr> = written.ports.iter().filter_map(|port| port.address).collect();

@@ -9,8 +9,8 @@ use crate::inventory::namespaces::Namespaces;
 use crate::inventory::netns::Netns;
 use crate::inventory::rules::Rulesets;
 use crate::inventory::source::{Source, listed, suggestions};
+use lasthop_analysis::owners::kube_proxy::ProxyRules;
 use lasthop_model::{Family, Protocol, ProxyMode, ServicePort};
-use lasthop_rules::ProxyRules;
 
 /// The node's rules come first, so that the API and DNS are needed only for what they lack.
 pub fn find(

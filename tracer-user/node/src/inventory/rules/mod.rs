@@ -24,6 +24,7 @@ use self::reader::Reader;
 pub use self::resolve::NftHit;
 use super::descriptors;
 use super::netns::Netns;
+use lasthop_analysis::owners::kube_proxy;
 use lasthop_model::{
     Candidate, Endpoint, Family, Hook, NearMiss, NearMissOf, NetnsId, Protocol, Rule, RuleMatch, ServicePort,
     ShadowedBy,
@@ -199,10 +200,10 @@ impl Rulesets {
     }
 
     /// What kube-proxy's iptables or nftables mode has written. None if the rules cannot be read.
-    pub fn proxy_rules(&mut self, netns: &Netns, family: Family) -> Option<rules::ProxyRules> {
+    pub fn proxy_rules(&mut self, netns: &Netns, family: Family) -> Option<kube_proxy::ProxyRules> {
         let written = self.consistently(netns, cache::now(), |reader| {
             let readable = !modules::has_nftables() || reader.cache.tables().is_some();
-            readable.then(|| rules::proxy_rules(family, reader))
+            readable.then(|| kube_proxy::proxy_rules(family, reader))
         });
         // This may be the first read of the namespace's rules, and the trace goes on to use them.
         self.checkpoint(netns);
@@ -211,7 +212,7 @@ impl Rulesets {
 
     /// Whether the ipset of kube-proxy's IPVS mode has this port of a ClusterIP. None if there is no such set.
     pub fn is_cluster_port(&mut self, netns: &Netns, protocol: Protocol, endpoint: Endpoint) -> Option<bool> {
-        let set = if endpoint.address.is_ipv4() { "KUBE-CLUSTER-IP" } else { "KUBE-6-CLUSTER-IP" };
+        let set = kube_proxy::cluster_ip_ipset(endpoint.address);
         let key = rules::IpsetKey { address: Some(endpoint.address), port: endpoint.port };
         self.reader(netns).ipset_holds(set, protocol, &[key, key])
     }
@@ -234,7 +235,7 @@ impl Rulesets {
         self.consistently(netns, cache::now(), |reader| {
             // A chain that is missing and one that cannot be read look alike from here on.
             let readable = !modules::has_nftables() || reader.cache.tables().is_some();
-            readable.then(|| rules::services_at(endpoint, reader))
+            readable.then(|| kube_proxy::services_at(endpoint, reader))
         })?
     }
 }

@@ -2,29 +2,27 @@
 
 use std::net::IpAddr;
 
+use lasthop_model::{Action, Endpoint, Family, Protocol, ServicePort};
+use lasthop_rules::{Condition, Element, Operator, Program, Source, Step, Table, Value, Verdict};
+use lasthop_rules::{action, address_from, big_endian, meta, service};
 use rustc_hash::FxHashSet;
 
-use super::{Condition, Element, Operator, Program, Source, Step, Table, Value, Verdict};
-use super::{action, address_from, big_endian, meta, service};
-use lasthop_model::{Action, Endpoint, Family, Protocol, ServicePort};
+use super::{ADDRESS_MAPS, EXTERNAL_SERVICES, NFT_TABLE, NODE_PORT_MAPS, NODE_PORTS, SERVICES};
 
 /// The ports at an address, and the NodePort with the endpoint's number. A port with backends comes from nat rules,
-/// and one without from the rule that turns it away.
+/// and one without from the rule that rejects its packets.
 pub fn services_at(endpoint: Endpoint, source: &mut dyn Source) -> Vec<ServicePort> {
     let family = if endpoint.address.is_ipv4() { Family::Ip } else { Family::Ip6 };
     let mut ports = Vec::new();
     for legacy in [false, true] {
-        for (table, chain) in [
-            ("nat", "KUBE-SERVICES"),
-            ("nat", "KUBE-NODEPORTS"),
-            ("filter", "KUBE-SERVICES"),
-            ("filter", "KUBE-EXTERNAL-SERVICES"),
-        ] {
+        for (table, chain) in
+            [("nat", SERVICES), ("nat", NODE_PORTS), ("filter", SERVICES), ("filter", EXTERNAL_SERVICES)]
+        {
             from_chain(&Table { family, name: table.to_owned(), legacy }, chain, endpoint, source, &mut ports);
         }
     }
-    for map in ["service-ips", "service-nodeports", "no-endpoint-services", "no-endpoint-nodeports"] {
-        from_map(&Table::nft(family, "kube-proxy"), map, endpoint, source, &mut ports);
+    for map in ADDRESS_MAPS.into_iter().zip(NODE_PORT_MAPS).flat_map(<[_; 2]>::from) {
+        from_map(&Table::nft(family, NFT_TABLE), map, endpoint, source, &mut ports);
     }
     let mut seen = FxHashSet::default();
     ports.retain(|port| seen.insert((port.address, port.protocol, port.port)));

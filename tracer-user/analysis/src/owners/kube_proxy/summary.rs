@@ -3,11 +3,12 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use lasthop_model::{Family, Protocol, ProxyMode, ServicePort};
+use lasthop_rules::{Condition, Operator, Program, Source, Step, Table, Value, Verdict, address_from};
 use rustc_hash::FxHashMap;
 
-use super::service_ports::{in_element, in_rule};
-use super::{Condition, Operator, Program, Source, Step, Table, Value, Verdict, address_from};
-use lasthop_model::{Family, Protocol, ProxyMode, ServicePort};
+use super::ports::{in_element, in_rule};
+use super::{ADDRESS_MAPS, CLUSTER_IP_COMMENT, CLUSTER_IP_SET, IPVS_NODE_PORTS, NFT_TABLE, NODE_PORTS, SERVICES};
 
 #[derive(Debug, Default)]
 pub struct ProxyRules {
@@ -43,16 +44,16 @@ pub fn proxy_rules(family: Family, source: &mut dyn Source) -> ProxyRules {
 
 fn iptables(family: Family, legacy: bool, source: &mut dyn Source) -> Option<ProxyRules> {
     let [nat, filter] = ["nat", "filter"].map(|name| Table { family, name: name.to_owned(), legacy });
-    let services = source.chain(&nat, "KUBE-SERVICES")?;
+    let services = source.chain(&nat, SERVICES)?;
     let mut rules = ProxyRules { mode: Some(ProxyMode::Iptables), ..ProxyRules::default() };
-    if source.chain(&nat, "KUBE-NODE-PORT").is_some() && source.chain(&nat, "KUBE-NODEPORTS").is_none() {
+    if source.chain(&nat, IPVS_NODE_PORTS).is_some() && source.chain(&nat, NODE_PORTS).is_none() {
         rules.mode = Some(ProxyMode::Ipvs);
     }
     let mut first_service = None;
     for index in 0..services.len() {
         let program = services.rule(index, source);
-        if program.comments().any(|comment| comment.ends_with(" cluster IP"))
-            && let Some(port) = in_rule(&nat, "KUBE-SERVICES", program)
+        if program.comments().any(|comment| comment.ends_with(CLUSTER_IP_COMMENT))
+            && let Some(port) = in_rule(&nat, SERVICES, program)
         {
             rules.add(port, program.comments().find_map(port_name));
             if let Some(Step::Verdict(Verdict::Jump(chain))) = program.steps.last() {
@@ -60,26 +61,26 @@ fn iptables(family: Family, legacy: bool, source: &mut dyn Source) -> Option<Pro
             }
         }
     }
-    if let Some(empty) = source.chain(&filter, "KUBE-SERVICES") {
+    if let Some(empty) = source.chain(&filter, SERVICES) {
         for index in 0..empty.len() {
             let program = empty.rule(index, source);
-            if let Some(port) = in_rule(&filter, "KUBE-SERVICES", program).filter(|port| port.address.is_some()) {
+            if let Some(port) = in_rule(&filter, SERVICES, program).filter(|port| port.address.is_some()) {
                 rules.add(port, program.comments().find_map(port_name));
             }
         }
     }
-    rules.pod_network = pod_network(&nat, first_service.map_or("KUBE-SERVICES", String::as_str), source);
+    rules.pod_network = pod_network(&nat, first_service.map_or(SERVICES, String::as_str), source);
     Some(rules)
 }
 
 fn nftables(family: Family, source: &mut dyn Source) -> Option<ProxyRules> {
-    let table = Table::nft(family, "kube-proxy");
-    let cluster_ips = source.elements(&table, "cluster-ips")?;
+    let table = Table::nft(family, NFT_TABLE);
+    let cluster_ips = source.elements(&table, CLUSTER_IP_SET)?;
     let mut cluster_ips: Vec<IpAddr> = cluster_ips.iter().filter_map(|one| address_from(one.key.as_ref()?)).collect();
     cluster_ips.sort_unstable();
     let mut rules = ProxyRules { mode: Some(ProxyMode::Nftables), ..ProxyRules::default() };
     let mut first_service = None;
-    for map in ["service-ips", "no-endpoint-services"] {
+    for map in ADDRESS_MAPS {
         for element in source.elements(&table, map).unwrap_or_default().iter() {
             let is_ours = |port: &ServicePort| port.address.is_some_and(|one| cluster_ips.binary_search(&one).is_ok());
             let Some(port) = in_element(map, element).filter(is_ours) else { continue };
