@@ -1,4 +1,4 @@
-//! What a check may look at, and the questions that several checks put to it.
+//! What a check may look at, and the lookups that several checks share.
 
 use std::net::IpAddr;
 
@@ -41,7 +41,7 @@ impl<'a> Case<'a> {
         format!("{verb} in {}", self.place())
     }
 
-    /// The packet, to begin a clause with: `the SYN`, `the reply (SYN-ACK)`.
+    /// The packet in words, as the subject of a clause: `the SYN`, `the reply (SYN-ACK)`.
     pub fn packet(&self) -> String {
         words::packet(self.trail)
     }
@@ -90,8 +90,8 @@ impl<'a> Case<'a> {
         })
     }
 
-    /// The last change of the request's destination, with the trail of the first packet that met it.
-    /// Only that packet runs the NAT rules.
+    /// The last change of the request's destination, and the trail of the first packet whose destination was changed
+    /// that way. Only a connection's first packet runs the NAT rules, so only its trail shows the rule.
     pub fn last_rewrite(&self) -> Option<(Rewrite<'a>, &'a Trail<'a>)> {
         let seen = self.trail.rewrites().next_back().filter(|_| self.trail.direction() == Direction::Request)?;
         let same = |trail: &'a Trail<'a>| {
@@ -141,7 +141,8 @@ impl<'a> Case<'a> {
         routes.filter(|route| route.kind == RouteKind::Unicast && route.prefix.prefix_len() > 1)
     }
 
-    /// The first namespace that forwarded a packet, unwrapped, by the device of its default route; and the route taken.
+    /// The first namespace after the sender that forwarded the packet by the device of its default route, outside any
+    /// tunnel; and the route that the packet took there.
     pub fn uplink_exit(&self, trail: &Trail<'a>) -> Option<(NetnsId, &'a NextHop)> {
         let beyond_its_sender = trail.sightings.iter().skip_while(|one| one.namespace == trail.first().namespace);
         beyond_its_sender.take_while(|one| !one.headers.tunnelled()).find_map(|one| {

@@ -15,12 +15,12 @@ pub fn quoted(words: &[&str]) -> String {
     words.iter().map(quote).collect::<Vec<String>>().join(" ")
 }
 
-/// A command that runs in a namespace, from the one in which lasthop ran.
+/// A command line that runs `command` in a namespace, when it is typed in the namespace in which lasthop ran.
 pub fn within(facts: &Facts, namespace: NetnsId, command: &[&str]) -> String {
     let described = facts.ask(NameOf { namespace });
     match described.filter(|described| !described.own).and_then(|described| described.path.as_ref()) {
         Some(path) => quoted(&[&[NSENTER, &format!("--net={path}")], command].concat()),
-        // Quoted too, as some interactive shells know no comments.
+        // The comment is quoted too, because some interactive shells do not treat `#` as the start of a comment.
         None => format!("{}  # in {}", quoted(command), quoted(&[&facts.name(namespace)])),
     }
 }
@@ -30,7 +30,8 @@ pub(crate) fn enters_a_namespace(command: &str) -> bool {
     shlex::Shlex::new(command).next().is_some_and(|program| program == NSENTER)
 }
 
-/// Whether a program that parses its arguments again, as `nft` does, takes this as one name and no option.
+/// Whether a name is safe to pass to a program that parses its arguments again, as `nft` does: it will be read as one
+/// name, and not as an option.
 pub fn is_plain_name(name: &str) -> bool {
     name.starts_with(|letter: char| letter.is_ascii_alphanumeric())
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-./".contains(letter))

@@ -13,13 +13,13 @@ use lasthop_model::{
 
 const MOST_LISTED: usize = 8;
 
-/// The node that should have sent the packet to a pod, as seen from the packet's last destination.
+/// The namespace that acts as the Kubernetes node for a packet: the one that should have sent it on to a pod.
 pub struct Node<'a> {
     pub namespace: NetnsId,
     pub name: String,
     pub proxy: &'a Proxy,
     /// The packet's sightings from the last change of its destination on.
-    stretch: &'a [&'a Sighting],
+    since_rewrite: &'a [&'a Sighting],
 }
 
 /// How a packet left a node.
@@ -31,45 +31,48 @@ pub struct Exit<'a> {
 }
 
 impl<'a> Node<'a> {
-    /// The first namespace in which kube-proxy has written; else lasthop's own; else the one that the packet left.
+    /// Of the namespaces that the packet passed with its last destination, the first that has kube-proxy's rules.
+    /// Without one, the namespace from which the packet left this machine, or else lasthop's own.
     pub fn of(case: &Case<'a>) -> Option<Self> {
         let (trail, address) = (case.trail, case.trail.final_ip().destination);
-        let stretch = &trail.sightings[trail.rewrites().next_back().map_or(0, |rewrite| rewrite.index + 1)..];
-        let mut passed: Vec<NetnsId> = stretch.iter().map(|sighting| sighting.namespace).collect();
+        let since_rewrite = &trail.sightings[trail.rewrites().next_back().map_or(0, |rewrite| rewrite.index + 1)..];
+        let mut passed: Vec<NetnsId> = since_rewrite.iter().map(|sighting| sighting.namespace).collect();
         passed.dedup();
         let proxy = |namespace| case.facts.ask(ProxyAt { namespace, address });
         let is_own = |namespace| case.facts.ask(NameOf { namespace }).is_some_and(|described| described.own);
         let namespace = (passed.iter().copied().find(|&one| proxy(one).is_some_and(|proxy| proxy.mode.is_some())))
             .or_else(|| (trail.fate == Fate::Left).then(|| case.here()))
             .or_else(|| passed.iter().copied().find(|&one| is_own(one)))?;
-        Some(Self { namespace, name: case.facts.name(namespace), proxy: proxy(namespace)?, stretch })
+        Some(Self { namespace, name: case.facts.name(namespace), proxy: proxy(namespace)?, since_rewrite })
     }
 
-    /// Some if the packet left this machine unwrapped, or took the default route and died on it.
+    /// How the packet left the node, if it left this machine outside any tunnel, or if it took the node's default route
+    /// and was dropped later. None if it was delivered, or went any other way.
     pub fn exit(&self, case: &Case<'a>) -> Option<Exit<'a>> {
-        if self.stretch.iter().any(|sighting| sighting.headers.tunnelled()) || case.trail.delivered() {
+        if self.since_rewrite.iter().any(|sighting| sighting.headers.tunnelled()) || case.trail.delivered() {
             return None;
         }
-        let start = self.stretch.iter().position(|sighting| sighting.namespace == self.namespace)?;
-        let inside = self.stretch[start..].iter().take_while(|sighting| sighting.namespace == self.namespace).count();
-        let (within, after) = self.stretch[start..].split_at(inside);
+        let start = self.since_rewrite.iter().position(|sighting| sighting.namespace == self.namespace)?;
+        let inside =
+            self.since_rewrite[start..].iter().take_while(|sighting| sighting.namespace == self.namespace).count();
+        let (within, after) = self.since_rewrite[start..].split_at(inside);
         let (hop, routed) = within.iter().rev().find_map(|one| Some((one.state.route.as_ref()?, one)))?;
         let destination = routed.headers.ip.destination;
         let query =
             RouteTo { namespace: self.namespace, destination, source: None, input: None, mark: routed.state.mark };
-        // A VPN takes over the default route with two halves.
+        // A VPN replaces the default route with two /1 routes, so those count as default too.
         let by_default_route = matches!(case.facts.ask(query), Some(Routing::Found(route))
             if route.prefix.prefix_len() <= 1 && route.device.is_none_or(|device| device == hop.device));
         let mut beyond: Vec<NetnsId> = after.iter().map(|sighting| sighting.namespace).collect();
         beyond.dedup();
         let no_gateway = case.trail.dropped_at(DropSite::NeighbourFailed);
         let was_sent = no_gateway || within.iter().any(|sighting| sighting.stage == Stage::Transmit);
-        let astray =
+        let escaped =
             case.trail.fate == Fate::Left || (by_default_route && was_sent && case.trail.fate == Fate::Dropped);
-        (astray && hop.kind == RouteKind::Unicast).then_some(Exit { hop, by_default_route, beyond: beyond.len() })
+        (escaped && hop.kind == RouteKind::Unicast).then_some(Exit { hop, by_default_route, beyond: beyond.len() })
     }
 
-    /// Whether one of kube-proxy's catch-all rules for Service addresses turned the packet away.
+    /// The rule that dropped the packet, if it is one of kube-proxy's catch-all rules for Service addresses.
     pub fn refused_by_proxy(&self, case: &Case<'a>) -> Option<&'a Sighting> {
         let sighting = case.trail.dropping_rule().filter(|sighting| sighting.namespace == self.namespace)?;
         (owners::of(case.trail, sighting)?.claim.role == Role::UnknownServicePort).then_some(sighting)
@@ -119,7 +122,7 @@ impl Exit<'_> {
     }
 }
 
-/// A request that never got an answer from its server, so that it is the destination which is in question.
+/// Whether the lost packet is a request, and the server has never answered. Only then can the destination be wrong.
 pub fn is_first_contact(case: &Case<'_>) -> bool {
     let answered = |trail: &Trail<'_>| !matches!(trail.kind, Kind::Error | Kind::Reset);
     case.trail.direction() == Direction::Request && !case.journey.going(Direction::Reply).any(answered)
@@ -133,7 +136,8 @@ pub fn hints<'a>(case: &Case<'a>, address: IpAddr) -> &'a [ServiceHint] {
     case.facts.ask(ServiceHintsFor { address }).map_or(&[], Vec::as_slice)
 }
 
-/// The name of the Service at a ClusterIP. IPVS keeps none, so there it comes from elsewhere or not at all.
+/// The name of the Service at a ClusterIP. IPVS mode keeps no names, so there the name comes from the API or from the
+/// traced process's environment, if at all.
 pub fn service_name(case: &Case<'_>, ports: &[ServicePort], address: IpAddr) -> Option<String> {
     let in_rules = ports.first().map(|port| port.name.clone()).filter(|name| !name.is_empty());
     in_rules.or_else(|| in_api(case, address).map(|service| service.name.clone())).or_else(|| {

@@ -18,7 +18,7 @@ use lasthop_model::{RuleMatch, Sighting};
 #[derive(Clone, Copy)]
 pub struct Check {
     pub id: &'static str,
-    /// What it is, how lasthop knows it, and the usual fix.
+    /// What the cause is, how lasthop recognises it, and the usual fix. `lasthop explain` prints these three.
     pub meaning: &'static str,
     pub recognised: &'static str,
     pub fix: &'static str,
@@ -30,13 +30,13 @@ pub struct Diagnosis<'a> {
     pub summary: String,
     /// The sighting of the rule or policy to blame.
     pub deciding: Option<&'a Sighting>,
-    /// The rule that it kept from matching, in the same namespace.
+    /// The rule that the deciding rule kept from matching, in the same namespace.
     pub shadowed: Option<&'a RuleMatch>,
     pub evidence: Vec<String>,
     pub next: Vec<String>,
     /// The packet was dropped in a way that the kernel does not report, so its trail alone says "unknown".
     pub drops_silently: bool,
-    /// It may have been sent to the wrong place, so the decisions on its way are evidence too.
+    /// The packet may have been sent to the wrong place, so the earlier decisions on its path are evidence too.
     pub may_be_astray: bool,
 }
 
@@ -44,9 +44,9 @@ pub struct Diagnosis<'a> {
 pub static CAUSES: std::sync::LazyLock<Vec<&str>> =
     std::sync::LazyLock::new(|| CHECKS.iter().map(|check| check.id).collect());
 
-/// The first check that fits, by its id.
+/// The id and the diagnosis of the first check that fits.
 pub fn diagnose<'a>(case: &Case<'a>) -> Option<(&'static str, Diagnosis<'a>)> {
     let found = CHECKS.iter().find_map(|check| Some((check.id, (check.run)(case)?)));
-    // What stops a packet where it should never have come is not the cause.
+    // If an earlier namespace misrouted the packet, that is the cause, and not whatever then stopped it here.
     found.filter(|(_, diagnosis)| !(diagnosis.may_be_astray && clues::went_astray_earlier(case)))
 }

@@ -1,4 +1,4 @@
-//! What can be said about a flow's Service whatever its outcome.
+//! Evidence about the Service that a flow was sent to. It is given for a healthy flow too.
 
 use super::Case;
 use super::kubernetes::{self, Node, list};
@@ -8,12 +8,13 @@ use lasthop_model::{
     VirtualServerAt,
 };
 
-/// Where a request met a Service, and its destination there.
-fn meeting(case: &Case<'_>, request: &Trail<'_>) -> Option<(NetnsId, Endpoint)> {
-    let names_one = |one: &&&Sighting| one.rule().is_some_and(|found| found.rule.service.is_some());
-    let met = request.sightings.iter().find(names_one).copied().or_else(|| request.ipvs(IpvsStep::Schedule));
-    let unruled = || Some(request.sightings[request.rewrites().find(|rewrite| rewrite.rule.is_none())?.index]);
-    if let Some(sighting) = met.or_else(unruled) {
+/// The namespace in which a request was addressed to a Service, and the Service address that it had there.
+fn service_address(case: &Case<'_>, request: &Trail<'_>) -> Option<(NetnsId, Endpoint)> {
+    let names_a_service = |one: &&&Sighting| one.rule().is_some_and(|found| found.rule.service.is_some());
+    let met = request.sightings.iter().find(names_a_service).copied().or_else(|| request.ipvs(IpvsStep::Schedule));
+    let translated_by_conntrack =
+        || Some(request.sightings[request.rewrites().find(|rewrite| rewrite.rule.is_none())?.index]);
+    if let Some(sighting) = met.or_else(translated_by_conntrack) {
         return Some((sighting.namespace, sighting.headers.own().to()));
     }
     let to = case.trail.final_ip().to();
@@ -24,13 +25,13 @@ fn meeting(case: &Case<'_>, request: &Trail<'_>) -> Option<(NetnsId, Endpoint)> 
 
 /// The name of a Service that no rule on the way named, as with IPVS.
 pub fn name(case: &Case<'_>) -> Option<String> {
-    let (_, to) = meeting(case, case.journey.going(Direction::Request).next()?)?;
+    let (_, to) = service_address(case, case.journey.going(Direction::Request).next()?)?;
     kubernetes::service_name(case, &[], to.address)
 }
 
 pub fn evidence(case: &Case<'_>) -> Vec<String> {
     let Some(request) = case.journey.going(Direction::Request).next() else { return Vec::new() };
-    let compared = meeting(case, request).and_then(|(namespace, to)| {
+    let compared = service_address(case, request).and_then(|(namespace, to)| {
         compare(case, kubernetes::in_api(case, to.address)?, namespace, request.ip().protocol, to)
     });
     compared.into_iter().flatten().chain(answered_by_the_node(case)).collect()

@@ -43,7 +43,7 @@ impl Clocks {
         Self { skews: skews.into_iter().flatten().collect(), started }
     }
 
-    /// Whether times on these two nodes can be compared without trusting their clocks.
+    /// Whether shared packets have shown the offset between these two nodes, so that their clocks need not be trusted.
     pub fn calibrated(&self, a: usize, b: usize) -> bool {
         self.skews[a].0 == self.skews[b].0
     }

@@ -1,4 +1,4 @@
-//! Which packet that left one node is which packet that came into another.
+//! Matches the packets that left one node with the packets that came into another.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use super::{FlowAt, Node, PacketAt};
 use crate::report::{Fate, Flow, Packet, Step};
 use lasthop_model::{Endpoint, Ip, Protocol};
 
-/// The most arrivals tried for one departure, so that a recording of equal packets costs no more than another.
+/// The most arrivals that are tried for one departure. It keeps the join fast on a recording of many identical packets.
 const MAX_TRIED: usize = 16;
 
 pub fn flow(nodes: &[Node], (node, flow): FlowAt) -> &Flow {
@@ -19,12 +19,12 @@ pub fn packet(nodes: &[Node], (at, packet): PacketAt) -> &Packet {
     &flow(nodes, at).packets[packet]
 }
 
-/// Its own header as it left the node, if it did.
+/// The flow's own header as the packet left the node. None if it did not leave.
 pub fn departure(packet: &Packet) -> Option<&Ip> {
     packet.hops.last().filter(|_| packet.fate == Fate::Left).map(|hop| hop.headers.own())
 }
 
-/// Its own header as it came into the node, if it was not sent there.
+/// The flow's own header as the packet came into the node. None if the node itself sent the packet.
 pub fn arrival(packet: &Packet) -> Option<&Ip> {
     packet.hops.first().filter(|hop| !matches!(hop.step, Step::Send { .. })).map(|hop| hop.headers.own())
 }
@@ -57,31 +57,40 @@ impl Crossings {
         for (at, came) in all.iter().filter_map(|at| Some((*at, arrival(packet(nodes, *at))?))) {
             this.arrived.insert((at.0.0, tuple(came)));
             by_tuple.entry(tuple(came)).or_default().push(at);
-            packet(nodes, at).fingerprints.iter().for_each(|print| by_fingerprint.entry(*print).or_default().push(at));
+            packet(nodes, at)
+                .fingerprints
+                .iter()
+                .for_each(|fingerprint| by_fingerprint.entry(*fingerprint).or_default().push(at));
         }
 
         let (mut linked, mut alike) = (FxHashSet::default(), Vec::new());
         for (from, left) in all.iter().filter_map(|at| Some((*at, departure(packet(nodes, *at))?))) {
             let sent = packet(nodes, from);
-            let lists =
-                sent.fingerprints.iter().map(|print| by_fingerprint.get(print)).chain([by_tuple.get(&tuple(left))]);
+            let lists = sent
+                .fingerprints
+                .iter()
+                .map(|fingerprint| by_fingerprint.get(fingerprint))
+                .chain([by_tuple.get(&tuple(left))]);
             for &to in lists.flatten().flat_map(|list| list.iter().take(MAX_TRIED)).filter(|to| to.0.0 != from.0.0) {
                 let got = packet(nodes, to);
                 let Some(came) = arrival(got).filter(|came| came.ttl <= left.ttl) else { continue };
-                let printed = got.fingerprints.iter().any(|print| sent.fingerprints.contains(print));
-                let addressed = tuple(came) == tuple(left) && got.packet_type() == sent.packet_type();
-                let numbered = came.tcp().zip(left.tcp()).is_some_and(|(a, b)| (a.seq, a.ack) == (b.seq, b.ack));
-                // Any two will do: NAT on the way changes the addresses, and a retransmission the fingerprint.
-                if u8::from(printed) + u8::from(addressed) + u8::from(numbered) >= 2 {
+                let same_fingerprint =
+                    got.fingerprints.iter().any(|fingerprint| sent.fingerprints.contains(fingerprint));
+                let same_addresses = tuple(came) == tuple(left) && got.packet_type() == sent.packet_type();
+                let same_sequence = came.tcp().zip(left.tcp()).is_some_and(|(a, b)| (a.seq, a.ack) == (b.seq, b.ack));
+                // Two of the three signs are enough, because NAT between the nodes changes the addresses, and a
+                // retransmission has another fingerprint.
+                if u8::from(same_fingerprint) + u8::from(same_addresses) + u8::from(same_sequence) >= 2 {
                     this.add(from, to);
                     linked.insert((from.0, to.0));
                     linked.insert((to.0, from.0));
-                } else if addressed {
+                } else if same_addresses {
                     alike.push((from, to));
                 }
             }
         }
-        // Segmentation and coalescing make other packets of the same data, so within a known flow likeness is enough.
+        // Segmentation and coalescing turn the same data into different packets. So between two flows that already
+        // share a packet, equal addresses and an equal type are enough.
         alike.retain(|(from, to)| linked.contains(&(from.0, to.0)) && !this.is_continuation(*to));
         alike.into_iter().for_each(|(from, to)| this.add(from, to));
         this.drop_shortcuts();
@@ -93,7 +102,8 @@ impl Crossings {
         self.continued.insert(to);
     }
 
-    /// A packet that a recorded router forwarded did not also go straight to the node behind it.
+    /// If a packet matches one on a recorded router and one on the node behind that router, keeps only the step to the
+    /// router.
     fn drop_shortcuts(&mut self) {
         let before = self.onward.clone();
         for next in self.onward.values_mut() {

@@ -1,9 +1,9 @@
 //! Makes one report of several nodes' reports.
 //!
-//! A packet that left one node is known in another by its fingerprint and headers, never by its time (`crossing`).
-//! Flows that share a packet become one flow (`path`), whose verdict is that of the node which saw the end (`verdict`).
-//! Clocks matter only for the claim that a packet was lost between two nodes (`wire`), and are first calibrated on
-//! the packets that both saw (`clock`).
+//! A packet that left one node is recognised in another by its fingerprint and headers, never by its time (`crossing`).
+//! Flows that share a packet become one flow (`path`), which takes the verdict of the node that saw its end
+//! (`verdict`). Clocks matter only for the claim that a packet was lost between two nodes (`wire`), and are first
+//! calibrated with the packets that both nodes saw (`clock`).
 
 mod clock;
 mod crossing;
@@ -26,7 +26,8 @@ type PacketAt = (FlowAt, usize);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options {
-    /// The recordings ran at the same time, whatever their clocks say. Shared packets still know better.
+    /// Assume that the recordings ran at the same time, whatever their clocks say. A packet that two of them share
+    /// overrides this, because it shows the real offset between the clocks.
     pub overlapping: bool,
 }
 
@@ -39,14 +40,15 @@ struct Cluster {
 }
 
 pub fn join(mut nodes: Vec<Node>, options: Options) -> Report {
-    node::drop_doubles(&mut nodes);
-    node::name_apart(&mut nodes);
+    node::remove_duplicate_flows(&mut nodes);
+    node::disambiguate_names(&mut nodes);
     let crossings = Crossings::find(&nodes);
     let clocks = Clocks::calibrate(&nodes, &crossings);
     let cluster = Cluster { nodes, crossings, clocks, options };
     let nodes = &cluster.nodes;
 
-    // A trace asks about its own flows. What else a watch saw must not decide the answer.
+    // If one recording is a trace, only the flows that it sent are reported. Other flows that a watch saw must not
+    // decide the answer.
     let traced = |node: usize| !matches!(nodes[node].header().mode, Mode::Watch { .. });
     let any_traced = (0..nodes.len()).any(traced);
     let (groups, unrelated): (Vec<_>, Vec<_>) = cluster
@@ -71,7 +73,8 @@ pub fn join(mut nodes: Vec<Node>, options: Options) -> Report {
 }
 
 fn coverage(nodes: &[Node]) -> Coverage {
-    // `everywhere` goes before what holds for every node.
+    // A line that every node has is given once, after the prefix `everywhere`. Any other line is given with its node's
+    // name.
     let gather = |everywhere: &str, part: fn(&Coverage) -> &Vec<String>| {
         let mut all: Vec<String> = Vec::new();
         for (index, node) in nodes.iter().enumerate() {

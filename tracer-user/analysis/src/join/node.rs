@@ -11,7 +11,8 @@ use lasthop_model::{Answer, FlowId, Header, Mac, Record, Stage};
 /// What a join needs from a recording that its report does not keep.
 #[derive(Debug, Default)]
 pub struct Witness {
-    /// Of the node's devices. A dummy device holds Service addresses, which every node has.
+    /// The addresses of the node's devices. Dummy devices are left out, because they hold Service addresses, which
+    /// every node has.
     pub(super) addresses: FxHashSet<IpAddr>,
     pub(super) macs: FxHashSet<Mac>,
     /// By fingerprint: when a packet was first received, and when it was last transmitted.
@@ -20,7 +21,8 @@ pub struct Witness {
     /// Some flow was too busy for each of its packets to be reported.
     pub(super) sampled: bool,
     pub(super) end: Option<u64>,
-    /// When each flow got its verdict, by when it began. A watch may leave out what a connection does after that.
+    /// The time at which each flow got its verdict, keyed by the time at which it began. A watch may not record what a
+    /// connection does after its verdict.
     pub(super) flow_ends: FxHashMap<u64, u64>,
     open: FxHashMap<FlowId, u64>,
 }
@@ -71,8 +73,8 @@ impl Node {
     }
 }
 
-/// Two recordings on one kernel hold the same flow twice. The first keeps it.
-pub(super) fn drop_doubles(nodes: &mut [Node]) {
+/// Two recordings that were made on one kernel hold the same flow twice. It is kept only in the first.
+pub(super) fn remove_duplicate_flows(nodes: &mut [Node]) {
     let identity = |host: &str, flow: &Flow| {
         let packet = flow.packets.first()?;
         let first = packet.hops.first()?;
@@ -89,32 +91,32 @@ pub(super) fn drop_doubles(nodes: &mut [Node]) {
 }
 
 /// Gives nodes, and namespaces on different nodes, different names.
-pub(super) fn name_apart(nodes: &mut [Node]) {
+pub(super) fn disambiguate_names(nodes: &mut [Node]) {
     let hosts: Vec<String> = nodes.iter().map(|node| node.header.host.clone()).collect();
-    let mut owners: FxHashMap<Arc<str>, FxHashSet<usize>> = FxHashMap::default();
+    let mut nodes_with_name: FxHashMap<Arc<str>, FxHashSet<usize>> = FxHashMap::default();
     for (index, node) in nodes.iter_mut().enumerate() {
         if hosts.iter().filter(|host| **host == node.name).count() > 1 {
             node.name = node.file.clone();
         }
         for hop in node.report.flows.iter().flat_map(|flow| &flow.packets).flat_map(|packet| &packet.hops) {
-            owners.entry(hop.namespace.clone()).or_default().insert(index);
+            nodes_with_name.entry(hop.namespace.clone()).or_default().insert(index);
         }
     }
     for Node { name: node, header, report, .. } in nodes {
-        let apart = |name: &str| {
-            owners.get(name).filter(|owners| owners.len() > 1)?;
+        let qualified = |name: &str| {
+            nodes_with_name.get(name).filter(|nodes_with_name| nodes_with_name.len() > 1)?;
             Some(if name == header.host { node.clone() } else { format!("{name} on {node}") })
         };
         for flow in &mut report.flows {
             for hop in flow.packets.iter_mut().flat_map(|packet| &mut packet.hops) {
-                hop.namespace = apart(&hop.namespace).map_or(hop.namespace.clone(), Arc::from);
+                hop.namespace = qualified(&hop.namespace).map_or(hop.namespace.clone(), Arc::from);
             }
             let verdict = &mut flow.verdict;
             let rules = [&mut verdict.last_rule, &mut verdict.deciding_rule, &mut verdict.shadowed_rule];
             for name in
                 rules.into_iter().flatten().map(|rule| &mut rule.namespace).chain([&mut verdict.place.namespace])
             {
-                *name = apart(name).unwrap_or(name.clone());
+                *name = qualified(name).unwrap_or(name.clone());
             }
         }
     }

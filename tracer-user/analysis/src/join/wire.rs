@@ -16,9 +16,9 @@ use lasthop_rules::filter::Filter;
 const IN_FLIGHT: i128 = 100_000_000;
 
 pub enum Absence {
-    /// It never reached this node; and the evidence.
+    /// The packet never reached the node with this index. The strings are the evidence.
     Lost(usize, Vec<String>),
-    /// Why nothing follows from it.
+    /// The packet is missing from the other recordings, and this is why that proves nothing.
     Unproven(String),
 }
 
@@ -27,8 +27,9 @@ pub fn judge(cluster: &Cluster, group: &[FlowAt], at: PacketAt) -> Option<Absenc
     departure(sent)?;
     let address = sent.hops.last()?.headers.ip.destination;
     let others = (0..cluster.nodes.len()).filter(|node| *node != at.0.0);
-    let addressees: Vec<usize> = others.filter(|node| is_addressee(cluster, group, *node, sent)).collect();
-    Some(match addressees[..] {
+    let destination_nodes: Vec<usize> =
+        others.filter(|node| is_destination_node(cluster, group, *node, sent)).collect();
+    Some(match destination_nodes[..] {
         [far] => match prove(cluster, group, at, far) {
             Ok(evidence) => Absence::Lost(far, evidence),
             Err(gap) => {
@@ -40,7 +41,7 @@ pub fn judge(cluster: &Cluster, group: &[FlowAt], at: PacketAt) -> Option<Absenc
     })
 }
 
-fn is_addressee(cluster: &Cluster, group: &[FlowAt], node: usize, sent: &Packet) -> bool {
+fn is_destination_node(cluster: &Cluster, group: &[FlowAt], node: usize, sent: &Packet) -> bool {
     let Some(last) = sent.hops.last() else { return false };
     let witness = &cluster.nodes[node].witness;
     let gateway = sent.hops.iter().rev().find_map(|hop| match hop.step {
@@ -70,7 +71,7 @@ fn prove(cluster: &Cluster, group: &[FlowAt], at: PacketAt, far: usize) -> Resul
     let (sent, node) = (packet(&cluster.nodes, at), &cluster.nodes[far]);
     let last = sent.hops.last().ok_or("it has no hops")?;
     let knows_flow = group.iter().any(|member| member.0 == far);
-    let seen = sent.fingerprints.iter().any(|print| node.witness.received.contains_key(print));
+    let seen = sent.fingerprints.iter().any(|fingerprint| node.witness.received.contains_key(fingerprint));
     let coverage = &node.report.coverage;
     let gaps = [
         (coverage.incomplete, "that recording is incomplete"),
@@ -86,8 +87,8 @@ fn prove(cluster: &Cluster, group: &[FlowAt], at: PacketAt, far: usize) -> Resul
     if let Some((_, gap)) = gaps.iter().find(|gap| gap.0) {
         return Err((*gap).into());
     }
-    let watched = if knows_flow { "was following this flow".into() } else { watches(node, last.headers.own())? };
-    let clocks = was_on(cluster, group, at, far)?;
+    let watched = if knows_flow { "was following this flow".into() } else { filter_covers(node, last.headers.own())? };
+    let clocks = was_recording(cluster, group, at, far)?;
     Ok(vec![
         format!("{} {watched}, lost no events, and saw no copy of this packet", node.name),
         clocks,
@@ -95,7 +96,7 @@ fn prove(cluster: &Cluster, group: &[FlowAt], at: PacketAt, far: usize) -> Resul
     ])
 }
 
-fn watches(node: &Node, ip: &lasthop_model::Ip) -> Result<String, String> {
+fn filter_covers(node: &Node, ip: &lasthop_model::Ip) -> Result<String, String> {
     match &node.header().mode {
         Mode::Watch { losses: true, .. } => Err("that watch kept only flows that lost a packet".into()),
         Mode::Watch { filter, .. } => match Filter::parse(std::slice::from_ref(filter)) {
@@ -107,8 +108,8 @@ fn watches(node: &Node, ip: &lasthop_model::Ip) -> Result<String, String> {
     }
 }
 
-/// How it is known that some copy was sent while `far` recorded.
-fn was_on(cluster: &Cluster, group: &[FlowAt], at: PacketAt, far: usize) -> Result<String, String> {
+/// Evidence that the node `far` was recording when some copy of the packet was sent; or else why that cannot be shown.
+fn was_recording(cluster: &Cluster, group: &[FlowAt], at: PacketAt, far: usize) -> Result<String, String> {
     let (near, clocks, witness) = (at.0.0, &cluster.clocks, &cluster.nodes[far].witness);
     let calibrated = clocks.calibrated(near, far);
     if cluster.options.overlapping && !calibrated {
@@ -118,7 +119,7 @@ fn was_on(cluster: &Cluster, group: &[FlowAt], at: PacketAt, far: usize) -> Resu
     let followed = parts.map(|began| witness.flow_ends.get(&began).copied().unwrap_or(began)).max();
     let end = i128::from(followed.or(witness.end).ok_or("that recording is incomplete")?) - IN_FLIGHT;
     let sent = &cluster.nodes[near].witness.transmitted;
-    let times = packet(&cluster.nodes, at).fingerprints.iter().filter_map(|print| sent.get(print));
+    let times = packet(&cluster.nodes, at).fingerprints.iter().filter_map(|fingerprint| sent.get(fingerprint));
     let times = times.map(|time| clocks.convert(*time, near, far));
     let miss = times.map(|time| if time < 0 { time } else { (time - end).max(0) }).min_by_key(|miss| miss.abs());
     match (miss.ok_or("the time at which it left is not known")?, calibrated) {

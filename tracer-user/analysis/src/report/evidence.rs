@@ -1,10 +1,10 @@
-//! What came back, and what a healthy flow got over.
+//! Evidence from the packets that answered the lost one, and from losses that a retransmission repaired.
 
 use crate::diagnosis::{self, Case, words};
 use crate::journey::{Kind, Remark};
 use lasthop_model::{Direction, Fate, Outcome, Stage};
 
-/// What the sender was told, and the losses that a healthy flow got over.
+/// The reset or ICMP error that the sender got, and the losses that a delivered flow recovered from.
 pub fn answers(case: &Case<'_>) -> Vec<String> {
     let (journey, finding) = (case.journey, case.finding);
     let mut evidence = Vec::new();

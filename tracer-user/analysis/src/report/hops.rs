@@ -24,7 +24,7 @@ struct Builder<'a, 'b> {
     context: &'b mut Context<'a>,
     trail: &'b Trail<'b>,
     hops: Vec<Hop>,
-    // Each of these is forgotten when the packet comes in by a device.
+    // The fields below are reset each time that the packet comes in by a device.
     conntrack: Option<Conntrack>,
     route: Option<&'b NextHop>,
     /// The last arrival, unless the packet has been sent on since.
@@ -32,7 +32,7 @@ struct Builder<'a, 'b> {
     needs_neighbour: bool,
 }
 
-/// `opens` if it is the flow's first packet.
+/// The hops of one packet. `opens` says that it is the flow's first packet, which the traced call sent.
 pub fn hops(context: &mut Context<'_>, trail: &Trail<'_>, opens: bool) -> Vec<Hop> {
     let hops = Vec::with_capacity(trail.sightings.len() + 8);
     let mut builder =
@@ -76,7 +76,8 @@ impl<'b> Builder<'_, 'b> {
         }
         let to = first.headers.own().to();
         if let Some(call) = call.filter(|call| call.was_redirected_to(to)) {
-            // If the OUTPUT hook went unseen, its DNAT looks the same but for the conntrack entry.
+            // If the OUTPUT hook was not seen, a DNAT there looks like a socket program's rewrite. Only the conntrack
+            // entry tells them apart.
             let by_nat = first.state.conntrack.is_some_and(|entry| entry.has(Conntrack::DST_NAT));
             let how = if by_nat { Translation::Dnat } else { Translation::Connect };
             self.push(first, Step::Translate { how, from: call.destination, to });
@@ -137,7 +138,7 @@ impl<'b> Builder<'_, 'b> {
         }
     }
 
-    /// The conntrack entry and the route, where they first show.
+    /// Adds a hop for the conntrack entry and one for the route, if this sighting is the first to show them.
     fn state(&mut self, now: &'b Sighting) {
         if matches!(now.stage, Stage::Receive { .. }) {
             (self.conntrack, self.route, self.needs_neighbour) = (None, None, false);
@@ -166,7 +167,8 @@ impl<'b> Builder<'_, 'b> {
             return;
         }
         let ip = &now.headers.ip;
-        // IPVS sends on a packet whose source is not this namespace's, as if it were.
+        // IPVS sends a forwarded packet through OUTPUT with its foreign source. The lookup for that has neither an
+        // input device nor a source.
         let input = self
             .arrival
             .filter(|_| !now.is_local_output())

@@ -1,11 +1,12 @@
-//! Which flow and which packet stand for the whole.
+//! Which flow of a report, and which packet of a flow, is shown first.
 
 use super::{Flow, Report};
 
 const DNS_PORT: u16 = 53;
 
 impl Report {
-    /// The first of the worst flows. A name lookup leads only if it fared worse than the rest.
+    /// The first of the flows with the worst outcome. A DNS lookup is chosen only if its outcome is worse than all
+    /// others.
     pub fn leading_flow(&self) -> Option<&Flow> {
         self.flows.iter().rev().max_by_key(|flow| {
             let lookup = flow.original.to().is_some_and(|to| to.port == Some(DNS_PORT));
@@ -15,7 +16,7 @@ impl Report {
 }
 
 impl Flow {
-    /// Whether it failed, or lost a packet and got over it.
+    /// Whether it failed, or lost a packet and recovered.
     pub fn lost_a_packet(&self) -> bool {
         self.verdict.outcome != super::Outcome::Delivered || self.verdict.repaired_losses > 0
     }

@@ -41,7 +41,8 @@ fn backends(case: &Case<'_>) -> Option<usize> {
     Some(port.backends.len())
 }
 
-/// The port, if the flow went to its own namespace's address and was translated there.
+/// The destination port, if the flow was sent to an address of its own namespace and a rule translated it there, as for
+/// a NodePort or a hostPort.
 fn own_node_port(case: &Case<'_>) -> Option<u16> {
     let request = case.journey.going(Direction::Request).next()?;
     let (first, rewrite) = (request.first(), request.rewrites().next()?);

@@ -15,13 +15,13 @@ pub fn full_queue(trail: &Trail<'_>, facts: &Facts) -> Option<(u32, u32)> {
     if let Some(socket) = trail.receiver() {
         return trail.is_turned_away_by_a_full_queue().then_some((socket.backlog, socket.max_backlog));
     }
-    // Without kprobes the listener is not seen as the packet comes, so its state a moment later must do.
+    // Without kprobes, no event shows the listener as the packet arrives. Its state was read a moment later instead.
     let ip = trail.final_ip();
     let listeners =
         facts.ask(ListenersOn { namespace: trail.last().namespace, protocol: ip.protocol, port: ip.to().port? })?;
-    let mut takers = listeners.iter().filter(|listener| listener.takes(ip.destination));
-    let full = takers.clone().all(|listener| listener.backlog > listener.max_backlog);
-    takers.next().filter(|_| full).map(|listener| (listener.backlog, listener.max_backlog))
+    let mut receivers = listeners.iter().filter(|listener| listener.takes(ip.destination));
+    let full = receivers.clone().all(|listener| listener.backlog > listener.max_backlog);
+    receivers.next().filter(|_| full).map(|listener| (listener.backlog, listener.max_backlog))
 }
 
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {

@@ -30,7 +30,8 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let judged = format!("conntrack in {node} judged {} INVALID", case.packet());
     let mut diagnosis = match case.dropping_rule() {
         Some((sighting, found)) if sighting.namespace == visit.namespace => {
-            // The rule is to blame alone if the flow's valid packets never got past it either.
+            // If no valid packet of the flow got through this namespace either, the rule may drop them all. That is
+            // `rule-drop`.
             case.journey.trails.iter().find(|other| {
                 other.got_through() && past_conntrack(other).any(|one| one.namespace == visit.namespace)
             })?;

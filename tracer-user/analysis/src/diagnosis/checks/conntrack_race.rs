@@ -10,11 +10,12 @@ pub const CHECK: Check = Check {
     run,
 };
 
-/// Whether netfilter dropped the packet, by no rule, in the hook at whose end its new entry is inserted.
+/// Whether netfilter dropped the packet as conntrack was confirming its new entry, with no rule to blame. Conntrack
+/// confirms an entry at the end of POSTROUTING or INPUT.
 pub fn dropped_unconfirmed(case: &Case<'_>) -> bool {
     let last_hook =
         case.trail.fatal_visit().is_some_and(|(visit, _)| matches!(visit.hook, Hook::Postrouting | Hook::Input));
-    // An NFQUEUE's program can drop it there too, but then it gets no further than the queue.
+    // An NFQUEUE's program can also drop a packet in these hooks, but such a packet is never seen at the hook's end.
     let before = case.trail.sightings.iter().rev().nth(1);
     let at_the_end = before.is_some_and(|before| matches!(before.stage, Stage::Confirm | Stage::HookPassed(_)));
     last_hook && at_the_end && case.dropping_rule().is_none() && is_unconfirmed(case.trail.last())
@@ -40,7 +41,8 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     dropped_unconfirmed(case).then(|| within_the_flow(case).or_else(|| with_another_flow(case)))?
 }
 
-/// SNAT keeps a packet's source port only if it finds that free. So whatever has it now took it meanwhile.
+/// SNAT keeps a packet's source port only if that port is free. If conntrack then finds it taken, another flow took it
+/// in between.
 fn with_another_flow<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (_, sightings) = case.trail.fatal_visit().filter(|_| case.finding.losses == 1)?;
     let (before, after) = (sightings.first()?.headers.ip, case.trail.last().headers.ip);

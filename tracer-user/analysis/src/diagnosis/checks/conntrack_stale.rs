@@ -15,7 +15,8 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let rewrite = first.rewrites().next_back().filter(|rewrite| rewrite.rule.is_none())?;
     let (before, after) = (first.sightings[rewrite.index], first.sightings[rewrite.index + 1]);
     after.state.conntrack.filter(|entry| entry.has(Conntrack::CONFIRMED) && entry.has(Conntrack::DST_NAT))?;
-    // A watch can begin at a retry, whose entry the first try has just made by a stale rule.
+    // Only for a traced socket is this surely the flow's first packet. A watch can begin at a retransmission, whose
+    // entry the first try has just made by a stale rule; that is `stale-dnat`.
     case.journey.socket.filter(|_| case.trail.final_ip().to() == rewrite.to)?;
     let mut evidence = gone(case, rewrite.to.address)?;
     let (ip, node) = (before.headers.own(), case.facts.name(before.namespace));

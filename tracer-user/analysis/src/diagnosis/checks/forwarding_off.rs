@@ -9,7 +9,8 @@ pub const CHECK: Check = Check {
     run,
 };
 
-/// Whether it came here by mistake: there is no route on, or its last router took its destination to be on the link.
+/// Whether the packet came here by mistake, so that this namespace is not meant to forward it. Either it has no route
+/// onward, or the previous router sent the packet straight to its destination and this namespace got it instead.
 fn is_a_bystander(case: &Case<'_>, input: &Device) -> bool {
     let (namespace, last) = (case.here(), case.trail.last());
     let destination = last.headers.ip.destination;

@@ -11,7 +11,7 @@ pub const CHECK: Check = Check {
     run,
 };
 
-/// The next hop that did not answer, and the route to it.
+/// The next hop that did not answer ARP or NDP, and the route to it.
 pub fn silent_neighbour<'a>(case: &Case<'a>) -> Option<(IpAddr, &'a NextHop)> {
     let seen = case.trail.dropped_at(DropSite::NeighbourFailed);
     let told = case.finding.refusal.is_some_and(|error| error.ip().is_host_unreachable());
@@ -24,7 +24,7 @@ pub fn silent_neighbour<'a>(case: &Case<'a>) -> Option<(IpAddr, &'a NextHop)> {
     (seen || unresolved()).then_some((address, route))
 }
 
-pub fn lookup(address: IpAddr) -> &'static str {
+pub fn resolution_protocol(address: IpAddr) -> &'static str {
     if address.is_ipv4() { "ARP" } else { "NDP" }
 }
 
@@ -33,7 +33,11 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let role = if route.gateway.is_some() { "the gateway " } else { "" };
     let device = &route.device_name;
     Some(Diagnosis {
-        summary: format!("{}: {role}{address} does not answer {} on {device}", case.headline(), lookup(address)),
+        summary: format!(
+            "{}: {role}{address} does not answer {} on {device}",
+            case.headline(),
+            resolution_protocol(address)
+        ),
         evidence: case.who_holds(address).into_iter().collect(),
         next: vec![case.command(&["ip", "neigh", "show", &address.to_string(), "dev", device])],
         may_be_astray: true,

@@ -25,7 +25,8 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     }
     let named_by_the_kernel = case.trail.discard()?.reason.is_some();
     let evidence = match listeners {
-        // A function's name alone does not tell a closed port from a wrong checksum.
+        // Without a drop reason, the function does not tell a closed port from a wrong checksum. So the socket list
+        // must confirm it.
         None if !named_by_the_kernel => return None,
         Some(all) if !named_by_the_kernel && all.iter().any(takes_it) => return None,
         None => Vec::new(),
@@ -41,7 +42,8 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     })
 }
 
-/// Whether another namespace has the address too, and the server: then the packet came to the wrong one.
+/// Whether another namespace has the same address, and a server listening there. Then the packet came to the wrong
+/// namespace.
 fn listens_elsewhere(case: &Case<'_>, protocol: Protocol, to: Endpoint) -> bool {
     let holders = case.facts.ask(HoldersOf { address: to.address }).into_iter().flat_map(|holders| &holders.found);
     holders.filter(|holder| holder.namespace != case.here()).any(|holder| {

@@ -29,7 +29,7 @@ pub fn dead_end(facts: &Facts, query: RouteTo) -> Option<String> {
     }
 }
 
-/// A server that has no route for its answer makes none, and nothing reports that.
+/// If a server's namespace has no route back to the client, the kernel builds no answer, and reports no drop.
 fn no_way_back<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (namespace, ip) = (case.here(), case.trail.final_ip());
     let why = dead_end(
@@ -70,7 +70,8 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (namespace, destination, mark) = (case.here(), last.headers.ip.destination, last.state.mark);
     let input = case.trail.routing_input().map(|device| device.index);
     let query = RouteTo { namespace, destination, source: None, input: None, mark };
-    // With an input device the lookup also fails for a bad source or with forwarding off, so both must fail.
+    // A lookup with an input device also fails for a bad source, or with forwarding off. So the lookup without one must
+    // fail too.
     let why = dead_end(case.facts, query.clone())?;
     if input.is_some() {
         dead_end(case.facts, RouteTo { source: Some(last.headers.ip.source), input, ..query })?;

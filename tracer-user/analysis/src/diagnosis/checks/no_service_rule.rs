@@ -14,7 +14,7 @@ pub const CHECK: Check = Check {
     run,
 };
 
-/// The port of API servers themselves. The Service `default/kubernetes` has 443.
+/// The port on which an API server itself listens. The Service `default/kubernetes` has port 443.
 const API_SERVER_PORT: u16 = 6443;
 
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
@@ -36,7 +36,8 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
             in_nftables.then(|| format!("{} is in the Service range of kube-proxy's own rule", to.address))
         })?,
     };
-    // A program that replaces kube-proxy keeps its Services where lasthop does not read, and it too ignores a ping.
+    // A program that replaces kube-proxy keeps its Services where lasthop cannot read them. Like kube-proxy it does not
+    // translate a ping, so an untranslated ping proves nothing.
     let replaced = node.proxy.mode.is_none() && matches!(node.process(case), Some(ProxyProcess::StandIn { .. }));
     if replaced && to.port.is_none() {
         return None;
@@ -66,7 +67,8 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
 fn in_range(case: &Case<'_>, node: &Node<'_>, exit: Option<&Exit<'_>>) -> Option<String> {
     let to = case.trail.final_ip().to();
     let address = to.address;
-    // A host with a route of its own is real, as is the API server when a pod is told to call it directly.
+    // An address that has a route of its own is a real host's. So is KUBERNETES_SERVICE_HOST, if the pod was told to
+    // call the API server directly.
     let unrouted = exit.is_some_and(|exit| exit.by_default_route) || node.refused_by_proxy(case).is_some();
     let direct = to.port == Some(API_SERVER_PORT) || node.proxy.api_address.is_some_and(|api| api != address);
     let hinted = kubernetes::hints(case, address).iter().find_map(|hint| match hint {

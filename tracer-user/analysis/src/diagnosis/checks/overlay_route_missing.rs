@@ -21,7 +21,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         return None;
     }
     let (namespace, address) = (node.namespace, case.trail.final_ip().destination);
-    // A route that a policy rule passes over is not missing.
+    // If some table has a route, then a policy rule skipped it, and it is not missing.
     if case.routes_for(namespace, address).next().is_some() {
         return None;
     }

@@ -13,7 +13,8 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let queued = case.trail.sightings.iter().rev().nth(1)?;
     let by_qdisc = case.trail.dropped_at(DropSite::Qdisc);
     let device = queued.device.as_ref().filter(|_| by_qdisc && matches!(queued.stage, Stage::Queue { .. }))?;
-    // A device that is down, or has no carrier, drops everything through a stand-in qdisc.
+    // A device that is down, or has no carrier, drops everything in the `noop` qdisc. That is no fault of its own
+    // qdisc.
     let link = case.link(device).filter(|link| link.up && link.carrier)?;
     let qdisc = link.qdisc.as_deref().filter(|kind| !matches!(*kind, "noop" | "noqueue"))?;
     Some(Diagnosis {

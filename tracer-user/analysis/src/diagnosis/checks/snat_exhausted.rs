@@ -18,7 +18,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         .copied()
         .rfind(|sighting| sighting.rule().is_some_and(|found| translates(&found.rule.action)))?;
     let last = case.trail.last();
-    // One clash can be another flow's race. Retries that all clash show that nothing is free.
+    // One failed insertion can be a race with another flow. If the retransmissions fail too, no port is free.
     last.state.conntrack.filter(|entry| entry.has(Conntrack::SRC_NAT_DONE) && case.finding.losses > 1)?;
     let (found, ip) = (rule.rule()?, &last.headers.ip);
     let summary = format!("{}: {} has no source port left for {}", case.headline(), found.rule.place(), ip.to());

@@ -1,6 +1,6 @@
 use std::net::IpAddr;
 
-use super::neighbour_unreachable::{lookup, silent_neighbour};
+use super::neighbour_unreachable::{resolution_protocol, silent_neighbour};
 use crate::diagnosis::{Case, Check, Diagnosis, commands};
 use crate::journey::{Rewrite, Trail};
 use crate::owners::{self, Ownership, Role, portmap};
@@ -15,18 +15,21 @@ pub const CHECK: Check = Check {
     run,
 };
 
-/// Evidence that the pod which had this address is gone. On a card, it might be another machine that is down.
+/// Evidence that the pod which had this address is gone. None if the address is looked for on a real card, because it
+/// may then belong to another machine that is down.
 pub fn gone(case: &Case<'_>, address: IpAddr) -> Option<Vec<String>> {
     let (_, route) = silent_neighbour(case).filter(|(silent, _)| *silent == address)?;
     let link = case.facts.ask(LinkAt { namespace: case.here(), device: route.device })?.as_ref()?;
-    let unheld = case.facts.ask(HoldersOf { address })?.found.is_empty();
-    let silence = format!("{address} does not answer {} on {} in {}", lookup(address), link.name, case.place());
+    let unassigned = case.facts.ask(HoldersOf { address })?.found.is_empty();
+    let silence =
+        format!("{address} does not answer {} on {} in {}", resolution_protocol(address), link.name, case.place());
     let local = matches!(link.kind.as_deref(), Some("bridge" | "veth" | "openvswitch"));
-    let gone = local && unheld && !belongs_to_another_node(case, address, link);
+    let gone = local && unassigned && !belongs_to_another_node(case, address, link);
     gone.then(|| [silence].into_iter().chain(case.who_holds(address)).collect())
 }
 
-/// Whether the bridge's network overlaps another node's pods, where lasthop cannot look for the address.
+/// Whether the address may be a pod's on another node, whose network this bridge's overlaps. lasthop cannot look for
+/// the address there.
 fn belongs_to_another_node(case: &Case<'_>, address: IpAddr, bridge: &Link) -> bool {
     let namespace = case.here();
     let mut hidden = case.routes_for(namespace, address).filter(|route| route.gateway.is_some());
@@ -61,6 +64,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     Some(diagnosis)
 }
 
+/// Adds the DNAT rule that the packet would have met, had the rule of `rewrite` not come first. None if there is none.
 pub fn add_shadowed<'a>(
     case: &Case<'a>,
     diagnosis: &mut Diagnosis<'a>,
@@ -73,13 +77,13 @@ pub fn add_shadowed<'a>(
     let taken =
         visit.1.iter().take_while(|one| !std::ptr::eq(**one, stale)).chain([&stale]).filter_map(|one| one.rule());
     let (taken, missed) = (jumps_to_last(taken.map(|found| &**found).collect()), jumps_to_last(walk.iter().collect()));
-    let parting = missed.iter().find_map(|later| {
+    let divergence = missed.iter().find_map(|later| {
         let sibling =
             |one: &&&RuleMatch| one.rule.chain == later.rule.chain && one.rule.position != later.rule.position;
         Some((*taken.iter().find(sibling)?, *later))
     });
 
-    let mut sentence = match parting {
+    let mut sentence = match divergence {
         Some((first, later)) => {
             diagnosis.next.insert(0, commands::list_chain(case.facts, stale.namespace, &first.rule));
             format!("{} comes before {}, which", first.rule.place(), later.rule.place())

@@ -11,7 +11,7 @@ pub const CHECK: Check = Check {
 
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     case.trail.discard()?;
-    let (field, sent, device, expected) = wrong_mac(case).or_else(|| wrong_port_or_vni(case))?;
+    let Mismatch { field, sent, device, expected } = wrong_mac(case).or_else(|| wrong_port_or_vni(case))?;
     Some(Diagnosis {
         summary: format!(
             "{}: the tunnel packet has {field} {sent}, but {} has {expected}",
@@ -24,15 +24,26 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     })
 }
 
-/// The field, the value that was sent, the device, and its value.
-type Mismatch<'a> = (&'static str, String, &'a Link, String);
+/// A header field that differs between a tunnel packet and the device that should take it.
+struct Mismatch<'a> {
+    field: &'static str,
+    sent: String,
+    device: &'a Link,
+    expected: String,
+}
+
+impl<'a> Mismatch<'a> {
+    fn new(field: &'static str, sent: impl ToString, device: &'a Link, expected: impl ToString) -> Self {
+        Self { field, sent: sent.to_string(), device, expected: expected.to_string() }
+    }
+}
 
 fn wrong_mac<'a>(case: &Case<'a>) -> Option<Mismatch<'a>> {
     let arrival = case.trail.last_stretch().last().filter(|first| matches!(first.stage, Stage::Receive { .. }))?;
     let link = case.link(arrival.device.as_ref()?).filter(|link| link.tunnel.is_some() && link.master.is_none())?;
     let (sent, own) = (arrival.headers.link?.destination, link.mac?);
     let refused = case.trail.dropped_at(DropSite::OtherHost);
-    (refused && sent != own).then(|| ("inner MAC", sent.to_string(), link, own.to_string()))
+    (refused && sent != own).then(|| Mismatch::new("inner MAC", sent, link, own))
 }
 
 fn wrong_port_or_vni<'a>(case: &Case<'a>) -> Option<Mismatch<'a>> {
@@ -49,7 +60,7 @@ fn wrong_port_or_vni<'a>(case: &Case<'a>) -> Option<Mismatch<'a>> {
         return None;
     }
     tunnels.find_map(|(link, tunnel)| match closed {
-        true => takes_vni(tunnel).then(|| ("port", port.to_string(), link, tunnel.port.to_string())),
-        false => tunnel.vni.filter(|_| tunnel.port == port).map(|own| ("VNI", vni.to_string(), link, own.to_string())),
+        true => takes_vni(tunnel).then(|| Mismatch::new("port", port, link, tunnel.port)),
+        false => tunnel.vni.filter(|_| tunnel.port == port).map(|own| Mismatch::new("VNI", vni, link, own)),
     })
 }

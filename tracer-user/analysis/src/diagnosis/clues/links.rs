@@ -1,6 +1,6 @@
 //! Veths and bridge ports.
 
-use super::{clue, telling};
+use super::{clue, decisive_clue};
 use crate::diagnosis::{Case, Diagnosis};
 use lasthop_model::{DropSite, Holder, HoldersOf, IfIndex, Link, LinkAt, NetnsId, Outcome};
 
@@ -15,7 +15,7 @@ pub fn veth_of<'a>(case: &Case<'a>, holder: &Holder) -> Option<(NetnsId, &'a Lin
 }
 
 /// What keeps a device from passing frames, if its settings show it.
-fn hindrance(link: &Link) -> Option<&'static str> {
+fn link_fault(link: &Link) -> Option<&'static str> {
     match link.port_state {
         _ if !link.up => Some("is down"),
         _ if !link.carrier => Some("has no carrier"),
@@ -30,8 +30,8 @@ pub fn broken<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let last = last.filter(|one| one.namespace == case.here() && case.dropping_rule().is_none())?;
     let route = last.departure().filter(|_| case.finding.outcome == Outcome::Dropped)?;
     let address = route.gateway.unwrap_or(last.headers.ip.destination);
-    let asking = link(case, case.here(), route.device)?;
-    let near = asking.peer.and_then(|(namespace, device)| Some((namespace, link(case, namespace, device)?)));
+    let output = link(case, case.here(), route.device)?;
+    let near = output.peer.and_then(|(namespace, device)| Some((namespace, link(case, namespace, device)?)));
     let holder = case.facts.ask(HoldersOf { address })?.found.first();
     let shares_a_node = |namespace| namespace == case.here() || near.is_some_and(|near| near.0 == namespace);
     let far = holder.and_then(|holder| veth_of(case, holder)).filter(|far| shares_a_node(far.0));
@@ -39,29 +39,29 @@ pub fn broken<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     // Each veth that should be a port, with the bridge that it should be a port of.
     let gateway = holder.zip(near).filter(|(holder, near)| holder.namespace == near.0);
     let gateway = gateway.and_then(|(holder, near)| Some((near, link(case, near.0, holder.device)?)));
-    let mut ports = gateway.into_iter().chain(far.filter(|far| far.0 == case.here()).map(|far| (far, asking)));
+    let mut ports = gateway.into_iter().chain(far.filter(|far| far.0 == case.here()).map(|far| (far, output)));
     let detached = ports.find(|((_, port), bridge)| bridge.kind.as_deref() == Some("bridge") && port.master.is_none());
     if let Some(((namespace, port), bridge)) = detached {
         let fact = format!("the veth {} in {} is no port of {}", port.name, case.facts.name(namespace), bridge.name);
-        return telling(fact, [case.command_in(namespace, &["bridge", "link", "show"])]);
+        return decisive_clue(fact, [case.command_in(namespace, &["bridge", "link", "show"])]);
     }
-    let on_the_way = [near, far, Some((case.here(), asking))].into_iter().flatten();
-    let (namespace, link, why) = on_the_way.filter_map(|(at, link)| Some((at, link, hindrance(link)?))).next()?;
+    let on_the_way = [near, far, Some((case.here(), output))].into_iter().flatten();
+    let (namespace, link, why) = on_the_way.filter_map(|(at, link)| Some((at, link, link_fault(link)?))).next()?;
     let fact = format!("on the way to {address}, {} in {} {why}", link.name, case.facts.name(namespace));
-    telling(fact, [case.command_in(namespace, &["ip", "-d", "link", "show", "dev", &link.name])])
+    decisive_clue(fact, [case.command_in(namespace, &["ip", "-d", "link", "show", "dev", &link.name])])
 }
 
-/// The packet's last device, where no route shows its next hop.
+/// The packet's last device, if it cannot pass frames. This covers packets whose next hop [`broken`] cannot find.
 pub fn last_device_down<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let link = case.link(case.trail.last_device()?).filter(|_| broken(case).is_none())?;
-    let why = hindrance(link)?;
+    let why = link_fault(link)?;
     clue(
         [format!("{} in {} {why}", link.name, case.place())],
         [case.command(&["ip", "-d", "link", "show", "dev", &link.name])],
     )
 }
 
-/// The bridge's own code dropped it, and gives no reason.
+/// The bridge's own code dropped the packet. It gives no drop reason, so the evidence is the state of the two ports.
 pub fn bridge_refused<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let discard = case.trail.discard().filter(|discard| discard.is_at(DropSite::Bridge))?;
     // What netfilter, routing or the outgoing port refuses has other checks and clues.
@@ -74,7 +74,7 @@ pub fn bridge_refused<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let exit = holders.and_then(|holders| veth_of(case, holders.found.first()?)).filter(|port| port.0 == case.here());
     let ports: Vec<&Link> = arrival.into_iter().chain(exit.map(|port| port.1)).collect();
     let mut evidence: Vec<String> =
-        ports.iter().filter_map(|port| Some(format!("{} {}", port.name, hindrance(port)?))).collect();
+        ports.iter().filter_map(|port| Some(format!("{} {}", port.name, link_fault(port)?))).collect();
     if let [from, to] = ports[..]
         && from.index != to.index
         && from.isolated

@@ -49,7 +49,8 @@ const CLUES: &[Clue] = &[
     nat::missed_dnat,
 ];
 
-/// Each clue that applies. One that says more than the kernel's reason does has a summary, which is a clause.
+/// Each clue that applies. A clue that explains more than the kernel's drop reason also has a summary: a clause that
+/// can follow `Dropped in NAMESPACE:`.
 pub fn clues<'a>(case: &Case<'a>) -> impl Iterator<Item = Diagnosis<'a>> {
     CLUES.iter().filter_map(|clue| clue(case))
 }
@@ -60,12 +61,12 @@ pub fn went_astray_earlier(case: &Case<'_>) -> bool {
     routing::misrouted(case).map(|turn| turn.0).or_else(by_nat).is_some_and(|namespace| namespace != case.here())
 }
 
-/// A clue whose one fact explains the loss.
-fn telling<'a>(fact: String, next: impl IntoIterator<Item = String>) -> Option<Diagnosis<'a>> {
+/// A clue whose one fact explains the loss, and so is also its summary.
+fn decisive_clue<'a>(fact: String, next: impl IntoIterator<Item = String>) -> Option<Diagnosis<'a>> {
     Some(Diagnosis { summary: fact.clone(), ..clue([fact], next)? })
 }
 
-/// None if there is no evidence.
+/// A clue with this evidence and these commands. None if there is no evidence.
 fn clue<'a>(
     evidence: impl IntoIterator<Item = String>,
     next: impl IntoIterator<Item = String>,

@@ -1,6 +1,6 @@
 //! Translations that did not happen.
 
-use super::{clue, telling};
+use super::{clue, decisive_clue};
 use crate::diagnosis::checks::add_shadowed;
 use crate::diagnosis::kubernetes::{self, Node};
 use crate::diagnosis::{Case, Diagnosis, commands};
@@ -43,7 +43,7 @@ pub fn service_rule_skipped<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         exit.describe(&node)
     );
     let (table, listing) = kube_proxy::nat_table(node.proxy.mode);
-    let mut diagnosis = telling(fact, [commands::within(case.facts, node.namespace, listing)])?;
+    let mut diagnosis = decisive_clue(fact, [commands::within(case.facts, node.namespace, listing)])?;
     let first = case.journey.going(Direction::Request).next()?;
     let inside = first.sightings.iter().copied().filter(|one| one.namespace == node.namespace);
     let before_routing = inside.take_while(|one| {
@@ -70,18 +70,19 @@ pub fn shadowing_dnat<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     add_shadowed(case, &mut diagnosis, first, rewrite).map(|()| diagnosis)
 }
 
-/// A request kept its destination, and ended at the node itself or left it.
+/// For a request that was not translated, and ended at the node itself or left it: the DNAT rule that came nearest to
+/// matching.
 pub fn missed_dnat<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let trail = case.trail;
     if !kubernetes::is_first_contact(case) || trail.rewrites().next().is_some() || trail.last().headers.tunnelled() {
         return None;
     }
     let at_input = trail.met_a_closed_port() || trail.fatal_visit().is_some_and(|visit| visit.0.hook == Hook::Input);
-    let astray = || trail.fate == Fate::Left || Node::of(case).is_some_and(|node| node.exit(case).is_some());
-    (at_input || astray()).then(|| nearest(case, &[Hook::Prerouting, Hook::Output], None))?
+    let left_the_node = || trail.fate == Fate::Left || Node::of(case).is_some_and(|node| node.exit(case).is_some());
+    (at_input || left_the_node()).then(|| nearest(case, &[Hook::Prerouting, Hook::Output], None))?
 }
 
-/// A node sent a pod's request out by its uplink as it was, and no answer came back to that node.
+/// A node sent a pod's request out by its uplink without SNAT, and no answer came back to that node.
 pub fn missed_snat<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let request = case.journey.going(Direction::Request).next()?;
     let (namespace, exit) = case.uplink_exit(request)?;

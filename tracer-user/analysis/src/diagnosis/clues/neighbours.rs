@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::links::{broken, link, veth_of};
-use super::{clue, telling};
+use super::{clue, decisive_clue};
 use crate::diagnosis::checks::silent_neighbour;
 use crate::diagnosis::{Case, Diagnosis};
 use lasthop_model::{Holder, HoldersOf, Link, NeighbourAt, NetnsId, RouteKind, RouteTo, Routing, Stage};
@@ -13,22 +13,24 @@ use lasthop_model::{Holder, HoldersOf, Link, NeighbourAt, NetnsId, RouteKind, Ro
 /// Why a next hop does not answer, though its links work.
 pub fn silent<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (address, route) = silent_neighbour(case)?;
-    let asking = link(case, case.here(), route.device)?;
-    if asking.tunnel.is_some() {
+    let output = link(case, case.here(), route.device)?;
+    if output.tunnel.is_some() {
         let evidence =
-            format!("{} is a tunnel device, and has no permanent neighbour entry for {address}", asking.name);
+            format!("{} is a tunnel device, and has no permanent neighbour entry for {address}", output.name);
         return clue([evidence], None);
     }
-    let near = asking.peer.and_then(|(namespace, device)| Some((namespace, link(case, namespace, device)?)));
+    let near = output.peer.and_then(|(namespace, device)| Some((namespace, link(case, namespace, device)?)));
     let Some(holder) = case.facts.ask(HoldersOf { address })?.found.first() else {
         return no_proxy_arp(case, near.filter(|_| route.gateway.is_some())?, address);
     };
-    let known = || disowned(case, holder, address).or_else(|| parent_and_child(case, asking, holder));
-    known().or_else(|| ignored(case, holder, address)).or_else(|| asker_refused(case, asking, holder, address)).or_else(
-        || {
+    let known = || not_routed_as_local(case, holder, address).or_else(|| parent_and_child(case, output, holder));
+    known()
+        .or_else(|| arp_ignored(case, holder, address))
+        .or_else(|| asker_refused(case, output, holder, address))
+        .or_else(|| {
             // The bridge that each end is, or is plugged into.
             let segment = |(namespace, port): (NetnsId, &Link)| Some((namespace, port.master?));
-            let own = near.map_or(Some((case.here(), asking.index)), segment)?;
+            let own = near.map_or(Some((case.here(), output.index)), segment)?;
             let other = veth_of(case, holder).and_then(segment)?;
             if own == other && broken(case).is_none() {
                 let evidence = "both ends are up and on one bridge, so look for a rule or a tc filter that drops the \
@@ -36,18 +38,18 @@ pub fn silent<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
                 return clue([evidence.to_owned()], [case.command_in(own.0, &["nft", "list", "ruleset"])]);
             }
             let on_link = |network: &&IpNet| network.contains(&address) && own != other && route.gateway.is_none();
-            let (network, node) = (asking.addresses.iter().find(on_link)?, case.facts.name(other.0));
+            let (network, node) = (output.addresses.iter().find(on_link)?, case.facts.name(other.0));
             let looked_for =
-                format!("{} in {} has {network}, so {address} is looked for there", asking.name, case.place());
+                format!("{} in {} has {network}, so {address} is looked for there", output.name, case.place());
             let evidence = format!("{looked_for}, though it is on another bridge, in {node}");
-            clue([evidence], [case.command(&["ip", "address", "show", "dev", &asking.name])])
-        },
-    )
+            clue([evidence], [case.command(&["ip", "address", "show", "dev", &output.name])])
+        })
 }
 
-/// ARP tests its asker's address as routing tests a packet's source.
-fn asker_refused<'a>(case: &Case<'a>, asking: &Link, holder: &Holder, address: IpAddr) -> Option<Diagnosis<'a>> {
-    let asker = asking.addresses.iter().find(|own| own.contains(&address) && address.is_ipv4())?.addr();
+/// The kernel tests the sender's address in an ARP request as it tests a packet's source, and ignores a request that
+/// fails.
+fn asker_refused<'a>(case: &Case<'a>, output: &Link, holder: &Holder, address: IpAddr) -> Option<Diagnosis<'a>> {
+    let asker = output.addresses.iter().find(|own| own.contains(&address) && address.is_ipv4())?.addr();
     let (namespace, place) = (holder.namespace, case.facts.name(holder.namespace));
     let back = case.facts.ask(RouteTo { namespace, destination: asker, source: None, input: None, mark: 0 })?;
     let Routing::Found(route) = back else { return None };
@@ -64,8 +66,8 @@ fn asker_refused<'a>(case: &Case<'a>, asking: &Link, holder: &Holder, address: I
     clue(evidence, [case.command_in(namespace, &["ip", "route", "get", &asker.to_string()])])
 }
 
-/// The usual values, 0 and 1, answer for an address on the device that is asked.
-fn ignored<'a>(case: &Case<'a>, holder: &Holder, address: IpAddr) -> Option<Diagnosis<'a>> {
+/// `arp_ignore` is above 1. The usual values, 0 and 1, answer for an address on the device that is asked.
+fn arp_ignored<'a>(case: &Case<'a>, holder: &Holder, address: IpAddr) -> Option<Diagnosis<'a>> {
     let value =
         |scope: &str| case.sysctl(holder.namespace, &format!("net/ipv4/conf/{scope}/arp_ignore"))?.parse::<u8>().ok();
     let value = value("all").max(value(&holder.device_name)).filter(|&value| value > 1 && address.is_ipv4())?;
@@ -73,9 +75,9 @@ fn ignored<'a>(case: &Case<'a>, holder: &Holder, address: IpAddr) -> Option<Diag
     clue([evidence], [case.command_in(holder.namespace, &["sysctl", "-a", "-r", "arp_ignore"])])
 }
 
-/// The kernel passes nothing between a macvlan or ipvlan device and the one that it hangs on.
-fn parent_and_child<'a>(case: &Case<'a>, asking: &Link, holder: &Holder) -> Option<Diagnosis<'a>> {
-    let ends = [(case.here(), asking), (holder.namespace, link(case, holder.namespace, holder.device)?)];
+/// The kernel passes nothing between a macvlan or ipvlan device and its parent device.
+fn parent_and_child<'a>(case: &Case<'a>, output: &Link, holder: &Holder) -> Option<Diagnosis<'a>> {
+    let ends = [(case.here(), output), (holder.namespace, link(case, holder.namespace, holder.device)?)];
     let [(home, child), (namespace, parent)] = [ends, [ends[1], ends[0]]]
         .into_iter()
         .find(|[child, parent]| child.1.parent == Some((parent.0, parent.1.index)))?;
@@ -88,7 +90,7 @@ fn parent_and_child<'a>(case: &Case<'a>, asking: &Link, holder: &Holder) -> Opti
 }
 
 /// A namespace answers only for an address that its own routing takes as local.
-fn disowned<'a>(case: &Case<'a>, holder: &Holder, address: IpAddr) -> Option<Diagnosis<'a>> {
+fn not_routed_as_local<'a>(case: &Case<'a>, holder: &Holder, address: IpAddr) -> Option<Diagnosis<'a>> {
     let namespace = holder.namespace;
     let route = case.facts.ask(RouteTo { namespace, destination: address, source: None, input: None, mark: 0 })?;
     if !holder.up || address.is_ipv6() || matches!(route, Routing::Found(route) if route.kind == RouteKind::Local) {
@@ -99,7 +101,8 @@ fn disowned<'a>(case: &Case<'a>, holder: &Holder, address: IpAddr) -> Option<Dia
     clue([evidence], [case.command_in(namespace, &["ip", "rule", "show"])])
 }
 
-/// A routed pod's gateway is often an address that nobody has, and that the veth's other end answers for.
+/// The gateway of a pod without a bridge is often an address that no device has. The other end of its veth must answer
+/// for that, by proxy ARP.
 fn no_proxy_arp<'a>(case: &Case<'a>, (namespace, peer): (NetnsId, &Link), gateway: IpAddr) -> Option<Diagnosis<'a>> {
     let off = |scope: &str| case.sysctl(namespace, &format!("net/ipv4/conf/{scope}/proxy_arp")) == Some("0");
     let silent = gateway.is_ipv4() && peer.master.is_none() && off(&peer.name) && off("all");
@@ -124,7 +127,7 @@ pub fn wrong_mac<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (node, holder) = (case.facts.name(namespace), case.holder(holder));
     let fact =
         format!("{node} has a {} neighbour entry for {address} with {sent}, but {holder} has {own}", entry.state);
-    telling(fact, [case.command_in(namespace, &["ip", "neigh", "show", &address.to_string()])])
+    decisive_clue(fact, [case.command_in(namespace, &["ip", "neigh", "show", &address.to_string()])])
 }
 
 /// The frame had the right MAC, and a bridge passed it only to a port that its holder is not behind.
@@ -143,5 +146,5 @@ pub fn wrong_port<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         "the bridge in {node} passed the frame for {mac} to {}, but {holder} is behind {}",
         port.name, own.name
     );
-    telling(fact, [case.command_in(namespace, &["bridge", "fdb", "show"])])
+    decisive_clue(fact, [case.command_in(namespace, &["bridge", "fdb", "show"])])
 }

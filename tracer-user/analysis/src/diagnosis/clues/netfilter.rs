@@ -25,7 +25,7 @@ pub fn queued<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     Some(diagnosis)
 }
 
-/// Tunnel packets are left out: many clusters exempt those on purpose.
+/// The packet is exempt from conntrack. Tunnel packets are left out, because many clusters exempt those on purpose.
 pub fn untracked<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let own = || case.trail.sightings.iter().copied().filter(|one| !one.headers.tunnelled());
     let exempt = |one: &&Sighting| one.state.conntrack.is_some_and(|entry| entry.state == ConntrackState::Untracked);

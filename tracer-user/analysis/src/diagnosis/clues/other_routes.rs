@@ -3,7 +3,8 @@
 use crate::diagnosis::{Case, dead_end};
 use lasthop_model::{Covering, Facts, NextHop, Route, RouteKind, RouteTo, RoutesTo, Routing, Stage};
 
-/// For the packet's last few lookups, those of the tunnel packet around it, and one that failed.
+/// The routes that were not taken in the packet's last few lookups, each as a sentence. Those include the lookups for
+/// the tunnel packet around it, and one that failed.
 pub fn passed_over_on_the_way(case: &Case<'_>) -> Vec<String> {
     const MOST: usize = 3;
     let (mut lookups, mut input) = (Vec::<(RouteTo, Option<&NextHop>)>::new(), None);
@@ -15,7 +16,7 @@ pub fn passed_over_on_the_way(case: &Case<'_>) -> Vec<String> {
         }
         let (namespace, ip, mark) = (one.namespace, &one.headers.ip, one.state.mark);
         let query = RouteTo { namespace, destination: ip.destination, source: Some(ip.source), input, mark };
-        // A lookup for a packet that arrives fails for other reasons too, such as its source.
+        // A lookup with a source and an input device can also fail for a bad source, so this one has neither.
         let failed = || dead_end(case.facts, RouteTo { source: None, input: None, ..query }).is_some();
         if one.discard().is_some() && failed() {
             lookups.push((RouteTo { source: None, input: None, ..query }, None));
@@ -33,7 +34,7 @@ pub fn passed_over_on_the_way(case: &Case<'_>) -> Vec<String> {
     last.into_iter().filter(agrees).flat_map(|(query, _)| passed_over(case.facts, query)).collect()
 }
 
-/// Each as a sentence.
+/// The routes that cover the destination of a lookup and were not taken, each as a sentence.
 pub fn passed_over(facts: &Facts, query: RouteTo) -> Vec<String> {
     const MOST: usize = 2;
     let (namespace, destination) = (query.namespace, query.destination);
@@ -43,7 +44,7 @@ pub fn passed_over(facts: &Facts, query: RouteTo) -> Vec<String> {
         None => return Vec::new(),
     };
     let all = facts.ask(RoutesTo { namespace, destination }).into_iter().flatten();
-    let mut others: Vec<&Covering> = all.filter(|other| is_a_rival(&other.route, taken)).collect();
+    let mut others: Vec<&Covering> = all.filter(|other| is_an_alternative(&other.route, taken)).collect();
     others.dedup_by_key(|other| other.route.table);
     let describe = |Covering { route, rules }: &Covering| {
         let why = match taken {
@@ -57,9 +58,10 @@ pub fn passed_over(facts: &Facts, query: RouteTo) -> Vec<String> {
     others.into_iter().take(MOST).map(describe).collect()
 }
 
-fn is_a_rival(route: &Route, taken: Option<&Route>) -> bool {
+fn is_an_alternative(route: &Route, taken: Option<&Route>) -> bool {
     let differs = |taken: &Route| {
-        // Every route hides a default one. That matters only if both are, or if the main table was passed over.
+        // Any route is preferred to a default route, which is not worth saying. It is if the route taken is a default
+        // route too, or if a policy rule skipped the main table.
         let in_doubt = route.prefix.prefix_len() > 0
             || taken.prefix.prefix_len() == 0
             || taken.table != route.table && route.table == Route::MAIN;

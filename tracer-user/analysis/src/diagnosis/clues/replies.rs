@@ -1,4 +1,4 @@
-//! Answers that are not made, or that their client does not know.
+//! Replies that are never sent, or that the client does not recognise as replies.
 
 use super::clue;
 use crate::diagnosis::{Case, Diagnosis, dead_end};
@@ -65,7 +65,8 @@ pub fn ping_ignored<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     clue([format!("{} answers no ping: {name} is {value}", case.place())], [case.command(&["sysctl", &name])])
 }
 
-/// What would become of an answer to a datagram that got none. The probes know a reply only by its addresses.
+/// For a datagram that got no answer: why an answer would be lost, or not be recognised. The probes match a reply by
+/// its addresses, so they miss one that is sent from another address.
 pub fn unanswered_datagram(case: &Case<'_>) -> Option<String> {
     let (trail, namespace, ip) = (case.trail, case.here(), case.trail.final_ip());
     if case.finding.remark != Some(Remark::Unanswered) || trail.kind != Kind::Datagram || trail.fate != Fate::Arrived {
@@ -81,8 +82,8 @@ pub fn unanswered_datagram(case: &Case<'_>) -> Option<String> {
     let mut own = link.addresses.iter().map(|net| net.addr()).filter(|own| own.is_ipv4() == ip.source.is_ipv4());
     let source = own.clone().next().filter(|_| !own.any(|own| own == ip.destination))?;
     let listeners = case.facts.ask(ListenersOn { namespace, protocol: ip.protocol, port: ip.to().port? })?;
-    let mut takers = listeners.iter().filter(|listener| listener.takes(ip.destination));
-    let bound = takers.clone().next().filter(|_| takers.all(|one| one.local.address.is_unspecified()))?.local;
+    let mut receivers = listeners.iter().filter(|listener| listener.takes(ip.destination));
+    let bound = receivers.clone().next().filter(|_| receivers.all(|one| one.local.address.is_unspecified()))?.local;
     Some(format!(
         "inferred: the server is bound to {bound}, so unless it sets its source, an answer leaves from {source} on {}, \
          not from {}; the client would ignore that, and lasthop does not follow it",

@@ -1,7 +1,7 @@
 //! What routing made of the packet's two addresses.
 
 use super::links::veth_of;
-use super::{clue, telling};
+use super::{clue, decisive_clue};
 use crate::diagnosis::{Case, Diagnosis};
 use lasthop_model::{Direction, DropSite, Fate, HoldersOf, ListenersOn, NetnsId, RouteKind, RouteTo, Routing};
 
@@ -50,8 +50,8 @@ pub fn loopback_source<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     clue((off("all") && off(device)).then_some(evidence), [case.command(&["sysctl", "-a", "-r", "route_localnet"])])
 }
 
-/// The last namespace that routed the packet, if it sent it off though the destination hangs on that very namespace.
-/// With it, what it did as a clause.
+/// The last namespace that routed the packet, if it sent the packet away although the destination is behind one of its
+/// own veths; and what it did, as a clause.
 pub fn misrouted(case: &Case<'_>) -> Option<(NetnsId, String)> {
     let own = case.trail.sightings.iter().rev().filter(|one| !one.headers.tunnelled() && !case.trail.delivered());
     let (routed, route) = own.filter_map(|one| Some((one, one.departure()?))).next()?;
@@ -60,7 +60,7 @@ pub fn misrouted(case: &Case<'_>) -> Option<(NetnsId, String)> {
     }
     let (namespace, destination) = (routed.namespace, routed.headers.ip.destination);
     let query = RouteTo { namespace, destination, source: None, input: None, mark: routed.state.mark };
-    // Looking through every namespace is dear, and is done only after a route that is not for this network.
+    // Searching every namespace for the address is slow, so it is done only after a default route or a policy rule.
     let Routing::Found(entry) = case.facts.ask(query)? else { return None };
     if entry.prefix.prefix_len() > 1 && entry.rule.is_none() {
         return None;
@@ -78,19 +78,20 @@ pub fn misrouted(case: &Case<'_>) -> Option<(NetnsId, String)> {
 
 pub fn sent_away<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let ((namespace, fact), to) = (misrouted(case)?, case.trail.final_ip().destination.to_string());
-    telling(fact, [case.command_in(namespace, &["ip", "route", "get", &to])])
+    decisive_clue(fact, [case.command_in(namespace, &["ip", "route", "get", &to])])
 }
 
-/// It met a closed port, and another namespace has the address too, and the server or the client.
+/// The packet met a closed port, and another namespace has the same address: the one in which the server listens or,
+/// for a reply, the client's.
 pub fn address_held_twice<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (protocol, to) = (case.trail.final_ip().protocol, case.trail.final_ip().to());
     if !case.trail.met_a_closed_port() || to.address.is_loopback() {
         return None;
     }
     let holders = &case.facts.ask(HoldersOf { address: to.address })?.found;
-    let taker = holders.iter().find(|holder| holder.namespace == case.here())?;
-    let next = vec![case.command(&["ip", "address", "show", "dev", &taker.device_name])];
-    let twice = format!("{} is on its {} too", to.address, taker.device_name);
+    let receiver = holders.iter().find(|holder| holder.namespace == case.here())?;
+    let next = vec![case.command(&["ip", "address", "show", "dev", &receiver.device_name])];
+    let twice = format!("{} is on its {} too", to.address, receiver.device_name);
     let client = case.journey.going(Direction::Request).next()?.first().namespace;
     if case.trail.direction() == Direction::Reply {
         holders.iter().find(|holder| holder.namespace == client && client != case.here())?;

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::telling;
+use super::decisive_clue;
 use crate::diagnosis::{Case, Diagnosis, dead_end};
 use lasthop_model::{DropSite, Holder, HoldersOf, Link, NetnsId, PeersOf, RouteTo, Stage, TunnelsIn};
 
@@ -30,10 +30,10 @@ pub fn never_wrapped<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         format!("{name} sends it to the node {peer}, and for that {}", dead_end(case.facts, route)?)
     };
     let commands = [&["ip", "-d", "link", "show", "dev", name][..], &["ip", "route", "get", &peer.to_string()]];
-    telling(evidence, commands.map(|command| case.command_in(namespace, command)))
+    decisive_clue(evidence, commands.map(|command| case.command_in(namespace, command)))
 }
 
-/// The outer None means that it is not known.
+/// The device that has an address in a namespace: `Some(None)` if none has, and `None` if that is not known.
 fn held_in<'a>(case: &Case<'a>, namespace: NetnsId, address: IpAddr) -> Option<Option<&'a Holder>> {
     Some(case.facts.ask(HoldersOf { address })?.found.iter().find(|holder| holder.namespace == namespace))
 }
@@ -62,5 +62,5 @@ pub fn not_unwrapped<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
             format!("the tunnel packet's inner source MAC, {source}, is also that of {} in {place}", link.name)
         }
     };
-    telling(evidence, [case.command(&["ip", "-d", "link", "show"])])
+    decisive_clue(evidence, [case.command(&["ip", "-d", "link", "show"])])
 }
