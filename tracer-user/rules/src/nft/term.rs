@@ -12,11 +12,13 @@ use lasthop_model::Family;
 pub struct Term {
     pub text: String,
     pub kinds: Vec<Kind>,
+    /// It is written with `&`, so nft puts `==` before a set that it is looked up in.
+    pub masked: bool,
 }
 
 impl Term {
     fn new(text: impl Into<String>, kind: Kind) -> Self {
-        Self { text: text.into(), kinds: vec![kind] }
+        Self { text: text.into(), kinds: vec![kind], masked: false }
     }
 
     pub fn kind(&self) -> Kind {
@@ -184,12 +186,12 @@ impl<'a> Writer<'a> {
             Value::Concat(parts) => {
                 let parts: Vec<Term> = parts.iter().map(|part| self.term(part)).collect();
                 let texts: Vec<&str> = parts.iter().map(|part| part.text.as_str()).collect();
-                Term { text: texts.join(" . "), kinds: parts.iter().map(Term::kind).collect() }
+                Term { text: texts.join(" . "), kinds: parts.iter().map(Term::kind).collect(), masked: false }
             }
             Value::Mapped { key, set } => {
                 let key = self.term(key);
                 let kinds = self.source.set(self.table, set).map(|set| kinds_of(set.data_type)).unwrap_or_default();
-                Term { text: format!("{} map {}", key.text, self.set(set, &key.kinds)), kinds }
+                Term { text: format!("{} map {}", key.text, self.set(set, &key.kinds)), kinds, masked: false }
             }
             Value::Unknown(name) => Term::new(self.unknown(name), fields::raw(16)),
         }
@@ -200,6 +202,7 @@ impl<'a> Writer<'a> {
         let mut term = self.term(of);
         let sets = mask.iter().zip(xor).all(|(mask, xor)| mask & xor == 0);
         let mask: Vec<u8> = mask.iter().zip(xor).map(|(mask, xor)| if sets { mask | xor } else { *mask }).collect();
+        term.masked |= mask.iter().any(|&byte| byte != 0xff);
         for (operator, operand, idle) in [("&", &mask[..], 0xff), (if sets { "|" } else { "^" }, xor, 0)] {
             if operand.iter().any(|&byte| byte != idle) {
                 let operand = match term.kind().flags(operand) {

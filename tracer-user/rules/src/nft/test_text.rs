@@ -46,7 +46,7 @@ impl Writer<'_> {
             Condition::Member { value, set, negated } => {
                 let key = self.term(value);
                 let set = self.set(set, &key.kinds);
-                let computed = matches!(value, Value::Bitwise { .. }) && key.text.contains(" & ") && !negated;
+                let computed = matches!(value, Value::Bitwise { .. }) && key.masked && !negated;
                 if computed { format!("{} == {set}", key.text) } else { relation(&key.text, equality(*negated), &set) }
             }
             _ => self.unknown("test"),
