@@ -59,7 +59,8 @@ pub mod inventory {
     pub use lasthop_node::inventory::{Source, devices_with_tc, has_nfqueue, sees_every_process};
 
     pub mod kubernetes {
-        pub use lasthop_node::inventory::kubernetes::{Cluster, Options, choose_port};
+        pub use lasthop_model::target::choose_port;
+        pub use lasthop_node::inventory::kubernetes::{Cluster, Options};
     }
 
     pub mod namespaces {

@@ -11,8 +11,10 @@
 
 pub mod command_line;
 pub mod errno;
+pub mod quoted;
 pub mod recording;
 pub mod redact;
+pub mod target;
 
 mod address;
 mod drop_site;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use lasthop::cli::duration;
+use lasthop_cluster::{PodSettings, ProbeSettings, object_name};
 
 use crate::present::Output;
 
@@ -28,8 +29,14 @@ pub struct Access {
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
     /// The namespace of names that have none, and of lasthop's pods [default: the context's]
-    #[arg(short, long, global = true, value_name = "NAME", value_parser = name)]
+    #[arg(short, long, global = true, value_name = "NAME", value_parser = object_name)]
     pub namespace: Option<String>,
+}
+
+impl From<Access> for lasthop_cluster::Access {
+    fn from(Access { kubeconfig, context, namespace }: Access) -> Self {
+        Self { kubeconfig, context, namespace }
+    }
 }
 
 #[derive(clap::Args, Debug)]
@@ -51,7 +58,7 @@ pub struct Pods {
     #[arg(long, value_name = "FILE")]
     pub binary: Option<PathBuf>,
     /// Start the pods in this namespace, which must admit privileged ones
-    #[arg(long, value_name = "NAME", value_parser = name)]
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
     pub pod_namespace: Option<String>,
     /// How long a pod may take to start
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration::parse)]
@@ -65,8 +72,17 @@ pub struct Pods {
 }
 
 impl Pods {
-    pub fn by_hand(&self) -> bool {
-        !self.nodes.is_empty() || self.selector.is_some()
+    pub fn settings(&self) -> PodSettings {
+        PodSettings {
+            nodes: self.nodes.clone(),
+            selector: self.selector.clone(),
+            max_pods: self.max_pods,
+            image: self.image.clone(),
+            binary: self.binary.clone(),
+            namespace: self.pod_namespace.clone(),
+            start_timeout: self.start_timeout,
+            deadline: self.deadline,
+        }
     }
 }
 
@@ -91,37 +107,21 @@ pub struct Probes {
 }
 
 impl Probes {
-    /// The start of lasthop's command line on a node.
-    pub fn words(&self, verb: &str) -> Vec<String> {
+    pub fn settings(&self) -> ProbeSettings {
         let switches = [
             (self.read_only, "--read-only"),
             (self.no_kprobes, "--no-kprobes"),
             (self.despite_nfqueue, "--despite-nfqueue"),
         ];
-        let words = [verb, "--write=-"].into_iter().chain(switches.into_iter().filter(|one| one.0).map(|one| one.1));
-        let mut words: Vec<String> = words.map(str::to_owned).collect();
-        words.push(format!("--timeout={}", self.timeout.as_secs_f64()));
-        words.extend(self.buffer.map(|size| format!("--buffer={size}")));
-        words
+        let mut flags: Vec<String> = switches.into_iter().filter(|&(on, _)| on).map(|(_, flag)| flag.into()).collect();
+        flags.extend(self.buffer.map(|size| format!("--buffer={size}")));
+        ProbeSettings { timeout: self.timeout, flags }
     }
 }
 
-/// An object's name. It becomes part of a request's path, and a node's of a file's name.
-pub fn name(text: &str) -> Result<String, String> {
-    let name = text.trim().to_ascii_lowercase();
-    let fits = name.len() <= 253
-        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
-    if fits {
-        Ok(name)
-    } else {
-        Err(format!("{text:?} is no name in Kubernetes, which takes letters, digits, - and ."))
-    }
-}
-
-/// As `kubectl get nodes -o name` prints it, or bare.
+/// A node's name, with or without the `node/` that `kubectl get nodes -o name` puts before it.
 fn node_name(text: &str) -> Result<String, String> {
-    name(text.trim().strip_prefix("node/").unwrap_or(text))
+    object_name(text.trim().strip_prefix("node/").unwrap_or(text))
 }
 
 #[cfg(test)]
@@ -132,7 +132,7 @@ mod tests {
     fn a_name_cannot_reach_another_path() {
         assert_eq!(node_name(" node/Node-A.example ").unwrap(), "node-a.example");
         for text in ["", "..", "a/b", "a?watch=1", "-a", "a b"] {
-            assert!(name(text).is_err(), "{text}");
+            assert!(object_name(text).is_err(), "{text}");
         }
     }
 }

@@ -1,24 +1,13 @@
 //! `kubectl lasthop`: runs lasthop on the nodes that a flow touches, and joins what they saw.
 //!
-//! Each node gets one pod (`manifest`, `pod`), in which lasthop is started through the API's `exec` (`remote`). Its
-//! recording comes back as that command's output, and is analysed here as `lasthop show` would (`present`).
+//! These modules parse the arguments, show the progress and print the report. The work through the Kubernetes API is
+//! in the crate `lasthop-cluster`.
 
-mod api;
 mod args;
-mod copy;
-mod destination;
-mod fleet;
-mod interrupt;
-mod manifest;
-mod nodes;
-mod onward;
-mod payload;
-mod pod;
 mod present;
 mod progress;
-mod remote;
 mod resolver;
-mod source;
+mod signals;
 mod trace;
 mod watch;
 
@@ -47,7 +36,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    resolver::keep_to_built_in();
+    resolver::use_only_files_and_dns();
     run(Cli::parse()).unwrap_or_else(|error| {
         output::warn(&format!("{error:#}"));
         NO_VERDICT.into()
@@ -56,12 +45,13 @@ fn main() -> ExitCode {
 
 fn run(Cli { command, access }: Cli) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (shown, findings) = match command {
+    let access = access.into();
+    let (output_flags, collected) = match command {
         Command::Trace(args) => (args.common.output.prepare()?, runtime.block_on(trace::run(&access, &args))),
         Command::Watch(args) => (args.common.output.prepare()?, runtime.block_on(watch::run(&access, &args))),
         Command::Generate(args) => return generate::run(args, "kubectl-lasthop", &Cli::command()),
     };
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
-    Ok(findings?.map_or(Ok(0), |findings| shown.present(findings))?.into())
+    Ok(collected?.map_or(Ok(0), |collected| output_flags.present(collected))?.into())
 }

@@ -1,7 +1,6 @@
 //! Makes one report of the nodes' recordings, prints it, and saves them.
 
-use std::fs::File;
-use std::io::{self, Seek};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
@@ -10,12 +9,12 @@ use lasthop::cli::replay::Replay;
 use lasthop::cli::{NO_VERDICT, recording_file, tui};
 use lasthop_analysis::join;
 use lasthop_analysis::report::Report;
+use lasthop_cluster::{Collected, NodeRecording};
 use lasthop_model::Mode;
 use lasthop_view::json;
+use serde_json::Value;
 
-use crate::interrupt;
-use crate::progress::Progress;
-use crate::remote::Running;
+use crate::signals;
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct Output {
@@ -33,55 +32,28 @@ pub struct Output {
     write: Option<PathBuf>,
 }
 
-/// What the nodes saw, and what they did not.
-#[derive(Default)]
-pub struct Findings {
-    /// By node, the source's first.
-    recordings: Vec<(String, File)>,
-    /// Why each node that failed did so.
-    pub failures: Vec<String>,
-    pub left_out: Vec<String>,
-    pub notes: Vec<String>,
-    /// Every other node listened for as long as the first one traced, whatever their clocks say.
-    pub overlapping: bool,
+/// What `lasthop show` makes of the recordings.
+pub fn report(collected: &Collected) -> Result<Report> {
+    let replay = |recording: &NodeRecording| Replay::of(recording.node.clone(), recording.open()?);
+    let options = join::Options { overlapping: collected.overlapping };
+    match &collected.recordings[..] {
+        [] => bail!("no node was traced"),
+        [only] => replay(only)?.report(),
+        all => Ok(join::join(all.iter().map(|one| replay(one)?.node()).collect::<Result<_>>()?, options)),
+    }
 }
 
-fn rewound(file: &File) -> io::Result<File> {
-    let mut file = file.try_clone()?;
-    file.rewind().map(|()| file)
-}
-
-impl Findings {
-    /// Stops each lasthop, and keeps what it sent, even if that is not all.
-    pub async fn gather(&mut self, mut running: Vec<(String, Running)>, progress: &Progress) {
-        let ends = futures_util::future::join_all(running.iter_mut().map(|one| one.1.stop())).await;
-        for ((node, Running { recording, .. }), end) in running.into_iter().zip(ends) {
-            let opens =
-                rewound(&recording).map_err(Into::into).and_then(|file| Replay::of("its recording".into(), file));
-            if opens.is_ok() {
-                self.recordings.push((node.clone(), recording));
-            }
-            match end.and(opens) {
-                Ok(_) => progress.step(&node, "the recording is fetched"),
-                Err(error) => self.failures.push(format!("{node}: {error:#}")),
-            }
+/// Prints the pods of a dry run as YAML, and a warning for each node that can have none.
+pub fn print_manifests(manifests: Vec<Result<Value>>) -> Result<()> {
+    let mut text = String::new();
+    for manifest in manifests {
+        match manifest {
+            Ok(pod) => text += &format!("---\n{}", serde_norway::to_string(&pod)?),
+            Err(error) => output::warn(&format!("{error:#}")),
         }
     }
-
-    pub fn has(&self, node: &str) -> bool {
-        self.recordings.iter().any(|recording| recording.0 == node)
-    }
-
-    /// What `lasthop show` makes of the recordings.
-    pub fn report(&self) -> Result<Report> {
-        let replay = |(node, file): &(String, File)| Replay::of(node.clone(), rewound(file)?);
-        let options = join::Options { overlapping: self.overlapping };
-        match &self.recordings[..] {
-            [] => bail!("no node was traced"),
-            [only] => replay(only)?.report(),
-            all => Ok(join::join(all.iter().map(|one| replay(one)?.node()).collect::<Result<_>>()?, options)),
-        }
-    }
+    ensure!(!text.is_empty(), "no node could get a pod");
+    output::print(&text)
 }
 
 impl Output {
@@ -100,23 +72,23 @@ impl Output {
         Ok(self.clone())
     }
 
-    /// Gives the exit status.
-    pub fn present(&self, findings: Findings) -> Result<u8> {
-        findings.failures.iter().for_each(|failure| output::warn(failure));
-        let saved = self.write.as_deref().map(|path| save(path, &findings)).transpose();
-        // The full screen restores the terminal first.
+    /// Saves the recordings, shows the report, and gives the exit status.
+    pub fn present(&self, collected: Collected) -> Result<u8> {
+        collected.failures.iter().for_each(|failure| output::warn(failure));
+        let saved = self.write.as_deref().map(|path| save(path, &collected)).transpose();
+        // The TUI handles these signals itself, so that it can restore the terminal before it exits.
         if !self.tui {
-            interrupt::release()?;
+            signals::restore_default()?;
         }
-        let mut report = findings.report()?;
+        let mut report = report(&collected)?;
         // A watch that lacks a node cannot say that all was well.
         let watched = report.recordings.iter().all(|header| matches!(header.mode, Mode::Watch { .. }));
-        let lacking = watched && !findings.failures.is_empty();
+        let node_missing = watched && !collected.failures.is_empty();
         if watched && report.flows.is_empty() && report.recordings.len() > 1 {
             report.notes = vec![format!("No flow to report on any of {} nodes", report.recordings.len())];
         }
-        report.notes.extend(findings.notes);
-        report.coverage.blind.splice(..0, findings.failures.into_iter().chain(findings.left_out));
+        report.notes.extend(collected.notes);
+        report.coverage.blind.splice(..0, collected.failures.into_iter().chain(collected.left_out));
 
         let (format, status) = (Format::new(self.json, self.verbose), report.exit_status());
         match format {
@@ -126,10 +98,10 @@ impl Output {
         }
         if let Some(paths) = saved?.filter(|paths| paths.len() > 1) {
             let words = paths.iter().map(|path| path.to_str().unwrap_or("FILE"));
-            let words = words.chain(findings.overlapping.then_some("--overlapping"));
+            let words = words.chain(collected.overlapping.then_some("--overlapping"));
             output::warn(&format!("saved; to see it again: lasthop show {}", shlex::try_join(words)?));
         }
-        Ok(if lacking && status == 0 { NO_VERDICT } else { status })
+        Ok(if node_missing && status == 0 { NO_VERDICT } else { status })
     }
 }
 
@@ -147,16 +119,17 @@ fn json_lines(mut report: Report) -> Result<()> {
     }
 }
 
-fn save(first: &Path, findings: &Findings) -> Result<Vec<PathBuf>> {
-    let write = |(index, (node, recording)): (usize, &(String, File))| {
-        let path = if index == 0 { first.to_owned() } else { beside(first, node) };
+fn save(first: &Path, collected: &Collected) -> Result<Vec<PathBuf>> {
+    let write = |(index, recording): (usize, &NodeRecording)| {
+        let path = if index == 0 { first.to_owned() } else { beside(first, &recording.node) };
         let mut file = recording_file::prepare(&path)?.create()?;
-        io::copy(&mut rewound(recording)?, &mut file).map_err(|error| recording_file::unwritable(&path, &error))?;
+        io::copy(&mut recording.open()?, &mut file).map_err(|error| recording_file::unwritable(&path, &error))?;
         Ok(path)
     };
-    findings.recordings.iter().enumerate().map(write).collect()
+    collected.recordings.iter().enumerate().map(write).collect()
 }
 
+/// The path of another node's recording: `FILE.NODE.hop` for `FILE.hop`.
 fn beside(first: &Path, node: &str) -> PathBuf {
     let stem =
         if first.extension().is_some_and(|ending| ending == "hop") { first.with_extension("") } else { first.into() };

@@ -6,24 +6,41 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use lasthop_cluster::Progress;
 use lasthop_view::safe;
+use lasthop_view::style::Sign;
 
-#[derive(Clone)]
-pub struct Progress {
+pub struct StderrProgress {
     began: Instant,
     screen: Option<MultiProgress>,
-    spinners: Arc<Mutex<BTreeMap<String, ProgressBar>>>,
+    spinners: Mutex<BTreeMap<String, ProgressBar>>,
 }
 
-impl Progress {
-    pub fn new() -> Self {
+impl StderrProgress {
+    pub fn new() -> Arc<Self> {
         let screen = io::stderr().is_terminal().then(MultiProgress::new).filter(|screen| !screen.is_hidden());
-        Self { began: Instant::now(), screen, spinners: Arc::default() }
+        Arc::new(Self { began: Instant::now(), screen, spinners: Mutex::default() })
     }
 
-    /// The node's next step.
-    pub fn step(&self, node: &str, step: &str) {
-        let Some(screen) = &self.screen else { return self.say(node, step) };
+    /// Removes the spinners.
+    pub fn clear(&self) {
+        let spinners = std::mem::take(&mut *self.spinners.lock().unwrap_or_else(PoisonError::into_inner));
+        spinners.values().for_each(ProgressBar::finish_and_clear);
+    }
+
+    /// Prints a line that stays on the screen, above any spinners.
+    fn print(&self, node: &str, text: &str) {
+        let line = format!("{:6.2}s  {node}: {text}", self.began.elapsed().as_secs_f32());
+        let _ = match &self.screen {
+            Some(screen) => screen.suspend(|| writeln!(io::stderr(), "{}", safe::text(&line))),
+            None => writeln!(io::stderr(), "{}", safe::text(&line)),
+        };
+    }
+}
+
+impl Progress for StderrProgress {
+    fn step(&self, node: &str, step: &str) {
+        let Some(screen) = &self.screen else { return self.print(node, step) };
         let mut spinners = self.spinners.lock().unwrap_or_else(PoisonError::into_inner);
         let spinner = spinners.entry(node.to_owned()).or_insert_with(|| {
             let style = ProgressStyle::with_template("{spinner} {elapsed:>3}  {wide_msg}");
@@ -35,17 +52,14 @@ impl Progress {
         spinner.set_message(safe::text(&format!("{node}: {step}")).into_owned());
     }
 
-    /// A line that stays.
-    pub fn say(&self, node: &str, news: &str) {
-        let line = format!("{:6.2}s  {node}: {news}", self.began.elapsed().as_secs_f32());
-        let _ = match &self.screen {
-            Some(screen) => screen.suspend(|| writeln!(io::stderr(), "{}", safe::text(&line))),
-            None => writeln!(io::stderr(), "{}", safe::text(&line)),
-        };
+    fn warn(&self, node: &str, problem: &str) {
+        self.print(node, problem);
     }
 
-    pub fn clear(&self) {
-        let spinners = std::mem::take(&mut *self.spinners.lock().unwrap_or_else(PoisonError::into_inner));
-        spinners.values().for_each(ProgressBar::finish_and_clear);
+    /// Shows only the first line of each verdict, since the joined paths are printed at the end.
+    fn output(&self, node: &str, line: &str) {
+        if [Sign::Arrived, Sign::Lost, Sign::Unsure].iter().any(|sign| line.starts_with(sign.symbol())) {
+            self.print(node, line);
+        }
     }
 }

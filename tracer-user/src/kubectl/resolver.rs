@@ -1,8 +1,9 @@
 //! How the API server's name is looked up.
 
-/// A static program would load this machine's NSS modules, such as mdns, which are built for another C library and
-/// can crash it. `/etc/hosts` and DNS are built in. Call it before any thread is started.
-pub fn keep_to_built_in() {
+/// Limits glibc to `/etc/hosts` and DNS, which it has built in. A static program would otherwise load this machine's
+/// NSS modules, such as mdns, which are built for another C library and can crash it. Call this before any thread is
+/// started.
+pub fn use_only_files_and_dns() {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     #[allow(unsafe_code)]
     {

@@ -3,20 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::StreamExt;
-use futures_util::future::join_all;
-use futures_util::stream::FuturesUnordered;
-use lasthop::cli::duration;
+use lasthop::cli::{duration, output};
+use lasthop_cluster::watch::{Plan, Request};
+use lasthop_cluster::{Access, Cluster, Collected};
 use lasthop_rules::filter::Filter;
-use lasthop_view::style::Sign;
 
-use crate::api::Cluster;
-use crate::args::{Access, Common};
-use crate::fleet::Fleet;
-use crate::interrupt::Interrupt;
-use crate::nodes;
-use crate::present::Findings;
-use crate::remote::{Running, STALL};
+use crate::args::Common;
+use crate::progress::StderrProgress;
+use crate::{present, signals};
 
 /// Send nothing, and explain the flows that match a tcpdump filter, on several nodes at once
 ///
@@ -43,84 +37,24 @@ pub struct Args {
     pub common: Common,
 }
 
-/// None after a dry run.
-pub async fn run(access: &Access, args: &Args) -> Result<Option<Findings>> {
-    let pods = &args.common.pods;
-    let mut words = args.common.probes.words("watch");
-    words.extend(args.count.map(|count| format!("--count={count}")));
-    words.extend(args.losses.then(|| "--losses".into()));
-    words.extend(["--".into(), Filter::parse(&args.filter)?.to_string()]);
+/// Gives None after a dry run.
+pub async fn run(access: &Access, args: &Args) -> Result<Option<Collected>> {
+    let request = Request {
+        filter: Filter::parse(&args.filter)?.to_string(),
+        count: args.count,
+        duration: args.duration,
+        losses: args.losses,
+        pods: args.common.pods.settings(),
+        probes: args.common.probes.settings(),
+    };
     let cluster = Cluster::connect(access).await?;
-    let mut names = nodes::chosen(&cluster, pods).await?;
-    let beyond = names.split_off(names.len().min(pods.max_pods.into()));
-
-    let fleet = Fleet::new(&cluster, pods, pods.start_timeout + STALL * 3 + args.duration);
-    let mut findings = Findings::default();
-    if !beyond.is_empty() {
-        let (nodes, cap) = (nodes::listed(&beyond), pods.max_pods);
-        let gap = format!("left out: {nodes}, as --max-pods is {cap}; choose with --node or --selector");
-        lasthop::cli::output::warn(&gap);
-        findings.left_out.push(gap);
+    let plan = Plan::new(&cluster, &request).await?;
+    plan.left_out.iter().for_each(|left_out| output::warn(left_out));
+    if args.common.pods.dry_run {
+        return present::print_manifests(plan.manifests().await).map(|()| None);
     }
-    if pods.dry_run {
-        return fleet.print(&names).await.map(|()| None);
-    }
-    let interrupt = Interrupt::catch()?;
-    let jobs = names.into_iter().map(|node| (node, words.clone())).collect();
-    let watched = async {
-        let listeners = interrupt.or(async { Ok(listen(&fleet, jobs, true, &mut findings).await) }).await?;
-        tokio::select! {
-            () = until_enough(&listeners, &fleet) => {}
-            () = interrupt.comes() => {}
-            () = tokio::time::sleep(args.duration) => {}
-        }
-        findings.gather(listeners, &fleet.progress).await;
-        anyhow::Ok(())
-    };
-    let watched = watched.await;
-    fleet.disband().await;
-    watched.map(|()| Some(findings))
-}
-
-/// Until one node has seen its count of flows, or all have failed.
-async fn until_enough(listeners: &[(String, Running)], fleet: &Fleet<'_>) {
-    let ends = listeners.iter().map(|(node, running)| async move { (node, running.until_over().await) });
-    let mut ends: FuturesUnordered<_> = ends.collect();
-    while let Some((node, false)) = ends.next().await {
-        fleet.progress.say(node, "no longer listens");
-    }
-}
-
-/// Starts `lasthop watch` on each node with its words, and returns those that listen. With `aloud`, their verdicts
-/// are passed on.
-pub async fn listen(
-    fleet: &Fleet<'_>,
-    jobs: Vec<(String, Vec<String>)>,
-    aloud: bool,
-    findings: &mut Findings,
-) -> Vec<(String, Running)> {
-    let start = |(node, words): (String, Vec<String>)| async move {
-        let (progress, name) = (fleet.progress.clone(), node.clone());
-        let hear = move |line: &str| {
-            if aloud && [Sign::Arrived, Sign::Lost, Sign::Unsure].iter().any(|sign| line.starts_with(sign.symbol())) {
-                progress.say(&name, line);
-            }
-        };
-        let running = async { fleet.shell(&node).await?.run(&words, hear).await?.until_listening().await }.await;
-        match &running {
-            Ok(_) => fleet.progress.step(&node, "listening"),
-            // A watch may run for long before its report says why.
-            Err(error) if aloud => fleet.progress.say(&node, &format!("{error:#}")),
-            Err(_) => fleet.progress.step(&node, "failed"),
-        }
-        (node, running)
-    };
-    let mut listeners = Vec::new();
-    for (node, running) in join_all(jobs.into_iter().map(start)).await {
-        match running {
-            Ok(running) => listeners.push((node, running)),
-            Err(error) => findings.failures.push(format!("{node}: {error:#}")),
-        }
-    }
-    listeners
+    let (progress, interrupt) = (StderrProgress::new(), signals::catch()?);
+    let collected = plan.run(progress.clone(), &interrupt).await;
+    progress.clear();
+    collected.map(Some)
 }

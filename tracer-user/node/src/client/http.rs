@@ -9,7 +9,7 @@ const LONGEST_HEAD: usize = 256 * 1024;
 pub fn get(socket: &Socket<'_>, target: &Target) -> Result<(), Ending> {
     let request = format!(
         "GET {} HTTP/1.1\r\nHost: {}\r\nUser-Agent: lasthop/{}\r\nAccept: */*\r\nConnection: close\r\n\r\n",
-        target.path,
+        target.path(),
         target.authority(),
         env!("CARGO_PKG_VERSION"),
     );

@@ -7,9 +7,7 @@ mod dns;
 mod etc;
 mod http;
 mod resolver;
-mod service_name;
 mod socket;
-mod target;
 mod tls;
 
 use std::hash::{BuildHasher, RandomState};
@@ -18,12 +16,11 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use lasthop_model::target::Scheme;
+pub use lasthop_model::target::{ServiceName, Target};
 pub use resolver::{resolve, resolve_service};
 use rustix::net::SocketType;
-pub use service_name::ServiceName;
 use socket::{Deadline, Socket};
-use target::Scheme;
-pub use target::Target;
 
 /// How a connection ended, as the client saw it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +44,7 @@ pub struct Attempt {
 pub fn open(target: &Target, address: IpAddr, timeout: Duration, cancel: &AtomicBool) -> Attempt {
     let address = address.to_canonical();
     let deadline = Deadline::new(timeout, cancel);
-    let socket = match target.scheme {
+    let socket = match Scheme::of(target) {
         Scheme::Tcp | Scheme::Http | Scheme::Https => Socket::new(address, SocketType::STREAM, None, deadline),
         Scheme::Udp => Socket::new(address, SocketType::DGRAM, None, deadline),
         Scheme::Icmp => datagram::echo_socket(address, deadline),
@@ -63,7 +60,7 @@ pub fn open(target: &Target, address: IpAddr, timeout: Duration, cancel: &Atomic
 
 fn exchange(socket: &Socket<'_>, target: &Target, address: IpAddr) -> Result<(), Ending> {
     socket.connect(SocketAddr::new(address, target.port().unwrap_or(0)))?;
-    match target.scheme {
+    match Scheme::of(target) {
         Scheme::Tcp => Ok(()),
         Scheme::Http => http::get(socket, target),
         Scheme::Https => tls::hello(socket, target),

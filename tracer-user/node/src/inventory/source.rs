@@ -5,13 +5,13 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail, ensure};
+use lasthop_model::quoted::quoted_list;
 
 use super::kubernetes::Pods;
 use super::namespaces::{file_name, open_namespace, path_of_process};
 use super::netns::Netns;
 
 const FORMS: &str = "give a pod on this node as NAMESPACE/NAME, a container's id, a pid, a name that `ip netns` lists, or a path such as /proc/PID/ns/net";
-const MOST_SUGGESTIONS: usize = 5;
 const LONGEST_PID: usize = 7;
 
 #[derive(Clone, Debug)]
@@ -82,15 +82,6 @@ fn etc_of(path: &Path) -> Option<PathBuf> {
     Some(Path::new("/etc/netns").join(path.file_name()?))
 }
 
-/// Lists the first few names, quoted and sorted.
-pub(super) fn listed(mut names: Vec<String>) -> String {
-    names.sort();
-    names.dedup();
-    let shown: Vec<String> = names.iter().take(MOST_SUGGESTIONS).map(|name| format!("{name:?}")).collect();
-    let more = names.len().saturating_sub(MOST_SUGGESTIONS);
-    shown.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
-}
-
 /// A hint for an error message: the names that resemble `text`, or else the first few that there are.
 pub(super) fn suggestions(text: &str, names: Vec<String>) -> String {
     let text: String = text.to_lowercase().chars().take(255).collect();
@@ -104,8 +95,8 @@ pub(super) fn suggestions(text: &str, names: Vec<String>) -> String {
     };
     let near: Vec<String> = names.iter().filter(|name| is_near(name)).cloned().collect();
     match (near.is_empty(), names.is_empty()) {
-        (false, _) => format!(" (did you mean {}?)", listed(near)),
-        (true, false) => format!(" (there are {})", listed(names)),
+        (false, _) => format!(" (did you mean {}?)", quoted_list(near)),
+        (true, false) => format!(" (there are {})", quoted_list(names)),
         (true, true) => String::new(),
     }
 }

@@ -30,7 +30,6 @@ use self::environment::Environment;
 use self::https::Server;
 use self::kubeconfig::Kubeconfig;
 pub(super) use self::pods::Pods;
-pub use self::services::choose as choose_port;
 use super::Source;
 use super::namespaces::Namespaces;
 use super::netns::Netns;

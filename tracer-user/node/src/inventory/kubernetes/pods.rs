@@ -8,8 +8,8 @@ use rustc_hash::FxHashSet;
 use super::runtimes::{Container, Found};
 use super::{PATIENCE, processes, within};
 use crate::inventory::namespaces::open_namespace;
-use crate::inventory::source::listed;
 use lasthop_model::NetnsId;
+use lasthop_model::quoted::quoted_list;
 
 /// A shorter prefix of an id is more likely a mistyped name.
 const SHORTEST_ID: usize = 4;
@@ -86,7 +86,7 @@ impl Pods {
             };
             let mut seen = FxHashSet::default();
             let names = matches.iter().filter(|one| seen.insert(one.namespace)).map(describe).collect();
-            bail!("{text:?} could mean {}; give NAMESPACE/NAME, or more of a container's id", listed(names));
+            bail!("{text:?} could mean {}; give NAMESPACE/NAME, or more of a container's id", quoted_list(names));
         }
         // The sandbox's own process has no `hosts`.
         let pids = matches.iter().filter_map(|container| container.pid);

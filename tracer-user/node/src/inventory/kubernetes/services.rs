@@ -4,12 +4,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::api::Api;
 use super::{PATIENCE, proxy};
-use crate::client::{ServiceName, resolve_service};
+use crate::client::resolve_service;
 use crate::inventory::namespaces::Namespaces;
 use crate::inventory::netns::Netns;
 use crate::inventory::rules::Rulesets;
-use crate::inventory::source::{Source, listed, suggestions};
+use crate::inventory::source::{Source, suggestions};
 use lasthop_analysis::owners::kube_proxy::ProxyRules;
+use lasthop_model::target::{ServiceName, choose_port};
 use lasthop_model::{Family, Protocol, ProxyMode, ServicePort};
 
 /// The node's rules come first, so that the API and DNS are needed only for what they lack.
@@ -39,13 +40,13 @@ pub fn find(
         }
     }
     if !ports.is_empty() {
-        return choose(wanted, ports);
+        return choose_port(wanted, ports);
     }
     names.retain(|name| !name.is_empty());
     let rules = match families.iter().find_map(|rules| rules.mode).zip(node) {
         None => "kube-proxy has written no rules on this node".to_owned(),
         Some((ProxyMode::Ipvs, node)) => match by_dns(name, &families, &node, source) {
-            Ok(ports) => return choose(wanted, ports),
+            Ok(ports) => return choose_port(wanted, ports),
             Err(why) => format!("kube-proxy's IPVS mode keeps no names, and {why}"),
         },
         Some(_) => "kube-proxy's rules lack it".to_owned(),
@@ -83,21 +84,4 @@ fn by_dns(
 fn written_in(book: &mut Rulesets, netns: &Netns) -> Option<[ProxyRules; 2]> {
     let families = [Family::Ip, Family::Ip6].map(|family| proxy::written(book, netns, family).unwrap_or_default());
     families.iter().any(|rules| rules.mode.is_some()).then_some(families)
-}
-
-/// Of one number with both protocols, as DNS has, TCP is taken: a handshake needs no knowledge of what is spoken.
-pub fn choose(wanted: &ServiceName, ports: Vec<(String, ServicePort)>) -> Result<ServicePort> {
-    let describe = |(label, port): &(String, ServicePort)| format!("{} {} {label}", port.protocol, port.port);
-    let (name, all) = (&wanted.service, listed(ports.iter().map(|one| describe(one).trim_end().to_owned()).collect()));
-    let taken = ports.into_iter().filter(|(label, port)| wanted.takes(label, port.port));
-    let mut taken: Vec<ServicePort> = taken.map(|(_, port)| port).collect();
-    taken.sort_by_key(|port| port.protocol);
-    let Some(first) = taken.first() else { bail!("Service {name} has no such port; it has {all}") };
-    ensure!(
-        taken.iter().all(|port| port.port == first.port),
-        "Service {name} has the ports {all}; choose one, as in svc/{name}:{}",
-        first.port
-    );
-    ensure!(first.protocol != Protocol::SCTP, "lasthop does not speak SCTP; trace your own client: trace -- COMMAND");
-    Ok(first.clone())
 }

@@ -2,6 +2,9 @@
 
 use anyhow::{Result, bail, ensure};
 
+use crate::quoted::quoted_list;
+use crate::{Protocol, ServicePort};
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServiceName {
     /// `namespace/name`.
@@ -24,10 +27,31 @@ impl ServiceName {
         Ok(Some(Self { service: format!("{namespace}/{name}"), port: port.map(str::to_owned) }))
     }
 
-    /// Whether it can mean the port with this name and number.
+    /// Whether the target can mean the port that has this name and number.
     pub fn takes(&self, name: &str, number: u16) -> bool {
         self.port.as_ref().is_none_or(|port| port == name || port.parse() == Ok(number))
     }
+}
+
+/// The one port that `wanted` means, among a Service's ports and their names.
+///
+/// If a number is served over both TCP and UDP, as DNS is, this takes TCP: a handshake can be tested without knowing
+/// the application's protocol.
+pub fn choose_port(wanted: &ServiceName, ports: Vec<(String, ServicePort)>) -> Result<ServicePort> {
+    let describe = |(label, port): &(String, ServicePort)| format!("{} {} {label}", port.protocol, port.port);
+    let (name, all) =
+        (&wanted.service, quoted_list(ports.iter().map(|one| describe(one).trim_end().to_owned()).collect()));
+    let taken = ports.into_iter().filter(|(label, port)| wanted.takes(label, port.port));
+    let mut taken: Vec<ServicePort> = taken.map(|(_, port)| port).collect();
+    taken.sort_by_key(|port| port.protocol);
+    let Some(first) = taken.first() else { bail!("Service {name} has no such port; it has {all}") };
+    ensure!(
+        taken.iter().all(|port| port.port == first.port),
+        "Service {name} has the ports {all}; choose one, as in svc/{name}:{}",
+        first.port
+    );
+    ensure!(first.protocol != Protocol::SCTP, "lasthop does not speak SCTP; trace your own client: trace -- COMMAND");
+    Ok(first.clone())
 }
 
 fn is_label(text: &str) -> bool {

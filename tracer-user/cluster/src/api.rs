@@ -1,4 +1,4 @@
-//! The way to the API server, and what its refusals mean.
+//! The connection to the API server, and a remedy for each of its errors.
 
 use std::env;
 use std::path::PathBuf;
@@ -8,16 +8,23 @@ use anyhow::{Context, Result, anyhow, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
-use crate::args::Access;
-
 /// How long one request may take.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Which cluster to use, as kubectl's flags of the same names say it.
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub namespace: Option<String>,
+}
 
 #[derive(Clone)]
 pub struct Cluster {
-    pub client: Client,
-    /// Of names that have none.
-    pub namespace: String,
+    pub(crate) client: Client,
+    /// The namespace of objects that are named without one.
+    pub(crate) namespace: String,
+    /// The host and port, for messages.
     server: String,
 }
 
@@ -32,10 +39,10 @@ impl Cluster {
         Ok(Self { client, namespace, server })
     }
 
-    /// Makes one request. `what` follows "cannot" in the error, which also gives the remedy.
-    pub async fn ask<T>(&self, what: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    /// Makes one request, with a timeout. Its error reads "cannot `what`", then gives the cause and a remedy.
+    pub(crate) async fn request<T>(&self, what: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
         let server = &self.server;
-        let why = match tokio::time::timeout(PATIENCE, request).await {
+        let why = match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(kube::Error::Api(status))) => {
                 format!("{}; {}", status.message.trim(), remedy(status.code, &status.message))
@@ -45,7 +52,9 @@ impl Cluster {
                 format!("no answer from the API server at {server}: {cause}; check --context, and the way there")
             }
             Err(_) => {
-                format!("the API server at {server} was silent for {PATIENCE:?}; check --context, and the way there")
+                format!(
+                    "the API server at {server} was silent for {REQUEST_TIMEOUT:?}; check --context, and the way there"
+                )
             }
         };
         Err(anyhow!("cannot {what}: {why}"))
@@ -73,7 +82,7 @@ fn remedy(code: u16, message: &str) -> &'static str {
     }
 }
 
-/// The files that kubectl would read. Of those in `KUBECONFIG`, any may be missing.
+/// The files that kubectl would read. A file that `KUBECONFIG` lists need not exist.
 fn files(access: &Access) -> Vec<PathBuf> {
     let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
     match (&access.kubeconfig, listed) {
@@ -94,7 +103,7 @@ async fn config(access: &Access) -> Result<Config> {
     for path in &found {
         merged = Kubeconfig::read_from(path).and_then(|file| merged.merge(file)).map_err(|error| {
             let why = match error {
-                // The parser quotes the file, which holds credentials.
+                // The parser's own message would quote the file, which holds credentials.
                 kube::config::KubeconfigError::Parse(_) => "it is not a kubeconfig in YAML or JSON".into(),
                 error => error.to_string(),
             };

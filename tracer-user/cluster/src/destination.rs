@@ -9,14 +9,15 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use lasthop_analysis::report::Report;
-use lasthop_model::{Protocol, ServicePort};
-use lasthop_node::client::Target;
-use lasthop_node::inventory::kubernetes::choose_port;
+use lasthop_model::target::{Target, choose_port};
+use lasthop_model::{Endpoint, Protocol, ServicePort};
 
 use crate::api::Cluster;
+use crate::departure::endpoint;
 
 pub struct Destination {
-    /// What lasthop is given on the node. A `svc/` has become an address, as the node may lack its rules.
+    /// The target that lasthop gets on the node. A `svc/` name is replaced by its address, since the node may lack
+    /// the rules in which lasthop would look it up.
     pub target: Target,
     pub cluster_ip: Option<IpAddr>,
     /// The Service whose endpoints were read, as `namespace/name`.
@@ -27,7 +28,7 @@ pub struct Destination {
     ports: BTreeSet<i32>,
 }
 
-/// `svc/NAME` is in `namespace`.
+/// Parses a target, and puts a Service that is named without a namespace into `namespace`.
 pub fn parse(text: &str, namespace: &str) -> Result<Target> {
     let target: Target = text.parse()?;
     match text.trim().split_once('/') {
@@ -39,13 +40,13 @@ pub fn parse(text: &str, namespace: &str) -> Result<Target> {
 }
 
 impl Destination {
-    /// `home` is the namespace in which the source looks up a bare name.
-    pub async fn find(cluster: &Cluster, target: Target, home: Option<&str>) -> Result<Self> {
+    /// `source_namespace` is the source pod's namespace, in which its resolver looks up a name without dots.
+    pub async fn find(cluster: &Cluster, target: Target, source_namespace: Option<&str>) -> Result<Self> {
         let mut this =
             Self { target, cluster_ip: None, service: None, backends: BTreeMap::new(), ports: BTreeSet::new() };
         let Some(wanted) = this.target.service().cloned() else {
-            // This only decides where to listen first, so a wrong guess or a refusal costs no more than a second probe.
-            if let Some(service) = guess(cluster, &this.target, home).await {
+            // The guess only decides where to listen first. If it is wrong or forbidden, that costs a second probe.
+            if let Some(service) = guess(cluster, &this.target, source_namespace).await {
                 let label = ports(&service).into_iter().find(|port| Some(port.1.port) == this.target.port());
                 if let Some((label, _)) = label {
                     let _ = this.read_backends(cluster, &service, &label).await;
@@ -56,7 +57,7 @@ impl Destination {
         };
         let (namespace, name) = wanted.service.split_once('/').unwrap_or_default();
         let api = Api::<Service>::namespaced(cluster.client.clone(), namespace);
-        let service = cluster.ask(&format!("read Service {}", wanted.service), api.get(name)).await?;
+        let service = cluster.request(&format!("read Service {}", wanted.service), api.get(name)).await?;
         let all = ports(&service);
         let address = all.first().and_then(|port| port.1.address);
         let address =
@@ -73,7 +74,7 @@ impl Destination {
     async fn read_backends(&mut self, cluster: &Cluster, service: &Service, label: &str) -> Result<()> {
         let api = Api::<EndpointSlice>::namespaced(cluster.client.clone(), &service.namespace().unwrap_or_default());
         let own = ListParams::default().labels(&format!("kubernetes.io/service-name={}", service.name_any()));
-        for slice in cluster.ask("list the Service's endpoints", api.list(&own)).await? {
+        for slice in cluster.request("list the Service's endpoints", api.list(&own)).await? {
             let ports = slice.ports.iter().flatten().filter(|port| port.name.as_deref().unwrap_or_default() == label);
             let Some(port) = ports.filter_map(|port| port.port).next() else { continue };
             self.ports.insert(port);
@@ -92,15 +93,17 @@ impl Destination {
     }
 
     /// A note for each address that a node chose for the Service, though the API has no ready backend there.
-    pub fn strays(&self, report: &Report) -> Vec<String> {
+    pub fn unlisted_backends(&self, report: &Report) -> Vec<String> {
         let Some((service, cluster_ip)) = self.service.as_ref().zip(self.cluster_ip) else { return Vec::new() };
-        let address = |text: &str| text.parse().ok().map(|to: SocketAddr| to.ip());
-        let to_it = report.flows.iter().filter(|flow| address(&flow.original.destination) == Some(cluster_ip));
-        let chosen: BTreeSet<IpAddr> = to_it.filter_map(|flow| address(flow.backend.as_ref()?)).collect();
-        let strays = chosen.into_iter().filter(|chosen| !self.backends.contains_key(chosen));
+        let address = |to: Option<Endpoint>| to.filter(|to| to.port.is_some()).map(|to| to.address);
+        let to_service =
+            report.flows.iter().filter(|flow| address(endpoint(&flow.original.destination)) == Some(cluster_ip));
+        let chosen: BTreeSet<IpAddr> =
+            to_service.filter_map(|flow| address(endpoint(flow.backend.as_ref()?))).collect();
+        let unlisted = chosen.into_iter().filter(|chosen| !self.backends.contains_key(chosen));
         let note =
-            |stray| format!("the node chose {stray}, which the API does not list as a ready backend of {service}");
-        strays.map(note).collect()
+            |backend| format!("the node chose {backend}, which the API does not list as a ready backend of {service}");
+        unlisted.map(note).collect()
     }
 
     /// A filter for the probe, before and after its port is translated.
@@ -134,16 +137,19 @@ fn ports(service: &Service) -> Vec<(String, ServicePort)> {
 }
 
 /// The Service that has this ClusterIP, or that the cluster's DNS calls by this name.
-async fn guess(cluster: &Cluster, target: &Target, home: Option<&str>) -> Option<Service> {
+async fn guess(cluster: &Cluster, target: &Target, source_namespace: Option<&str>) -> Option<Service> {
     if let Some(address) = target.address() {
         let with_it = ListParams::default().fields(&format!("spec.clusterIP={address}"));
         let api = Api::<Service>::all(cluster.client.clone());
-        return cluster.ask("list Services", api.list(&with_it)).await.ok()?.into_iter().next();
+        return cluster.request("list Services", api.list(&with_it)).await.ok()?.into_iter().next();
     }
     let (name, namespace) = match target.host().split('.').collect::<Vec<_>>()[..] {
-        [name] => (name, home?),
+        [name] => (name, source_namespace?),
         [name, namespace] | [name, namespace, "svc", ..] => (name, namespace),
         _ => return None,
     };
-    cluster.ask("read a Service", Api::<Service>::namespaced(cluster.client.clone(), namespace).get(name)).await.ok()
+    cluster
+        .request("read a Service", Api::<Service>::namespaced(cluster.client.clone(), namespace).get(name))
+        .await
+        .ok()
 }

@@ -1,4 +1,6 @@
-//! TARGET, as people type it.
+//! The target of `lasthop trace`, in each form that people type: `HOST:PORT`, a URL, or a Service's name.
+
+mod service;
 
 use std::fmt::{self, Write};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -6,15 +8,16 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::ServiceName;
-use lasthop_model::{Protocol, ServicePort};
+pub use self::service::{ServiceName, choose_port};
+use crate::{Protocol, ServicePort};
 
 const LONGEST: usize = 4096;
 const FORMS: &str =
     "write HOST:PORT, svc/NAMESPACE/NAME, or a URL that starts with http://, https://, tcp://, udp:// or icmp://";
 
+/// What lasthop speaks to a target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Scheme {
+pub enum Scheme {
     Tcp,
     Http,
     Https,
@@ -22,30 +25,31 @@ pub(super) enum Scheme {
     Icmp,
 }
 
-/// Displays as it was typed, without the space around it.
+/// A target displays as it was typed, without the white space around it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     text: String,
-    pub(super) scheme: Scheme,
+    scheme: Scheme,
     /// A name in lower case, or an address without brackets.
     host: String,
     port: Option<u16>,
-    /// A URL's path and query, fit for a request line.
-    pub(super) path: String,
+    /// A URL's path and query, escaped for an HTTP request line.
+    path: String,
     service: Option<ServiceName>,
 }
 
 impl Target {
-    /// No request follows the TCP handshake.
+    /// Whether lasthop only makes a TCP handshake, and sends no request.
     pub fn handshake_only(&self) -> bool {
         self.scheme == Scheme::Tcp
     }
 
-    /// Such a target has no address until [`Self::at`] gives it one.
+    /// The Service that a `svc/` target names. Such a target has no address until [`Self::at`] gives it one.
     pub fn service(&self) -> Option<&ServiceName> {
         self.service.as_ref()
     }
 
+    /// This target, with the address, port and protocol of a Service's port.
     #[must_use]
     pub fn at(&self, port: &ServicePort) -> Self {
         let scheme = if port.protocol == Protocol::UDP { Scheme::Udp } else { Scheme::Tcp };
@@ -66,7 +70,7 @@ impl Target {
         self.host.parse().ok().map(|address: IpAddr| address.to_canonical())
     }
 
-    /// None for an echo.
+    /// None for an ICMP echo.
     pub fn port(&self) -> Option<u16> {
         self.port
     }
@@ -81,7 +85,7 @@ impl Target {
         }
     }
 
-    /// For a `Host` header.
+    /// The host, and the port unless it is the scheme's default, as an HTTP `Host` header has them.
     pub fn authority(&self) -> String {
         let host = bracketed(&self.host);
         match self.port.filter(|&port| Some(port) != self.scheme.default_port()) {
@@ -92,6 +96,10 @@ impl Target {
 }
 
 impl Scheme {
+    pub fn of(target: &Target) -> Self {
+        target.scheme
+    }
+
     fn named(name: &str) -> Result<Self> {
         Ok(match name.to_ascii_lowercase().as_str() {
             "tcp" => Self::Tcp,
@@ -153,7 +161,7 @@ fn bracketed(host: &str) -> String {
     if host.contains(':') { format!("[{host}]") } else { host.into() }
 }
 
-/// The host, and the port's text.
+/// Splits `HOST[:PORT]` into the host and the port's text.
 fn split(authority: &str) -> Result<(String, Option<&str>)> {
     ensure!(!authority.contains('%'), "an address with a %zone cannot be a target; use lasthop trace -- COMMAND");
     if let Some(rest) = authority.strip_prefix('[') {
@@ -193,7 +201,7 @@ fn parse_port(text: &str) -> Result<u16> {
     port.with_context(|| format!("{text:?} is not a port; write a number from 1 to 65535"))
 }
 
-/// Without the fragment, and with every byte escaped that could end the request line.
+/// The path without its fragment, and with every byte escaped that could end an HTTP request line.
 fn request_path(path: &str) -> String {
     let mut escaped = String::from(if path.starts_with('/') { "" } else { "/" });
     for byte in path.bytes().take_while(|&byte| byte != b'#') {

@@ -1,4 +1,4 @@
-//! The lasthop that is copied into an image which lacks it.
+//! The files to copy into a pod whose image lacks lasthop: the program, and any libraries that it needs.
 
 use std::cell::OnceCell;
 use std::io::Write;
@@ -17,20 +17,20 @@ use crate::manifest::FOLDER;
 
 const REMEDY: &str = "give --binary the lasthop of a release for x86-64";
 
-pub struct Payload {
-    pub parts: Vec<Part>,
-    /// What starts it there.
+pub struct Upload {
+    pub files: Vec<UploadFile>,
+    /// The command that starts lasthop in the pod.
     pub command: Vec<String>,
 }
 
 /// A file in [`FOLDER`].
-pub struct Part {
+pub struct UploadFile {
     pub name: String,
     pub plain: Vec<u8>,
     gzipped: OnceCell<Vec<u8>>,
 }
 
-impl Part {
+impl UploadFile {
     pub fn new(name: &str, plain: Vec<u8>) -> Self {
         Self { name: name.into(), plain, gzipped: OnceCell::new() }
     }
@@ -43,7 +43,7 @@ impl Part {
     }
 }
 
-impl Payload {
+impl Upload {
     pub fn read(given: Option<&Path>) -> Result<Self> {
         let path = given.map(Path::to_owned).or_else(installed);
         let path = path.with_context(|| format!("no lasthop is beside this plugin or on PATH; {REMEDY}"))?;
@@ -53,13 +53,13 @@ impl Payload {
             is_dynamic(&bytes).with_context(|| format!("{path:?} is no program for x86-64 Linux; {REMEDY}"))?;
         let lasthop = format!("{FOLDER}/lasthop");
         if !dynamic {
-            return Ok(Self { parts: vec![Part::new("lasthop", bytes)], command: vec![lasthop] });
+            return Ok(Self { files: vec![UploadFile::new("lasthop", bytes)], command: vec![lasthop] });
         }
-        // `cargo install` links to this machine's C library, so that goes along. The loader takes lasthop's name,
-        // since the process is called after it.
-        let mut parts = vec![Part::new("program", bytes)];
-        parts.extend(libraries(&path).with_context(|| format!("cannot gather the libraries of {path:?}; {REMEDY}"))?);
-        Ok(Self { parts, command: vec![lasthop, "--library-path".into(), FOLDER.into(), format!("{FOLDER}/program")] })
+        // `cargo install` links to this machine's C library, so the libraries and their loader are copied too. The
+        // loader's file is named `lasthop`, because the process gets the name of the file that is executed.
+        let mut files = vec![UploadFile::new("program", bytes)];
+        files.extend(libraries(&path).with_context(|| format!("cannot gather the libraries of {path:?}; {REMEDY}"))?);
+        Ok(Self { files, command: vec![lasthop, "--library-path".into(), FOLDER.into(), format!("{FOLDER}/program")] })
     }
 }
 
@@ -70,7 +70,7 @@ fn installed() -> Option<PathBuf> {
     folders.map(|folder| folder.join("lasthop")).find(|path| path.is_file())
 }
 
-/// None if it is no program for x86-64.
+/// Whether a program is dynamically linked. None if it is no ELF file for x86-64.
 fn is_dynamic(bytes: &[u8]) -> Option<bool> {
     let endian = Endianness::Little;
     let header =
@@ -78,11 +78,11 @@ fn is_dynamic(bytes: &[u8]) -> Option<bool> {
     Some(header.program_headers(endian, bytes).ok()?.iter().any(|segment| segment.p_type(endian) == PT_INTERP))
 }
 
-/// Asks glibc's loader, which then lists them and runs nothing.
-fn libraries(program: &Path) -> Result<Vec<Part>> {
+/// The program's libraries and loader. With `LD_TRACE_LOADED_OBJECTS`, glibc's loader lists them and runs nothing.
+fn libraries(program: &Path) -> Result<Vec<UploadFile>> {
     let mut loader = Command::new(std::path::absolute(program)?);
     let listed = loader.env("LD_TRACE_LOADED_OBJECTS", "1").env_remove("LD_PRELOAD").stdin(Stdio::null()).output()?;
-    let mut parts = Vec::new();
+    let mut files = Vec::new();
     for line in String::from_utf8_lossy(&listed.stdout).lines() {
         let line = line.trim().rsplit_once(" (0x").map_or(line.trim(), |(line, _)| line);
         let (name, path) = match line.split_once(" => ") {
@@ -91,8 +91,8 @@ fn libraries(program: &Path) -> Result<Vec<Part>> {
             None if line.starts_with('/') => ("lasthop", line),
             None => continue,
         };
-        parts.push(Part::new(name, fs::read(path).with_context(|| line.to_owned())?));
+        files.push(UploadFile::new(name, fs::read(path).with_context(|| line.to_owned())?));
     }
-    ensure!(parts.iter().any(|part| part.name == "lasthop"), "its loader is not glibc's");
-    Ok(parts)
+    ensure!(files.iter().any(|file| file.name == "lasthop"), "its loader is not glibc's");
+    Ok(files)
 }

@@ -10,11 +10,11 @@ use crate::nodes::Node;
 pub const LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "kubectl-lasthop");
 /// Where lasthop is copied to. It is in memory, as the node's disk may be full.
 pub const FOLDER: &str = "/lasthop";
-/// Where its own image has it.
+/// Where lasthop's own image has the program.
 pub const INSTALLED: &str = "/usr/bin/lasthop";
 
-/// As `cargo xtask dist` names it.
-const OWN: &str = concat!("localhost/lasthop:", env!("CARGO_PKG_VERSION"));
+/// lasthop's own image, as `cargo xtask dist` names it.
+const OWN_IMAGE: &str = concat!("localhost/lasthop:", env!("CARGO_PKG_VERSION"));
 /// Well-known images that have a shell.
 const WITH_SHELL: [&str; 5] =
     ["library/busybox", "rancher/mirrored-library-busybox", "library/alpine", "library/debian", "library/ubuntu"];
@@ -24,29 +24,29 @@ const LAST_RESORT: &str = "busybox:1.37";
 pub struct Image(pub String);
 
 impl Image {
-    /// A sick node may be unable to pull, so one that it holds comes first.
+    /// A broken node may be unable to pull images, so one that it already holds is preferred.
     pub fn choose(given: Option<&str>, node: &Node) -> Self {
-        // The pod is privileged, so a like name from any registry will not do. Without its registry and its digest,
-        // the name means the default registry's image, whichever the node holds.
+        // The pod is privileged, so it must not run an image of the same name from an untrusted registry. The name is
+        // therefore given without its registry, which makes the runtime take the default registry's image.
         let paths = || node.images.iter().filter(|name| !name.contains('@')).filter_map(|name| name.split_once('/'));
         let held = |wanted: &str| paths().map(|(_, path)| path).find(|path| repository(path) == wanted);
-        let own = node.images.iter().any(|name| name == OWN).then_some(OWN);
+        let own = node.images.iter().any(|name| name == OWN_IMAGE).then_some(OWN_IMAGE);
         Self(given.or(own).or_else(|| WITH_SHELL.into_iter().find_map(held)).unwrap_or(LAST_RESORT).trim().into())
     }
 
-    /// It is lasthop's own, in whatever registry.
+    /// Whether it is lasthop's own image, from any registry.
     pub fn has_lasthop(&self) -> bool {
         repository(&self.0).rsplit('/').next() == Some("lasthop")
     }
 }
 
-/// Without its tag and digest.
+/// An image's name without its tag and digest.
 fn repository(image: &str) -> &str {
     let image = image.split('@').next().unwrap_or(image);
     image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(repository, _)| repository)
 }
 
-/// A name that says which node it is on. `run` tells it from the pods of other runs.
+/// A pod's name, which says which node it is on. `run` is a random number that keeps other runs' pods apart.
 pub fn name(node: &str, run: u32) -> String {
     let node: String = node.chars().take_while(|&character| character != '.').take(40).collect();
     format!("lasthop-{node}-{run:08x}")
@@ -100,7 +100,7 @@ mod tests {
             let node = Node { images: held.iter().map(|&name| name.into()).collect(), ..Node::default() };
             Image::choose(None, &node).0
         };
-        assert_eq!(chosen(&["example.org/library/alpine:3", OWN]), OWN);
+        assert_eq!(chosen(&["example.org/library/alpine:3", OWN_IMAGE]), OWN_IMAGE);
         assert_eq!(chosen(&["example.org/app:1", "example.org/library/alpine:3"]), "library/alpine:3");
         let others =
             ["example.org/library/busybox@sha256:0a", "example.org/a/library/busybox:1", "example.org/lasthop:1"];
@@ -111,7 +111,9 @@ mod tests {
     fn its_own_image_is_known_in_any_registry() {
         let own = |name: &str| Image(name.into()).has_lasthop();
         assert!(
-            ["lasthop", OWN, "example.org:5000/tools/lasthop", "example.org/lasthop:1@sha256:0a"].into_iter().all(own)
+            ["lasthop", OWN_IMAGE, "example.org:5000/tools/lasthop", "example.org/lasthop:1@sha256:0a"]
+                .into_iter()
+                .all(own)
         );
         assert!(!["busybox:lasthop", "lasthop/busybox", "lasthop:5000/busybox"].into_iter().any(own));
     }

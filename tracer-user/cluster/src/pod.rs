@@ -10,7 +10,7 @@ use crate::api::Cluster;
 use crate::manifest::Image;
 use crate::nodes::Node;
 
-/// A node that is not ready, for another reason than its CNI, gets no longer than this.
+/// The longest wait for a pod on a node that is not ready, unless only its CNI is at fault.
 const WHEN_UNREADY: Duration = Duration::from_secs(15);
 const OTHER_IMAGE: &str = "give --image one that the node has, with sh, head, chmod and sleep in it";
 
@@ -24,13 +24,14 @@ pub struct Starting<'a> {
 
 impl Starting<'_> {
     pub async fn until_running(&self, limit: Duration) -> Result<()> {
-        let unready = self.node.unready.as_ref().map(|unready| &unready.1);
+        let unready = self.node.unready.as_ref().map(|unready| &unready.why);
         let limit = if unready.is_some_and(|why| !why.contains("Network")) { limit.min(WHEN_UNREADY) } else { limit };
         let began = Instant::now();
         loop {
-            // Unlike a watch, this needs no further permission, and outlives a restart of the API server.
+            // Unlike a watch request, polling needs no further permission, and outlives a restart of the API server.
             tokio::time::sleep((began.elapsed() / 20).clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
-            let status = self.cluster.ask("read the pod", self.api.get(self.name)).await?.status.unwrap_or_default();
+            let status =
+                self.cluster.request("read the pod", self.api.get(self.name)).await?.status.unwrap_or_default();
             let Some(doing) = waits_for(status, self.image)? else { return Ok(()) };
             match unready {
                 _ if began.elapsed() < limit => {}
@@ -45,7 +46,7 @@ impl Starting<'_> {
     }
 }
 
-/// None once it runs. An error if it never will.
+/// What the pod is waiting for. It is None once the pod runs, and an error if it never will.
 fn waits_for(status: PodStatus, Image(image): &Image) -> Result<Option<String>> {
     let both = |reason: Option<String>, message: Option<String>| {
         [reason, message].into_iter().flatten().collect::<Vec<_>>().join(": ")

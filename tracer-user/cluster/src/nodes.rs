@@ -1,4 +1,4 @@
-//! The cluster's nodes: which are meant, whether lasthop can run on one, and which one has an address.
+//! The cluster's nodes: which ones the user chose, whether lasthop can run on one, and which one has an address.
 
 use std::net::IpAddr;
 
@@ -9,7 +9,7 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
 use crate::api::Cluster;
-use crate::args::Pods;
+use crate::settings::PodSettings;
 
 /// A page of this many nodes takes a few megabytes.
 const PAGE: u32 = 250;
@@ -24,8 +24,14 @@ pub struct Node {
     pub images: Vec<String>,
     /// As `linux/amd64`.
     pub platform: Option<String>,
-    /// Whether its kubelet still reports, and why it is not ready.
-    pub unready: Option<(bool, String)>,
+    pub unready: Option<Unready>,
+}
+
+/// A node's `Ready` condition, when that is not true.
+#[derive(Clone, Debug)]
+pub struct Unready {
+    pub kubelet_reports: bool,
+    pub why: String,
 }
 
 impl From<core::Node> for Node {
@@ -41,8 +47,11 @@ impl From<core::Node> for Node {
             platform: system.map(|system| format!("{}/{}", system.operating_system, system.architecture)),
             unready: match ready {
                 Some(ready) if ready.status == "True" => None,
-                Some(ready) => Some((ready.status == "False", ready.message.or(ready.reason).unwrap_or_default())),
-                None => Some((false, "its kubelet has never reported".into())),
+                Some(ready) => Some(Unready {
+                    kubelet_reports: ready.status == "False",
+                    why: ready.message.or(ready.reason).unwrap_or_default(),
+                }),
+                None => Some(Unready { kubelet_reports: false, why: "its kubelet has never reported".into() }),
             },
         }
     }
@@ -50,15 +59,16 @@ impl From<core::Node> for Node {
 
 impl Node {
     pub async fn get(cluster: &Cluster, name: &str) -> Result<Self> {
-        Ok(cluster.ask("read the node", Api::<core::Node>::all(cluster.client.clone()).get(name)).await?.into())
+        Ok(cluster.request("read the node", Api::<core::Node>::all(cluster.client.clone()).get(name)).await?.into())
     }
 
-    /// A node that is not ready, but whose kubelet reports, is worth a try: it may only lack its CNI.
+    /// Fails if lasthop cannot run there. A node that is not ready passes if its kubelet still reports, since it may
+    /// only lack its CNI.
     pub fn check(&self) -> Result<()> {
         if let Some(platform) = self.platform.as_ref().filter(|platform| *platform != "linux/amd64") {
             bail!("the node is {platform}, and lasthop's probes are for linux/amd64; use tcpdump there");
         }
-        if let Some((false, why)) = &self.unready {
+        if let Some(Unready { kubelet_reports: false, why }) = &self.unready {
             bail!(
                 "the node is not ready ({why}), so it starts no pod; restart its kubelet, or run lasthop on it by hand"
             );
@@ -76,7 +86,7 @@ pub async fn list(cluster: &Cluster, selector: Option<&str>) -> Result<Vec<Node>
     let mut page = ListParams { label_selector: selector.map(str::to_owned), ..ListParams::default().limit(PAGE) };
     let mut nodes = Vec::new();
     loop {
-        let listed = cluster.ask("list the nodes", api.list(&page)).await?;
+        let listed = cluster.request("list the nodes", api.list(&page)).await?;
         nodes.extend(listed.items.into_iter().map(Node::from));
         page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
         if page.continue_token.is_none() {
@@ -85,14 +95,14 @@ pub async fn list(cluster: &Cluster, selector: Option<&str>) -> Result<Vec<Node>
     }
 }
 
-/// Those of `--node` and then of `--selector`, each once. With neither, all.
-pub async fn chosen(cluster: &Cluster, pods: &Pods) -> Result<Vec<String>> {
+/// The nodes that the user named and then those that match the selector, each once. With neither, every node.
+pub async fn chosen(cluster: &Cluster, pods: &PodSettings) -> Result<Vec<String>> {
     let mut names = pods.nodes.clone();
     if pods.selector.is_some() || names.is_empty() {
         let mut nodes = list(cluster, pods.selector.as_deref()).await?;
         let labels = pods.selector.as_ref().map(|labels| format!(" with the labels {labels:?}")).unwrap_or_default();
         ensure!(!nodes.is_empty(), "there is no node{labels}; see `kubectl get nodes --show-labels`");
-        // The cap should not be spent on nodes that cannot be traced.
+        // Nodes that cannot be traced go last, so that the limit of pods cuts them off first.
         nodes.sort_by_key(|node| node.check().is_err());
         names.extend(nodes.into_iter().map(|node| node.name));
     }
@@ -101,16 +111,16 @@ pub async fn chosen(cluster: &Cluster, pods: &Pods) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// The node that has the first of these addresses that any has, itself or for a pod.
-pub async fn holder(cluster: &Cluster, addresses: &[IpAddr]) -> Result<Option<String>> {
+/// Tries each address in turn, and gives the first node that has one as its own or runs a pod that has it.
+pub async fn with_address(cluster: &Cluster, addresses: &[IpAddr]) -> Result<Option<String>> {
     let nodes = list(cluster, None).await?;
     for &address in addresses {
         if let Some(node) = nodes.iter().find(|node| node.addresses.contains(&address)) {
             return Ok(Some(node.name.clone()));
         }
-        // Many CNIs take no notice of a node's pod network, so a pod knows better. Listing pods is optional.
+        // Many CNIs ignore a node's `podCIDRs`, so look for the pod first. The user need not be allowed to list pods.
         let running = ListParams::default().fields(&format!("status.podIP={address},status.phase=Running"));
-        let pods = cluster.ask("list pods", Api::<core::Pod>::all(cluster.client.clone()).list(&running)).await;
+        let pods = cluster.request("list pods", Api::<core::Pod>::all(cluster.client.clone()).list(&running)).await;
         let by_pod = pods.into_iter().flatten().find_map(|pod| pod.spec?.node_name);
         if let Some(name) = by_pod.or_else(|| Some(nodes.iter().find(|node| node.holds(address))?.name.clone())) {
             return Ok(Some(name));
@@ -122,6 +132,6 @@ pub async fn holder(cluster: &Cluster, addresses: &[IpAddr]) -> Result<Option<St
 /// `3 nodes (a, b, c)`, with only the first few by name.
 pub fn listed(names: &[String]) -> String {
     let more = if names.len() > MOST_NAMED { ", …" } else { "" };
-    let count = lasthop_view::words::count(names.len() as u64, "node");
+    let count = if names.len() == 1 { "1 node".into() } else { format!("{} nodes", names.len()) };
     format!("{count} ({}{more})", names[..names.len().min(MOST_NAMED)].join(", "))
 }

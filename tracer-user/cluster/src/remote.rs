@@ -11,43 +11,47 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use kube::Api;
 use kube::api::{AttachParams, AttachedProcess};
-use lasthop::cli::NO_VERDICT;
 use lasthop_model::recording::Reader;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
 
-use crate::api::{Cluster, PATIENCE};
+use crate::api::{Cluster, REQUEST_TIMEOUT};
 
 pub const CHUNK: usize = 256 << 10;
 const LONGEST_LINE: u64 = 4096;
-/// How long lasthop may take to attach its probes, and a copy to make any headway.
-pub const STALL: Duration = Duration::from_secs(30);
-pub const BROKE: &str = "check the node and its kubelet, and try again";
+/// lasthop's exit status when it could not trace at all. It has then printed why.
+const NO_VERDICT: u8 = 2;
+/// How long lasthop may take to attach its probes, and how long a copy may go without progress.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+pub const NODE_REMEDY: &str = "check the node and its kubelet, and try again";
 const CUT_SHORT: &str = "the stream broke, so its recording ends early";
 
-/// A running pod.
-pub struct Shell {
+/// A pod in which commands can be run.
+pub struct RunningPod {
+    pub node: String,
     pub cluster: Cluster,
     pub api: Api<Pod>,
-    pub pod: String,
-    /// What starts lasthop in it.
+    pub name: String,
+    /// The command that starts lasthop in it.
     pub lasthop: Vec<String>,
 }
 
-/// A lasthop at work on a node.
-pub struct Running {
-    /// What it has sent so far.
+/// A lasthop that was started on a node.
+pub struct RemoteLasthop {
+    pub node: String,
+    /// The part of its recording that has arrived so far.
     pub recording: File,
     input: Box<dyn AsyncWrite + Send + Unpin>,
-    /// It changes with each part of the recording, and closes at the end.
-    heard: watch::Receiver<Heard>,
+    /// This channel is notified of each chunk of the recording, and closes when the stream ends.
+    received: watch::Receiver<Received>,
     ended: JoinHandle<Result<()>>,
 }
 
+/// How much of the recording has arrived.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Heard {
+enum Received {
     Nothing,
     Part,
     All,
@@ -74,42 +78,46 @@ impl Streams {
     }
 }
 
-impl Shell {
-    pub async fn exec(&self, words: Vec<String>) -> Result<AttachedProcess> {
+impl RunningPod {
+    pub async fn exec(&self, arguments: Vec<String>) -> Result<AttachedProcess> {
         let streams = AttachParams::default().container("lasthop").stdin(true).stdout(true).stderr(true);
         let streams = streams.max_stdin_buf_size(CHUNK).max_stdout_buf_size(CHUNK);
-        self.cluster.ask("run a command in the pod", self.api.exec(&self.pod, words, &streams)).await
+        self.cluster.request("run a command in the pod", self.api.exec(&self.name, arguments, &streams)).await
     }
 
-    /// `hear` gets each line that lasthop prints on the node.
-    pub async fn run(&self, words: &[String], mut hear: impl FnMut(&str) + Send + 'static) -> Result<Running> {
+    /// Starts lasthop. `on_line` gets each line that it prints, other than its error messages.
+    pub async fn run(
+        &self,
+        arguments: &[String],
+        mut on_line: impl FnMut(&str) + Send + 'static,
+    ) -> Result<RemoteLasthop> {
         let recording = tempfile::tempfile().context("cannot make a file for the recording; set TMPDIR")?;
-        let mut process = self.exec([&self.lasthop, &["in-pod".to_owned()][..], words].concat()).await?;
+        let mut process = self.exec([&self.lasthop, &["in-pod".to_owned()][..], arguments].concat()).await?;
         let Streams { input, mut output, errors, status } = Streams::of(&mut process)?;
-        let ((tell, heard), mut file) = (watch::channel(Heard::Nothing), recording.try_clone()?);
+        let ((notify, received), mut file) = (watch::channel(Received::Nothing), recording.try_clone()?);
         let ended = tokio::spawn(async move {
-            let _open = process;
+            let _keep_open = process;
             let save = async {
                 let mut chunk = vec![0; CHUNK];
                 while let Ok(length @ 1..) = output.read(&mut chunk).await {
                     file.write_all(&chunk[..length]).context("cannot keep the recording; free space in TMPDIR")?;
-                    tell.send_replace(Heard::Part);
+                    notify.send_replace(Received::Part);
                 }
                 anyhow::Ok(())
             };
-            let mut complaint = None;
+            let mut last_error = None;
             let listen = lines(errors, |line| match line.strip_prefix("lasthop: ").or(line.strip_prefix("error: ")) {
-                Some(said) => complaint = Some(said.to_owned()),
-                None => hear(line),
+                Some(message) => last_error = Some(message.to_owned()),
+                None => on_line(line),
             });
             tokio::try_join!(save, listen.map(Ok))?;
-            judge(status.await, complaint)?;
-            // The API server reports success when it loses the kubelet.
-            ensure!(spawn_blocking(|| is_whole(file)).await?, "{CUT_SHORT}; {BROKE}");
-            tell.send_replace(Heard::All);
+            check_exit(status.await, last_error)?;
+            // The status is not enough: the API server also reports success when it loses the kubelet.
+            ensure!(spawn_blocking(|| is_whole(file)).await?, "{CUT_SHORT}; {NODE_REMEDY}");
+            notify.send_replace(Received::All);
             Ok(())
         });
-        Ok(Running { recording, input, heard, ended })
+        Ok(RemoteLasthop { node: self.node.clone(), recording, input, received, ended })
     }
 }
 
@@ -118,13 +126,13 @@ fn is_whole(mut recording: File) -> bool {
     reader.is_some_and(|mut reader| reader.all(|record| record.is_ok()) && reader.ending().is_whole())
 }
 
-fn judge(status: Option<Status>, complaint: Option<String>) -> Result<()> {
-    let status = status.with_context(|| format!("{CUT_SHORT}; {BROKE}"))?;
-    match (exit_code(&status), complaint) {
-        (Some(NO_VERDICT), Some(complaint)) => Err(anyhow!(complaint)),
+fn check_exit(status: Option<Status>, last_error: Option<String>) -> Result<()> {
+    let status = status.with_context(|| format!("{CUT_SHORT}; {NODE_REMEDY}"))?;
+    match (exit_code(&status), last_error) {
+        (Some(NO_VERDICT), Some(last_error)) => Err(anyhow!(last_error)),
         (Some(0 | 1 | 3), _) => Ok(()),
         (Some(code @ 129..), _) => {
-            bail!("lasthop was ended by signal {}, so its recording ends early; {BROKE}", code - 128)
+            bail!("lasthop was ended by signal {}, so its recording ends early; {NODE_REMEDY}", code - 128)
         }
         _ => bail!("lasthop did not run: {}; check --image and --binary", status.message.unwrap_or_default()),
     }
@@ -144,36 +152,39 @@ pub async fn lines(stream: impl AsyncRead + Unpin, mut take: impl FnMut(&str)) {
     }
 }
 
-impl Running {
-    /// A watch begins its recording once its probes are attached.
+impl RemoteLasthop {
+    /// Waits for the first bytes of the recording, which a watch writes once its probes are attached.
     pub async fn until_listening(mut self) -> Result<Self> {
-        match timeout(STALL, self.heard.wait_for(|&heard| heard != Heard::Nothing)).await.map(|heard| heard.is_ok()) {
+        match timeout(STALL_TIMEOUT, self.received.wait_for(|&received| received != Received::Nothing))
+            .await
+            .map(|received| received.is_ok())
+        {
             Ok(true) => Ok(self),
             Ok(false) => self.stop().await.and(Err(anyhow!("lasthop ended without a recording; check --binary"))),
-            Err(_) => bail!("lasthop did not begin to listen in {STALL:?}; {BROKE}"),
+            Err(_) => bail!("lasthop did not begin to listen in {STALL_TIMEOUT:?}; {NODE_REMEDY}"),
         }
     }
 
-    /// Gives whether it ended by itself, and not by a failure.
-    pub async fn until_over(&self) -> bool {
-        let _ = self.heard.clone().wait_for(|_| false).await;
-        *self.heard.borrow() == Heard::All
+    /// Waits until it has ended. Gives true if it ended normally, with its whole recording sent.
+    pub async fn until_ended(&self) -> bool {
+        let _ = self.received.clone().wait_for(|_| false).await;
+        *self.received.borrow() == Received::All
     }
 
-    pub fn is_at_work(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         !self.ended.is_finished()
     }
 
-    /// Ends it if it still runs, and takes in the rest of its recording.
+    /// Ends it if it still runs, and waits for the rest of its recording.
     pub async fn stop(&mut self) -> Result<()> {
         let _ = self.input.write_all(b"\n").await;
         loop {
-            match timeout(PATIENCE, self.heard.changed()).await {
+            match timeout(REQUEST_TIMEOUT, self.received.changed()).await {
                 Ok(Ok(())) => {}
                 Ok(Err(_)) => return (&mut self.ended).await?,
                 Err(_) => {
                     self.ended.abort();
-                    bail!("the stream was silent for {PATIENCE:?}, so its recording ends early; {BROKE}");
+                    bail!("the stream was silent for {REQUEST_TIMEOUT:?}, so its recording ends early; {NODE_REMEDY}");
                 }
             }
         }

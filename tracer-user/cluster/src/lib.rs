@@ -1,0 +1,39 @@
+//! What `kubectl lasthop` does through the Kubernetes API: it runs lasthop on the nodes that a flow touches, and
+//! fetches their recordings.
+//!
+//! Each node gets one privileged pod (`manifest`, `node_pods`). lasthop is copied into it (`upload`, `copy`) and
+//! started through the API's `exec` (`remote`), whose standard output is the recording. Start reading at [`trace`] or
+//! [`watch`].
+//!
+//! This crate must not know the command line, the terminal or signals, nor how a node is read or a report is shown.
+//! Its caller passes plain settings, a [`Progress`] and an [`Interrupt`], and gets [`Collected`] recordings back. It
+//! builds on any system.
+
+#![forbid(unsafe_code)]
+
+mod api;
+mod collected;
+mod copy;
+mod departure;
+mod destination;
+mod interrupt;
+mod listeners;
+mod manifest;
+mod names;
+mod node_pods;
+mod nodes;
+mod pod;
+mod progress;
+mod remote;
+mod settings;
+mod source;
+pub mod trace;
+mod upload;
+pub mod watch;
+
+pub use api::{Access, Cluster};
+pub use collected::{Collected, NodeRecording};
+pub use interrupt::Interrupt;
+pub use names::object_name;
+pub use progress::Progress;
+pub use settings::{PodSettings, ProbeSettings};
