@@ -37,9 +37,9 @@ const GENEVE: TunnelLayout = TunnelLayout { vni: 1, port: 5, external: 6, local:
 /// A device as one message describes it. Its `link` has no addresses, peer, parent or XDP program yet.
 pub struct Described {
     pub link: Link,
-    /// A veth's other end, and this namespace's number for the one that it is in, if that is another.
+    /// A veth's other end, and the nsid of the namespace that it is in if that is not this one.
     pub peer: Option<(IfIndex, Option<u32>)>,
-    /// The same for the device that a macvlan or ipvlan device hangs on.
+    /// The lower device of a macvlan or ipvlan device, in the same form.
     pub parent: Option<(IfIndex, Option<u32>)>,
     pub xdp: Option<u32>,
 }
@@ -70,7 +70,7 @@ pub fn addresses(netlink: &mut Netlink) -> io::Result<Vec<(IfIndex, IpNet)>> {
     })
 }
 
-/// The number by which the socket's namespace knows another, if it has given it one.
+/// The nsid by which the socket's namespace refers to `other`, if it has assigned one.
 pub fn number_of(netlink: &mut Netlink, other: &Netns) -> Option<u32> {
     let request = Body::new(&[0; 4]).u32(NETNSA_FD, other.as_fd().as_raw_fd().cast_unsigned());
     Attributes::after(&netlink.get(libc::RTM_GETNSID, &request).ok()?, 4).u32(NETNSA_NSID).filter(|&id| id != u32::MAX)
@@ -125,7 +125,7 @@ fn tunnel(data: Attributes<'_>, layout: &TunnelLayout) -> Option<Tunnel> {
     let end = |kinds: &[u16]| -> Option<IpAddr> {
         kinds.iter().filter_map(|&kind| address(data.bytes(kind)?)).find(|address| !address.is_unspecified())
     };
-    // A byte for vxlan, and a flag without a value for geneve.
+    // `external` mode is a byte for vxlan, and an attribute without a value for geneve.
     let external = data.bytes(layout.external).is_some_and(|value| value.first() != Some(&0));
     Some(Tunnel {
         vni: data.u32(layout.vni).filter(|_| !external),

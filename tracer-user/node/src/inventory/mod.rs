@@ -4,6 +4,7 @@
 
 mod descriptors;
 pub mod devices;
+mod host_files;
 mod ipsec;
 mod ipvs;
 pub mod kubernetes;
@@ -12,7 +13,10 @@ pub mod namespaces;
 mod neighbours;
 pub mod netlink;
 pub mod netns;
+mod nsfs;
+mod pods;
 mod policy;
+mod processes;
 mod procfs;
 mod questions;
 mod routes;
@@ -21,6 +25,7 @@ pub mod rules;
 mod sockets;
 mod source;
 mod tc;
+mod time_limit;
 
 use lasthop_model::{Answer, Question};
 

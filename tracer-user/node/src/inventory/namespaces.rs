@@ -6,22 +6,22 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::descriptors;
-use super::kubernetes::Pods;
 use super::netns::Netns;
+use super::nsfs::{file_name, open_namespace, path_of_process};
+use super::pods::Pods;
 pub use super::source::Source;
 use lasthop_model::{Namespace, NetnsId};
 
 /// The second is the host's folder, as a container that shares the host's processes sees it.
 const NAMED: [&str; 2] = ["/run/netns", "/proc/1/root/run/netns"];
 const RESCAN_AFTER: Duration = Duration::from_millis(500);
-const NSFS_MAGIC: u64 = 0x6e73_6673;
 
 /// The files by which one namespace can be opened.
 #[derive(Debug, Default)]
@@ -133,7 +133,7 @@ impl Namespaces {
     /// What `--from` names: a pod, a container, a pid, or a namespace's name or path.
     pub fn source(&mut self, text: &str) -> anyhow::Result<Source> {
         self.refresh();
-        self.pods.cover(self.own.id(), self.entries.keys().copied());
+        self.pods.ensure_read(self.own.id(), self.entries.keys().copied());
         let files = self.entries.values().flat_map(|entry| entry.named.iter().chain(&entry.mount));
         Source::find(text, &files.map(PathBuf::as_path).collect::<Vec<_>>(), &self.pods)
     }
@@ -142,7 +142,7 @@ impl Namespaces {
     pub fn describe(&mut self, id: NetnsId) -> Option<Namespace> {
         self.get(id)?;
         let own = id == self.own.id();
-        self.pods.cover(id, self.entries.keys().copied());
+        self.pods.ensure_read(id, self.entries.keys().copied());
         let unlisted = Entry::default();
         let entry = self.entries.get(&id).unwrap_or(&unlisted);
         let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -166,7 +166,7 @@ impl Namespaces {
     /// Why a namespace may lack its pod's name.
     pub fn pod_trouble(&self) -> Option<&str> {
         let absent = "no container runtime, CNI cache or pod log folder on this node has them";
-        self.pods.trouble().or(self.met_nameless_pod.then(|| self.pods.unasked().unwrap_or(absent)))
+        self.pods.trouble().or(self.met_nameless_pod.then(|| self.pods.runtime_error().unwrap_or(absent)))
     }
 
     fn first_process_is_hidden(&self) -> bool {
@@ -211,22 +211,6 @@ fn entries() -> BTreeMap<NetnsId, Entry> {
         }
     }
     entries
-}
-
-/// Opens a namespace file. It refuses any other, such as the empty one that an unmounted namespace leaves, or a pipe.
-pub(super) fn open_namespace(path: &Path) -> io::Result<Netns> {
-    if rustix::fs::statfs(path)?.f_type as u64 != NSFS_MAGIC {
-        return Err(io::ErrorKind::InvalidInput.into());
-    }
-    Netns::open(path)
-}
-
-pub(super) fn path_of_process(pid: u32) -> PathBuf {
-    format!("/proc/{pid}/ns/net").into()
-}
-
-pub(super) fn file_name(path: &Path) -> Option<String> {
-    Some(path.file_name()?.to_string_lossy().into_owned())
 }
 
 fn process_name(pid: u32) -> Option<String> {

@@ -11,7 +11,7 @@ use lasthop_rules::nla::Attributes;
 const NDMSG: usize = 12;
 const IFINFOMSG: usize = 16;
 const NDA_NH_ID: u16 = 13;
-/// By bit.
+/// The names of the `NUD_*` states, in the order of their bits.
 const STATES: [&str; 8] = ["INCOMPLETE", "REACHABLE", "STALE", "DELAY", "PROBE", "FAILED", "NOARP", "PERMANENT"];
 
 pub fn neighbour(netlink: &mut Netlink, device: IfIndex, address: IpAddr) -> io::Result<Option<Neighbour>> {
@@ -29,7 +29,7 @@ pub fn neighbour(netlink: &mut Netlink, device: IfIndex, address: IpAddr) -> io:
 
 /// Where a vxlan device sends a frame: to the MAC's own entries or, if it has none, to those of the all-zero MAC.
 pub fn peers(netlink: &mut Netlink, device: IfIndex, wanted: Mac) -> io::Result<Vec<IpAddr>> {
-    // With a link's header in place of a neighbour's, the kernel dumps that device alone.
+    // Given an `ifinfomsg` in place of an `ndmsg`, the kernel dumps only that device's entries.
     let request = header(IFINFOMSG, libc::AF_BRIDGE as u8, device.0);
     let entries = collect(netlink, libc::RTM_GETNEIGH, &request, |message| {
         let attributes = Attributes::after(message, NDMSG);

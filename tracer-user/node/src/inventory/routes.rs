@@ -23,11 +23,11 @@ const RTM_F_LOOKUP_TABLE: u32 = 0x1000;
 const RTM_F_FIB_MATCH: u32 = 0x2000;
 const MAIN_TABLE: u32 = libc::RT_TABLE_MAIN as u32;
 
-/// A table's entry.
+/// An entry of a routing table.
 struct Entry {
     route: Route,
     metric: u32,
-    /// It sends the lookup on to the next policy rule.
+    /// It is a `throw` route, which sends the lookup on to the next policy rule.
     throws: bool,
 }
 
@@ -57,9 +57,9 @@ pub fn lookup(netlink: &mut Netlink, query: &RouteTo) -> io::Result<Routing> {
         Err(error) => {
             let errno = error.raw_os_error().filter(|errno| ![libc::EAGAIN, libc::ENOBUFS].contains(errno));
             let errno = errno.ok_or(error)?;
-            // For a packet that arrives, the kernel may report any dead end as an unreachable host.
+            // For a received packet, the kernel may give EHOSTUNREACH whichever kind of route refused it.
             let explains = |route: &Route| {
-                // A rule that ends the lookup by itself has an errno of its own for that.
+                // An `unreachable` policy rule gives ENETUNREACH, where an `unreachable` route gives EHOSTUNREACH.
                 let by_rule = route.table == 0 && route.kind == RouteKind::Unreachable;
                 (if by_rule { Some(libc::ENETUNREACH) } else { errno_of(route.kind) })
                     .is_some_and(|own| own == errno || query.input.is_some() && errno == libc::EHOSTUNREACH)
@@ -78,13 +78,13 @@ pub fn default_devices(netlink: &mut Netlink) -> io::Result<Vec<IfIndex>> {
     Ok(defaults.iter().filter_map(|entry| entry.route.device).collect())
 }
 
-/// The routes, in any table, to parts of a network.
+/// The routes, in any table, whose prefix lies within a network.
 pub fn within(netlink: &mut Netlink, network: IpNet) -> io::Result<Vec<Route>> {
     let found = entries(netlink, family(network.addr()), |route| network.contains(&route.prefix))?;
     Ok(found.into_iter().map(|entry| entry.route).collect())
 }
 
-/// The best route of each table that covers an address, and those of the main table that it hides.
+/// The routes whose prefix holds an address: all of them in the main table, and the best one of each other table.
 pub fn covering(netlink: &mut Netlink, destination: IpAddr) -> io::Result<Vec<Covering>> {
     const MOST_ROUTES: usize = 8;
     const MOST_RULES: usize = 3;
@@ -111,7 +111,8 @@ fn errno_of(kind: RouteKind) -> Option<i32> {
     }
 }
 
-/// The entry at which the rules and tables end a lookup. A rule that ends it by itself has table 0.
+/// Repeats the kernel's lookup through these policy rules, and gives the route at which it ends. If a rule refuses the
+/// packet without looking at a table, the route's table is 0.
 fn walk(netlink: &mut Netlink, rules: &[&PolicyRule], destination: IpAddr) -> io::Result<Option<Route>> {
     let entries = entries(netlink, family(destination), |route| route.prefix.contains(&destination))?;
     Ok(rules.iter().find_map(|rule| {

@@ -21,7 +21,7 @@ pub fn octets(address: IpAddr) -> Vec<u8> {
     }
 }
 
-/// An address whose length tells its family.
+/// An address of 4 bytes as IPv4, or one of 16 bytes as IPv6.
 pub fn address(bytes: &[u8]) -> Option<IpAddr> {
     <[u8; 4]>::try_from(bytes).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }
@@ -39,7 +39,8 @@ pub fn u32_at(message: &[u8], offset: usize) -> Option<u32> {
     message.get(offset..)?.first_chunk().copied().map(u32::from_ne_bytes)
 }
 
-/// A header of `length` bytes that starts with a family and has a device's index at byte 4, as most do.
+/// A request's header of `length` bytes. `ifinfomsg`, `ifaddrmsg`, `ndmsg` and `tcmsg` all start with the family, and
+/// have the device's index at byte 4.
 pub fn header(length: usize, family: u8, device: u32) -> Body {
     let mut bytes = vec![0; length];
     bytes[0] = family;
@@ -47,7 +48,8 @@ pub fn header(length: usize, family: u8, device: u32) -> Body {
     Body(bytes)
 }
 
-/// What `parse` makes of a dump, which is taken again if the state changed meanwhile.
+/// Requests a dump, and keeps what `parse` gives for each message. The dump is repeated if the kernel's state changed
+/// while it was read.
 pub fn collect<T>(
     netlink: &mut Netlink,
     kind: u16,

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, bail, ensure};
 use lasthop_model::quoted::quoted_list;
 
-use super::kubernetes::Pods;
-use super::namespaces::{file_name, open_namespace, path_of_process};
 use super::netns::Netns;
+use super::nsfs::{file_name, open_namespace, path_of_process};
+use super::pods::Pods;
 
 const FORMS: &str = "give a pod on this node as NAMESPACE/NAME, a container's id, a pid, a name that `ip netns` lists, or a path such as /proc/PID/ns/net";
 const LONGEST_PID: usize = 7;
@@ -52,7 +52,7 @@ impl Source {
         }
         let names = files.iter().filter_map(|path| file_name(path)).filter(|name| !name.starts_with("cni-"));
         let near = suggestions(text, names.chain(pods.names()).collect());
-        let trouble = pods.trouble().or(pods.unasked()).map(|why| format!(", though {why}")).unwrap_or_default();
+        let trouble = pods.trouble().or(pods.runtime_error()).map(|why| format!(", though {why}")).unwrap_or_default();
         bail!("no pod, container or network namespace is called {text:?}{near}{trouble}; {FORMS}")
     }
 

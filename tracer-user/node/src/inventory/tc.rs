@@ -20,20 +20,20 @@ const ROOT_QDISC: u32 = 0;
 const OWN_PROGRAMS: &str = "lasthop";
 
 /// A device's `ingress` or `clsact` qdisc.
-struct Holder {
+struct IngressQdisc {
     device: IfIndex,
-    /// An `ingress` qdisc has no egress side, and answers for it with the ingress filters.
-    both_ways: bool,
+    /// False for an `ingress` qdisc. Asked for its egress filters, the kernel would give the ingress ones.
+    has_egress: bool,
 }
 
-/// In the order in which they run: tcx programs, then filters.
+/// A device's tcx programs and tc filters, in the order in which they run.
 pub fn filters(netns: &Netns, device: IfIndex) -> io::Result<Vec<TcFilter>> {
     netns.enter(|| {
         let mut netlink = Netlink::open(None)?;
         let Some(name) = links::name(&mut netlink, device)? else { return Ok(Vec::new()) };
-        let holders = holders(&mut netlink)?;
+        let qdiscs = ingress_qdiscs(&mut netlink)?;
         let mut found = programs(&name);
-        found.extend(held(&mut netlink, &holders, device)?);
+        found.extend(ingress_qdisc_filters(&mut netlink, &qdiscs, device)?);
         found.extend(attached(&mut netlink, device, ROOT_QDISC)?);
         Ok(found)
     })
@@ -43,10 +43,10 @@ pub fn filters(netns: &Netns, device: IfIndex) -> io::Result<Vec<TcFilter>> {
 pub fn devices_with_tc(netns: &Netns) -> Vec<IfIndex> {
     let devices = netns.enter(|| {
         let mut netlink = Netlink::open(None)?;
-        let holders = holders(&mut netlink)?;
+        let qdiscs = ingress_qdiscs(&mut netlink)?;
         let mut links = links::all(&mut netlink)?;
         links.retain(|link| {
-            held(&mut netlink, &holders, link.index).is_ok_and(|filters| !filters.is_empty())
+            ingress_qdisc_filters(&mut netlink, &qdiscs, link.index).is_ok_and(|filters| !filters.is_empty())
                 || !programs(&link.name).is_empty()
         });
         if links.len() > 1 {
@@ -80,18 +80,18 @@ fn programs(device: &str) -> Vec<TcFilter> {
     [(true, TcAttachType::Ingress), (false, TcAttachType::Egress)].into_iter().flat_map(side).collect()
 }
 
-fn holders(netlink: &mut Netlink) -> io::Result<Vec<Holder>> {
+fn ingress_qdiscs(netlink: &mut Netlink) -> io::Result<Vec<IngressQdisc>> {
     collect(netlink, libc::RTM_GETQDISC, &header(TCMSG, 0, 0), |message| {
         u32_at(message, 12).filter(|&parent| parent == CLSACT)?;
         let kind = Attributes::after(message, TCMSG).text(libc::TCA_KIND)?;
-        Some(Holder { device: IfIndex(u32_at(message, 4)?), both_ways: kind == "clsact" })
+        Some(IngressQdisc { device: IfIndex(u32_at(message, 4)?), has_egress: kind == "clsact" })
     })
 }
 
-fn held(netlink: &mut Netlink, holders: &[Holder], device: IfIndex) -> io::Result<Vec<TcFilter>> {
-    let Some(holder) = holders.iter().find(|holder| holder.device == device) else { return Ok(Vec::new()) };
+fn ingress_qdisc_filters(netlink: &mut Netlink, qdiscs: &[IngressQdisc], device: IfIndex) -> io::Result<Vec<TcFilter>> {
+    let Some(qdisc) = qdiscs.iter().find(|qdisc| qdisc.device == device) else { return Ok(Vec::new()) };
     let mut filters = attached(netlink, device, INGRESS)?;
-    if holder.both_ways {
+    if qdisc.has_egress {
         filters.extend(attached(netlink, device, EGRESS)?);
     }
     Ok(filters)
@@ -101,7 +101,7 @@ fn attached(netlink: &mut Netlink, device: IfIndex, parent: u32) -> io::Result<V
     let mut request = header(TCMSG, 0, device.0);
     request.0[12..16].copy_from_slice(&parent.to_ne_bytes());
     let mut filters = collect(netlink, libc::RTM_GETTFILTER, &request, |message| {
-        // A message without a handle only opens a priority.
+        // A message without a handle describes a priority, and not a filter.
         u32_at(message, 8).filter(|&handle| handle != 0)?;
         let attributes = Attributes::after(message, TCMSG);
         let kind = attributes.text(libc::TCA_KIND)?;

@@ -1,4 +1,5 @@
-//! Services and their endpoints, from the API server. It gets one second in all, and no second chance.
+//! Services and their endpoints, from the API server. All requests together get one second, and after
+//! the first failure no more are made.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,37 +10,42 @@ use rustc_hash::FxHashMap;
 use serde_json::Value;
 
 use super::https::Server;
+use super::kubeconfig::Kubeconfig;
 use super::proxy::protocol_named;
-use super::{PATIENCE, within};
+use crate::inventory::time_limit::within;
 use lasthop_model::{ApiService, Endpoint, ServicePort};
 
+const TIME_LIMIT: Duration = Duration::from_secs(1);
 const SERVICES: &str = "/api/v1/services?resourceVersion=0";
 
 pub struct Api {
-    /// Or why it is not asked.
+    /// The server, or the reason why it is no longer asked.
     server: Result<Arc<Server>, String>,
     time_left: Duration,
     every_service: Option<Arc<[Value]>>,
     known: FxHashMap<IpAddr, Option<ApiService>>,
 }
 
-/// A Service's name and addresses, and each of its ports with that port's name.
+/// A Service as the API lists it: its `namespace/name`, and each of its ports with that port's name.
 pub struct Listed {
     pub name: String,
     pub ports: Vec<(String, ServicePort)>,
 }
 
 impl Api {
-    pub fn new(server: Result<Server>) -> Self {
-        let server = server.map(Arc::new).map_err(|error| format!("the kubeconfig cannot be used: {error:#}"));
-        Self { server, time_left: PATIENCE, every_service: None, known: FxHashMap::default() }
+    pub fn new(config: Result<Kubeconfig>) -> Self {
+        let server = config
+            .and_then(Server::new)
+            .map(Arc::new)
+            .map_err(|error| format!("the kubeconfig cannot be used: {error:#}"));
+        Self { server, time_left: TIME_LIMIT, every_service: None, known: FxHashMap::default() }
     }
 
     pub fn trouble(&self) -> Option<&str> {
         self.server.as_ref().err().map(String::as_str)
     }
 
-    /// None if the API could not be asked.
+    /// The Service that has this ClusterIP, if any. The outer None means that the API could not be asked.
     pub fn service_at(&mut self, address: IpAddr) -> Option<Option<ApiService>> {
         if let Some(known) = self.known.get(&address) {
             return Some(known.clone());
@@ -92,8 +98,8 @@ impl Api {
 }
 
 fn list(server: &Server, path: &str) -> Result<Arc<[Value]>> {
-    // Longer than the caller waits, which is then what the report says.
-    let body = match server.get(path, 2 * PATIENCE)? {
+    // The request outlasts the time limit, so that a slow server is always reported with the same message.
+    let body = match server.get(path, 2 * TIME_LIMIT)? {
         (200, body) => body,
         (400, _) if path.contains("fieldSelector") => return Ok(Arc::default()),
         (401, _) => bail!("it refused the kubeconfig's credentials"),
@@ -142,7 +148,7 @@ fn listed(service: &Value, address: Option<IpAddr>) -> Option<Listed> {
     Some(Listed { name, ports })
 }
 
-/// As kube-proxy chooses: the ready endpoints, or else those that still serve while they end.
+/// The endpoints that kube-proxy would use: the ready ones, or else those that are terminating and still serve.
 fn ready(slices: &[Value], port_name: &str, family: IpAddr) -> Vec<Endpoint> {
     let those = |wanted: fn(&Value) -> bool| -> Vec<Endpoint> {
         let of_slice = |slice: &Value| -> Option<Vec<Endpoint>> {

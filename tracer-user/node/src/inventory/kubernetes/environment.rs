@@ -1,4 +1,5 @@
-//! The API server's address, as the kubelet gives it to each container. No other variable is kept.
+//! Finds the API server's address in `KUBERNETES_SERVICE_HOST`, which the kubelet sets in each container. No other
+//! environment variable is kept.
 
 use std::ffi::OsString;
 use std::fs;
@@ -7,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::processes;
+use crate::inventory::processes;
 use lasthop_model::{Call, NetnsId, ServiceHint};
 
 const VARIABLE: &str = "KUBERNETES_SERVICE_HOST";
@@ -17,13 +18,14 @@ const MOST_CALLERS: usize = 256;
 
 #[derive(Debug, Default)]
 pub struct Environment {
-    /// Each value, and whether a traced process had it.
+    /// Each address that the variable had, and whether a traced process had it.
     values: FxHashMap<IpAddr, bool>,
+    /// The process names and destinations for which the environments were already read.
     looked_for: FxHashSet<(String, IpAddr)>,
 }
 
 impl Environment {
-    /// lasthop's own, which its client and COMMAND share.
+    /// Starts from lasthop's own environment, which its client and a traced command inherit.
     pub fn inherited() -> Self {
         let own = std::env::var(VARIABLE).ok().and_then(|value| address(&value));
         Self { values: own.map(|address| (address, true)).into_iter().collect(), ..Self::default() }
@@ -36,7 +38,8 @@ impl Environment {
         }
     }
 
-    /// A command that is refused at once may be gone before its environment can be read.
+    /// Looks for an assignment among a command's arguments. A command whose connection is refused at once may have
+    /// exited before its environment can be read.
     pub fn read_command(&mut self, words: &[OsString]) {
         self.values.extend(words.iter().filter_map(|word| assigned(word.as_bytes())).map(|address| (address, true)));
     }

@@ -12,9 +12,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme, StreamOwned};
 
-use super::files;
 use super::kubeconfig::Kubeconfig;
 use crate::client::{self, Target};
+use crate::inventory::host_files;
 
 const LARGEST_ANSWER: u64 = 32 << 20;
 const SYSTEM_ROOTS: [&str; 2] = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
@@ -89,7 +89,7 @@ fn tls(config: &Kubeconfig) -> Result<ClientConfig> {
         let verifier = AnyCertificate(provider.signature_verification_algorithms);
         builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
     } else {
-        let system = || SYSTEM_ROOTS.iter().find_map(|path| files::read(path.as_ref()).ok());
+        let system = || SYSTEM_ROOTS.iter().find_map(|path| host_files::read(path.as_ref()).ok());
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates(&config.authority.clone().or_else(system).unwrap_or_default()));
         ensure!(!roots.is_empty(), "it has no usable certificate-authority");

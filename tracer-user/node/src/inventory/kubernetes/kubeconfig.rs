@@ -7,26 +7,26 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_norway::Value;
 
-use super::files;
+use crate::inventory::host_files;
 
-/// It is not `Debug`, so that it cannot be logged.
+/// It holds credentials, so it does not implement `Debug` and cannot be logged.
 pub struct Kubeconfig {
     pub server: String,
     pub server_name: Option<String>,
     pub insecure: bool,
-    /// These three are PEM.
+    /// This field and the next two hold PEM.
     pub authority: Option<Vec<u8>>,
     pub certificate: Option<Vec<u8>>,
     pub key: Option<Vec<u8>>,
     pub token: Option<String>,
 }
 
-/// A named cluster, user or context, and the file that its paths start from.
+/// A named cluster, user or context, and the file that defines it. Its relative paths start from there.
 #[derive(Clone, Copy)]
 struct Entry<'a>(&'a Value, &'a Path);
 
 impl Kubeconfig {
-    /// Of several files, the first to define something wins, and one that is missing is passed over.
+    /// Merges the files as kubectl does: the first to define something wins, and of several files any may be missing.
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         let present = paths.iter().filter(|path| paths.len() == 1 || path.exists());
         let documents: Vec<(Value, &Path)> = present.map(|path| Ok((parse(path)?, &**path))).collect::<Result<_>>()?;
@@ -65,7 +65,7 @@ impl Kubeconfig {
 }
 
 fn parse(path: &Path) -> Result<Value> {
-    let bytes = files::read(path).map_err(|error| anyhow!("cannot read {path:?}: {error}"))?;
+    let bytes = host_files::read(path).map_err(|error| anyhow!("cannot read {path:?}: {error}"))?;
     serde_norway::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes)).map_err(|error| {
         anyhow!("{path:?} is not YAML, at line {}", error.location().map_or(1, |location| location.line()))
     })
@@ -77,7 +77,7 @@ impl<'a> Entry<'a> {
     }
 
     fn file(self, key: &str) -> Result<Option<Vec<u8>>> {
-        let read = |name| files::read(&self.1.parent().unwrap_or(self.1).join(name));
+        let read = |name| host_files::read(&self.1.parent().unwrap_or(self.1).join(name));
         self.text(key).map(read).transpose().map_err(|error| anyhow!("cannot read its {key}: {error}"))
     }
 

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::files;
+use crate::inventory::host_files;
 use crate::inventory::netns::Netns;
 use crate::inventory::{links, routes};
 use lasthop_model::{Link, Overlay, RouteKind};
@@ -15,7 +15,7 @@ const TUNNELS: [&str; 5] = ["vxlan", "geneve", "ipip", "ip6tnl", "wireguard"];
 
 /// `pods` is the pod network, if kube-proxy's rules tell it.
 pub fn signs(netns: &Netns, address: IpAddr, pods: Option<IpNet>) -> io::Result<Vec<Overlay>> {
-    let settings = files::on_node("/run/flannel/subnet.env").and_then(|path| files::read(&path).ok());
+    let settings = host_files::find("/run/flannel/subnet.env").and_then(|path| host_files::read(&path).ok());
     let flannel = settings.as_ref().and_then(|bytes| flannel(&String::from_utf8_lossy(bytes), address));
     let network = match flannel {
         Some(Overlay::Flannel { network, .. }) => Some(network),
@@ -40,12 +40,12 @@ fn flannel(settings: &str, address: IpAddr) -> Option<Overlay> {
     })
 }
 
-/// A runtime uses the first configuration by name.
+/// Looks only at the first CNI configuration in alphabetical order, which is the one that a runtime uses.
 fn cni_is_flannel() -> bool {
     let in_use = |folder| {
-        let paths = files::list(&files::on_node(folder)?).ok()?;
+        let paths = host_files::list(&host_files::find(folder)?).ok()?;
         let path = paths.iter().find(|path| path.extension().is_some_and(|end| end == "conf" || end == "conflist"))?;
-        serde_json::from_slice::<Value>(&files::read(path).ok()?).ok()
+        serde_json::from_slice::<Value>(&host_files::read(path).ok()?).ok()
     };
     let found = ["/etc/cni/net.d", "/var/lib/rancher/k3s/agent/etc/cni/net.d"].into_iter().find_map(in_use);
     found.is_some_and(|conf| conf["type"] == "flannel" || conf["plugins"][0]["type"] == "flannel")

@@ -12,6 +12,7 @@ use crate::inventory::rules::Rulesets;
 use lasthop_analysis::owners::kube_proxy::{IPVS_DEVICE, ProxyRules};
 use lasthop_model::{Endpoint, Family, Protocol, Proxy, ProxyMode, ServicePort};
 
+/// What kube-proxy's rules say about one address, and about the cluster as a whole.
 pub fn at(written: &ProxyRules, address: IpAddr) -> Proxy {
     let cluster_ips: FxHashSet<IpAddr> = written.ports.iter().filter_map(|port| port.address).collect();
     let api = written.ports.iter().find(|port| port.name == "default/kubernetes");
@@ -29,11 +30,12 @@ pub fn at(written: &ProxyRules, address: IpAddr) -> Proxy {
     }
 }
 
-pub fn written(rules: &mut Rulesets, netns: &Netns, family: Family) -> Option<ProxyRules> {
+/// The Service ports that kube-proxy has set up: from its rules or, in IPVS mode, from the virtual servers.
+pub fn read(rules: &mut Rulesets, netns: &Netns, family: Family) -> Option<ProxyRules> {
     let written = rules.proxy_rules(netns, family)?;
-    let Some(held) = held_for_ipvs(netns).ok()? else { return Some(written) };
+    let Some(held) = ipvs_device_addresses(netns).ok()? else { return Some(written) };
     let is_ours = |address: IpAddr| address.is_ipv4() == (family == Family::Ip) && held.contains(&address);
-    // Only rules that use the ipset show that its module is loaded.
+    // Asking about an ipset would load its module, so ask only if rules that use the set show it to be loaded.
     let has_sets = written.mode == Some(ProxyMode::Ipvs);
     let ports: Vec<ServicePort> = (virtual_servers(netns).ok()?.into_iter())
         .filter(|(_, endpoint)| is_ours(endpoint.address))
@@ -48,12 +50,13 @@ pub fn written(rules: &mut Rulesets, netns: &Netns, family: Family) -> Option<Pr
             })
         })
         .collect();
+    // After a switch from IPVS to another mode, the device may be left over.
     let left_over = ports.is_empty() && !written.ports.is_empty();
     Some(if left_over { written } else { ProxyRules { mode: Some(ProxyMode::Ipvs), ports, ..written } })
 }
 
-/// None if there is no such device.
-fn held_for_ipvs(netns: &Netns) -> io::Result<Option<FxHashSet<IpAddr>>> {
+/// The addresses of [`IPVS_DEVICE`]. None if there is no such device.
+fn ipvs_device_addresses(netns: &Netns) -> io::Result<Option<FxHashSet<IpAddr>>> {
     let mut netlink = netns.netlink(None)?;
     let Some(device) = links::all(&mut netlink)?.into_iter().find(|link| link.name == IPVS_DEVICE) else {
         return Ok(None);
@@ -69,7 +72,7 @@ fn virtual_servers(netns: &Netns) -> io::Result<Vec<(Protocol, Endpoint)>> {
     }
 }
 
-/// `TCP  C0000250:0050 rr`, or with an IPv6 address in brackets.
+/// Parses a line of `/proc/net/ip_vs`, such as `TCP  C0000250:0050 rr`. An IPv6 address is in brackets.
 fn virtual_server(line: &str) -> Option<(Protocol, Endpoint)> {
     let mut words = line.split_whitespace();
     let protocol = protocol_named(words.next()?)?;
@@ -85,7 +88,8 @@ pub fn protocol_named(name: &str) -> Option<Protocol> {
     [Protocol::TCP, Protocol::UDP, Protocol::SCTP].into_iter().find(|one| one.to_string().eq_ignore_ascii_case(name))
 }
 
-/// None if it is larger than a Service range can be, for then the cluster has several.
+/// The smallest network that holds all the addresses. None if that is larger than a Service range can be, which means
+/// that the cluster has several ranges.
 fn covering(addresses: &FxHashSet<IpAddr>) -> Option<IpNet> {
     let (lowest, highest) = (*addresses.iter().min()?, addresses.iter().max()?);
     let shortest = if lowest.is_ipv4() { 12 } else { 64 };

@@ -1,9 +1,11 @@
 //! Turns `svc/NAMESPACE/NAME[:PORT]` into an address.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::api::Api;
-use super::{PATIENCE, proxy};
+use super::proxy;
 use crate::client::resolve_service;
 use crate::inventory::namespaces::Namespaces;
 use crate::inventory::netns::Netns;
@@ -13,7 +15,9 @@ use lasthop_analysis::owners::kube_proxy::ProxyRules;
 use lasthop_model::target::{ServiceName, choose_port};
 use lasthop_model::{Family, Protocol, ProxyMode, ServicePort};
 
-/// The node's rules come first, so that the API and DNS are needed only for what they lack.
+const DNS_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Looks in kube-proxy's rules first, and asks the API or DNS only for a Service that the rules lack.
 pub fn find(
     wanted: &ServiceName,
     namespaces: &Namespaces,
@@ -22,7 +26,7 @@ pub fn find(
     mut api: Option<&mut Api>,
 ) -> Result<ServicePort> {
     let name = &wanted.service;
-    let (families, node) = namespaces.each().find_map(|netns| Some((written_in(book, &netns)?, netns))).unzip();
+    let (families, node) = namespaces.each().find_map(|netns| Some((proxy_rules_in(book, &netns)?, netns))).unzip();
     let families = families.unwrap_or_default();
     let mut names: Vec<String> = families.iter().flat_map(|rules| &rules.ports).map(|port| port.name.clone()).collect();
     let of_service = |rules: &ProxyRules| -> Vec<(String, ServicePort)> {
@@ -59,7 +63,8 @@ pub fn find(
     bail!("cannot find Service {name}{}: {rules}{remedy}", suggestions(name, names))
 }
 
-/// The virtual servers at the address that the cluster's DNS, itself a virtual server, gives for a Service.
+/// Finds a Service in IPVS mode, which keeps no names. This resolves the name with the cluster's DNS, which is itself
+/// one of the virtual servers, and gives the virtual servers at the resulting address.
 fn by_dns(
     name: &str,
     families: &[ProxyRules],
@@ -68,11 +73,11 @@ fn by_dns(
 ) -> Result<Vec<(String, ServicePort)>> {
     const DNS: u16 = 53;
     let all = || families.iter().flat_map(|rules| &rules.ports);
-    // The cluster's own has the tenth address of the range, so any other DNS Service is likely to lie above it.
+    // The cluster's DNS usually has the tenth address of the Service range, so take the lowest that serves DNS.
     let servers = all().filter(|port| (port.protocol, port.port) == (Protocol::UDP, DNS));
     let server = servers.filter_map(|port| port.address).min().context("it has no virtual server for DNS")?;
     let etc = source.and_then(|source| source.etc.as_deref());
-    let address = node.enter(|| Ok(resolve_service(name, vec![(server, DNS).into()], etc, PATIENCE)))?;
+    let address = node.enter(|| Ok(resolve_service(name, vec![(server, DNS).into()], etc, DNS_TIMEOUT)))?;
     let address =
         address.map_err(|_| anyhow!("the cluster's DNS at {server} gave no address for it within a second"))?;
     let ports = all().filter(|port| port.address == Some(address));
@@ -81,7 +86,7 @@ fn by_dns(
     Ok(ports)
 }
 
-fn written_in(book: &mut Rulesets, netns: &Netns) -> Option<[ProxyRules; 2]> {
-    let families = [Family::Ip, Family::Ip6].map(|family| proxy::written(book, netns, family).unwrap_or_default());
+fn proxy_rules_in(book: &mut Rulesets, netns: &Netns) -> Option<[ProxyRules; 2]> {
+    let families = [Family::Ip, Family::Ip6].map(|family| proxy::read(book, netns, family).unwrap_or_default());
     families.iter().any(|rules| rules.mode.is_some()).then_some(families)
 }

@@ -1,6 +1,6 @@
 //! Containers and their pods, from the files that runtimes, CNI and the kubelet keep.
 //!
-//! The runtime is called only if they name no pod, so one that hangs or is down seldom costs anything.
+//! The runtime itself is asked only if those files name no pod, so a runtime that hangs or is down seldom delays a trace.
 
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -10,8 +10,9 @@ use rustc_hash::FxHashMap;
 use serde_json::Value;
 
 use super::cri::{self, Sandbox};
-use super::{files, processes};
-use crate::inventory::namespaces::{file_name, open_namespace, path_of_process};
+use super::name::pod_name;
+use crate::inventory::nsfs::{file_name, open_namespace, path_of_process};
+use crate::inventory::{host_files, processes};
 use lasthop_model::NetnsId;
 
 /// Folders with one bundle for each container, and the names of a bundle's specification and pid file.
@@ -31,20 +32,20 @@ pub struct Container {
     /// `namespace/name`.
     pub pod: Option<String>,
     pub namespace: NetnsId,
-    /// The way into that namespace.
+    /// The file by which that namespace can be opened.
     pub path: PathBuf,
     pub pid: Option<u32>,
-    /// It is known to be on its node's network.
+    /// Its specification says that it uses the node's network.
     pub host_network: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Found {
     pub containers: Vec<Container>,
-    /// The first thing that was there, and could not be read.
+    /// The error of the first file that exists and could not be read.
     pub trouble: Option<String>,
-    /// Why the runtime could not be asked. On a machine without pods, that is no loss.
-    pub unasked: Option<String>,
+    /// Why the runtime could not be asked. This does not matter on a machine without pods.
+    pub runtime_error: Option<String>,
 }
 
 impl Found {
@@ -65,31 +66,31 @@ impl Found {
         let pods: FxHashMap<String, String> = logs.iter().filter_map(|path| logged_pod(&file_name(path)?)).collect();
         found.containers.extend(cgroups.iter().filter_map(|(pid, cgroup)| {
             let (id, uid) = in_cgroup(cgroup)?;
-            at(path_of_process(*pid), id, uid.and_then(|uid| pods.get(&uid).cloned()), Some(*pid))
+            container_at(path_of_process(*pid), id, uid.and_then(|uid| pods.get(&uid).cloned()), Some(*pid))
         }));
         if found.containers.iter().all(|container| container.pod.is_none()) {
             let pids = cgroups.iter().rev().filter_map(|(pid, cgroup)| Some((in_cgroup(cgroup)?.0, *pid))).collect();
             match cri::sandboxes() {
                 Ok(all) => found.containers.extend(all.iter().filter_map(|one| in_sandbox(one, &pids)).flatten()),
-                Err(why) => found.unasked = Some(why),
+                Err(why) => found.runtime_error = Some(why),
             }
         }
         found
     }
 
     fn list(&mut self, folder: &str) -> Vec<PathBuf> {
-        let Some(folder) = files::on_node(folder) else { return Vec::new() };
-        self.noting(&folder, files::list(&folder)).unwrap_or_default()
+        let Some(folder) = host_files::find(folder) else { return Vec::new() };
+        self.keep_error(&folder, host_files::list(&folder)).unwrap_or_default()
     }
 
     fn json(&mut self, path: &Path) -> Option<Value> {
         // serde's message could quote the file, which holds the container's environment.
         let parse = |bytes: Vec<u8>| serde_json::from_slice(&bytes).map_err(|_| io::Error::other("it is not JSON"));
-        self.noting(path, files::read(path).and_then(parse))
+        self.keep_error(path, host_files::read(path).and_then(parse))
     }
 
-    /// A file that is gone was a container's that has just ended.
-    fn noting<T>(&mut self, path: &Path, result: io::Result<T>) -> Option<T> {
+    /// Keeps the first error. A missing file is no error, since its container may just have ended.
+    fn keep_error<T>(&mut self, path: &Path, result: io::Result<T>) -> Option<T> {
         if let Some(error) = result.as_ref().err().filter(|error| error.kind() != ErrorKind::NotFound) {
             self.trouble.get_or_insert(format!("cannot read {path:?}: {error}"));
         }
@@ -97,22 +98,14 @@ impl Found {
     }
 }
 
-fn at(path: PathBuf, id: &str, pod: Option<String>, pid: Option<u32>) -> Option<Container> {
+fn container_at(path: PathBuf, id: &str, pod: Option<String>, pid: Option<u32>) -> Option<Container> {
     let namespace = open_namespace(&path).ok()?.id();
     Some(Container { id: id.to_owned(), pod, namespace, path, pid, host_network: false })
 }
 
-/// A path through `/proc` may lead to another process by now.
+/// A namespace's bind mount. A path under `/proc` is refused, since its pid may belong to another process by now.
 fn mounted(path: &Value) -> Option<PathBuf> {
-    files::on_node(path.as_str().filter(|path| path.starts_with('/') && !path.starts_with("/proc/"))?)
-}
-
-pub fn pod_name(namespace: &str, name: &str) -> Option<String> {
-    let is_name = |text: &str| {
-        (1..=253).contains(&text.len())
-            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
-    };
-    (is_name(namespace) && is_name(name)).then(|| format!("{namespace}/{name}"))
+    host_files::find(path.as_str().filter(|path| path.starts_with('/') && !path.starts_with("/proc/"))?)
 }
 
 fn in_bundle(bundle: &Path, specification: &Value, pid_file: &str) -> Option<Container> {
@@ -121,25 +114,27 @@ fn in_bundle(bundle: &Path, specification: &Value, pid_file: &str) -> Option<Con
         let annotation = |key: &str| specification["annotations"][format!("io.kubernetes.{prefix}{key}")].as_str();
         pod_name(annotation("namespace")?, annotation("name")?)
     };
-    let pid = files::read(&bundle.join(pid_file)).ok().and_then(|pid| str::from_utf8(&pid).ok()?.trim().parse().ok());
-    // The number may have been used again, or be of another PID namespace.
+    let pid =
+        host_files::read(&bundle.join(pid_file)).ok().and_then(|pid| str::from_utf8(&pid).ok()?.trim().parse().ok());
+    // Check the pid, since it may have been reused, or belong to another PID namespace.
     let pid = pid
         .filter(|&pid| cgroup(pid).is_some_and(|cgroup| cgroup.contains(&id)) || has_root(pid, &bundle.join("rootfs")));
-    specified(specification, &id, named("cri.sandbox-").or_else(|| named("pod.")), pid)
+    from_specification(specification, &id, named("cri.sandbox-").or_else(|| named("pod.")), pid)
 }
 
-fn specified(specification: &Value, id: &str, pod: Option<String>, pid: Option<u32>) -> Option<Container> {
+fn from_specification(specification: &Value, id: &str, pod: Option<String>, pid: Option<u32>) -> Option<Container> {
     let network = specification["linux"]["namespaces"].as_array()?.iter().find(|one| one["type"] == "network");
     let path = network.and_then(|network| mounted(&network["path"])).or(pid.map(path_of_process))?;
-    Some(Container { host_network: network.is_none(), ..at(path, id, pod, pid)? })
+    Some(Container { host_network: network.is_none(), ..container_at(path, id, pod, pid)? })
 }
 
-/// The sandbox, and its containers. A runtime's pids may be of another PID namespace, so cgroups give them.
+/// The sandbox and its containers. `pids` come from the cgroups, because the pids that the runtime reports may belong
+/// to another PID namespace.
 fn in_sandbox(sandbox: &Sandbox, pids: &FxHashMap<&str, u32>) -> Option<Vec<Container>> {
     let pid_of = |id: &str| pids.get(id).copied();
     let (id, pod, pid) = (&sandbox.id, Some(sandbox.pod.clone()), pid_of(&sandbox.id));
-    let own = specified(&sandbox.info["runtimeSpec"], id, pod.clone(), pid)
-        .or_else(|| at(path_of_process(pid?), id, pod, pid))?;
+    let own = from_specification(&sandbox.info["runtimeSpec"], id, pod.clone(), pid)
+        .or_else(|| container_at(path_of_process(pid?), id, pod, pid))?;
     let inside = sandbox.containers.iter().map(|id| Container { id: id.clone(), pid: pid_of(id), ..own.clone() });
     Some(inside.chain([own.clone()]).collect())
 }
@@ -155,7 +150,7 @@ fn in_cni_result(result: &Value) -> Option<Container> {
     let pod = pod_name(argument("K8S_POD_NAMESPACE")?, argument("K8S_POD_NAME")?)?;
     let interfaces = result["result"]["interfaces"].as_array().into_iter().flatten();
     let path = interfaces.map(|interface| &interface["sandbox"]).chain([&result["netns"]]).find_map(mounted)?;
-    at(path, result["containerId"].as_str()?, Some(pod), None)
+    container_at(path, result["containerId"].as_str()?, Some(pod), None)
 }
 
 /// The UID and the pod, from `namespace_name_uid`.
@@ -171,7 +166,7 @@ fn cgroup(pid: u32) -> Option<String> {
 /// The innermost container's id and its pod's UID, as either cgroup driver writes them.
 fn in_cgroup(cgroups: &str) -> Option<(&str, Option<String>)> {
     let is_id = |word: &&str| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
-    // CRI-O's monitor has the container's id, and the node's network.
+    // Skip conmon, CRI-O's monitor: its cgroup has the container's id, but it runs on the node's network.
     cgroups.lines().filter(|line| !line.contains("conmon")).find_map(|line| {
         let id = line.rsplit(['/', '-', '.', ':']).find(is_id)?;
         let uid = line.rsplit(['/', ':']).find_map(|part| {

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::files;
 use super::grpc::{Channel, field, fields};
-use super::runtimes::pod_name;
+use super::name::pod_name;
+use crate::inventory::host_files;
 
 const SOCKETS: [&str; 6] = [
     "/run/k3s/containerd/containerd.sock",
@@ -32,7 +32,7 @@ pub struct Sandbox {
 /// The ready pods of the first runtime that has any. It is an error if none has, and one could not be asked.
 pub fn sandboxes() -> Result<Vec<Sandbox>, String> {
     let (deadline, mut trouble) = (Instant::now() + PATIENCE, None);
-    for socket in SOCKETS.into_iter().filter_map(files::on_node) {
+    for socket in SOCKETS.into_iter().filter_map(host_files::find) {
         match list(&socket, deadline) {
             Ok(found) if found.is_empty() => {}
             Ok(found) => return Ok(found),

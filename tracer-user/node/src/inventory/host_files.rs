@@ -1,4 +1,4 @@
-//! The node's files, also as a container that shares the node's processes reaches them.
+//! Reads the node's files. A container that shares the node's PID namespace finds them under `/proc/1/root`.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Read};
@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 
 const LARGEST: u64 = 4 << 20;
 
-/// Where the node has `path`, if anywhere.
-pub fn on_node(path: &str) -> Option<PathBuf> {
+/// The path by which lasthop can reach the node's file at `path`, if there is such a file.
+pub fn find(path: &str) -> Option<PathBuf> {
     [PathBuf::from(path), format!("/proc/1/root{path}").into()].into_iter().find(|path| path.exists())
 }
 
-/// Refuses a pipe, which could block for ever, and a file that no configuration is as large as.
+/// Reads a regular file of at most 4 MiB. Anything else is refused, since a pipe could block for ever.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     if !file.metadata()?.is_file() {

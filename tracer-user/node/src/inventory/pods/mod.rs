@@ -1,24 +1,34 @@
 //! Which pod a namespace belongs to, and which namespace a pod or container has.
 
+mod cri;
+mod grpc;
+mod name;
+mod runtimes;
+
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use rustc_hash::FxHashSet;
 
-use super::runtimes::{Container, Found};
-use super::{PATIENCE, processes, within};
-use crate::inventory::namespaces::open_namespace;
+use self::runtimes::{Container, Found};
+use super::nsfs::open_namespace;
+use super::processes;
+use super::time_limit::within;
 use lasthop_model::NetnsId;
 use lasthop_model::quoted::quoted_list;
 
-/// A shorter prefix of an id is more likely a mistyped name.
+/// How long reading the runtime's files may take.
+const TIME_LIMIT: Duration = Duration::from_secs(1);
+/// The shortest prefix that is taken for a container's id. A shorter one is more likely a mistyped name.
 const SHORTEST_ID: usize = 4;
 
 #[derive(Debug, Default)]
 pub struct Pods {
     found: Found,
     /// The namespaces that were there when the files were last read. None before the first time.
-    covered: Option<FxHashSet<NetnsId>>,
+    namespaces_when_read: Option<FxHashSet<NetnsId>>,
+    /// Reading them once took too long, so it is not tried again.
     stalled: bool,
 }
 
@@ -29,16 +39,23 @@ pub struct Place {
 }
 
 impl Pods {
-    /// Reads the node's files, unless that was done when `wanted` was already among the namespaces.
-    pub fn cover(&mut self, wanted: NetnsId, namespaces: impl Iterator<Item = NetnsId>) {
-        // A new namespace soon gets the id of one that is gone.
+    /// Reads the runtime's files, unless the namespace `wanted` already existed when they were last read. `namespaces`
+    /// are those that exist now.
+    pub fn ensure_read(&mut self, wanted: NetnsId, namespaces: impl Iterator<Item = NetnsId>) {
+        // The kernel soon gives a deleted namespace's id to a new one.
         let gone = |one: &Container| !open_namespace(&one.path).is_ok_and(|netns| netns.id() == wanted);
         let reused = self.found.containers.iter().filter(|one| one.namespace == wanted).any(gone);
-        if self.stalled || (!reused && self.covered.as_ref().is_some_and(|covered| covered.contains(&wanted))) {
+        if self.stalled
+            || (!reused
+                && self
+                    .namespaces_when_read
+                    .as_ref()
+                    .is_some_and(|namespaces_when_read| namespaces_when_read.contains(&wanted)))
+        {
             return;
         }
-        self.covered = Some(namespaces.chain([wanted]).collect());
-        match within(PATIENCE, Found::read) {
+        self.namespaces_when_read = Some(namespaces.chain([wanted]).collect());
+        match within(TIME_LIMIT, Found::read) {
             Some(found) => self.found = found,
             None => self.stalled = true,
         }
@@ -51,11 +68,11 @@ impl Pods {
     }
 
     /// Why the runtime could not be asked, which matters only once a pod is looked for.
-    pub fn unasked(&self) -> Option<&str> {
-        self.found.unasked.as_deref()
+    pub fn runtime_error(&self) -> Option<&str> {
+        self.found.runtime_error.as_deref()
     }
 
-    /// None for a node's namespace, which several pods may share and none owns.
+    /// The pod that owns a namespace. None for the node's own namespace, which several pods may share.
     pub fn name_of(&self, namespace: NetnsId) -> Option<&str> {
         let inside = || self.found.containers.iter().filter(|container| container.namespace == namespace);
         let name = inside().find_map(|container| container.pod.as_deref())?;
@@ -67,7 +84,7 @@ impl Pods {
         self.found.containers.iter().filter_map(|container| container.pod.clone())
     }
 
-    /// By `namespace/name`, a name that only one pod has, or the start of a container's id.
+    /// Finds a pod or container by `namespace/name`, a name that only one pod has, or the start of a container's id.
     pub fn find(&self, text: &str) -> Result<Option<Place>> {
         let text = text.to_ascii_lowercase();
         // A pod's status writes an id as `containerd://ID`.
@@ -88,7 +105,7 @@ impl Pods {
             let names = matches.iter().filter(|one| seen.insert(one.namespace)).map(describe).collect();
             bail!("{text:?} could mean {}; give NAMESPACE/NAME, or more of a container's id", quoted_list(names));
         }
-        // The sandbox's own process has no `hosts`.
+        // Prefer any process to the sandbox's `pause`, whose root has no `/etc/hosts`.
         let pids = matches.iter().filter_map(|container| container.pid);
         let pid = pids.min_by_key(|&pid| processes::name(pid).is_none_or(|name| name == "pause"));
         Ok(Some(Place { namespace: first.path.clone(), etc: pid.map(|pid| format!("/proc/{pid}/root/etc").into()) }))
