@@ -21,6 +21,7 @@ pub fn all() -> Vec<Test> {
         show_prints_what_trace_printed, recording_is_small_and_private, repeat_meets_every_backend,
         url_follows_the_response, name_from_hosts, name_from_dns, from_a_pid_or_a_path, command_with_no_flow,
         command_output_stays_out_of_json, hidden_namespaces_are_listed, a_send_elsewhere_is_no_rewrite,
+        secrets_stay_out_of_recordings,
     );
     anywhere.into_iter().chain(native.map(Test::native_only)).collect()
 }
@@ -46,6 +47,32 @@ fn recording_is_small_and_private() -> Result<()> {
     let file = fs::metadata(tracer::file("a.hop"))?;
     assert!(file.len() < 50_000, "{} bytes", file.len());
     assert_eq!(file.mode() & 0o777, 0o600);
+    Ok(())
+}
+
+fn secrets_stay_out_of_recordings() -> Result<()> {
+    const CARD: &str = "4111111111111111";
+    let stored = |name: &str| -> Result<String> {
+        let reader = lasthop::recording::Reader::new(fs::File::open(tracer::file(name))?)?;
+        Ok(format!("{:?} {:?}", reader.header().clone(), reader.collect::<Vec<_>>()))
+    };
+    let lab = cluster()?;
+    let comment = "-m comment --comment 'ticket 5500005555555559 ip-198-51-100-77'";
+    lab.run("web", &format!("iptables-nft -A INPUT -p tcp -m recent --set --name payroll {comment} -j REJECT"))?;
+    let curl = format!("curl -s -H X-Pin:{CARD} http://me:{CARD}@10.43.0.80/pay/{CARD}?card={CARD}");
+    for traced in [format!("http://10.43.0.80/{CARD}"), format!("-- {curl}"), format!("-- sh -c 'PIN={CARD} {curl}'")] {
+        let live = lab.lasthop(&format!("trace --json --verbose --from client -w a.hop {traced}"))?;
+        judge(&lab, &live.only_flow()?, &[Outcome("rejected")])?;
+        let private = stored("a.hop")?;
+        assert!(![&live.stdout, &live.stderr, &private].iter().any(|text| text.contains(CARD)), "{traced}");
+
+        assert_eq!(lab.lasthop("redact a.hop public.hop")?.stderr, "");
+        judge(&lab, &lab.lasthop("show --json public.hop")?.only_flow()?, &[Outcome("rejected")])?;
+        let public = stored("public.hop")?;
+        for word in ["payroll", "5500005555555559", "198-51-100"] {
+            assert!(private.contains(word) && !public.contains(word), "{word}");
+        }
+    }
     Ok(())
 }
 

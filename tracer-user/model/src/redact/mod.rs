@@ -55,8 +55,8 @@ pub fn redact(header: &mut Header, records: &mut [Record], secret: Secret, vary:
 pub struct Redactor {
     secret: Secret,
     cache: Cache,
-    /// Every address that was met, while [`Self::avoiding`] collects them.
-    collected: Option<FxHashSet<IpAddr>>,
+    /// Every address and network that was met, while [`Self::avoiding`] collects them.
+    collected: Option<FxHashSet<IpNet>>,
 }
 
 /// Replacements that have been worked out. Emptying it changes no result.
@@ -89,15 +89,16 @@ impl Redactor {
         let mut collector = Self { collected: Some(FxHashSet::default()), ..Self::new(secret) };
         collector.header(header);
         records.iter().for_each(|record| _ = collector.record(record));
-        let held = collector.collected.unwrap_or_default();
+        let secrets = || std::iter::successors(Some(secret), |secret| Some(secret.next()));
+        let mut held = collector.collected.unwrap_or_default();
+        // Some are never changed, such as 127.0.0.1 and 192.168.0.0/16. A few secrets show which.
+        held.retain(|network| secrets().take(4).any(|secret| Self::new(secret).network(*network) != *network));
+        let addresses: FxHashSet<IpAddr> = held.iter().map(IpNet::addr).collect();
         let avoids_them = |secret: &Secret| {
-            !held.iter().any(|address| {
-                let replacement = addresses::replacement(secret, *address);
-                replacement != *address && held.contains(&replacement)
-            })
+            let mut redactor = Self::new(*secret);
+            !held.iter().any(|network| addresses.contains(&redactor.network(*network).addr()))
         };
-        let mut secrets = std::iter::successors(Some(secret), |secret| Some(secret.next())).take(MAX_SECRETS);
-        Self::new(secrets.find(avoids_them).unwrap_or(secret))
+        Self::new(secrets().take(MAX_SECRETS).find(avoids_them).unwrap_or(secret))
     }
 
     pub fn header(&mut self, header: &Header) -> Header {
@@ -155,7 +156,7 @@ impl Redactor {
             return *replacement;
         }
         if let Some(collected) = &mut self.collected {
-            collected.insert(address);
+            collected.insert(address.into());
         }
         let replacement = addresses::replacement(&self.secret, address);
         self.cache.addresses.insert(address, replacement);
@@ -165,6 +166,10 @@ impl Redactor {
 
     /// If the address has no host bits set, neither has its replacement.
     fn network(&mut self, network: IpNet) -> IpNet {
+        // A wider network has so few possible replacements that there may be no secret to avoid them all.
+        if let Some(collected) = self.collected.as_mut().filter(|_| network.prefix_len() >= 16) {
+            collected.insert(network);
+        }
         let replacement = IpNet::new_assert(self.address(network.addr()), network.prefix_len());
         if network == network.trunc() { replacement.trunc() } else { replacement }
     }

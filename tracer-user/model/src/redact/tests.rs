@@ -108,6 +108,16 @@ fn the_gateway_in_an_icmp_redirect_is_replaced() {
 }
 
 #[test]
+fn a_varied_secret_never_leaves_a_network_as_it_was() {
+    let mode = crate::Mode::Watch { filter: "net 10.42.0.0/16".into(), losses: false };
+    let header = Header { mode, ..crate::recording::sample::header() };
+    let unchanged = |mut redactor: Redactor| redactor.header(&header).mode == header.mode;
+    let unlucky =
+        (0..u16::MAX).map(|seed| Secret::new(&seed.to_le_bytes())).find(|secret| unchanged(Redactor::new(*secret)));
+    assert!(!unchanged(Redactor::avoiding(unlucky.unwrap(), &header, &[])));
+}
+
+#[test]
 fn the_cache_is_bounded() {
     let mut redactor = Redactor::new(Secret::new(b"test"));
     for number in 0..2 * MAX_CACHED / ENTRY_SIZE {

@@ -30,36 +30,38 @@ pub fn is_networking_word(word: &str) -> bool {
 
 /// The parts of iptables' matches, targets and options.
 static IPTABLES: Words = Words::new(
-    "above add addrtype algo audit balance bm bpf burst bypass bytecode cgroup checksum clamp class classify comment \
-    connbytes connlabel connlimit connmark connsecmark conntrack cpu ct ctdir ctexpire ctmask ctorigdst ctorigdstport \
-    ctorigsrc ctorigsrcport ctproto ctrepldst ctrepldstport ctreplsrc ctreplsrcport ctstate ctstatus day dec decoded \
-    del destination devgroup dir dports dstip dstmask dstport eq every exist expire fanout fill fully gate gcinterval \
-    gid groups gt hashlimit helper hex hitcount hl hmark hour htable icase idletimer iface in inc invert iprange ipvs \
-    is kmp level loose lt mac macdecode mask match max min mode mss multiport name netmap nfacct nflog nfmask nfqueue \
-    nomatch none not nowildcard nth num object on orig out owner packet path physdev pinned pkt pmtu pol policy ports \
-    probability range rcheck rdest reap recent remove reqid restore rpfilter rsource rttl save sec seconds skmark \
-    source spi sports srcip srcmask srcport statistic strict string subcounters counters suppl synproxy tcpmss tee \
-    time tos trace transport tunnel u32 uid upto vaddr validmark vdir vmethod vport vportctl vproto xmark bridged",
+    "above add addrtype algo audit balance bm bpf bridged burst bypass bytecode cgroup checksum clamp class classify \
+    comment connbytes connlabel connlimit connmark connsecmark conntrack counters cpu ct ctdir ctexpire ctmask \
+    ctorigdst ctorigdstport ctorigsrc ctorigsrcport ctproto ctrepldst ctrepldstport ctreplsrc ctreplsrcport ctstate \
+    ctstatus day dec decoded del destination devgroup dir dports dstip dstmask dstport eq every exist expire fanout \
+    fill fully gate gcinterval gid groups gt hashlimit helper hex hitcount hl hmark hour htable icase idletimer \
+    iface in inc invert iprange ipvs is kmp level loose lt mac macdecode mask match max min mode mss multiport name \
+    netmap nfacct nflog nfmask nfqueue nomatch none not nowildcard nth num object on orig out owner packet path \
+    physdev pinned pkt pmtu pol policy ports probability range rcheck rdest reap recent remove reqid restore \
+    rpfilter rsource rttl save sec seconds skmark source spi sports srcip srcmask srcport statistic strict string \
+    subcounters suppl synproxy tcpmss tee time tos trace transport tunnel u32 uid upto vaddr validmark vdir vmethod \
+    vport vportctl vproto xmark",
 );
 
 /// The parts of the keywords of nft, `ip rule`, tc and `watch`'s filter, and of the words for a failed condition.
 static NFTABLES: Words = Words::new(
-    "accept ackseq alert all and any at below bitwise byteorder bytes change cmp code continue counter crit daddr \
-    debug default delete device direction dnat dport drop dup dynset elements emerg err excluded exists exthdr fib \
-    flags flow frag from fwd fwmark goto group hdrlength hoplimit ibrname id iif iifgroup iifkind iifname iiftype \
-    immediate info ipproto ipsec jhash jump kbytes l3proto l4proto last least length limit list log lookup main map \
-    mark masquerade matchall maxseg mbytes meta minute missing mod most mtu nexthdr nexthop nfproto nftrace nop \
-    notice notrack numgen objref obrname off offload offset oif oifgroup oifkind oifname oiftype operation option \
-    options or osf over packets payload persistent pkttype portrange pref prefix prefixlength proto protocol queue \
-    quota random rate redirect reject return rt saddr secmark second seed sequence set size skgid skuid snaplen snat \
-    socket sport state status stolen suppress symhash target test th the threshold timeout to tproxy transparent ttl \
-    type uidrange unknown update value version vmap warn week wildcard window with xfrm xt zone basic flower fw",
+    "accept ackseq alert all and any at basic below bitwise byteorder bytes change cmp code continue counter crit \
+    daddr debug default delete device direction dnat dport drop dup dynset elements emerg err excluded exists exthdr \
+    fib flags flow flower frag from fw fwd fwmark goto group hash hdrlength hoplimit ibrname id iif iifgroup iifkind \
+    iifname iiftype immediate info ipproto ipsec jhash jump kbytes l3proto l4proto last least length limit list log \
+    lookup main map mark masquerade matchall maxseg mbytes meta minute missing mod most mtu nexthdr nexthop nfproto \
+    nftrace nop notice notrack numgen objref obrname off offload offset oif oifgroup oifkind oifname oiftype \
+    operation option options or osf over packets payload persistent pkttype portrange pref prefix prefixlength proto \
+    protocol queue quota random rate redir redirect reject return rt rule saddr secmark second seed sequence set \
+    size skgid skuid snaplen snat socket sport state status stolen suppress symhash target test th the threshold \
+    timeout to tproxy transparent ttl type uidrange unknown update value version vmap warn week wildcard window with \
+    xfrm xt zone",
 );
 
 /// The parts of the names of protocols, header values and conntrack states.
 static PACKETS: Words = Words::new(
     "8021ad 8021q ack addr address adm admin advert advertisement af ah anycast arp assured big blackhole broadcast \
-    confirmed cs cwr dccp done dscp dst dying ecn echo ef eigrp eol esp established ether exceeded expected fail fin \
+    confirmed cs cwr dccp done dscp dst dying echo ecn ef eigrp eol esp established ether exceeded expected fail fin \
     gre hbh header host icmp icmp6 icmpv6 icmpx igmp ind invalid ip ip6 ipcomp ipencap ipgre ipip ipv4 ipv6 l2tp \
     lephb listener local loopback mh mld mld2 mobility multicast nd needed neighbor neighbour net new no nonxt opts \
     original ospf other otherhost parameter perm pim port ppp problem prohibit prohibited prot psh quench query \
@@ -70,13 +72,13 @@ static PACKETS: Words = Words::new(
 
 /// The parts of the names that the kernel and common programs give to devices, tables, chains, sets and programs.
 static STANDARD_NAMES: Words = Words::new(
-    "affinity after allow antrea azv before bond br bridge cali calico canary cbr chain check cil cilium cluster cni \
-    container deny dn docker dummy egress em endpoint endpoints eni eno ens eth ext external filter firewall firewalld \
-    flannel flannel.1 forward geneve genev gke health hostport hostports ingress input ips isolation kube kubelet \
-    lasthop lb lo load balancer logging loop back lxc mangle masq masquerading nat netavark netdev netpol network \
-    node nodeport nodeports nwplcy output overlay ovn ovs pod podman policies post postrouting pre prerouting proxy \
-    public raw security sep service services setmark skip stage svc svl sys system tailscale tap tc tcx track tun tunl ufw \
-    user v6.1 veth virbr vxlan wg wlan xdp",
+    "affinity after allow antrea azv back balancer before bond br bridge cali calico canary cbr chain check cil \
+    cilium cluster cni container deny dn docker dummy egress em endpoint endpoints eni eno ens eth ext external \
+    filter firewall firewalld flannel flannel.1 forward genev geneve gke health hostport hostports ingress input ips \
+    isolation kube kubelet lasthop lb lo load logging loop lxc mangle masq masquerading nat netavark netdev netpol \
+    network node nodeport nodeports nwplcy output overlay ovn ovs pod podman policies post postrouting pre \
+    prerouting proxy public raw security sep service services setmark skip stage svc svl sys system tailscale tap tc \
+    tcx track tun tunl ufw user v6.1 veth virbr vxlan wg wlan xdp",
 );
 
 /// The prefixes of the names that CNI plugins and Docker make from a hexadecimal hash.
@@ -101,31 +103,32 @@ pub static KERNEL_BUILDS: Words = Words::new(
 
 /// The words of the comments that kube-proxy and CNI plugins write.
 pub static COMMENTS: Words = Words::new(
-    "- -> a accept account add addr address after all allow an and any bridge by calico can chain cilium cluster cni \
-    cni0 comment conntrack container counter ct daddr default destination destinations dnat docker docker0 domain \
-    dport drop dst ebpf echo egress endpoint endpoints established eth0 external false fib filter firewall flannel \
-    flanneld for forward forwarding from goto hairpin has health healthcheck hook host hostport hostports http https \
-    icmp icmp6 id iif iifname in ingress input internal invalid ip ip6 ipv4 ipv6 is jump kube kube-proxy kubernetes \
-    lasthop lb lo load loadbalancer local localhost localnet log mangle mark marked mask masq masquerade match meta \
+    "- -> a accept access account add addr address after all allow allowed an and any balancer be bridge by calico \
+    can cbr0 chain check cilium cluster clusterips cni cni0 comment conntrack container counter ct daddr default \
+    destination destinations dnat docker docker0 domain dport drop dst ebpf echo egress endpoint endpoints \
+    established eth0 external externally-visible false fib filter firewall flannel flanneld for forward forwarding \
+    from goto hairpin has health healthcheck hook host hostport hostports http https icmp icmp6 id iif iifname in \
+    ingress input internal invalid ip ip6 ipv4 ipv6 ipvs is jump kube kube-proxy kubernetes lasthop lb lo load \
+    loadbalancer local localhost localnet log mangle mark mark-for-masquerade marked mask masq masquerade match meta \
     must name nat net netns network new no node nodeport nodeports not note of oif oifname on or output packets pid \
-    ping pod pods policy port portals ports postrouting prerouting proxy purpose raw reject related requiring return \
-    route rule rules saddr sctp service services set snat solving source sport src state svc table tcp the this to \
-    traffic true type udp veth via vmap vxlan with",
+    ping pod pods policy port portals portfwd ports postrouting prerouting proxy purpose raw reject related \
+    requiring return route rule rules saddr sctp service services set snat solving source sport src state svc table \
+    tcp the this to traffic true type udp unallocated veth via vmap vxlan with",
 );
 
 /// The words of lasthop's notes on what it could not observe and on what it added, and of the errors that they quote.
 pub static MESSAGES: Words = Words::new(
     "--despite-nfqueue --read-only accepts allocate answer answered api are argument as ask at backend be btf busy \
-    cache cannot certificate changed change connection context could credentials current delivery denied descriptors \
+    cache cannot certificate change changed connection context could credentials current delivery denied descriptors \
     device did direct directory does dropped during entries error events exists failed file files flag flow flows \
     folder freed function gets gives half have here hooks hop inferred interrupted ip_vs iptables iptables-nft ipvs \
-    it its kernel kprobes kubeconfig leaves legacy limit linux list loaded lost many may memory missed missing module \
-    more names namespace namespaces need neighbour netdev netfilter nf_conntrack nf_tables nfqueue nftables one only \
-    open opened openvswitch operation os others out over packet permission permitted probe probed processor programs \
-    read reason receiving refused resource room routing ruleset runs runtime s scheduling second server settings shed \
-    shows skipped so sockets some stands start status such supported tc tcx texts than that them timed too took trace \
-    tracepoint tracing tunnelling turn unknown unseen upcalls used vswitch waiting want was were which whole whose \
-    within without would xdp",
+    it its kernel kprobes kubeconfig leaves legacy limit linux list loaded lost many may memory missed missing \
+    module more names namespace namespaces need neighbour netdev netfilter nf_conntrack nf_tables nfqueue nftables \
+    one only open opened openvswitch operation os others out over packet permission permitted probe probed processor \
+    programs read reason receiving refused resource room routing ruleset runs runtime s scheduling second server \
+    settings shed shows skipped so sockets some stands start status such supported tc tcx texts than that them timed \
+    too took trace tracepoint tracing tunnelling turn unknown unseen upcalls used vswitch waiting want was were \
+    which whole whose within without would xdp",
 );
 
 /// In a message, a number is kept if it stands before one of these words,
