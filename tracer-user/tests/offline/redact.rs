@@ -191,7 +191,7 @@ fn no_secret_that_is_planted_anywhere_survives() {
             format!("acme{word:x}"),
             format!("ip-198-51-{octet}-77"),
             format!("x198.51.{octet}.77y"),
-            format!("node2001:db8:a{octet}::5"),
+            format!("node2001:db8:a{octet}:b{octet}::5"),
         ];
         let mut planted = Recording { header: header.clone(), records: records.clone() };
         plant(&mut planted.header, &secrets, &mut dice);
@@ -205,9 +205,13 @@ fn no_secret_that_is_planted_anywhere_survives() {
 
         let (before, after) = (unpacked(&private), unpacked(&public));
         assert_eq!(Recording::read(&public).records.len(), records.len());
-        for part in
-            [card.to_string(), format!("{word:x}"), format!("51-{octet}"), format!("51.{octet}"), format!("a{octet}:")]
-        {
+        for part in [
+            card.to_string(),
+            format!("{word:x}"),
+            format!("51-{octet}"),
+            format!("51.{octet}"),
+            format!("a{octet}:b{octet}"),
+        ] {
             let left =
                 after.find(&part).map(|at| &after[after.floor_char_boundary(at.saturating_sub(80))..at + part.len()]);
             assert!(before.contains(&part) && left.is_none(), "{part} in {left:?}");

@@ -150,7 +150,9 @@ impl Arguments<'_> {
         if value.is_empty() && !name.ends_with('=') {
             return Some((word.to_owned(), takes));
         }
-        let value = self.value(takes, value);
+        // After a masked word, `-hunter2` may be the rest of a secret, and not the option `-h` with a host.
+        let is_doubtful = self.has_masked && takes == Takes::Host && !name.ends_with('=');
+        let value = if is_doubtful { None } else { self.value(takes, value) };
         self.has_masked |= value.is_none();
         Some((format!("{name}{}", value.as_deref().unwrap_or(MASK)), Takes::Nothing))
     }

@@ -122,16 +122,17 @@ impl Redactor {
         }
     }
 
-    /// Keeps the version's numbers and the words of common distributions. A private build may be named after its owner.
+    /// Keeps the version's numbers and the words of common distributions, up to the first other word. A private build
+    /// may be named after its owner, or after the host that built it.
     pub(super) fn kernel_release(&self, text: &str) -> String {
         let is_separator = |character: char| ".-+_".contains(character);
-        let parts = text.split_inclusive(is_separator).map(|part| {
+        let is_known = |part: &&str| {
             let word = part.trim_end_matches(is_separator);
             let stem = word.trim_end_matches(|character: char| character.is_ascii_digit());
-            let is_known = word.len() - stem.len() <= 4 && (stem.is_empty() || vocabulary::KERNEL_BUILDS.has(stem));
-            self.keep_if(is_known, word) + &part[word.len()..]
-        });
-        parts.collect()
+            word == "x86" || word.len() - stem.len() <= 4 && (stem.is_empty() || vocabulary::KERNEL_BUILDS.has(stem))
+        };
+        let (known, rest) = text.split_at(text.split_inclusive(is_separator).take_while(is_known).map(str::len).sum());
+        known.to_owned() + &self.keep_if(rest.is_empty(), rest)
     }
 
     /// lasthop chooses these paths. Only one such as `net/ipv4/conf/DEVICE/rp_filter` holds a name.

@@ -154,7 +154,9 @@ impl Redactor {
             context.name = None;
             return word.to_owned();
         }
-        let is_probability = previous == "--probability" && word.parse().is_ok_and(|p: f64| (0.0..=1.0).contains(&p));
+        let is_probability = previous == "--probability"
+            && word.len() <= 13
+            && word.parse().is_ok_and(|p: f64| (0.0..=1.0).contains(&p));
         let is_fixed = is_probability || OPERATORS.contains(&word) || SHORT_OPTIONS.contains(&word);
         let replacement = if is_fixed { word.to_owned() } else { self.syntax(word, context) };
 

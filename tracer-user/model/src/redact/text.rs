@@ -7,6 +7,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::names::ID;
 use super::{Redactor, vocabulary};
 use crate::Mac;
 
@@ -126,7 +127,7 @@ impl Redactor {
         self.scan(text, |this, word| {
             let next = word.after.strip_prefix(' ').map_or("", |after| &after[..word_length(after)]);
             let previous = word.before.strip_suffix(' ').and_then(|before| before.rsplit([' ', '(']).next());
-            let is_count = word.text.split('.').all(|part| is_number(part, 20))
+            let is_count = word.text.split('.').all(|part| is_number(part, ID))
                 && (vocabulary::AFTER_NUMBERS.has(next)
                     || vocabulary::BEFORE_NUMBERS.has(previous.unwrap_or_default()));
             let is_known = vocabulary::MESSAGES.has(word.text) || vocabulary::COMMENTS.has(word.text);

@@ -98,7 +98,7 @@ pub static PROCESSES: Words = Words::new(
 
 pub static KERNEL_BUILDS: Words = Words::new(
     "aarch amd amzn arch arm aws azure bpo cloud deb default el fc flatcar gcp generic gke lowlatency lts microsoft \
-    oracle raspi rc rt standard talos uek virt wsl x",
+    oracle raspi rc rt standard talos uek virt wsl",
 );
 
 /// The words of the comments that kube-proxy and CNI plugins write.
