@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -58,13 +59,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         Ok(started.as_mut().is_some_and(|redaction| redaction.write(batch)))
     };
-    replay.records(|record| {
+    let read = replay.records(|record| {
         batch.push(record);
         if batch.len() < BATCH { Ok(true) } else { write(std::mem::take(&mut batch)) }
-    })?;
-    write(batch)?;
+    });
+    let read = read.and_then(|()| write(batch));
+    // If the input was refused half-way, what has been written is still flushed, so that it opens.
     started.map(Redaction::finish).transpose()?;
-    Ok(ExitCode::SUCCESS)
+    read.map(|_| ExitCode::SUCCESS)
 }
 
 fn random_secret() -> Result<Secret> {
@@ -80,11 +82,12 @@ struct Batch {
     redacted: Vec<Record>,
 }
 
-/// The output, as it is being written. A second thread checks it, since analysing both sides costs more than the rest.
+/// The output, as it is being made. Writing it and checking its verdicts each cost about as much as reading the input,
+/// so each has a thread. A batch goes from the caller to the writer, and on to the checker.
 struct Redaction {
     redactor: Redactor,
-    recorder: Recorder,
-    to_checker: SyncSender<Batch>,
+    to_writer: SyncSender<Batch>,
+    writer: JoinHandle<Result<()>>,
     checker: JoinHandle<bool>,
 }
 
@@ -93,27 +96,42 @@ impl Redaction {
         let redacted_header = redactor.header(header);
         let recorder = prepared.start(&redacted_header)?;
         let (original, redacted) = (Analysis::new(header.clone()), Analysis::new(redacted_header));
-        let (to_checker, batches) = mpsc::sync_channel(0);
-        let checker = thread::Builder::new().spawn(move || verdicts_agree(original, redacted, batches));
-        Ok(Self { redactor, recorder, to_checker, checker: checker.context("cannot start a thread")? })
+        let (to_writer, unwritten) = mpsc::sync_channel(0);
+        let (to_checker, unchecked) = mpsc::sync_channel(0);
+        let writer = spawn(move || write_batches(recorder, unwritten, to_checker))?;
+        let checker = spawn(move || verdicts_agree(original, redacted, unchecked))?;
+        Ok(Self { redactor, to_writer, writer, checker })
     }
 
     /// Returns whether the output takes more.
     fn write(&mut self, original: Vec<Record>) -> bool {
-        let redacted: Vec<Record> = original.iter().map(|record| self.redactor.record(record)).collect();
-        redacted.iter().for_each(|record| self.recorder.write(record));
-        // This fails only if the checker has already found a difference.
-        let _ = self.to_checker.send(Batch { original, redacted });
-        !self.recorder.has_ended()
+        let redacted = original.iter().map(|record| self.redactor.record(record)).collect();
+        self.to_writer.send(Batch { original, redacted }).is_ok()
     }
 
     fn finish(self) -> Result<()> {
-        drop(self.to_checker);
-        if !self.checker.join().unwrap_or(false) {
+        drop(self.to_writer);
+        if !self.checker.join().unwrap_or_else(|panic| resume_unwind(panic)) {
             output::warn("the redacted recording gives another verdict than the original; say so in your report");
         }
-        self.recorder.finish()
+        self.writer.join().unwrap_or_else(|panic| resume_unwind(panic))
     }
+}
+
+fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
+    thread::Builder::new().spawn(work).context("cannot start a thread")
+}
+
+fn write_batches(mut recorder: Recorder, batches: Receiver<Batch>, to_checker: SyncSender<Batch>) -> Result<()> {
+    for batch in batches {
+        batch.redacted.iter().for_each(|record| recorder.write(record));
+        if recorder.has_ended() {
+            break;
+        }
+        // This fails only if the checker has already found a difference.
+        let _ = to_checker.send(batch);
+    }
+    recorder.finish()
 }
 
 fn verdicts_agree(mut original: Analysis, mut redacted: Analysis, batches: Receiver<Batch>) -> bool {
