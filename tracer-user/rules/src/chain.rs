@@ -11,7 +11,7 @@ use lasthop_model::{Family, Hook, Rule};
 pub struct Table {
     pub family: Family,
     pub name: String,
-    /// Of legacy iptables, not of nftables.
+    /// True for a table of legacy iptables, and false for one of nftables.
     pub legacy: bool,
 }
 
@@ -51,9 +51,9 @@ pub struct Chain {
     pub table: Table,
     pub name: String,
     pub base: Option<Base>,
-    /// iptables made its table, to judge by the names of that table and of its base chains.
+    /// Whether iptables made the table, judging by the names of the table and of its base chains.
     pub iptables: bool,
-    /// The rules of nftables lie in `bytes`, and those of legacy iptables in their table.
+    /// The netlink attributes of nftables rules. The rules of legacy iptables stay in `legacy`.
     bytes: Vec<u8>,
     legacy: Option<Arc<LegacyTable>>,
     rules: Vec<Stored>,
@@ -99,13 +99,13 @@ impl Chain {
         self.rules.iter().position(|rule| rule.handle == handle)
     }
 
-    /// Where the description of a rule, or of the policy, is kept.
+    /// The cache for a rule's description, or with None for the policy's.
     pub(super) fn described(&self, index: Option<usize>) -> &OnceLock<Box<Rule>> {
         index.map_or(&self.policy, |index| &self.rules[index].described)
     }
 
-    /// Whether a rule is for one other address, as far as that shows without decoding it. Nearly all of the
-    /// thousands in kube-proxy's list of Services are.
+    /// Whether a legacy rule matches only some other destination address. This is told without decoding the rule, and
+    /// it skips nearly all of the thousands of rules in kube-proxy's list of Services.
     pub fn is_for_another(&self, index: usize, destination: IpAddr) -> bool {
         let sole = self.legacy.as_ref().and_then(|table| table.sole_destination(self.rules[index].handle as usize));
         sole.is_some_and(|sole| sole != destination)

@@ -1,4 +1,4 @@
-//! From a place in a chain to a rule as people know it.
+//! Turns a chain and an index into the rule that is recorded: its text, its action and its neighbours.
 
 use super::{Chain, Effect, Element, Nat, NatKind, Program, Source, Span, Step, Table, Value, Verdict};
 use super::{address_from, big_endian, iptables, meta, nft, service};
@@ -10,7 +10,7 @@ const AROUND: usize = 2;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Text {
     pub text: String,
-    /// Something in it is shown by its name only.
+    /// Some match or expression could not be decoded, and is shown by its name only.
     pub partial: bool,
 }
 
@@ -28,10 +28,10 @@ fn texts(chain: &Chain, indices: std::ops::Range<usize>, source: &mut dyn Source
 
 /// The rule at an index, or with None the chain's policy.
 pub fn describe(chain: &Chain, index: Option<usize>, source: &mut dyn Source) -> Rule {
-    Rule::clone(chain.described(index).get_or_init(|| Box::new(worded(chain, index, source))))
+    Rule::clone(chain.described(index).get_or_init(|| Box::new(describe_uncached(chain, index, source))))
 }
 
-fn worded(chain: &Chain, index: Option<usize>, source: &mut dyn Source) -> Rule {
+fn describe_uncached(chain: &Chain, index: Option<usize>, source: &mut dyn Source) -> Rule {
     let at = index.unwrap_or(chain.len());
     let first = at.saturating_sub(AROUND);
     let (backend, texts) = texts(chain, first..chain.len().min(at + AROUND + 1), source);
@@ -131,7 +131,8 @@ fn nat_action(nat: &Nat) -> Action {
     }
 }
 
-/// Makes a rule's action what the kernel said happened. NAT and REJECT show there as a plain accept and drop.
+/// Makes a rule's action what the kernel said happened. The kernel reports NAT as accept and REJECT as drop, so
+/// those two actions are kept.
 pub fn apply_verdict(rule: &mut Rule, verdict: &Verdict) {
     // Where modules have no BTF, the probe cannot read a policy, and the one read over netlink stands.
     if rule.policy && *verdict == Verdict::Continue {

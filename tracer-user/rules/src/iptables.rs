@@ -12,7 +12,7 @@ use super::{
 use crate::nla::c_text;
 use lasthop_model::Mac;
 
-/// The places of the options that come before any match.
+/// Indexes into `Line::head`, in the order in which these options are printed before any match.
 const SOURCE: usize = 0;
 const DESTINATION: usize = 1;
 const INPUT: usize = 2;
@@ -45,12 +45,12 @@ pub fn render(program: &Program, ipv6: bool) -> Option<Text> {
         line.add("comment", format!("--comment {}", quoted(comment)));
     }
     let partial = line.partial || line.matches.iter().any(|extension| extension.partial);
-    let matches = line.matches.iter().map(|extension| worded("-m", extension));
+    let matches = line.matches.iter().map(|extension| extension_text("-m", extension));
     let words: Vec<String> = line.head.into_iter().flatten().chain(matches).chain(line.target).collect();
     Some(Text { text: words.join(" "), partial })
 }
 
-fn worded(flag: &str, extension: &Extension) -> String {
+fn extension_text(flag: &str, extension: &Extension) -> String {
     let mut words = vec![flag, &extension.name];
     words.extend(extension.options.iter().map(String::as_str));
     words.extend(extension.partial.then_some("[not decoded]"));
@@ -75,7 +75,7 @@ impl Line {
             }
             Step::Target(extension, _) => {
                 self.partial |= extension.partial;
-                worded("-j", extension)
+                extension_text("-j", extension)
             }
             Step::Verdict(Verdict::Accept) => "-j ACCEPT".to_owned(),
             Step::Verdict(Verdict::Drop) => "-j DROP".to_owned(),
@@ -155,7 +155,7 @@ impl Line {
         Some(())
     }
 
-    /// A prefix of whole bytes is a shorter load with no mask.
+    /// For a prefix of whole bytes, iptables-nft loads fewer bytes and uses no mask.
     fn address(&mut self, offset: usize, mask: Option<&[u8]>, data: &[u8], negated: bool) -> Option<()> {
         let (length, source) = if self.ipv6 { (16, 8) } else { (4, 12) };
         let (place, flag) = match offset.checked_sub(source)? {
@@ -217,7 +217,7 @@ impl Line {
     }
 }
 
-/// A whole name is compared with its NUL, and a prefix without.
+/// A device's name. The rule's data includes the NUL for an exact name, and lacks it for a prefix such as `eth+`.
 fn device(name: &[u8]) -> String {
     format!("{}{}", c_text(name), if name.contains(&0) { "" } else { "+" })
 }

@@ -1,7 +1,7 @@
 //! A table of legacy iptables: one block of `ipt_entry` or `ip6t_entry` structures.
 //!
 //! The block has no chains as such. A base chain runs from its hook's entry to its policy. Any other begins with an
-//! ERROR entry that holds its name, and ends with a RETURN that nobody wrote. A jump is an offset.
+//! ERROR entry that holds its name, and ends with an implicit RETURN. A jump is an offset.
 
 use std::hash::Hasher;
 use std::net::IpAddr;
@@ -15,7 +15,7 @@ use super::{Base, Chain, Program, Step, Table, Value, Verdict, address_from, met
 use crate::nla::c_text;
 use lasthop_model::Family;
 
-/// Where an entry keeps things.
+/// The offsets of the fields in an `ipt_entry` or an `ip6t_entry`.
 struct Layout {
     address: usize,
     protocol: usize,
@@ -33,7 +33,7 @@ const EXTENSION: usize = 32;
 const NOT_DESTINATION: u8 = 16;
 
 #[derive(Debug)]
-struct Run {
+struct ChainEntries {
     name: String,
     base: Option<Base>,
     /// Its entries' numbers. The last is the policy or the closing RETURN.
@@ -44,9 +44,9 @@ struct Run {
 pub struct LegacyTable {
     pub table: Table,
     bytes: Vec<u8>,
-    /// Where each entry lies.
+    /// Each entry's range in `bytes`.
     entries: Vec<Range<usize>>,
-    runs: Vec<Run>,
+    chains: Vec<ChainEntries>,
     by_name: FxHashMap<String, usize>,
 }
 
@@ -57,7 +57,7 @@ fn u16_at(bytes: &[u8], offset: usize) -> Option<usize> {
 /// A match's or target's name, revision and structure.
 type Raw<'a> = (&'a [u8], u32, &'a [u8]);
 
-/// The first of a run of extensions, and what follows it.
+/// The first match or target in `bytes`, and the bytes after it.
 fn extension(bytes: &[u8]) -> Option<(Raw<'_>, &[u8])> {
     let (own, rest) = bytes.split_at_checked(u16_at(bytes, 0)?)?;
     let (header, info) = own.split_at_checked(EXTENSION)?;
@@ -79,7 +79,7 @@ fn priority(table: &str, hook: usize) -> i32 {
 impl LegacyTable {
     /// `hooks` has the offset of the first entry for each hook that the table is on. None if the block is malformed.
     pub fn new(table: Table, hooks: [Option<usize>; 5], bytes: Vec<u8>) -> Option<Self> {
-        let mut this = Self { table, bytes, entries: Vec::new(), runs: Vec::new(), by_name: FxHashMap::default() };
+        let mut this = Self { table, bytes, entries: Vec::new(), chains: Vec::new(), by_name: FxHashMap::default() };
         let mut offset = 0;
         while offset < this.bytes.len() {
             let length = u16_at(&this.bytes, offset + this.layout().offsets + 2)?;
@@ -90,25 +90,25 @@ impl LegacyTable {
                 let (priority, nat) = (priority(&this.table.name, hook), this.table.name == "nat");
                 let hook = this.table.family.hook(hook as u8)?;
                 let base = Some(Base { hook, priority, drops: false, nat, devices: Vec::new() });
-                this.runs.push(Run { name: hook.to_string(), base, entries: number..number });
+                this.chains.push(ChainEntries { name: hook.to_string(), base, entries: number..number });
             }
             let (name, _, info) = this.target(number)?;
             if name == b"ERROR" {
-                this.runs.push(Run { name: c_text(info), base: None, entries: number + 1..number + 1 });
+                this.chains.push(ChainEntries { name: c_text(info), base: None, entries: number + 1..number + 1 });
             } else {
                 let drops = name.is_empty() && info.first_chunk() == Some(&(-1_i32).to_ne_bytes());
-                let run = this.runs.last_mut()?;
-                run.entries.end = number + 1;
-                run.base.iter_mut().for_each(|base| base.drops = drops);
+                let chain = this.chains.last_mut()?;
+                chain.entries.end = number + 1;
+                chain.base.iter_mut().for_each(|base| base.drops = drops);
             }
             offset += length;
         }
-        this.runs.retain(|run| !run.entries.is_empty());
-        this.by_name = this.runs.iter().enumerate().map(|(index, run)| (run.name.clone(), index)).collect();
+        this.chains.retain(|chain| !chain.entries.is_empty());
+        this.by_name = this.chains.iter().enumerate().map(|(index, chain)| (chain.name.clone(), index)).collect();
         Some(this)
     }
 
-    /// A hash of all but its counters, which lie just before each entry's matches.
+    /// A hash of the table without its counters, which lie just before each entry's matches.
     pub fn digest(&self) -> u64 {
         const COUNTERS: usize = 16;
         let mut hasher = FxHasher::default();
@@ -133,30 +133,30 @@ impl LegacyTable {
         Some(extension(entry.get(u16_at(entry, self.layout().offsets)?..)?)?.0)
     }
 
-    /// Of the target with no name: an offset to jump to, or a negative code.
+    /// The verdict of the standard target, whose name is empty: an offset to jump to, or a negative code.
     fn verdict(&self, number: usize) -> Option<i32> {
         let (name, _, info) = self.target(number)?;
         name.is_empty().then_some(i32::from_ne_bytes(*info.first_chunk()?))
     }
 
     pub fn base_chains(&self) -> impl Iterator<Item = (&str, &Base)> {
-        self.runs.iter().filter_map(|run| Some((run.name.as_str(), run.base.as_ref()?)))
+        self.chains.iter().filter_map(|chain| Some((chain.name.as_str(), chain.base.as_ref()?)))
     }
 
-    /// Its rules' handles are their entries' numbers.
+    /// The chain with this name. Each rule's handle is the number of its entry.
     pub fn chain(self: &Arc<Self>, name: &str) -> Option<Chain> {
-        let run = &self.runs[*self.by_name.get(name)?];
-        Some(Chain::legacy(self.clone(), run.name.clone(), run.base.clone(), run.entries.start..run.entries.end - 1))
+        let ChainEntries { name, base, entries } = &self.chains[*self.by_name.get(name)?];
+        Some(Chain::legacy(self.clone(), name.clone(), base.clone(), entries.start..entries.end - 1))
     }
 
-    /// In bytes.
+    /// The size of the table in bytes.
     pub fn size(&self) -> usize {
         self.bytes.len()
     }
 
     /// The numbers of a chain's entries, of which the last is its policy or its closing RETURN.
     pub(super) fn entries_of(&self, name: &str) -> Option<Range<usize>> {
-        Some(self.runs[*self.by_name.get(name)?].entries.clone())
+        Some(self.chains[*self.by_name.get(name)?].entries.clone())
     }
 
     /// The chain that an entry jumps or goes to.
@@ -166,8 +166,8 @@ impl LegacyTable {
     }
 
     fn chain_at(&self, offset: usize) -> Option<&str> {
-        let index = self.runs.binary_search_by_key(&offset, |run| self.entries[run.entries.start].start).ok()?;
-        Some(&self.runs[index].name)
+        let index = self.chains.binary_search_by_key(&offset, |chain| self.entries[chain.entries.start].start).ok()?;
+        Some(&self.chains[index].name)
     }
 
     /// The one destination that an entry allows, if its header has such a test.

@@ -7,7 +7,7 @@ const HEADER: usize = 4;
 const NLA_F_NESTED: u16 = 0x8000;
 const NLA_TYPE_MASK: u16 = 0x3fff;
 
-/// A run of attributes. A malformed one ends it.
+/// A sequence of netlink attributes. Reading stops at the first malformed one.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Attributes<'a>(pub &'a [u8]);
 

@@ -1,4 +1,4 @@
-//! Where rules get the rest of the node from.
+//! The interface through which rules read the node: its chains, sets, routes and devices.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -42,7 +42,7 @@ pub struct IpsetKey {
     pub port: Option<u16>,
 }
 
-/// One namespace. Each answer is None if it cannot be had.
+/// One network namespace. Each method gives None if the answer cannot be read.
 pub trait Source {
     /// The active base chains, oldest first: at least those that see packets of a family.
     fn hooked(&mut self, family: Family, engines: Engines) -> Option<Vec<Hooked>>;

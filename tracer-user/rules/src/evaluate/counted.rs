@@ -1,16 +1,16 @@
-//! The walk through a legacy table that its counters show.
+//! Reconstructs a packet's walk through a legacy table from the changes in the table's rule counters.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::evaluation::Evaluator;
 use super::packet::Packet;
-use super::trial::Judge;
 use crate::{Chain, LegacyTable, Source, Verdict, action, apply_verdict, describe};
 use lasthop_model::{Action, Basis, Candidate, Hook, RuleMatch};
 
-/// Counts that leave more ways than this to be tried are given up on.
-const STEPS: usize = 100_000;
+/// The search gives up after this many steps.
+const MAX_STEPS: usize = 100_000;
 
 /// A match, and the packet's mark after it if that is known.
 pub type Marked = (RuleMatch, Option<u32>);
@@ -29,7 +29,7 @@ struct Attempt {
     /// The counts that no step has used yet, in the order of their entries.
     left: Vec<(usize, u8)>,
     frames: Vec<Frame>,
-    /// Each with its index, or None for the policy, and its depth.
+    /// The matches so far: the chain, the rule's index or None for the policy, and the depth.
     matches: Vec<(Arc<Chain>, Option<usize>, u8)>,
 }
 
@@ -88,7 +88,7 @@ impl Search<'_> {
 
     /// The walk that uses every count, if there is exactly one.
     fn only_walk(&mut self) -> Option<Attempt> {
-        let (mut found, mut steps) = (None, 0..STEPS);
+        let (mut found, mut steps) = (None, 0..MAX_STEPS);
         while let Some(mut attempt) = self.open.pop() {
             let ended = loop {
                 steps.next()?;
@@ -105,8 +105,8 @@ impl Search<'_> {
     }
 }
 
-/// `counts` has how often each entry matched while one packet was in the table. None unless that is one walk from
-/// the hook, as it is not if another packet's matches are among them.
+/// `counts` says how often each entry matched while one packet was in the table. The result is None unless exactly one
+/// walk from the hook explains them. That fails if another packet's matches were counted too.
 pub fn counted_walk(
     table: &LegacyTable,
     hook: Hook,
@@ -128,7 +128,7 @@ pub fn counted_walk(
     let mut packet = Packet::new(packet);
     let described = walk.matches.into_iter().map(|(chain, index, depth)| {
         if let Some(program) = index.map(|index| chain.rule(index, source)) {
-            Judge { table: &table.table, source }.run(program, &mut packet, true);
+            Evaluator { table: &table.table, source }.run(program, &mut packet, true);
         }
         (RuleMatch { rule: describe(&chain, index, source), basis: Basis::Observed, depth, element: None }, packet.mark)
     });

@@ -1,7 +1,7 @@
 //! A failed condition in plain words.
 
+use super::evaluation::Evaluator;
 use super::packet::Packet;
-use super::trial::Judge;
 use crate::nla::c_text;
 use crate::{Condition, Layer, Operator, Value, address_from, big_endian, host_endian, meta, prefix_length};
 use ipnet::IpNet;
@@ -10,7 +10,7 @@ use lasthop_model::Protocol;
 /// The kernel gives the loopback device this index in every namespace.
 const LOOPBACK_INDEX: u128 = 1;
 
-/// What a condition is about. The earlier, the likelier that a rule which fails only on it was meant for the packet.
+/// What a condition tests. The earlier the variant, the likelier a rule that fails only on it was meant for the packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
     Set,
@@ -83,7 +83,13 @@ impl Field {
     }
 
     /// A value that a rule asks for.
-    fn wanted(self, data: &[u8], mask: Option<&[u8]>, packet: &Packet, judge: &mut Judge<'_>) -> Option<String> {
+    fn wanted(
+        self,
+        data: &[u8],
+        mask: Option<&[u8]>,
+        packet: &Packet,
+        evaluator: &mut Evaluator<'_>,
+    ) -> Option<String> {
         Some(match self {
             Self::Address { .. } => {
                 let network = network(data, mask, packet)?;
@@ -92,7 +98,7 @@ impl Field {
             Self::Port { .. } => big_endian(data).to_string(),
             Self::Protocol => Protocol(*data.first()?).to_string(),
             Self::DeviceName { .. } => format!("{}{}", c_text(data), if data.contains(&0) { "" } else { "*" }),
-            Self::DeviceIndex { .. } => judge.source.device_name(host_endian(data) as u32)?,
+            Self::DeviceIndex { .. } => evaluator.source.device_name(host_endian(data) as u32)?,
         })
     }
 
@@ -105,8 +111,8 @@ impl Field {
         }
     }
 
-    fn range(self, (first, last): (&[u8], &[u8]), packet: &Packet, judge: &mut Judge<'_>) -> Option<String> {
-        let (first, last) = (self.wanted(first, None, packet, judge)?, self.wanted(last, None, packet, judge)?);
+    fn range(self, (first, last): (&[u8], &[u8]), packet: &Packet, evaluator: &mut Evaluator<'_>) -> Option<String> {
+        let (first, last) = (self.wanted(first, None, packet, evaluator)?, self.wanted(last, None, packet, evaluator)?);
         Some(if first == last { first } else { format!("{first}-{last}") })
     }
 }
@@ -125,8 +131,8 @@ fn verb(negated: bool) -> &'static str {
     if negated { "is" } else { "is not" }
 }
 
-/// None for a condition that a user cannot meet by sending otherwise, such as a mark or a conntrack state.
-pub fn explain(condition: &Condition, packet: &Packet, judge: &mut Judge<'_>) -> Option<Failure> {
+/// Says why a condition failed. None if the sender has no control over it, as with a mark or a conntrack state.
+pub fn explain(condition: &Condition, packet: &Packet, evaluator: &mut Evaluator<'_>) -> Option<Failure> {
     let (field, negated, wanted) = match condition {
         Condition::Compare { value, operator, data } => {
             let field = Field::of(value, packet)?;
@@ -134,7 +140,7 @@ pub fn explain(condition: &Condition, packet: &Packet, judge: &mut Judge<'_>) ->
                 return None;
             }
             let mask = value.unmasked().1;
-            let wanted = field.wanted(data, mask, packet, judge)?;
+            let wanted = field.wanted(data, mask, packet, evaluator)?;
             let is_network = matches!(field, Field::Address { .. }) && !is_host(network(data, mask, packet)?);
             let relation = match operator {
                 Operator::Equal | Operator::NotEqual => "",
@@ -151,13 +157,14 @@ pub fn explain(condition: &Condition, packet: &Packet, judge: &mut Judge<'_>) ->
         }
         Condition::Within { value, ranges, negated } => {
             let field = Field::of(value, packet)?;
-            let listed: Option<Vec<String>> = ranges.iter().map(|r| field.range((&r.0, &r.1), packet, judge)).collect();
+            let listed: Option<Vec<String>> =
+                ranges.iter().map(|r| field.range((&r.0, &r.1), packet, evaluator)).collect();
             let single = matches!(&ranges[..], [(first, last)] if first == last);
             (field, *negated, format!("{}{}", if single { "" } else { "in " }, listed?.join(", ")))
         }
-        Condition::Member { value, set, negated } => return membership(value, set, *negated, packet, judge),
+        Condition::Member { value, set, negated } => return membership(value, set, *negated, packet, evaluator),
         Condition::IpSet { name, sources, negated } => {
-            let kinds = judge.source.ipset_dimensions(name)?;
+            let kinds = evaluator.source.ipset_dimensions(name)?;
             let fields = kinds.iter().zip(sources).map(|(&port, &source)| {
                 if port { Field::Port { source } } else { Field::Address { source } }.in_packet(packet)
             });
@@ -175,11 +182,17 @@ pub fn explain(condition: &Condition, packet: &Packet, judge: &mut Judge<'_>) ->
     })
 }
 
-fn membership(key: &Value, set: &str, negated: bool, packet: &Packet, judge: &mut Judge<'_>) -> Option<Failure> {
+fn membership(
+    key: &Value,
+    set: &str,
+    negated: bool,
+    packet: &Packet,
+    evaluator: &mut Evaluator<'_>,
+) -> Option<Failure> {
     let parts = if let Value::Concat(parts) = key { &parts[..] } else { std::slice::from_ref(key) };
     let fields: Vec<Field> = parts.iter().map(|part| Field::of(part, packet)).collect::<Option<_>>()?;
     let values = fields.iter().map(|field| field.in_packet(packet)).collect::<Option<Vec<_>>>()?.join(" with ");
-    let (subject, place) = if judge.source.set(judge.table, set)?.anonymous {
+    let (subject, place) = if evaluator.source.set(evaluator.table, set)?.anonymous {
         (fields.first()?.subject(), "the rule's list".to_owned())
     } else {
         (Subject::Set, format!("set {set}"))

@@ -1,10 +1,10 @@
-//! The rules that a packet must have matched at a hook, for when the kernel reports none.
+//! Infers the rules that a packet must have matched at a hook, where the kernel does not report them.
 
 use std::sync::Arc;
 
+use super::evaluation::Translation;
 use super::packet::Packet;
-use super::trial::Translation;
-use super::walk::{End, Walk, shared, straight, walks};
+use super::walk::{End, Walk, no_override, shared, walks};
 use crate::{Chain, Hooked, NatKind, Source};
 use lasthop_model::{Candidate, Conntrack, ConntrackState, Endpoint, Family, Hook, HookVisit, Ip, RuleMatch, TcpFlags};
 
@@ -25,7 +25,7 @@ fn translates_source(hook: Hook) -> bool {
     matches!(hook, Hook::Input | Hook::Postrouting)
 }
 
-/// All nat chains run at this priority; their own only orders them among themselves.
+/// All nat chains run at this priority. A nat chain's own priority only orders it among the other nat chains.
 fn nat_priority(hook: Hook) -> i32 {
     if translates_source(hook) { 100 } else { -100 }
 }
@@ -84,14 +84,14 @@ fn agrees(translation: &Translation, after: &Ip) -> bool {
         && translation.ports.zip(port).is_none_or(|((first, last), port)| (first..=last).contains(&port))
 }
 
-/// One base chain, and the ways through it that are still possible.
-struct Passage {
+/// One base chain, and the walks through it that are still possible.
+struct ChainWalks {
     hooked: Hooked,
     packet: Packet,
     walks: Vec<Walk>,
 }
 
-impl Passage {
+impl ChainWalks {
     fn may(&self, end: impl Fn(&End) -> bool) -> bool {
         self.walks.iter().any(|walk| end(&walk.end))
     }
@@ -106,7 +106,7 @@ fn is_nat(end: &End) -> bool {
 }
 
 /// What is known of the packet after any of these walks.
-fn leaving(before: &Packet, walks: &[Walk]) -> Packet {
+fn packet_after(before: &Packet, walks: &[Walk]) -> Packet {
     let passed = walks.iter().filter(|walk| walk.end != End::Drop).map(|walk| {
         let mut packet = walk.packet.clone();
         match &walk.end {
@@ -121,7 +121,7 @@ fn leaving(before: &Packet, walks: &[Walk]) -> Packet {
         packet
     });
     let met = passed.reduce(|mut packet, other| {
-        packet.meet(&other);
+        packet.intersect(&other);
         packet
     });
     let mut packet = met.unwrap_or_else(|| before.clone());
@@ -129,13 +129,18 @@ fn leaving(before: &Packet, walks: &[Walk]) -> Packet {
     packet
 }
 
-fn passages(chains: Vec<Hooked>, candidate: &Candidate, after: Option<&Ip>, source: &mut dyn Source) -> Vec<Passage> {
+fn walks_by_chain(
+    chains: Vec<Hooked>,
+    candidate: &Candidate,
+    after: Option<&Ip>,
+    source: &mut dyn Source,
+) -> Vec<ChainWalks> {
     let hook = candidate.visit.hook;
     let side = translates_source(hook);
     let first_packet = meets_nat_rules(candidate, after.is_none());
     let was_translated = candidate.conntrack.is_none_or(|entry| entry.has(Conntrack::SRC_NAT | Conntrack::DST_NAT));
     let mut packet = Packet::new(candidate);
-    let mut passages: Vec<Passage> = Vec::new();
+    let mut walked: Vec<ChainWalks> = Vec::new();
     for hooked in chains.into_iter().filter(|hooked| first_packet || !hooked.base.nat) {
         if !hooked.base.nat && hook != Hook::Forward && hooked.base.priority > nat_priority(hook) {
             match after {
@@ -145,38 +150,38 @@ fn passages(chains: Vec<Hooked>, candidate: &Candidate, after: Option<&Ip>, sour
             }
         }
         // A nat chain runs only if no other has translated the packet.
-        let earlier = passages.iter().find(|passage| passage.hooked.base.nat).filter(|_| hooked.base.nat);
-        let seen = as_seen_by(&hooked, earlier.map_or(&packet, |passage| &passage.packet).clone());
+        let earlier = walked.iter().find(|chain| chain.hooked.base.nat).filter(|_| hooked.base.nat);
+        let seen = as_seen_by(&hooked, earlier.map_or(&packet, |chain| &chain.packet).clone());
         let base: Option<Arc<Chain>> = source.chain(&hooked.table, &hooked.chain);
         let unreadable = || vec![Walk { hits: Vec::new(), end: End::Unknown, packet: seen.clone() }];
-        let mut walks = base.map_or_else(unreadable, |base| walks(&base, &seen, source, &mut straight));
+        let mut walks = base.map_or_else(unreadable, |base| walks(&base, &seen, source, &mut no_override));
         walks.retain(|walk| match (&walk.end, after) {
             (End::Drop, Some(_)) => false,
             (End::Nat(translation), Some(after)) => agrees(translation, after),
             _ => true,
         });
-        let passage = Passage { hooked, packet: seen, walks };
-        if !passage.hooked.base.nat || passage.may(is_nat) && !passages.iter().any(|passage| passage.must(is_nat)) {
-            packet = leaving(&packet, &passage.walks);
+        let chain = ChainWalks { hooked, packet: seen, walks };
+        if !chain.hooked.base.nat || chain.may(is_nat) && !walked.iter().any(|chain| chain.must(is_nat)) {
+            packet = packet_after(&packet, &chain.walks);
         }
-        passages.push(passage);
+        walked.push(chain);
     }
-    passages
+    walked
 }
 
 /// Keeps the nat chains that are known to have run.
-fn settle_nat(passages: &mut Vec<Passage>, translated: Option<bool>) {
-    let mut able = passages.iter_mut().filter(|passage| passage.may(is_nat));
+fn keep_nat_chains_that_ran(walked: &mut Vec<ChainWalks>, translated: Option<bool>) {
+    let mut able = walked.iter_mut().filter(|chain| chain.may(is_nat));
     let first = able.next();
     let alone = able.next().is_none();
-    let last = first.map(|passage| {
+    let last = first.map(|chain| {
         if translated == Some(true) && alone {
-            passage.walks.retain(|walk| walk.end != End::Accept);
+            chain.walks.retain(|walk| walk.end != End::Accept);
         }
-        passage.hooked.clone()
+        chain.hooked.clone()
     });
     // The order of two tables at one priority cannot be read, so one that ties with the translator may not have run.
-    passages.retain(|Passage { hooked, .. }| match &last {
+    walked.retain(|ChainWalks { hooked, .. }| match &last {
         _ if !hooked.base.nat => true,
         Some(last) => hooked == last || hooked.base.priority < last.base.priority,
         None => translated != Some(true),
@@ -184,18 +189,18 @@ fn settle_nat(passages: &mut Vec<Passage>, translated: Option<bool>) {
 }
 
 /// Keeps the chains up to the one that dropped the packet, or none if no rule can have done so.
-fn settle_drop(passages: &mut Vec<Passage>, complete: bool) {
-    let able = |passage: &Passage| passage.may(|end| matches!(end, End::Drop | End::Unknown));
-    let Some(first) = passages.iter().position(able) else { return passages.clear() };
-    if complete && !passages[first + 1..].iter().any(able) {
-        passages[first].walks.retain(|walk| matches!(walk.end, End::Drop | End::Unknown));
+fn keep_chains_until_drop(walked: &mut Vec<ChainWalks>, complete: bool) {
+    let able = |chain: &ChainWalks| chain.may(|end| matches!(end, End::Drop | End::Unknown));
+    let Some(first) = walked.iter().position(able) else { return walked.clear() };
+    if complete && !walked[first + 1..].iter().any(able) {
+        walked[first].walks.retain(|walk| matches!(walk.end, End::Drop | End::Unknown));
     }
-    passages.truncate(first + 1);
+    walked.truncate(first + 1);
 }
 
 /// `after` is the header that was seen after the hook, or None if the packet was dropped there.
 ///
-/// Unless `complete`, another engine has rules here too, so a drop does not show that a doubtful rule matched.
+/// `complete` is false if another engine has rules here too. A drop then does not prove that an uncertain rule matched.
 pub fn infer(
     engines: Engines,
     complete: bool,
@@ -204,16 +209,19 @@ pub fn infer(
     source: &mut dyn Source,
 ) -> Vec<RuleMatch> {
     let chains = on_hook(&candidate.visit, engines, source).unwrap_or_default();
-    let mut passages = passages(chains, candidate, after, source);
+    let mut walked = walks_by_chain(chains, candidate, after, source);
     let before = &candidate.ip;
     // Conntrack changes a source port with no rule, to keep flows apart.
-    settle_nat(&mut passages, after.map(|after| after.source != before.source || after.to() != before.to()));
+    keep_nat_chains_that_ran(
+        &mut walked,
+        after.map(|after| after.source != before.source || after.to() != before.to()),
+    );
     if after.is_none() {
-        settle_drop(&mut passages, complete);
+        keep_chains_until_drop(&mut walked, complete);
     }
     let mut matches = Vec::new();
-    for passage in &passages {
-        matches.extend(shared(&passage.walks).iter().map(|hit| hit.described(&passage.packet, source)));
+    for chain in &walked {
+        matches.extend(shared(&chain.walks).iter().map(|hit| hit.described(&chain.packet, source)));
     }
     matches
 }

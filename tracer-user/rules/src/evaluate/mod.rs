@@ -1,19 +1,20 @@
-//! The one evaluator. A rule matches a packet, fails on a named condition, or that is unknown.
+//! Evaluates the rules of every engine. A rule matches a packet, fails on one of its conditions, or cannot be decided.
 //!
-//! Where it is unknown, [`walk`] goes both ways. Callers discard the walks that what was seen rules out, and report
-//! only what all the others share.
+//! A *walk* is one way through a base chain and the chains that it jumps to. At a rule that cannot be decided, [`walk`]
+//! follows both possibilities. Callers discard the walks that contradict what the kernel reported, and report only the
+//! matches that all the remaining walks share.
 
 mod counted;
+mod evaluation;
 mod explain;
 mod infer;
 mod near_miss;
 mod packet;
 mod shadow;
-mod trial;
 mod walk;
 
 pub use counted::{Marked, counted_walk, mark_dropped};
+pub use evaluation::observed_element;
 pub use infer::{Engines, infer};
 pub use near_miss::{nat_miss, near_miss};
 pub use shadow::shadowed_by;
-pub use trial::observed_element;

@@ -1,21 +1,21 @@
-//! The rule that would have saved a packet, but for one condition.
+//! Finds the rule that would have accepted or translated a packet, if one of its conditions had not failed.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
+use super::evaluation::Evaluator;
 use super::explain::{Failure, Subject, explain};
 use super::infer::{Engines, as_seen_by, on_hook};
 use super::packet::Packet;
-use super::shadow::{meets, table_of, unchanged};
-use super::trial::Judge;
+use super::shadow::{matches_rule, table_of, unchanged};
 use super::walk::{End, Walk, walks};
 use crate::{Chain, Source, Step, action, describe};
 use lasthop_model::{Action, Basis, Candidate, NearMiss, Rule, RuleMatch};
 
-/// Each of the nearest rules costs a walk, so only so many are tried.
-const TRIED: usize = 32;
+/// How many of the closest rules are tried. Each costs a walk.
+const MAX_TRIED: usize = 32;
 
 struct Miss {
     chain: Arc<Chain>,
@@ -31,21 +31,21 @@ fn miss(chain: &Arc<Chain>, index: usize, packet: &Packet, source: &mut dyn Sour
     if matches!(action(program), Action::Drop | Action::Reject | Action::Continue) {
         return None;
     }
-    let mut judge = Judge { table: &chain.table, source };
+    let mut evaluator = Evaluator { table: &chain.table, source };
     let (mut held, mut failed) = (0, None);
     for condition in program.steps.iter().flat_map(Step::conditions) {
-        if judge.holds(condition, packet)? {
+        if evaluator.holds(condition, packet)? {
             held += 1;
         } else if failed.replace(condition).is_some() {
             return None;
         }
     }
-    let failure = explain(failed?, packet, &mut judge)?;
+    let failure = explain(failed?, packet, &mut evaluator)?;
     // A rule for all of another protocol, such as ICMP, was never meant for this packet.
     (held > 0 || failure.subject != Subject::Protocol).then(|| Miss { chain: chain.clone(), index, held, failure })
 }
 
-/// Every way from a base chain, and the nearest of the rules that were missed on them.
+/// Every walk from a base chain, and the rules on them that came closest to matching.
 fn misses(base: &Arc<Chain>, packet: &Packet, source: &mut dyn Source) -> (Vec<Walk>, Vec<Miss>) {
     let (mut tried, mut seen) = (Vec::new(), FxHashSet::default());
     let mut note = |chain: &Arc<Chain>, index, packet: &Packet| {
@@ -58,7 +58,7 @@ fn misses(base: &Arc<Chain>, packet: &Packet, source: &mut dyn Source) -> (Vec<W
     let mut misses: Vec<Miss> =
         tried.iter().rev().filter_map(|(chain, index, packet)| miss(chain, *index, packet, source)).collect();
     misses.sort_by_key(|miss| (miss.failure.subject == Subject::Destination, Reverse(miss.held), miss.failure.subject));
-    misses.truncate(TRIED);
+    misses.truncate(MAX_TRIED);
     (ways, misses)
 }
 
@@ -71,9 +71,9 @@ pub fn near_miss(candidate: &Candidate, rule: &Rule, source: &mut dyn Source) ->
         let packet = as_seen_by(hooked, Packet::new(candidate));
         let base = source.chain(&table, &hooked.chain)?;
         let (ways, misses) = misses(&base, &packet, source);
-        if ways.iter().any(|walk| meets(walk, rule)) {
-            let passes = |walk: &Walk| walk.end == End::Accept && !meets(walk, rule);
-            return Some(misses.into_iter().find_map(|miss| saving(miss, &base, &packet, passes, source)));
+        if ways.iter().any(|walk| matches_rule(walk, rule)) {
+            let passes = |walk: &Walk| walk.end == End::Accept && !matches_rule(walk, rule);
+            return Some(misses.into_iter().find_map(|miss| confirm_miss(miss, &base, &packet, passes, source)));
         }
     }
     Some(None)
@@ -97,15 +97,15 @@ pub fn nat_miss(candidate: &Candidate, source: &mut dyn Source) -> Option<Option
                 if elsewhere && describe(&miss.chain, Some(miss.index), source).service.is_some() {
                     return None;
                 }
-                saving(miss, &base, &packet, translates, source)
+                confirm_miss(miss, &base, &packet, translates, source)
             })
         });
     }
     Some(nearest)
 }
 
-/// The miss as an answer, if every way on from its match would have ended well.
-fn saving(
+/// The miss as a [`NearMiss`], if every walk on which it is forced to match passes `ends_well`.
+fn confirm_miss(
     miss: Miss,
     base: &Arc<Chain>,
     packet: &Packet,

@@ -1,4 +1,4 @@
-//! A packet as rules read it, with a gap wherever lasthop does not know it.
+//! A packet as rules read it. Any byte or value may be unknown to lasthop.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,15 +9,15 @@ use lasthop_model::{Candidate, Conntrack, ConntrackState, Device, Endpoint, Hook
 
 const IPV6_FRAGMENT_HEADER: u8 = 44;
 
-/// Why a value cannot be had.
+/// Why a value cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Gap {
-    /// The packet has none, which fails the rule.
+pub enum Missing {
+    /// The packet has no such value, so the rule does not match.
     Absent,
     Unknown,
 }
 
-pub type Reading<T = Bytes> = Result<T, Gap>;
+pub type Reading<T = Bytes> = Result<T, Missing>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Packet {
@@ -30,7 +30,7 @@ pub struct Packet {
 }
 
 fn known<T>(value: Option<T>) -> Reading<T> {
-    value.ok_or(Gap::Unknown)
+    value.ok_or(Missing::Unknown)
 }
 
 pub fn resized(mut bytes: Bytes, length: usize) -> Bytes {
@@ -115,8 +115,8 @@ impl Packet {
         }
     }
 
-    /// Keeps only what is the same in another packet.
-    pub fn meet(&mut self, other: &Self) {
+    /// Makes every byte unknown in which `other` differs, and likewise the mark.
+    pub fn intersect(&mut self, other: &Self) {
         self.mark = self.mark.filter(|_| self.mark == other.mark);
         let ours = self.network.iter_mut().chain(&mut self.transport);
         for (ours, theirs) in ours.zip(other.network.iter().chain(&other.transport)) {
@@ -129,11 +129,11 @@ impl Packet {
             Value::Payload { layer: Layer::Network, offset, length } => (&self.network, offset, length),
             Value::Payload { layer: Layer::Transport, offset, length } => {
                 if self.ip.fragment.is_some_and(|fragment| fragment.offset != 0) {
-                    return Err(Gap::Absent);
+                    return Err(Missing::Absent);
                 }
                 (&self.transport, offset, length)
             }
-            _ => return Err(Gap::Unknown),
+            _ => return Err(Missing::Unknown),
         };
         known(header.get(offset..offset + length).and_then(|bytes| bytes.iter().copied().collect()))
     }
@@ -169,8 +169,8 @@ impl Packet {
                 Ok(bytes)
             }
             Value::Concat(_) => self.parts(value, table, source).map(|parts| parts.concat()),
-            Value::Mapped { key, set } => known(self.find(key, set, table, source)?.ok_or(Gap::Absent)?.data),
-            _ => Err(Gap::Unknown),
+            Value::Mapped { key, set } => known(self.find(key, set, table, source)?.ok_or(Missing::Absent)?.data),
+            _ => Err(Missing::Unknown),
         }
     }
 
@@ -224,10 +224,10 @@ impl Packet {
         };
         match key {
             ct::STATE => Ok(state.to_ne_bytes().into()),
-            _ if state == ct::UNTRACKED => Err(Gap::Absent),
+            _ if state == ct::UNTRACKED => Err(Missing::Absent),
             ct::DIRECTION => Ok(vec![conntrack.reply.into()]),
             ct::STATUS => Ok(conntrack.status.to_ne_bytes().into()),
-            _ => Err(Gap::Unknown),
+            _ => Err(Missing::Unknown),
         }
     }
 }

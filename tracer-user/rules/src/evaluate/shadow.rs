@@ -1,10 +1,10 @@
-//! The DNAT rule that another one hides.
+//! Finds the DNAT rule that an earlier rule keeps from matching.
 
 use std::sync::Arc;
 
 use super::infer::{Engines, as_seen_by, on_hook};
 use super::packet::Packet;
-use super::walk::{End, Hit, Walk, is_at, shared, straight, walks};
+use super::walk::{End, Hit, Walk, is_at, no_override, shared, walks};
 use crate::{Chain, Source, Table, describe};
 use lasthop_model::{Backend, Candidate, Rule, RuleMatch};
 
@@ -22,25 +22,25 @@ pub(super) fn unchanged(rule: &Rule, source: &mut dyn Source) -> Option<()> {
     (describe(&chain, Some(index), source).text == rule.text).then_some(())
 }
 
-pub(super) fn meets(walk: &Walk, rule: &Rule) -> bool {
+pub(super) fn matches_rule(walk: &Walk, rule: &Rule) -> bool {
     walk.hits.iter().any(|hit| is_at(rule, &hit.chain, hit.index))
 }
 
 /// The jumps that lead to the last hit, and that hit.
-fn spine(hits: &[Hit]) -> Vec<&Hit> {
-    let mut spine: Vec<&Hit> = Vec::new();
+fn jump_path(hits: &[Hit]) -> Vec<&Hit> {
+    let mut jump_path: Vec<&Hit> = Vec::new();
     for hit in hits.iter().rev() {
-        if spine.last().is_none_or(|inner| hit.depth < inner.depth) {
-            spine.push(hit);
+        if jump_path.last().is_none_or(|inner| hit.depth < inner.depth) {
+            jump_path.push(hit);
         }
     }
-    spine.reverse();
-    spine
+    jump_path.reverse();
+    jump_path
 }
 
 /// The jumps to the DNAT rule that the packet would have met had `rule` not matched, and that rule.
 ///
-/// One backend among several that chance chooses from hides none of the others.
+/// A rule that was chosen at random among a Service's backends does not shadow the others.
 pub fn shadowed_by(candidate: &Candidate, rule: &Rule, source: &mut dyn Source) -> Option<Vec<RuleMatch>> {
     unchanged(rule, source)?;
     let mut chains = on_hook(&candidate.visit, Engines::BOTH, source)?;
@@ -52,12 +52,12 @@ pub fn shadowed_by(candidate: &Candidate, rule: &Rule, source: &mut dyn Source) 
         let packet = as_seen_by(&hooked, Packet::new(candidate));
         let base = source.chain(&hooked.table, &hooked.chain)?;
         if !passed {
-            let actual = walks(&base, &packet, source, &mut straight);
-            passed = actual.iter().any(|walk| meets(walk, rule));
+            let actual = walks(&base, &packet, source, &mut no_override);
+            passed = actual.iter().any(|walk| matches_rule(walk, rule));
             if !passed {
                 continue;
             }
-            if actual.iter().any(|walk| translates(walk) && !meets(walk, rule)) {
+            if actual.iter().any(|walk| translates(walk) && !matches_rule(walk, rule)) {
                 break;
             }
         }
@@ -71,7 +71,7 @@ pub fn shadowed_by(candidate: &Candidate, rule: &Rule, source: &mut dyn Source) 
         if !ways.iter().all(|walk| translates(walk) && last(&walk.hits) == last(&hits)) {
             break;
         }
-        return Some(spine(&hits).iter().map(|hit| hit.described(&packet, source)).collect());
+        return Some(jump_path(&hits).iter().map(|hit| hit.described(&packet, source)).collect());
     }
     Some(Vec::new())
 }

@@ -1,15 +1,15 @@
-//! Every way that a packet may take from a base chain.
+//! Enumerates the walks that a packet may take from a base chain.
 
 use std::sync::Arc;
 
+use super::evaluation::{self, Evaluator, Exit, MatchedElement, Translation};
 use super::packet::Packet;
-use super::trial::{self, Exit, Found, Judge, Translation};
 use crate::{Chain, Source, Verdict, apply_verdict, describe, with_element};
 use lasthop_model::{Backend, Basis, Rule, RuleMatch};
 
-/// Past this many forks or rules tried, the ways that are still open end as unknown.
-const FORKS: usize = 4096;
-const TRIALS: usize = 1_000_000;
+/// After this many forks, or this many rules evaluated, the unfinished walks end as unknown.
+const MAX_FORKS: usize = 4096;
+const MAX_EVALUATIONS: usize = 1_000_000;
 
 /// A rule that matched, or a policy.
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub struct Hit {
     pub index: Option<usize>,
     pub depth: u8,
     pub verdict: Option<Verdict>,
-    found: Option<Arc<Found>>,
+    found: Option<Arc<MatchedElement>>,
 }
 
 /// Whether a place in a chain is that of a rule.
@@ -43,8 +43,9 @@ impl Hit {
         if let Some(index) = self.index {
             let (table, program) = (&self.chain.table, self.chain.rule(index, source));
             let found = self.found.as_deref().cloned();
-            let found =
-                found.or_else(|| trial::found(program, packet, self.verdict.as_ref()?, &mut Judge { table, source }));
+            let found = found.or_else(|| {
+                evaluation::matched_element(program, packet, self.verdict.as_ref()?, &mut Evaluator { table, source })
+            });
             with_element(&mut matched, table, program, found, source);
         }
         matched
@@ -73,19 +74,19 @@ pub fn shared(walks: &[Walk]) -> Vec<Hit> {
     first.hits.iter().filter(everywhere).cloned().collect()
 }
 
-/// Lets a caller see each rule that is tried, and ask what would happen if it went otherwise.
-pub trait Guide {
+/// Lets a caller see each rule that is evaluated, and force it to match or to fail.
+pub trait Override {
     /// Whether to take the rule as matching, or None to test it.
-    fn bend(&mut self, chain: &Arc<Chain>, index: usize, packet: &Packet) -> Option<bool>;
+    fn force(&mut self, chain: &Arc<Chain>, index: usize, packet: &Packet) -> Option<bool>;
 }
 
-impl<F: FnMut(&Arc<Chain>, usize, &Packet) -> Option<bool>> Guide for F {
-    fn bend(&mut self, chain: &Arc<Chain>, index: usize, packet: &Packet) -> Option<bool> {
+impl<F: FnMut(&Arc<Chain>, usize, &Packet) -> Option<bool>> Override for F {
+    fn force(&mut self, chain: &Arc<Chain>, index: usize, packet: &Packet) -> Option<bool> {
         self(chain, index, packet)
     }
 }
 
-pub fn straight(_: &Arc<Chain>, _: usize, _: &Packet) -> Option<bool> {
+pub fn no_override(_: &Arc<Chain>, _: usize, _: &Packet) -> Option<bool> {
     None
 }
 
@@ -105,8 +106,8 @@ struct Cursor {
 }
 
 impl Cursor {
-    /// Notes that the rule before the top frame's next one matched, and goes where it says.
-    fn take(&mut self, exit: Exit, found: Option<Found>, source: &mut dyn Source) {
+    /// Records that the rule just evaluated has matched, and follows its verdict.
+    fn take(&mut self, exit: Exit, found: Option<MatchedElement>, source: &mut dyn Source) {
         let Some(Frame { chain, next, depth }) = self.frames.last().cloned() else { return };
         let verdict = match &exit {
             Exit::Verdict(verdict) => Some(verdict.clone()),
@@ -133,7 +134,7 @@ impl Cursor {
         };
     }
 
-    fn meet_policy(&mut self, base: &Arc<Chain>) {
+    fn apply_policy(&mut self, base: &Arc<Chain>) {
         let drops = base.base.as_ref().is_some_and(|base| base.drops);
         let (verdict, end) = if drops { (Verdict::Drop, End::Drop) } else { (Verdict::Accept, End::Accept) };
         self.hits.push(Hit { chain: base.clone(), index: None, depth: 0, verdict: Some(verdict), found: None });
@@ -141,39 +142,40 @@ impl Cursor {
     }
 }
 
-pub fn walks(base: &Arc<Chain>, packet: &Packet, source: &mut dyn Source, guide: &mut impl Guide) -> Vec<Walk> {
+pub fn walks(base: &Arc<Chain>, packet: &Packet, source: &mut dyn Source, overrides: &mut impl Override) -> Vec<Walk> {
     let frames = vec![Frame { chain: base.clone(), next: 0, depth: 0 }];
     let mut open = vec![Cursor { frames, hits: Vec::new(), packet: packet.clone(), end: None }];
-    let (mut done, mut trials) = (Vec::new(), 0);
+    let (mut done, mut evaluations) = (Vec::new(), 0);
     while let Some(mut cursor) = open.pop() {
         while cursor.end.is_none() {
             let Some(frame) = cursor.frames.last_mut() else {
-                cursor.meet_policy(base);
+                cursor.apply_policy(base);
                 break;
             };
             let (chain, index) = (frame.chain.clone(), frame.next);
             frame.next += 1;
-            trials += 1;
+            evaluations += 1;
             if index == chain.len() {
                 cursor.frames.pop();
                 continue;
             }
-            let bent = guide.bend(&chain, index, &cursor.packet);
+            let forced = overrides.force(&chain, index, &cursor.packet);
             let elsewhere = || cursor.packet.address(false).is_some_and(|to| chain.is_for_another(index, to));
-            if bent.map_or_else(elsewhere, |matches| !matches) {
+            if forced.map_or_else(elsewhere, |matches| !matches) {
                 continue;
             }
             let program = chain.rule(index, source);
-            let mut trial = Judge { table: &chain.table, source }.run(program, &mut cursor.packet, bent.is_some());
-            // A rule that only counts or logs leaves one way on, whether it matched or not.
-            if trial.doubtful {
-                trial.exits.retain(|exit| exit.0 != Exit::Verdict(Verdict::Continue));
+            let mut evaluation =
+                Evaluator { table: &chain.table, source }.run(program, &mut cursor.packet, forced.is_some());
+            // A rule that only counts or logs needs no fork: the walk goes on alike whether or not it matched.
+            if evaluation.uncertain {
+                evaluation.exits.retain(|exit| exit.0 != Exit::Verdict(Verdict::Continue));
             }
-            let own = if trial.doubtful { None } else { trial.exits.pop() };
-            if trials > TRIALS || done.len() + open.len() + trial.exits.len() > FORKS {
+            let own = if evaluation.uncertain { None } else { evaluation.exits.pop() };
+            if evaluations > MAX_EVALUATIONS || done.len() + open.len() + evaluation.exits.len() > MAX_FORKS {
                 break;
             }
-            for (exit, found) in trial.exits {
+            for (exit, found) in evaluation.exits {
                 let mut fork = cursor.clone();
                 fork.take(exit, found, source);
                 open.push(fork);

@@ -9,11 +9,11 @@ use lasthop_model::{Ip, Protocol};
 pub enum Expression {
     Primitive(Primitive),
     Not(Box<Self>),
-    Join(Joint, Box<Self>, Box<Self>),
+    Join(Connective, Box<Self>, Box<Self>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Joint {
+pub enum Connective {
     And,
     Or,
 }
@@ -32,7 +32,7 @@ pub enum Primitive {
     },
 }
 
-/// Which of a packet's ends must fit.
+/// Whether the source, the destination, either or both must match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
     Source,
@@ -74,8 +74,8 @@ impl Expression {
         match self {
             Self::Primitive(primitive) => primitive.matches(ip),
             Self::Not(inner) => !inner.matches(ip),
-            Self::Join(Joint::And, left, right) => left.matches(ip) && right.matches(ip),
-            Self::Join(Joint::Or, left, right) => left.matches(ip) || right.matches(ip),
+            Self::Join(Connective::And, left, right) => left.matches(ip) && right.matches(ip),
+            Self::Join(Connective::Or, left, right) => left.matches(ip) || right.matches(ip),
         }
     }
 }
@@ -153,10 +153,10 @@ impl fmt::Display for Primitive {
 }
 
 impl fmt::Display for Expression {
-    /// Mixed `and` and `or` always get brackets: few readers expect the two to bind alike.
+    /// Mixed `and` and `or` always get brackets: few readers expect the two to have equal precedence.
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let operand = |out: &mut fmt::Formatter<'_>, operand: &Self, bare: Option<Joint>| match operand {
-            Self::Join(joint, ..) if Some(*joint) != bare => write!(out, "({operand})"),
+        let operand = |out: &mut fmt::Formatter<'_>, operand: &Self, bare: Option<Connective>| match operand {
+            Self::Join(connective, ..) if Some(*connective) != bare => write!(out, "({operand})"),
             _ => operand.fmt(out),
         };
         match self {
@@ -165,9 +165,9 @@ impl fmt::Display for Expression {
                 out.write_str("not ")?;
                 operand(out, inner, None)
             }
-            Self::Join(joint, left, right) => {
-                operand(out, left, Some(*joint))?;
-                out.write_str(if *joint == Joint::And { " and " } else { " or " })?;
+            Self::Join(connective, left, right) => {
+                operand(out, left, Some(*connective))?;
+                out.write_str(if *connective == Connective::And { " and " } else { " or " })?;
                 operand(out, right, None)
             }
         }

@@ -17,9 +17,9 @@ use tracer_common::filter::{MAX_TESTS, Test};
 
 use lasthop_model::Ip;
 
-const LONGEST: usize = 8192;
+const MAX_LENGTH: usize = 8192;
 
-/// The default one takes every packet.
+/// A parsed filter. The default filter matches every packet.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter(Option<Expression>);
 
@@ -27,7 +27,7 @@ impl Filter {
     /// The words are joined first, so it does not matter how the filter was quoted.
     pub fn parse(words: &[String]) -> Result<Self> {
         let text = words.join(" ");
-        ensure!(text.len() <= LONGEST, "the filter is longer than {LONGEST} bytes; {}", parser::SHORTEN);
+        ensure!(text.len() <= MAX_LENGTH, "the filter is longer than {MAX_LENGTH} bytes; {}", parser::SHORTEN);
         let filter = Self(parser::parse(&tokens::split(&text))?);
         let tests = filter.0.as_ref().map_or(0, program::length);
         ensure!(
@@ -38,7 +38,7 @@ impl Filter {
         Ok(filter)
     }
 
-    /// It takes every packet, since nothing was written.
+    /// Whether the filter's text was empty. Such a filter matches every packet.
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
@@ -47,7 +47,7 @@ impl Filter {
         self.0.as_ref().is_none_or(|expression| expression.matches(ip))
     }
 
-    /// At most [`MAX_TESTS`] long.
+    /// The filter compiled for the probes. It has at most [`MAX_TESTS`] tests.
     pub fn program(&self) -> Vec<Test> {
         self.0.as_ref().map(program::compile).unwrap_or_default()
     }

@@ -1,17 +1,18 @@
 //! tcpdump's grammar.
 //!
-//! `and` and `or` bind alike, from the left. A value without qualifiers takes those of the primitive before it, so
-//! `tcp port 80 or 443` means `tcp port 443` too. Qualifiers that were set inside brackets end with them.
+//! `and` and `or` have equal precedence, and bind from the left. A value without qualifiers takes those of the
+//! primitive before it, so `tcp port 80 or 443` means `tcp port 443` too. Qualifiers that were set inside brackets end
+//! at the closing bracket.
 
 use anyhow::{Result, anyhow, bail, ensure};
 use tracer_common::filter::MAX_TESTS;
 
-use super::expression::{Expression, Joint, Primitive, Side};
+use super::expression::{Connective, Expression, Primitive, Side};
 use super::values;
 use lasthop_model::Protocol;
 
 pub const SHORTEN: &str = "use net or portrange in place of a list";
-const DEEPEST: usize = 128;
+const MAX_DEPTH: usize = 128;
 const KNOWN: &str = "lasthop's filters have host, net, port, portrange, src, dst, tcp, udp, icmp, icmp6, ip, ip6, \
                      and, or, not and brackets";
 const KEYWORDS: &str = "host net port portrange src dst tcp udp icmp icmp6 ip ip6 and or not mask";
@@ -62,7 +63,7 @@ fn is_among(words: &str, token: &str) -> bool {
 }
 
 impl<'a> Parser<'a> {
-    /// Takes the first of the rows whose words come next.
+    /// Finds the first row whose words are the next tokens, consumes them, and gives that row's value.
     fn take<T: Copy>(&mut self, rows: &[(&[&str], T)]) -> Option<T> {
         let comes = |words: &[&str]| {
             words.len() <= self.rest.len()
@@ -77,11 +78,11 @@ impl<'a> Parser<'a> {
         self.take(&[(&[word], ())]).is_some()
     }
 
-    /// Ends before a `)`, or with the filter.
+    /// Parses up to a `)` or to the end of the filter.
     fn expression(&mut self, depth: usize) -> Result<Expression> {
         let mut left = self.term(depth)?;
-        while let Some(joint) = self.take(&[(&["and"], Joint::And), (&["or"], Joint::Or)]) {
-            left = Expression::Join(joint, left.into(), self.term(depth)?.into());
+        while let Some(connective) = self.take(&[(&["and"], Connective::And), (&["or"], Connective::Or)]) {
+            left = Expression::Join(connective, left.into(), self.term(depth)?.into());
         }
         match self.rest.first() {
             None | Some(&")") => Ok(left),
@@ -90,7 +91,7 @@ impl<'a> Parser<'a> {
     }
 
     fn term(&mut self, depth: usize) -> Result<Expression> {
-        ensure!(depth <= DEEPEST, "the filter is nested more than {DEEPEST} deep; leave out some brackets");
+        ensure!(depth <= MAX_DEPTH, "the filter is nested more than {MAX_DEPTH} deep; leave out some brackets");
         if self.skip("not") {
             return Ok(self.term(depth + 1)?.negated());
         }

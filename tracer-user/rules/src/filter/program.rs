@@ -4,13 +4,13 @@ use tracer_common::filter::{
     ACCEPT, DESTINATION, DESTINATION_PORT, PROTOCOL, REJECT, SOURCE, SOURCE_PORT, Test, VERSION,
 };
 
-use super::expression::{Expression, Joint, Network, Primitive, Side, version_of};
+use super::expression::{Connective, Expression, Network, Primitive, Side, version_of};
 
 /// An expression whose leaves are single tests.
 enum Tree {
     Test(Test),
     Not(Box<Self>),
-    Join(Joint, Box<Self>, Box<Self>),
+    Join(Connective, Box<Self>, Box<Self>),
 }
 
 pub fn length(expression: &Expression) -> usize {
@@ -37,21 +37,21 @@ impl Tree {
         match self {
             Self::Test(test) => program.push(Test { on_true, on_false, ..*test }),
             Self::Not(inner) => inner.emit(on_false, on_true, program),
-            Self::Join(joint, left, right) => {
+            Self::Join(connective, left, right) => {
                 let start_of_right = (program.len() + left.length()) as u8;
-                match joint {
-                    Joint::And => left.emit(start_of_right, on_false, program),
-                    Joint::Or => left.emit(on_true, start_of_right, program),
+                match connective {
+                    Connective::And => left.emit(start_of_right, on_false, program),
+                    Connective::Or => left.emit(on_true, start_of_right, program),
                 }
                 right.emit(on_true, on_false, program);
             }
         }
     }
 
-    /// Itself, behind a test that the version or protocol is `value`.
+    /// Adds the condition that the IP version or protocol, as `kind` says, is `value`.
     fn only_if(self, kind: u8, value: Option<u8>) -> Self {
         match value {
-            Some(value) => Self::Join(Joint::And, Self::equals(kind, value).into(), self.into()),
+            Some(value) => Self::Join(Connective::And, Self::equals(kind, value).into(), self.into()),
             None => self,
         }
     }
@@ -65,8 +65,8 @@ impl Tree {
         match side {
             Side::Source => source,
             Side::Destination => destination,
-            Side::Either => Self::Join(Joint::Or, source.into(), destination.into()),
-            Side::Both => Self::Join(Joint::And, source.into(), destination.into()),
+            Side::Either => Self::Join(Connective::Or, source.into(), destination.into()),
+            Side::Both => Self::Join(Connective::And, source.into(), destination.into()),
         }
     }
 }
@@ -76,8 +76,8 @@ impl From<&Expression> for Tree {
         match expression {
             Expression::Primitive(primitive) => Self::from(*primitive),
             Expression::Not(inner) => Self::Not(Box::new(inner.as_ref().into())),
-            Expression::Join(joint, left, right) => {
-                Self::Join(*joint, Box::new(left.as_ref().into()), Box::new(right.as_ref().into()))
+            Expression::Join(connective, left, right) => {
+                Self::Join(*connective, Box::new(left.as_ref().into()), Box::new(right.as_ref().into()))
             }
         }
     }
@@ -88,7 +88,7 @@ impl From<Primitive> for Tree {
         match primitive {
             Primitive::Version(version) => Self::equals(VERSION, version),
             Primitive::Protocol(protocol) => Self::equals(PROTOCOL, protocol.0).only_if(VERSION, version_of(protocol)),
-            // Mapping puts IPv4 among the IPv6 addresses, so the address alone does not tell the version.
+            // The probes compare IPv4 as IPv4-mapped IPv6 addresses, so the version needs a test of its own.
             Primitive::Address(side, network) => {
                 Self::at(side, [SOURCE, DESTINATION], address_test(network)).only_if(VERSION, Some(network.version))
             }

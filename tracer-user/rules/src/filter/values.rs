@@ -9,7 +9,7 @@ use lasthop_model::Protocol;
 
 const TCP: Option<Protocol> = Some(Protocol::TCP);
 const UDP: Option<Protocol> = Some(Protocol::UDP);
-/// A name that belongs to one protocol matches only that one.
+/// Port names. If a name is registered for only one protocol, it matches only that protocol.
 const SERVICES: [(&str, u16, Option<Protocol>); 22] = [
     ("ftp-data", 20, TCP),
     ("ftp", 21, TCP),

@@ -6,14 +6,14 @@ use crate::xt::{self, IpsetNames};
 use crate::{Condition, Layer, Limit, Log, Nat, NatKind, Operator, Program, Span, Step, Value};
 use lasthop_model::Family;
 
-/// A rule can double a value with every second expression.
-const HEAVIEST: usize = 64;
+/// The most expressions in one value. Without a limit, a crafted rule could double a value's size again and again.
+const MAX_VALUE_SIZE: usize = 64;
 
 /// Decodes the attributes of a rule message. What is not understood becomes an `Unknown` with its name.
 pub fn decode_rule(rule: &[u8], family: Family, ipsets: IpsetNames<'_>) -> Program {
     let rule = Attributes(rule);
     let mut machine =
-        Machine { registers: Default::default(), steps: Vec::new(), weight: 0, ipv6: family == Family::Ip6, ipsets };
+        Machine { registers: Default::default(), steps: Vec::new(), size: 0, ipv6: family == Family::Ip6, ipsets };
     for (_, expression) in rule.nested(4).unwrap_or_default().iter() {
         machine.expression(Attributes(expression));
     }
@@ -23,18 +23,18 @@ pub fn decode_rule(rule: &[u8], family: Family, ipsets: IpsetNames<'_>) -> Progr
 #[derive(Clone)]
 struct Register {
     value: Value,
-    /// Nothing has read it yet.
-    fresh: bool,
+    /// No expression has read the register since it was loaded.
+    unread: bool,
     /// How many expressions its value is made of.
-    weight: usize,
+    size: usize,
 }
 
 struct Machine<'a> {
-    /// By 32-bit word.
+    /// One entry for each 32-bit word of the register file.
     registers: [Option<Register>; 16],
     steps: Vec<Step>,
-    /// Of the values that the current expression has read.
-    weight: usize,
+    /// The total size of the values that the current expression has read.
+    size: usize,
     ipv6: bool,
     ipsets: IpsetNames<'a>,
 }
@@ -52,16 +52,16 @@ impl Machine<'_> {
     fn expression(&mut self, expression: Attributes<'_>) {
         let name = expression.text(1).unwrap_or_default();
         let fields = expression.nested(2).unwrap_or_default();
-        self.weight = 1;
+        self.size = 1;
         if let Some((register, value)) = self.load(&name, fields)
             && let Some(word) = word(register)
         {
-            let (value, weight) = if self.weight > HEAVIEST { (Value::Unknown(name), 1) } else { (value, self.weight) };
-            self.registers[word] = Some(Register { value, fresh: true, weight });
+            let (value, size) = if self.size > MAX_VALUE_SIZE { (Value::Unknown(name), 1) } else { (value, self.size) };
+            self.registers[word] = Some(Register { value, unread: true, size });
         } else if let Some(step) = self.step(&name, fields) {
             self.steps.push(step);
         } else {
-            // It may have written any register.
+            // An unknown expression may have written any register.
             self.registers = Default::default();
             self.steps.push(Step::Unknown(name));
         }
@@ -69,8 +69,8 @@ impl Machine<'_> {
 
     fn read(&mut self, register: Option<u32>) -> Option<Value> {
         let register = self.registers[word(register?)?].as_mut()?;
-        register.fresh = false;
-        self.weight += register.weight;
+        register.unread = false;
+        self.size += register.size;
         Some(register.value.clone())
     }
 
@@ -82,8 +82,8 @@ impl Machine<'_> {
     fn key(&mut self, register: Option<u32>) -> Value {
         let mut parts = vec![self.operand(register)];
         let after = register.and_then(word).map_or(self.registers.len(), |word| word + 1);
-        for register in self.registers[after..].iter_mut().filter_map(|word| word.take_if(|register| register.fresh)) {
-            self.weight += register.weight;
+        for register in self.registers[after..].iter_mut().filter_map(|word| word.take_if(|register| register.unread)) {
+            self.size += register.size;
             parts.push(register.value);
         }
         if parts.len() == 1 { parts.remove(0) } else { Value::Concat(parts) }
@@ -209,7 +209,7 @@ impl Machine<'_> {
         })
     }
 
-    /// None also if the register is part of another's value, as a port is in a map to addresses and ports.
+    /// A NAT range. None also if the register was filled as part of a wider value, such as a map's address and port.
     fn span(&mut self, first: Option<u32>, last: Option<u32>) -> Option<Span> {
         let last = self.read(last.filter(|_| last != first));
         let first = self.read(first)?;

@@ -74,7 +74,7 @@ pub fn decode_elements(message: Attributes<'_>) -> impl Iterator<Item = (Element
     })
 }
 
-/// Sorts a set's elements, and gives each interval its last key. The kernel keeps its two ends apart.
+/// Sorts a set's elements, and gives each interval its last key. The kernel stores an interval as two elements.
 pub fn join_intervals(set: &Set, mut elements: Vec<(Element, bool)>) -> Vec<Element> {
     elements.sort_by(|a, b| (a.0.key.is_none(), &a.0.key, !a.1).cmp(&(b.0.key.is_none(), &b.0.key, !b.1)));
     let concatenated = set.key_type >> 6 != 0;

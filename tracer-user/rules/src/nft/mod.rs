@@ -1,11 +1,11 @@
 //! nftables: its netlink messages, and the text that `nft list` prints.
 
+mod condition_text;
 mod expression;
 mod fields;
 mod kind;
 mod message;
 mod term;
-mod test_text;
 mod text;
 
 pub use expression::decode_rule;

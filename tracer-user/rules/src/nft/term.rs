@@ -30,7 +30,7 @@ impl Term {
 pub struct Writer<'a> {
     pub table: &'a Table,
     pub source: &'a mut dyn Source,
-    /// One for each step so far. One that proved to be implied is empty.
+    /// The text of each step so far. A step that a later one implies is emptied.
     pub phrases: Vec<String>,
     pub partial: bool,
     pub network: Option<Header>,
@@ -215,7 +215,7 @@ impl<'a> Writer<'a> {
         term
     }
 
-    /// A constant in the kind that its use gives it, or any other value.
+    /// The text of a value. A constant has no type of its own, so it is written as `kind`.
     pub fn operand(&mut self, value: &Value, kind: Kind) -> String {
         if let Value::Constant(bytes) = value { kind.write(bytes, self.source) } else { self.term(value).text }
     }

@@ -1,7 +1,7 @@
 //! What a rule is made of.
 //!
-//! The shapes are nftables', because iptables-nft already writes its rules in them. Values are bytes as the kernel
-//! compares them: header fields in network order, marks and flags in the host's.
+//! The steps are nftables expressions, because iptables-nft already writes its rules as those. Values are bytes as the
+//! kernel compares them: header fields in network order, marks and flags in the host's.
 
 mod bytes;
 mod value;

@@ -63,7 +63,7 @@ pub(super) fn tos(decoder: &mut Decoder<'_>) -> Option<()> {
 }
 
 pub(super) fn tcpmss(decoder: &mut Decoder<'_>) -> Option<()> {
-    decoder.opaque(decoder.u8(4)? != 0, format!("--mss {}", range(decoder.u16(0)?, ':', decoder.u16(2)?)));
+    decoder.undecidable(decoder.u8(4)? != 0, format!("--mss {}", range(decoder.u16(0)?, ':', decoder.u16(2)?)));
     Some(())
 }
 
@@ -71,9 +71,9 @@ pub(super) fn tcpmss(decoder: &mut Decoder<'_>) -> Option<()> {
 pub(super) fn rt(decoder: &mut Decoder<'_>) -> Option<()> {
     let [used, inverted] = decoder.array(16)?;
     let kind = format!("--rt-type {}", decoder.u32(0)?);
-    decoder.opaque_options(used, inverted, &[(1, &kind)]);
-    decoder.omit_if(used & !1 != 0);
-    decoder.doubt();
+    decoder.undecidable_options(used, inverted, &[(1, &kind)]);
+    decoder.undecoded_if(used & !1 != 0);
+    decoder.may_fail();
     Some(())
 }
 
@@ -85,11 +85,11 @@ pub(super) fn string(decoder: &mut Decoder<'_>) -> Option<()> {
     } else {
         format!("--hex-string \"|{}|\"", pattern.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
     };
-    decoder.opaque(flags & 1 != 0, option);
-    decoder.say(format!("--algo {}", decoder.text(4, 16)?));
-    decoder.say_if(from != 0, format!("--from {from}"));
-    decoder.say_if(to != 0 && to != u16::MAX, format!("--to {to}"));
-    decoder.say_if(flags & 2 != 0, "--icase");
+    decoder.undecidable(flags & 1 != 0, option);
+    decoder.print(format!("--algo {}", decoder.text(4, 16)?));
+    decoder.print_if(from != 0, format!("--from {from}"));
+    decoder.print_if(to != 0 && to != u16::MAX, format!("--to {to}"));
+    decoder.print_if(flags & 2 != 0, "--icase");
     Some(())
 }
 
@@ -110,14 +110,14 @@ pub(super) fn u32(decoder: &mut Decoder<'_>) -> Option<()> {
         });
         tests.push(format!("{place}={}", values.collect::<Option<Vec<_>>>()?.join(",")));
     }
-    decoder.opaque(decoder.u8(11 * TEST + 1)? != 0, format!("--u32 \"{}\"", tests.join("&&")));
+    decoder.undecidable(decoder.u8(11 * TEST + 1)? != 0, format!("--u32 \"{}\"", tests.join("&&")));
     Some(())
 }
 
 pub(super) fn bpf(decoder: &mut Decoder<'_>) -> Option<()> {
     let (count, program) = if decoder.revision == 0 { (0, 4) } else { (2, 8) };
     if decoder.revision == 1 && decoder.u16(0)? != 0 {
-        decoder.opaque(false, format!("--object-pinned {}", decoder.text(program, 512)?));
+        decoder.undecidable(false, format!("--object-pinned {}", decoder.text(program, 512)?));
         return Some(());
     }
     let count = decoder.u16(count)?;
@@ -126,11 +126,11 @@ pub(super) fn bpf(decoder: &mut Decoder<'_>) -> Option<()> {
         text +=
             &format!(",{} {} {} {}", decoder.u16(at)?, decoder.u8(at + 2)?, decoder.u8(at + 3)?, decoder.u32(at + 4)?);
     }
-    decoder.opaque(false, format!("--bytecode \"{text}\""));
+    decoder.undecidable(false, format!("--bytecode \"{text}\""));
     Some(())
 }
 
 pub(super) fn helper(decoder: &mut Decoder<'_>) -> Option<()> {
-    decoder.opaque(decoder.u32(0)? != 0, format!("--helper {}", quoted(&decoder.text(4, 30)?)));
+    decoder.undecidable(decoder.u32(0)? != 0, format!("--helper {}", quoted(&decoder.text(4, 30)?)));
     Some(())
 }

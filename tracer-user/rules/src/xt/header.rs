@@ -41,7 +41,7 @@ pub(super) fn tcp(decoder: &mut Decoder<'_>) -> Option<()> {
     port_range(decoder, 0, true, negated & 1 != 0)?;
     port_range(decoder, 4, false, negated & 2 != 0)?;
     if option != 0 {
-        decoder.opaque(negated & 8 != 0, format!("--tcp-option {option}"));
+        decoder.undecidable(negated & 8 != 0, format!("--tcp-option {option}"));
     }
     let negated = negated & 4 != 0;
     if mask != 0 || negated {
@@ -61,7 +61,7 @@ pub(super) fn sctp(decoder: &mut Decoder<'_>) -> Option<()> {
     for (bit, offset) in [(1, 4), (2, 0)].into_iter().filter(|side| used & side.0 != 0) {
         port_range(decoder, offset, bit == 1, inverted & bit != 0)?;
     }
-    decoder.omit_if(used & 4 != 0);
+    decoder.undecoded_if(used & 4 != 0);
     Some(())
 }
 
@@ -121,7 +121,7 @@ pub(super) fn addrtype(decoder: &mut Decoder<'_>) -> Option<()> {
             );
         }
     }
-    decoder.say_if(flags & 4 != 0, "--limit-iface-in");
-    decoder.say_if(flags & 8 != 0, "--limit-iface-out");
+    decoder.print_if(flags & 4 != 0, "--limit-iface-in");
+    decoder.print_if(flags & 8 != 0, "--limit-iface-out");
     Some(())
 }

@@ -1,19 +1,19 @@
-//! iptables' matches and targets, which both of its engines hold as the same C structures.
+//! iptables' matches and targets, which iptables-legacy and iptables-nft store as the same C structures.
 //!
 //! Offsets are those of the kernel's `xt_*.h` on a 64-bit machine. A revision that is not listed is shown by name.
 
 mod content;
 mod header;
+mod non_terminating;
 mod origin;
-mod passing;
 mod rate;
 mod state;
 mod target;
 mod words;
 
 pub(super) use header::{icmp_type, ports, tcp_flags};
+pub(super) use non_terminating::nflog_options;
 pub(super) use origin::packet_type;
-pub(super) use passing::nflog_options;
 pub(super) use rate::limit_rate;
 pub(super) use state::marked;
 pub(super) use target::decode_target;
@@ -82,49 +82,49 @@ impl<'a> Decoder<'a> {
         Some((name, sources, text))
     }
 
-    fn say(&mut self, option: impl Into<String>) {
+    fn print(&mut self, option: impl Into<String>) {
         self.out.options.push(option.into());
     }
 
-    fn say_if(&mut self, wanted: bool, option: impl Into<String>) {
+    fn print_if(&mut self, wanted: bool, option: impl Into<String>) {
         if wanted {
-            self.say(option);
+            self.print(option);
         }
     }
 
     /// Adds an option that tests something. `condition` already holds the negation.
     fn test(&mut self, negated: bool, option: impl Into<String>, condition: Condition) {
-        self.say(format!("{}{}", if negated { "! " } else { "" }, option.into()));
+        self.print(format!("{}{}", if negated { "! " } else { "" }, option.into()));
         self.out.conditions.push(condition);
     }
 
-    /// Adds an option whose outcome cannot be worked out.
-    fn opaque(&mut self, negated: bool, option: impl Into<String>) {
+    /// Adds an option that tests something which lasthop cannot evaluate.
+    fn undecidable(&mut self, negated: bool, option: impl Into<String>) {
         self.test(negated, option, Condition::Unknown);
     }
 
-    /// Adds the options whose bits are in `used`, as with [`Self::opaque`].
-    fn opaque_options(&mut self, used: u8, inverted: u8, options: &[(u8, &str)]) {
+    /// Adds the options whose bits are in `used`, as with [`Self::undecidable`].
+    fn undecidable_options(&mut self, used: u8, inverted: u8, options: &[(u8, &str)]) {
         for &(bit, option) in options.iter().filter(|option| used & option.0 != 0) {
-            self.opaque(inverted & bit != 0, option);
+            self.undecidable(inverted & bit != 0, option);
         }
     }
 
     /// Adds the options whose bits are set.
     fn flags(&mut self, bits: u32, options: &[(u32, &str)]) {
-        options.iter().for_each(|&(bit, option)| self.say_if(bits & bit != 0, option));
+        options.iter().for_each(|&(bit, option)| self.print_if(bits & bit != 0, option));
     }
 
     /// Notes that the match may fail, whatever its options say.
-    fn doubt(&mut self) {
+    fn may_fail(&mut self) {
         self.out.conditions.push(Condition::Unknown);
     }
 
     /// Notes that an option is in use which is not decoded.
-    fn omit_if(&mut self, used: bool) {
+    fn undecoded_if(&mut self, used: bool) {
         if used {
             self.out.partial = true;
-            self.doubt();
+            self.may_fail();
         }
     }
 }

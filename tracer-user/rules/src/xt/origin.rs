@@ -8,29 +8,29 @@ pub(super) fn owner(decoder: &mut Decoder<'_>) -> Option<()> {
     let [used, inverted] = decoder.array(16)?;
     let uid = format!("--uid-owner {}", range(decoder.u32(0)?, '-', decoder.u32(4)?));
     let gid = format!("--gid-owner {}", range(decoder.u32(8)?, '-', decoder.u32(12)?));
-    decoder.opaque_options(used, inverted, &[(4, "--socket-exists"), (1, &uid), (2, &gid), (8, "--suppl-groups")]);
+    decoder.undecidable_options(used, inverted, &[(4, "--socket-exists"), (1, &uid), (2, &gid), (8, "--suppl-groups")]);
     Some(())
 }
 
 pub(super) fn socket(decoder: &mut Decoder<'_>) -> Option<()> {
     let flags = if decoder.revision == 0 { 0 } else { decoder.u8(0)? };
     decoder.flags(flags.into(), &[(1, "--transparent"), (2, "--nowildcard"), (4, "--restore-skmark")]);
-    decoder.doubt();
+    decoder.may_fail();
     Some(())
 }
 
 pub(super) fn cgroup(decoder: &mut Decoder<'_>) -> Option<()> {
     if decoder.revision == 0 {
-        decoder.opaque(decoder.u32(4)? != 0, format!("--cgroup {}", decoder.u32(0)?));
+        decoder.undecidable(decoder.u32(4)? != 0, format!("--cgroup {}", decoder.u32(0)?));
         return Some(());
     }
     let [has_path, has_class, path_negated, class_negated] = decoder.array(0)?;
     let (length, class) = if decoder.revision == 1 { (4096, 4100) } else { (512, 4) };
     if has_path != 0 {
-        decoder.opaque(path_negated != 0, format!("--path {}", quoted(&decoder.text(4, length)?)));
+        decoder.undecidable(path_negated != 0, format!("--path {}", quoted(&decoder.text(4, length)?)));
     }
     if has_class != 0 {
-        decoder.opaque(class_negated != 0, format!("--cgroup {}", decoder.u32(class)?));
+        decoder.undecidable(class_negated != 0, format!("--cgroup {}", decoder.u32(class)?));
     }
     Some(())
 }
@@ -41,7 +41,7 @@ pub(super) fn physdev(decoder: &mut Decoder<'_>) -> Option<()> {
     let output = format!("--physdev-out {}", decoder.text(32, 16)?);
     let options =
         [(8, "--physdev-is-in"), (1, &input), (16, "--physdev-is-out"), (2, &output), (4, "--physdev-is-bridged")];
-    decoder.opaque_options(used, inverted, &options);
+    decoder.undecidable_options(used, inverted, &options);
     Some(())
 }
 
@@ -50,14 +50,14 @@ pub(super) fn devgroup(decoder: &mut Decoder<'_>) -> Option<()> {
     for (bit, option, offset) in [(1, "--src-group", 4), (4, "--dst-group", 12)] {
         if flags & bit != 0 {
             let group = super::marked(decoder.u32(offset)?, decoder.u32(offset + 4)?);
-            decoder.opaque(flags & bit << 1 != 0, format!("{option} {group}"));
+            decoder.undecidable(flags & bit << 1 != 0, format!("{option} {group}"));
         }
     }
     Some(())
 }
 
 pub(super) fn mac(decoder: &mut Decoder<'_>) -> Option<()> {
-    decoder.opaque(decoder.u32(8)? != 0, format!("--mac-source {}", Mac(decoder.array(0)?)));
+    decoder.undecidable(decoder.u32(8)? != 0, format!("--mac-source {}", Mac(decoder.array(0)?)));
     Some(())
 }
 
@@ -66,14 +66,14 @@ pub fn packet_type(kind: u32) -> Option<String> {
 }
 
 pub(super) fn pkttype(decoder: &mut Decoder<'_>) -> Option<()> {
-    decoder.opaque(decoder.u32(4)? != 0, packet_type(decoder.u32(0)?)?);
+    decoder.undecidable(decoder.u32(4)? != 0, packet_type(decoder.u32(0)?)?);
     Some(())
 }
 
 pub(super) fn rpfilter(decoder: &mut Decoder<'_>) -> Option<()> {
     let flags = decoder.u8(0)?.into();
     decoder.flags(flags, &[(1, "--loose"), (2, "--validmark"), (4, "--accept-local"), (8, "--invert")]);
-    decoder.doubt();
+    decoder.may_fail();
     Some(())
 }
 
@@ -81,7 +81,7 @@ pub(super) fn ipvs(decoder: &mut Decoder<'_>) -> Option<()> {
     let [inverted, used] = decoder.array(38)?;
     let method = ["MASQ", "LOCAL", "IPIP", "GATE"].get(usize::from(decoder.u8(35)?))?;
     if used == 1 {
-        decoder.opaque(inverted & 1 != 0, "--ipvs");
+        decoder.undecidable(inverted & 1 != 0, "--ipvs");
     }
     let options = [
         (2, format!("--vproto {}", decoder.u8(34)?)),
@@ -91,16 +91,16 @@ pub(super) fn ipvs(decoder: &mut Decoder<'_>) -> Option<()> {
         (32, format!("--vmethod {method}")),
         (64, format!("--vportctl {}", decoder.be16(36)?)),
     ];
-    decoder.opaque_options(used, inverted & !16, &options.each_ref().map(|(bit, option)| (*bit, option.as_str())));
+    decoder.undecidable_options(used, inverted & !16, &options.each_ref().map(|(bit, option)| (*bit, option.as_str())));
     Some(())
 }
 
 /// IPsec. Of the four elements that a policy may list, the first is decoded.
 pub(super) fn policy(decoder: &mut Decoder<'_>) -> Option<()> {
     let (flags, elements) = (decoder.u16(304)?, decoder.u16(306)?);
-    decoder.say(if flags & 1 != 0 { "--dir in" } else { "--dir out" });
-    decoder.say(if flags & 4 != 0 { "--pol none" } else { "--pol ipsec" });
-    decoder.say_if(flags & 8 != 0, "--strict");
+    decoder.print(if flags & 1 != 0 { "--dir in" } else { "--dir out" });
+    decoder.print(if flags & 4 != 0 { "--pol none" } else { "--pol ipsec" });
+    decoder.print_if(flags & 8 != 0, "--strict");
     let [protocol, mode, used, inverted] = decoder.array(72)?;
     let options = [
         (32, format!("--reqid {}", decoder.u32(68)?)),
@@ -108,8 +108,8 @@ pub(super) fn policy(decoder: &mut Decoder<'_>) -> Option<()> {
         (4, format!("--proto {}", protocol_name(protocol))),
         (8, format!("--mode {}", if mode == 0 { "transport" } else { "tunnel" })),
     ];
-    decoder.opaque_options(used, inverted, &options.each_ref().map(|(bit, option)| (*bit, option.as_str())));
-    decoder.omit_if(elements > 1 || used & 3 != 0);
-    decoder.doubt();
+    decoder.undecidable_options(used, inverted, &options.each_ref().map(|(bit, option)| (*bit, option.as_str())));
+    decoder.undecoded_if(elements > 1 || used & 3 != 0);
+    decoder.may_fail();
     Some(())
 }

@@ -1,4 +1,4 @@
-//! Matches that count packets and connections, or go by chance.
+//! Matches that count packets and connections, or match at random.
 
 use std::fmt;
 
@@ -39,7 +39,7 @@ pub fn limit_rate(period: u32, burst: u32) -> String {
 }
 
 pub(super) fn limit(decoder: &mut Decoder<'_>) -> Option<()> {
-    decoder.opaque(false, limit_rate(decoder.u32(0)?, decoder.u32(4)?));
+    decoder.undecidable(false, limit_rate(decoder.u32(0)?, decoder.u32(4)?));
     Some(())
 }
 
@@ -48,31 +48,31 @@ pub(super) fn hashlimit(decoder: &mut Decoder<'_>) -> Option<()> {
     let (period, burst) = (u64::from_ne_bytes(decoder.array(256)?), u64::from_ne_bytes(decoder.array(264)?));
     let mode = decoder.u32(272).filter(|mode| mode & BYTES == 0)?;
     let rate = Rate::new(period, 1_000_000);
-    decoder.opaque(false, format!("--hashlimit-{} {rate}", if mode & 16 != 0 { "above" } else { "upto" }));
-    decoder.say(format!("--hashlimit-burst {burst}"));
+    decoder.undecidable(false, format!("--hashlimit-{} {rate}", if mode & 16 != 0 { "above" } else { "upto" }));
+    decoder.print(format!("--hashlimit-burst {burst}"));
     let keys = bit_names(mode, &[(4, "srcip"), (8, "srcport"), (1, "dstip"), (2, "dstport")]);
-    decoder.say_if(!keys.is_empty(), format!("--hashlimit-mode {keys}"));
-    decoder.say(format!("--hashlimit-name {}", decoder.text(0, 255)?));
+    decoder.print_if(!keys.is_empty(), format!("--hashlimit-mode {keys}"));
+    decoder.print(format!("--hashlimit-name {}", decoder.text(0, 255)?));
     let expiry = rate.seconds as u32 * 1000;
     for (offset, option, usual) in
         [(276, "size", 0), (280, "max", 0), (284, "gcinterval", 1000), (288, "expire", expiry)]
     {
         let value = decoder.u32(offset)?;
-        decoder.say_if(value != usual, format!("--hashlimit-htable-{option} {value}"));
+        decoder.print_if(value != usual, format!("--hashlimit-htable-{option} {value}"));
     }
     for (offset, option) in [(296, "srcmask"), (297, "dstmask")] {
         let bits = decoder.u8(offset)?;
-        decoder.say_if(bits != if decoder.ipv6 { 128 } else { 32 }, format!("--hashlimit-{option} {bits}"));
+        decoder.print_if(bits != if decoder.ipv6 { 128 } else { 32 }, format!("--hashlimit-{option} {bits}"));
     }
-    decoder.omit_if(mode > 63);
+    decoder.undecoded_if(mode > 63);
     Some(())
 }
 
 pub(super) fn connlimit(decoder: &mut Decoder<'_>) -> Option<()> {
     let (limit, flags) = (decoder.u32(16)?, decoder.u32(20)?);
-    decoder.opaque(false, format!("--connlimit-{} {limit}", if flags & 1 != 0 { "upto" } else { "above" }));
-    decoder.say(format!("--connlimit-mask {}", prefix_length(decoder.address(0)?)?));
-    decoder.say(if flags & 2 != 0 { "--connlimit-daddr" } else { "--connlimit-saddr" });
+    decoder.undecidable(false, format!("--connlimit-{} {limit}", if flags & 1 != 0 { "upto" } else { "above" }));
+    decoder.print(format!("--connlimit-mask {}", prefix_length(decoder.address(0)?)?));
+    decoder.print(if flags & 2 != 0 { "--connlimit-daddr" } else { "--connlimit-saddr" });
     Some(())
 }
 
@@ -81,36 +81,36 @@ pub(super) fn recent(decoder: &mut Decoder<'_>) -> Option<()> {
     let [flags, negated] = decoder.array(8)?;
     let verb = bit_names(flags.into(), &[(2, "--set"), (1, "--rcheck"), (4, "--update"), (8, "--remove")]);
     if flags & 2 != 0 && negated == 0 {
-        decoder.say(verb);
+        decoder.print(verb);
     } else {
-        decoder.opaque(negated != 0, verb);
+        decoder.undecidable(negated != 0, verb);
     }
-    decoder.say_if(seconds != 0, format!("--seconds {seconds}"));
-    decoder.say_if(flags & 32 != 0, "--reap");
-    decoder.say_if(hits != 0, format!("--hitcount {hits}"));
-    decoder.say_if(flags & 16 != 0, "--rttl");
-    decoder.say(format!("--name {}", decoder.text(10, 200)?));
+    decoder.print_if(seconds != 0, format!("--seconds {seconds}"));
+    decoder.print_if(flags & 32 != 0, "--reap");
+    decoder.print_if(hits != 0, format!("--hitcount {hits}"));
+    decoder.print_if(flags & 16 != 0, "--rttl");
+    decoder.print(format!("--name {}", decoder.text(10, 200)?));
     if decoder.revision == 1 {
-        decoder.say(format!("--mask {}", address_from(decoder.address(212)?)?));
+        decoder.print(format!("--mask {}", address_from(decoder.address(212)?)?));
     }
-    decoder.say(if decoder.u8(210)? == 0 { "--rsource" } else { "--rdest" });
+    decoder.print(if decoder.u8(210)? == 0 { "--rsource" } else { "--rdest" });
     Some(())
 }
 
 pub(super) fn nfacct(decoder: &mut Decoder<'_>) -> Option<()> {
     // iptables-save puts two spaces here.
-    decoder.say(format!("--nfacct-name  {}", super::quoted(&decoder.text(0, 32)?)));
+    decoder.print(format!("--nfacct-name  {}", super::quoted(&decoder.text(0, 32)?)));
     Some(())
 }
 
 pub(super) fn statistic(decoder: &mut Decoder<'_>) -> Option<()> {
     let (negated, number) = (decoder.u16(2)? & 1 != 0, decoder.u32(4)?);
     if decoder.u16(0)? == 0 {
-        decoder.say("--mode random");
-        decoder.opaque(negated, format!("--probability {:.11}", f64::from(number) / f64::from(1u32 << 31)));
+        decoder.print("--mode random");
+        decoder.undecidable(negated, format!("--probability {:.11}", f64::from(number) / f64::from(1u32 << 31)));
     } else {
-        decoder.say("--mode nth");
-        decoder.opaque(negated, format!("--every {} --packet {}", u64::from(number) + 1, decoder.u32(8)?));
+        decoder.print("--mode nth");
+        decoder.undecidable(negated, format!("--every {} --packet {}", u64::from(number) + 1, decoder.u32(8)?));
     }
     Some(())
 }

@@ -1,4 +1,4 @@
-//! Matches on what the kernel keeps beside a packet: marks, conntrack and sets.
+//! Matches on a packet's metadata: marks, conntrack and sets.
 
 use super::Decoder;
 use super::words::{bit_names, host_or_network, quoted, range};
@@ -11,7 +11,7 @@ pub fn marked(mark: u32, mask: u32) -> String {
 
 pub(super) fn comment(decoder: &mut Decoder<'_>) -> Option<()> {
     let comment = decoder.text(0, 256)?;
-    decoder.say(format!("--comment {}", quoted(&comment)));
+    decoder.print(format!("--comment {}", quoted(&comment)));
     decoder.out.comment = Some(comment);
     Some(())
 }
@@ -79,12 +79,12 @@ pub(super) fn conntrack(decoder: &mut Decoder<'_>) -> Option<()> {
         conntrack_state(decoder, if alias { "--state" } else { "--ctstate" }, states, negated);
     }
     if let Some(negated) = option(1) {
-        decoder.opaque(negated, format!("--ctproto {}", decoder.u16(136)?));
+        decoder.undecidable(negated, format!("--ctproto {}", decoder.u16(136)?));
     }
     for (index, side) in SIDES.iter().enumerate() {
         if let Some(negated) = option(2 + index) {
             let network = host_or_network(decoder.address(32 * index)?, decoder.address(32 * index + 16)?)?;
-            decoder.opaque(negated, format!("--ct{side} {network}"));
+            decoder.undecidable(negated, format!("--ct{side} {network}"));
         }
     }
     for (index, side) in SIDES.iter().enumerate() {
@@ -93,7 +93,7 @@ pub(super) fn conntrack(decoder: &mut Decoder<'_>) -> Option<()> {
                 3 => range(decoder.u16(138 + 2 * index)?, ':', decoder.u16(154 + 2 * index)?),
                 _ => decoder.be16(138 + 2 * index)?.to_string(),
             };
-            decoder.opaque(negated, format!("--ct{side}port {ports}"));
+            decoder.undecidable(negated, format!("--ct{side}port {ports}"));
         }
     }
     if let Some(negated) = option(6) {
@@ -104,7 +104,7 @@ pub(super) fn conntrack(decoder: &mut Decoder<'_>) -> Option<()> {
         decoder.test(negated, format!("--ctstatus {names}"), any_bit(ct::STATUS, status, negated));
     }
     if let Some(negated) = option(7) {
-        decoder.opaque(negated, format!("--ctexpire {}", range(decoder.u32(128)?, ':', decoder.u32(132)?)));
+        decoder.undecidable(negated, format!("--ctexpire {}", range(decoder.u32(128)?, ':', decoder.u32(132)?)));
     }
     if let Some(reply) = option(12) {
         let condition = Value::conntrack(ct::DIRECTION).equals(&[reply.into()], false);
@@ -120,12 +120,12 @@ pub(super) fn set(decoder: &mut Decoder<'_>) -> Option<()> {
     let more = if decoder.revision >= 3 { decoder.u32(40)? } else { u32::from(flags & 0x80) };
     let condition = if more & 0x80 == 0 { Condition::IpSet { name, sources, negated } } else { Condition::Unknown };
     decoder.test(negated, format!("--match-set {text}"), condition);
-    decoder.say_if(more & 0x80 != 0, "--return-nomatch");
-    decoder.say_if(more & 0x08 != 0, "! --update-counters");
-    decoder.say_if(more & 0x10 != 0, "! --update-subcounters");
+    decoder.print_if(more & 0x80 != 0, "--return-nomatch");
+    decoder.print_if(more & 0x08 != 0, "! --update-counters");
+    decoder.print_if(more & 0x10 != 0, "! --update-subcounters");
     if decoder.revision >= 3 {
         let operator = if decoder.revision == 3 { 8 } else { 16 };
-        decoder.omit_if(decoder.u8(operator)? != 0 || decoder.u8(operator + 16)? != 0);
+        decoder.undecoded_if(decoder.u8(operator)? != 0 || decoder.u8(operator + 16)? != 0);
     }
     Some(())
 }

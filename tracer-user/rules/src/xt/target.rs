@@ -1,25 +1,25 @@
 //! Targets that decide a packet's fate, translate it or mark it.
 
 use super::words::{network, range};
-use super::{Decoder, IpsetNames, passing, undecoded};
+use super::{Decoder, IpsetNames, non_terminating, undecoded};
 use crate::{Effect, Nat, NatKind, Span, Step, Value, address_from, meta};
 
 pub fn decode_target(name: &str, revision: u32, info: &[u8], ipv6: bool, ipsets: IpsetNames<'_>) -> Step {
     let decode: fn(&mut Decoder<'_>) -> Option<Effect> = match (name, revision) {
-        ("CHECKSUM", 0) => passing::checksum,
-        ("CLASSIFY", 0) => passing::classify,
-        ("CONNMARK", 1 | 2) => passing::connmark,
-        ("CT", 0..=2) => passing::ct,
-        ("DSCP", 0) => passing::dscp,
-        ("HL" | "TTL", 0) => passing::hop_limit,
-        ("LOG", 0) => passing::log,
+        ("CHECKSUM", 0) => non_terminating::checksum,
+        ("CLASSIFY", 0) => non_terminating::classify,
+        ("CONNMARK", 1 | 2) => non_terminating::connmark,
+        ("CT", 0..=2) => non_terminating::ct,
+        ("DSCP", 0) => non_terminating::dscp,
+        ("HL" | "TTL", 0) => non_terminating::hop_limit,
+        ("LOG", 0) => non_terminating::log,
         ("NETMAP", 0) => netmap,
-        ("NFLOG", 0) => passing::nflog,
+        ("NFLOG", 0) => non_terminating::nflog,
         ("NFQUEUE", 1..=3) => nfqueue,
         ("NOTRACK" | "TRACE", 0) => |_| Some(Effect::Continue),
-        ("SET", 1..=3) => passing::set,
-        ("TCPMSS", 0) => passing::tcpmss,
-        ("TOS", 1) => passing::tos,
+        ("SET", 1..=3) => non_terminating::set,
+        ("TCPMSS", 0) => non_terminating::tcpmss,
+        ("TOS", 1) => non_terminating::tos,
         ("TPROXY", 0 | 1) => tproxy,
         ("DNAT", 0..=2) => |decoder| nat(decoder, NatKind::Destination),
         ("MARK", 2) => mark,
@@ -55,13 +55,13 @@ fn nat(decoder: &mut Decoder<'_>, kind: NatKind) -> Option<Effect> {
         (true, true) => format!("[{addresses}]:{ports}"),
     };
     match kind {
-        NatKind::Source => decoder.say(format!("--to-source {both}")),
-        NatKind::Destination => decoder.say(format!("--to-destination {both}")),
-        NatKind::Masquerade | NatKind::Redirect => decoder.say_if(has_port, format!("--to-ports {ports}")),
+        NatKind::Source => decoder.print(format!("--to-source {both}")),
+        NatKind::Destination => decoder.print(format!("--to-destination {both}")),
+        NatKind::Masquerade | NatKind::Redirect => decoder.print_if(has_port, format!("--to-ports {ports}")),
     }
-    decoder.say_if(flags & 4 != 0, "--random");
-    decoder.say_if(flags & 16 != 0, "--random-fully");
-    decoder.say_if(flags & 8 != 0, "--persistent");
+    decoder.print_if(flags & 4 != 0, "--random");
+    decoder.print_if(flags & 16 != 0, "--random-fully");
+    decoder.print_if(flags & 8 != 0, "--persistent");
 
     let span = |first: &[u8], last: &[u8]| Span {
         first: Value::Constant(first.to_vec()),
@@ -73,15 +73,15 @@ fn nat(decoder: &mut Decoder<'_>, kind: NatKind) -> Option<Effect> {
 }
 
 /// The packet's mark with the bits of `mask` cleared, and then those of `xor` flipped.
-fn remarked(xor: u32, mask: u32) -> Value {
+fn changed_mark(xor: u32, mask: u32) -> Value {
     let of = Box::new(Value::Meta(meta::MARK));
     Value::Bitwise { of, mask: (!mask).to_ne_bytes().to_vec(), xor: xor.to_ne_bytes().to_vec() }
 }
 
 fn mark(decoder: &mut Decoder<'_>) -> Option<Effect> {
     let (mark, mask) = (decoder.u32(0)?, decoder.u32(4)?);
-    decoder.say(format!("--set-xmark {mark:#x}/{mask:#x}"));
-    Some(Effect::Mark(remarked(mark, mask)))
+    decoder.print(format!("--set-xmark {mark:#x}/{mask:#x}"));
+    Some(Effect::Mark(changed_mark(mark, mask)))
 }
 
 fn reject(decoder: &mut Decoder<'_>) -> Option<Effect> {
@@ -90,7 +90,7 @@ fn reject(decoder: &mut Decoder<'_>) -> Option<Effect> {
     const IPV6: &str = "icmp6-no-route icmp6-adm-prohibited icmp6-not-neighbour icmp6-addr-unreachable \
         icmp6-port-unreachable icmp6-echo-reply tcp-reset icmp6-policy-fail icmp6-reject-route";
     let answer = if decoder.ipv6 { IPV6 } else { IPV4 }.split(' ').nth(decoder.u32(0)? as usize)?;
-    decoder.say(format!("--reject-with {answer}"));
+    decoder.print(format!("--reject-with {answer}"));
     Some(Effect::Reject)
 }
 
@@ -98,7 +98,7 @@ fn netmap(decoder: &mut Decoder<'_>) -> Option<Effect> {
     let (first, last) = if decoder.ipv6 { (4, 20) } else { (8, 12) };
     let (first, last) = (decoder.address(first)?, decoder.address(last)?);
     let mask: Vec<u8> = first.iter().zip(last).map(|(first, last)| !(first ^ last)).collect();
-    decoder.say(format!("--to {}", network(first, &mask)?));
+    decoder.print(format!("--to {}", network(first, &mask)?));
     // Which end it changes depends on the hook.
     Some(Effect::Unknown)
 }
@@ -106,13 +106,13 @@ fn netmap(decoder: &mut Decoder<'_>) -> Option<Effect> {
 fn tproxy(decoder: &mut Decoder<'_>) -> Option<Effect> {
     let (mask, mark, address) = (decoder.u32(0)?, decoder.u32(4)?, address_from(decoder.address(8)?)?);
     let port = decoder.be16(if decoder.revision == 0 { 12 } else { 24 })?;
-    decoder.say(format!("--on-port {port} --on-ip {address} --tproxy-mark {mark:#x}/{mask:#x}"));
+    decoder.print(format!("--on-port {port} --on-ip {address} --tproxy-mark {mark:#x}/{mask:#x}"));
     Some(Effect::Divert)
 }
 
 fn nfqueue(decoder: &mut Decoder<'_>) -> Option<Effect> {
     let (first, count) = (u32::from(decoder.u16(0)?), u32::from(decoder.u16(2)?));
-    decoder.say(if count > 1 {
+    decoder.print(if count > 1 {
         format!("--queue-balance {first}:{}", first + count - 1)
     } else {
         format!("--queue-num {first}")

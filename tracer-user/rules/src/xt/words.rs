@@ -2,7 +2,7 @@
 
 use crate::{address_from, prefix_length};
 
-/// Bare if it is one plain word.
+/// Quotes a string as `iptables-save` does: only if it is not one plain word.
 pub fn quoted(text: &str) -> String {
     if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-') {
         return text.to_owned();

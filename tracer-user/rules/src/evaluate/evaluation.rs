@@ -1,13 +1,13 @@
-//! One rule against one packet.
+//! Evaluates one rule against one packet.
 
 use std::net::IpAddr;
 
-use super::packet::{Gap, Packet, Reading, resized};
+use super::packet::{Missing, Packet, Reading, resized};
 use crate::{Condition, Effect, Element, IpsetKey, Nat, NatKind, Operator, Program, Source, Span, Step, Table};
 use crate::{Value, Verdict, address_from, big_endian, meta};
 use lasthop_model::Candidate;
 
-/// Where a NAT rule sends a packet. What is None is not known.
+/// Where a NAT rule sends a packet. A field is None if it is not known.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Translation {
     pub kind: NatKind,
@@ -24,28 +24,28 @@ pub enum Exit {
 }
 
 /// A set's name, and the element of it that a packet selected.
-pub type Found = (String, Element);
+pub type MatchedElement = (String, Element);
 
 #[derive(Default)]
-pub struct Trial {
-    /// Each way in which the rule may match. None if it does not.
-    pub exits: Vec<(Exit, Option<Found>)>,
-    /// It may also not match.
-    pub doubtful: bool,
+pub struct Evaluation {
+    /// Each way in which the rule may match. Empty if it cannot match.
+    pub exits: Vec<(Exit, Option<MatchedElement>)>,
+    /// The rule may also fail to match.
+    pub uncertain: bool,
 }
 
-pub struct Judge<'a> {
+pub struct Evaluator<'a> {
     pub table: &'a Table,
     pub source: &'a mut dyn Source,
 }
 
-impl Judge<'_> {
-    /// None if that is unknown.
+impl Evaluator<'_> {
+    /// Whether the condition holds for the packet, or None if that cannot be decided.
     pub fn holds(&mut self, condition: &Condition, packet: &Packet) -> Option<bool> {
         match self.test(condition, packet) {
             Ok(holds) => Some(holds),
-            Err(Gap::Absent) => Some(false),
-            Err(Gap::Unknown) => None,
+            Err(Missing::Absent) => Some(false),
+            Err(Missing::Unknown) => None,
         }
     }
 
@@ -73,54 +73,54 @@ impl Judge<'_> {
             Condition::IpSet { name, sources, negated } => {
                 let key = |&source: &bool| IpsetKey { address: packet.address(source), port: packet.port(source) };
                 let keys: Vec<IpsetKey> = sources.iter().map(key).collect();
-                Ok(self.source.ipset_holds(name, packet.ip.protocol, &keys).ok_or(Gap::Unknown)? != *negated)
+                Ok(self.source.ipset_holds(name, packet.ip.protocol, &keys).ok_or(Missing::Unknown)? != *negated)
             }
             Condition::Any { of, negated } => {
                 let each: Vec<Option<bool>> = of.iter().map(|condition| self.holds(condition, packet)).collect();
                 let any = each.contains(&Some(true));
-                if any || !each.contains(&None) { Ok(any != *negated) } else { Err(Gap::Unknown) }
+                if any || !each.contains(&None) { Ok(any != *negated) } else { Err(Missing::Unknown) }
             }
-            Condition::Unknown => Err(Gap::Unknown),
+            Condition::Unknown => Err(Missing::Unknown),
         }
     }
 
-    /// Takes a rule's steps, and makes their changes to the packet. With `forced`, every test holds.
-    pub fn run(&mut self, program: &Program, packet: &mut Packet, forced: bool) -> Trial {
-        let mut doubtful = false;
+    /// Runs a rule's steps, and applies their changes to the packet. With `forced`, every test holds.
+    pub fn run(&mut self, program: &Program, packet: &mut Packet, forced: bool) -> Evaluation {
+        let mut uncertain = false;
         for step in &program.steps {
             for condition in step.conditions().iter().filter(|_| !forced) {
                 match self.holds(condition, packet) {
                     Some(true) => {}
-                    Some(false) => return Trial::default(),
-                    None => doubtful = true,
+                    Some(false) => return Evaluation::default(),
+                    None => uncertain = true,
                 }
             }
             let exit = match step {
                 Step::Verdict(Verdict::Continue) => continue,
                 Step::Verdict(verdict) => Exit::Verdict(verdict.clone()),
-                Step::VerdictMap { key, set } => return self.verdict_map(key, set, packet, doubtful),
+                Step::VerdictMap { key, set } => return self.verdict_map(key, set, packet, uncertain),
                 Step::Reject { .. } | Step::Target(_, Effect::Reject) => Exit::Verdict(Verdict::Drop),
                 Step::Queue { .. } | Step::Target(_, Effect::Queue) => Exit::Verdict(Verdict::Queue),
                 Step::Target(_, Effect::Divert | Effect::Unknown) => Exit::Unknown,
                 Step::Nat(nat) | Step::Target(_, Effect::Nat(nat)) => match self.translation(nat, packet) {
                     Some(translation) => Exit::Nat(translation),
-                    None => return Trial::default(),
+                    None => return Evaluation::default(),
                 },
-                Step::Unknown(_) => return Trial { exits: vec![(Exit::Unknown, None)], doubtful: true },
+                Step::Unknown(_) => return Evaluation { exits: vec![(Exit::Unknown, None)], uncertain: true },
                 _ => {
-                    if self.change(step, packet, &mut doubtful).is_none() {
-                        return Trial::default();
+                    if self.change(step, packet, &mut uncertain).is_none() {
+                        return Evaluation::default();
                     }
                     continue;
                 }
             };
-            return Trial { exits: vec![(exit, None)], doubtful };
+            return Evaluation { exits: vec![(exit, None)], uncertain };
         }
-        Trial { exits: vec![(Exit::Verdict(Verdict::Continue), None)], doubtful }
+        Evaluation { exits: vec![(Exit::Verdict(Verdict::Continue), None)], uncertain }
     }
 
-    /// A step after which the rule goes on. None if it fails instead.
-    fn change(&mut self, step: &Step, packet: &mut Packet, doubtful: &mut bool) -> Option<()> {
+    /// Applies a step that is not a verdict. None if the step ends the rule without a match.
+    fn change(&mut self, step: &Step, packet: &mut Packet, uncertain: &mut bool) -> Option<()> {
         let (place, value) = match step {
             Step::Assign { place, value } => (place, value),
             Step::Target(_, Effect::Mark(value)) => (&Value::Meta(meta::MARK), value),
@@ -133,33 +133,33 @@ impl Judge<'_> {
             | Step::Tproxy { .. }
             | Step::Update { limited: true, .. }
             | Step::Object { kind: 2 | 4.., .. } => {
-                *doubtful = true;
+                *uncertain = true;
                 return Some(());
             }
             _ => return Some(()),
         };
         let bytes = packet.read(value, self.table, self.source);
-        if bytes == Err(Gap::Absent) {
+        if bytes == Err(Missing::Absent) {
             return None;
         }
-        *doubtful |= bytes.is_err() && matches!(value, Value::Mapped { .. });
-        packet.write(place, bytes.ok().filter(|_| !*doubtful).as_deref());
+        *uncertain |= bytes.is_err() && matches!(value, Value::Mapped { .. });
+        packet.write(place, bytes.ok().filter(|_| !*uncertain).as_deref());
         Some(())
     }
 
-    fn verdict_map(&mut self, key: &Value, set: &str, packet: &Packet, doubtful: bool) -> Trial {
+    fn verdict_map(&mut self, key: &Value, set: &str, packet: &Packet, uncertain: bool) -> Evaluation {
         let exit = |element: Element| {
             (element.verdict.clone().map_or(Exit::Unknown, Exit::Verdict), Some((set.to_owned(), element)))
         };
         match packet.find(key, set, self.table, self.source) {
-            Ok(found) => Trial { exits: found.map(exit).into_iter().collect(), doubtful },
-            Err(Gap::Absent) => Trial::default(),
-            Err(Gap::Unknown) => match self.source.elements(self.table, set) {
+            Ok(found) => Evaluation { exits: found.map(exit).into_iter().collect(), uncertain },
+            Err(Missing::Absent) => Evaluation::default(),
+            Err(Missing::Unknown) => match self.source.elements(self.table, set) {
                 Some(elements) => {
                     let total = matches!(key, Value::Number { modulus, .. } if *modulus as usize == elements.len());
-                    Trial { exits: elements.iter().cloned().map(exit).collect(), doubtful: doubtful || !total }
+                    Evaluation { exits: elements.iter().cloned().map(exit).collect(), uncertain: uncertain || !total }
                 }
-                None => Trial { exits: vec![(Exit::Unknown, None)], doubtful: true },
+                None => Evaluation { exits: vec![(Exit::Unknown, None)], uncertain: true },
             },
         }
     }
@@ -177,7 +177,7 @@ impl Judge<'_> {
         }
         let addresses = nat.address.as_ref().map(|span| self.span(span, packet));
         let ports = nat.port.as_ref().map(|span| self.span(span, packet));
-        if addresses == Some(Err(Gap::Absent)) || ports == Some(Err(Gap::Absent)) {
+        if addresses == Some(Err(Missing::Absent)) || ports == Some(Err(Missing::Absent)) {
             return None;
         }
         let length = if packet.ipv6() { 16 } else { 4 };
@@ -199,12 +199,17 @@ impl Judge<'_> {
 }
 
 /// The element by which a packet matched a rule: that of its last map, or else of its last set.
-pub fn found(program: &Program, packet: &Packet, verdict: &Verdict, judge: &mut Judge<'_>) -> Option<Found> {
+pub fn matched_element(
+    program: &Program,
+    packet: &Packet,
+    verdict: &Verdict,
+    evaluator: &mut Evaluator<'_>,
+) -> Option<MatchedElement> {
     let (key, set) = program.steps.iter().rev().find_map(Step::lookup)?;
-    let element = match packet.find(key, set, judge.table, judge.source) {
+    let element = match packet.find(key, set, evaluator.table, evaluator.source) {
         Ok(element) => element.filter(|element| element.verdict.as_ref().is_none_or(|given| given == verdict))?,
         Err(_) => {
-            let elements = judge.source.elements(judge.table, set)?;
+            let elements = evaluator.source.elements(evaluator.table, set)?;
             let mut fitting = elements.iter().filter(|element| element.verdict.as_ref() == Some(verdict));
             fitting.next().filter(|_| fitting.next().is_none())?.clone()
         }
@@ -212,13 +217,13 @@ pub fn found(program: &Program, packet: &Packet, verdict: &Verdict, judge: &mut 
     Some((set.to_owned(), element))
 }
 
-/// As [`found`], for a match that the kernel reported. The kernel does not say which element it was.
+/// As [`matched_element`], for a match that the kernel reported. The kernel does not say which element it was.
 pub fn observed_element(
     table: &Table,
     program: &Program,
     packet: &Candidate,
     verdict: &Verdict,
     source: &mut dyn Source,
-) -> Option<Found> {
-    found(program, &Packet::new(packet), verdict, &mut Judge { table, source })
+) -> Option<MatchedElement> {
+    matched_element(program, &Packet::new(packet), verdict, &mut Evaluator { table, source })
 }

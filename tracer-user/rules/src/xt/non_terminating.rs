@@ -6,8 +6,8 @@ use crate::{Effect, Log, Value, meta};
 
 pub(super) fn log(decoder: &mut Decoder<'_>) -> Option<Effect> {
     let ([level, flags], prefix) = (decoder.array(0)?, decoder.text(2, 30)?);
-    decoder.say_if(!prefix.is_empty(), format!("--log-prefix {}", quoted(&prefix)));
-    decoder.say_if(level != 4, format!("--log-level {level}"));
+    decoder.print_if(!prefix.is_empty(), format!("--log-prefix {}", quoted(&prefix)));
+    decoder.print_if(level != 4, format!("--log-level {level}"));
     let names = [
         (1, "--log-tcp-sequence"),
         (2, "--log-tcp-options"),
@@ -46,7 +46,7 @@ pub(super) fn connmark(decoder: &mut Decoder<'_>) -> Option<Effect> {
     let (mark, entry_mask, packet_mask) = (decoder.u32(0)?, decoder.u32(4)?, decoder.u32(8)?);
     let mode = decoder.u8(if decoder.revision == 1 { 12 } else { 14 })?;
     let masks = format!("--nfmask {packet_mask:#x} --ctmask {entry_mask:#x}");
-    decoder.say(match mode {
+    decoder.print(match mode {
         0 => format!("--set-xmark {mark:#x}/{entry_mask:#x}"),
         1 => format!("--save-mark {masks}"),
         _ => format!("--restore-mark {masks}"),
@@ -63,12 +63,12 @@ pub(super) fn ct(decoder: &mut Decoder<'_>) -> Option<Effect> {
         return Some(Effect::Continue);
     }
     let timeout = if decoder.revision == 0 { String::new() } else { decoder.text(28, 32)? };
-    decoder.say_if(flags & 1 != 0, "--notrack");
-    decoder.say_if(!helper.is_empty(), format!("--helper {helper}"));
-    decoder.say_if(!timeout.is_empty(), format!("--timeout {timeout}"));
+    decoder.print_if(flags & 1 != 0, "--notrack");
+    decoder.print_if(!helper.is_empty(), format!("--helper {helper}"));
+    decoder.print_if(!timeout.is_empty(), format!("--timeout {timeout}"));
     let option = ["--zone", "--zone-orig", "--zone-reply", "--zone"][usize::from(flags >> 2 & 3)];
     let by_mark = flags & 16 != 0;
-    decoder.say_if(
+    decoder.print_if(
         by_mark || zone != 0,
         format!("{option} {}", if by_mark { "mark".to_owned() } else { zone.to_string() }),
     );
@@ -77,36 +77,36 @@ pub(super) fn ct(decoder: &mut Decoder<'_>) -> Option<Effect> {
 }
 
 pub(super) fn checksum(decoder: &mut Decoder<'_>) -> Option<Effect> {
-    decoder.say_if(decoder.u8(0)? & 1 != 0, "--checksum-fill");
+    decoder.print_if(decoder.u8(0)? & 1 != 0, "--checksum-fill");
     Some(Effect::Continue)
 }
 
 pub(super) fn tcpmss(decoder: &mut Decoder<'_>) -> Option<Effect> {
     let size = decoder.u16(0)?;
-    decoder.say(if size == u16::MAX { "--clamp-mss-to-pmtu".to_owned() } else { format!("--set-mss {size}") });
+    decoder.print(if size == u16::MAX { "--clamp-mss-to-pmtu".to_owned() } else { format!("--set-mss {size}") });
     Some(Effect::Continue)
 }
 
 pub(super) fn classify(decoder: &mut Decoder<'_>) -> Option<Effect> {
     let class = decoder.u32(0)?;
-    decoder.say(format!("--set-class {:04x}:{:04x}", class >> 16, class & 0xffff));
+    decoder.print(format!("--set-class {:04x}:{:04x}", class >> 16, class & 0xffff));
     Some(Effect::Continue)
 }
 
 pub(super) fn dscp(decoder: &mut Decoder<'_>) -> Option<Effect> {
-    decoder.say(format!("--set-dscp {:#04x}", decoder.u8(0)?));
+    decoder.print(format!("--set-dscp {:#04x}", decoder.u8(0)?));
     Some(Effect::Alter(Value::network(1, 1)))
 }
 
 pub(super) fn tos(decoder: &mut Decoder<'_>) -> Option<Effect> {
-    decoder.say(format!("--set-tos {:#04x}/{:#04x}", decoder.u8(0)?, decoder.u8(1)?));
+    decoder.print(format!("--set-tos {:#04x}/{:#04x}", decoder.u8(0)?, decoder.u8(1)?));
     Some(Effect::Alter(Value::network(1, 1)))
 }
 
 pub(super) fn hop_limit(decoder: &mut Decoder<'_>) -> Option<Effect> {
     let [mode, hops] = decoder.array(0)?;
     let verb = ["set", "inc", "dec"].get(usize::from(mode))?;
-    decoder.say(format!("--{}-{verb} {hops}", decoder.out.name.to_lowercase()));
+    decoder.print(format!("--{}-{verb} {hops}", decoder.out.name.to_lowercase()));
     Some(Effect::Alter(Value::network(if decoder.ipv6 { 7 } else { 8 }, 1)))
 }
 
@@ -120,13 +120,13 @@ pub(super) fn set(decoder: &mut Decoder<'_>) -> Option<Effect> {
     let mapping = decoder.revision == 3 && decoder.u16(8)? != NO_SET;
     if decoder.u16(0)? != NO_SET {
         let set = decoder.ipset(0)?.2;
-        decoder.say(format!("--add-set {set}"));
+        decoder.print(format!("--add-set {set}"));
     }
-    decoder.say_if(flags & 1 != 0, "--exist");
-    decoder.say_if(timeout != u32::MAX, format!("--timeout {timeout}"));
+    decoder.print_if(flags & 1 != 0, "--exist");
+    decoder.print_if(timeout != u32::MAX, format!("--timeout {timeout}"));
     if decoder.u16(4)? != NO_SET {
         let set = decoder.ipset(4)?.2;
-        decoder.say(format!("--del-set {set}"));
+        decoder.print(format!("--del-set {set}"));
     }
     decoder.out.partial = mapping;
     Some(if mapping { Effect::Alter(Value::Meta(meta::MARK)) } else { Effect::Continue })

@@ -1,4 +1,4 @@
-//! A rule's tests in nft's words.
+//! A rule's conditions, as `nft list` prints them.
 
 use super::fields::Header;
 use super::kind::{Kind, Style};
@@ -17,7 +17,7 @@ fn symbol(operator: Operator) -> &'static str {
     }
 }
 
-/// Equality goes without saying.
+/// nft prints no operator for equality.
 fn relation(left: &str, operator: Operator, right: &str) -> String {
     if operator == Operator::Equal { format!("{left} {right}") } else { format!("{left} {} {right}", symbol(operator)) }
 }
@@ -59,7 +59,7 @@ impl Writer<'_> {
         relation(&term.text, equality(negated), &range)
     }
 
-    /// Notes which header a test has established. Its phrase is about to be added.
+    /// Notes which protocol a condition has established, so that later fields can be named after its header.
     fn learn(&mut self, value: &Value, data: &[u8]) {
         let phrase = Some(self.phrases.len());
         let next_header = Value::network(if self.network == Some(Header::Ip6) { 6 } else { 9 }, 1);
@@ -93,13 +93,13 @@ impl Writer<'_> {
         {
             let whole = field.kind.length;
             if length < whole && matches!(field.kind.style, Style::Address | Style::Mac) {
-                // A prefix of whole bytes is a shorter load.
+                // For a prefix of whole bytes, nft loads fewer bytes and uses no mask.
                 let term = self.named(layer, field);
                 let mask = widened(mask.unwrap_or(&vec![0xff; length]), whole);
                 return self.masked(&term, &mask, operator, &widened(data, whole));
             }
             if length > whole && length == data.len() && mask.is_none() && operator == Operator::Equal {
-                // Tests of fields that lie side by side are one load.
+                // nft merges the tests of adjacent fields into one load.
                 let part = |offset, length| Value::Payload { layer, offset, length };
                 let first = self.compare(&part(offset, whole), operator, &data[..whole]);
                 return format!(
