@@ -44,7 +44,7 @@ pub mod diagnosis {
 }
 
 pub mod diff {
-    pub use lasthop_analysis::diff::{Comparison, Options, Pair, Parting, Row, compare};
+    pub use lasthop_analysis::diff::{Comparison, Divergence as Parting, Options, Pair, Row, compare};
 }
 
 pub mod expect {
@@ -180,7 +180,7 @@ pub mod session {
 
 pub mod tui {
     pub use lasthop_view::tui::{
-        App, Contrast, Feed, Host, Inbox, Look, Request, Update, channel, check_terminal, look, run,
+        App, ComparisonView as Contrast, Feed, Host, Inbox, Look, Request, Update, channel, check_terminal, look, run,
     };
 }
 

@@ -54,8 +54,8 @@ impl Test {
         let findings = expect::judge(report, &self.expect);
         let comparison = self.good.as_ref().map(|good| diff::compare(good, report, self.options));
         let verbose = format == Format::Text { verbose: true };
-        let parting = comparison.as_ref().map(|comparison| view::diff::comparison(comparison, verbose));
-        let text = format!("\n{}{}", parting.unwrap_or_default(), view::findings::findings(&findings, ""));
+        let difference = comparison.as_ref().map(|comparison| view::diff::comparison(comparison, verbose));
+        let text = format!("\n{}{}", difference.unwrap_or_default(), view::findings::findings(&findings, ""));
         let printer = Printer::whole(Format::Text { verbose });
         if to_stderr { printer.to(anstream::stderr()) } else { printer }.text(&text)?;
         let holds = findings.iter().all(|finding| finding.holds) && comparison.is_none_or(|found| found.is_equal());

@@ -78,7 +78,7 @@ pub fn run(Args { mut paths, mut expect }: Args) -> Result<ExitCode> {
     Ok(if unusable > 0 { 2 } else { u8::from(failed > 0) }.into())
 }
 
-/// Prints how one recording fared. Among several, only what fails is listed.
+/// Checks one recording, and prints the result. Unless it is `alone`, only the expectations that fail are listed.
 fn check(path: &Path, in_folder: bool, given: &[Expectation], alone: bool) -> Result<bool> {
     let (replay, name) = (Replay::open(path)?, recording_file::name(path));
     let mut expectations = given.to_vec();
@@ -130,7 +130,7 @@ fn read_expectations(path: &Path) -> Result<Vec<Expectation>> {
     expect::parse_file(&bytes).map_err(|error| anyhow!("{} {error}", path.display()))
 }
 
-/// The recordings under a folder, by name. One that expectations were written for is listed even if it is missing.
+/// The recordings under a folder, sorted by name. A missing recording is listed too if its `.expect` file exists.
 fn search(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
     ensure!(depth <= MAX_DEPTH, "{} is more than {MAX_DEPTH} folders deep; name it directly", folder.display());
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);

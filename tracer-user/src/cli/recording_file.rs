@@ -18,7 +18,7 @@ fn is_dash(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// What messages call a file that is read.
+/// The name by which messages refer to an input file.
 pub fn name(path: &Path) -> String {
     if is_dash(path) { "standard input".into() } else { path.display().to_string() }
 }
@@ -77,7 +77,7 @@ pub fn prepare(path: &Path) -> Result<Prepared> {
         Ok(file) if file.is_terminal() => bail!("{} is a terminal; name a file, or redirect it", path.display()),
         Ok(file) => Some(file),
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            // Only creating it proves that it can be created. It goes at once, so that a killed run leaves nothing.
+            // The only sure test is to create the file. It is removed at once, so that a killed run leaves nothing.
             let trial = create(path).and_then(|_| fs::remove_file(fs::canonicalize(path)?));
             trial.map_err(|error| unwritable(path, &error))?;
             None
@@ -159,7 +159,7 @@ fn give_to_sudo_user(file: &File) {
     }
 }
 
-/// A recording that is being written. A failed write ends it, and not the trace.
+/// A recording that is being written. A failed write ends the recording, while the trace goes on.
 pub struct Recorder {
     path: PathBuf,
     rotation: Option<Rotation>,
@@ -196,7 +196,7 @@ impl Recorder {
         self.writer.is_err()
     }
 
-    /// Flushes. An error says why the recording ended early; a reader that closed its pipe is none.
+    /// Flushes, and returns the error that ended the recording early, if any. A closed pipe is not an error.
     pub fn finish(self) -> Result<()> {
         match self.writer.and_then(Writer::finish) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => {

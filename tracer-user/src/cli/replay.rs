@@ -84,10 +84,10 @@ impl Replay {
         Ok(analysis.finish(flows))
     }
 
-    /// Its side of a join.
+    /// Reads the recording as one node's part of a join.
     pub fn node(self) -> Result<Node> {
         let (name, header, mut witness) = (self.name.clone(), self.header().clone(), Witness::default());
-        // A flow that lost nothing here may be the far half of one that did.
+        // Even under `--losses`, keep every flow: one that lost nothing here may have lost a packet on another node.
         let mut every_flow = header.clone();
         if let Mode::Watch { losses, .. } = &mut every_flow.mode {
             *losses = false;

@@ -1,10 +1,10 @@
-//! What keys, clicks and news do.
+//! What keys, clicks and updates do.
 
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEventKind};
 use lasthop::report::{Flow, Outcome};
 use lasthop::tui::{App, Look, Request, Update};
 
-use crate::{Screen, contrast, report};
+use crate::{Screen, compared_runs, report};
 
 const SMALL: (u16, u16) = (80, 24);
 
@@ -113,7 +113,7 @@ fn only_a_finished_live_trace_runs_again() {
     screen.update(Update::Report(trace.clone().into()));
     assert_eq!(screen.send(Event::Paste("r".into())), None);
     assert_eq!(screen.key(KeyCode::Char('r')), Some(Request::Rerun));
-    screen.update(contrast(&report("healthy"), &trace)).shows("◄!►").press("\r").shows("This hop");
+    screen.update(compared_runs(&report("healthy"), &trace)).shows("◄!►").press("\r").shows("This hop");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::path::Path;
 use crossterm::event::{Event, KeyCode, KeyModifiers, MouseEvent, MouseEventKind};
 use lasthop::cli::replay::Replay;
 use lasthop::report::Report;
-use lasthop::tui::{App, Contrast, Look, Request, Update};
+use lasthop_view::tui::{App, ComparisonView, Look, Request, Update};
 use ratatui::buffer::{Buffer, Cell};
 use ratatui::layout::Rect;
 
@@ -21,8 +21,8 @@ fn report(name: &str) -> Report {
         .unwrap()
 }
 
-fn contrast(good: &Report, bad: &Report) -> Update {
-    Update::Compared(Contrast::new(["good".into(), "bad".into()], good, bad, Default::default()).into())
+fn compared_runs(good: &Report, bad: &Report) -> Update {
+    Update::Compared(ComparisonView::new(["good".into(), "bad".into()], good, bad, Default::default()).into())
 }
 
 /// The app in a window. As on a terminal, each event is followed by a frame.

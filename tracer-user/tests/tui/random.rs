@@ -1,4 +1,4 @@
-//! Random keys, clicks and news at random sizes, on reports whose every name is hostile.
+//! Random keys, clicks and updates at random sizes, on reports whose every name is hostile.
 
 use std::sync::LazyLock;
 
@@ -12,7 +12,7 @@ use proptest::test_runner::RngSeed;
 use ratatui::style::Color;
 use serde_json::Value;
 
-use crate::{Screen, contrast, report};
+use crate::{Screen, compared_runs, report};
 
 const HOSTILE: &str =
     "\x1b]0;title\x07\x1b[2J\n\u{9b}\u{202e} 世界e\u{301}👩‍🔧 and-a-very-long-word-that-no-column-has-room-for";
@@ -23,7 +23,7 @@ static REPORTS: LazyLock<Vec<Report>> = LazyLock::new(|| {
     let mut reports: Vec<Report> = ["healthy", "policy-drop", "stale-hostport", "watch"].map(report).into();
     for index in 1..4 {
         let mut json = serde_json::to_value(&reports[index]).unwrap();
-        spoil(&mut json, false);
+        make_hostile(&mut json, false);
         reports.push(serde_json::from_value(json).unwrap());
     }
     let mut bare = reports[3].clone();
@@ -34,12 +34,12 @@ static REPORTS: LazyLock<Vec<Report>> = LazyLock::new(|| {
     reports
 });
 
-fn spoil(value: &mut Value, free: bool) {
+fn make_hostile(value: &mut Value, free: bool) {
     match value {
         Value::String(text) if free => text.insert_str(0, HOSTILE),
-        Value::Array(items) => items.iter_mut().for_each(|item| spoil(item, free)),
+        Value::Array(items) => items.iter_mut().for_each(|item| make_hostile(item, free)),
         Value::Object(fields) => {
-            fields.iter_mut().for_each(|(key, field)| spoil(field, FREE_TEXT.split(' ').any(|name| name == key)))
+            fields.iter_mut().for_each(|(key, field)| make_hostile(field, FREE_TEXT.split(' ').any(|name| name == key)))
         }
         _ => {}
     }
@@ -51,7 +51,7 @@ enum Act {
     Mouse(MouseEventKind, u16, u16),
     Resize((u16, u16)),
     /// Its kind, and the report that it is taken from.
-    News(u8, usize),
+    Updates(u8, usize),
 }
 
 fn size() -> impl Strategy<Value = (u16, u16)> {
@@ -69,15 +69,15 @@ fn act() -> impl Strategy<Value = Act> {
         6 => select(letters).prop_map(|letter| Act::Key(KeyCode::Char(letter))),
         3 => (select(mouse), 0..100u16, 0..30u16).prop_map(|(kind, x, y)| Act::Mouse(kind, x, y)),
         2 => size().prop_map(Act::Resize),
-        2 => (0..7u8, 0..REPORTS.len()).prop_map(|(kind, report)| Act::News(kind, report)),
+        2 => (0..7u8, 0..REPORTS.len()).prop_map(|(kind, report)| Act::Updates(kind, report)),
     ]
 }
 
-fn news(kind: u8, report: &Report) -> Vec<Update> {
+fn updates(kind: u8, report: &Report) -> Vec<Update> {
     match kind {
         0 => vec![Update::Started(report.recordings[0].clone().into())],
         1 => vec![Update::Report(report.clone().into())],
-        2 => vec![Update::Report(report.clone().into()), contrast(&REPORTS[0], report)],
+        2 => vec![Update::Report(report.clone().into()), compared_runs(&REPORTS[0], report)],
         3 => vec![Update::Output(HOSTILE.into()), Update::Output(vec![0xff, b'\t', 0xe4])],
         4 => vec![Update::Failed(HOSTILE.into())],
         _ => report.flows.iter().map(|flow| Update::Flow(flow.clone().into())).collect(),
@@ -105,7 +105,7 @@ proptest! {
                 },
                 Act::Mouse(kind, x, y) => drop(screen.mouse(kind, x, y)),
                 Act::Resize(size) => screen.resize(size),
-                Act::News(kind, report) => news(kind, &REPORTS[report]).into_iter().for_each(|update| _ = screen.update(update)),
+                Act::Updates(kind, report) => updates(kind, &REPORTS[report]).into_iter().for_each(|update| _ = screen.update(update)),
             }
             for cell in &screen.buffer.content {
                 prop_assert!(!cell.symbol().contains(safe::is_unsafe) && (unicode || cell.symbol().is_ascii()), "{cell:?}");

@@ -2,7 +2,7 @@
 
 use lasthop::tui::{App, Look, Update};
 
-use crate::{Screen, contrast, report};
+use crate::{Screen, compared_runs, report};
 
 fn snapshot(name: &str, scene: impl Fn((u16, u16)) -> Screen, keys: &str) {
     for (width, height) in [(80, 24), (160, 48)] {
@@ -57,7 +57,7 @@ fn the_output_of_a_command() {
 fn two_paths_side_by_side() {
     let compared = |size| {
         let mut screen = Screen::showing("policy-drop", size);
-        screen.update(contrast(&report("healthy"), &report("policy-drop")));
+        screen.update(compared_runs(&report("healthy"), &report("policy-drop")));
         screen
     };
     snapshot("diff", compared, "");

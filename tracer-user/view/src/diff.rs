@@ -3,10 +3,10 @@
 use super::style::{BAD, FAINT, GOOD, PLAIN, STRONG, Sign, UNSURE, paint};
 use super::text::{headline, labelled};
 use super::words;
-use lasthop_analysis::diff::{Comparison, Pair, Parting, Row};
+use lasthop_analysis::diff::{Comparison, Divergence, Pair, Row};
 use lasthop_analysis::report::{Flow, PlacedRule};
 
-/// Shared hops shown before the parting, and hops shown of each side after it.
+/// Shared hops shown before the divergence, and hops shown of each side after it.
 const BEFORE: usize = 2;
 const AFTER: usize = 4;
 
@@ -54,18 +54,18 @@ fn difference(pair: &Pair, verbose: bool) -> String {
         (None, None) => return String::new(),
     };
     let mut out = match &pair.parting {
-        Some(parting) => {
-            let row = parting.rows[parting.first];
-            let hop = row.bad.map(|hop| &bad.packets[parting.bad_packet].hops[hop]);
-            let hop = hop.or(row.good.map(|hop| &good.packets[parting.good_packet].hops[hop]));
+        Some(divergence) => {
+            let row = divergence.rows[divergence.first];
+            let hop = row.bad.map(|hop| &bad.packets[divergence.bad_packet].hops[hop]);
+            let hop = hop.or(row.good.map(|hop| &good.packets[divergence.good_packet].hops[hop]));
             let place = hop.map(|hop| format!(" in {}", hop.namespace)).unwrap_or_default();
-            let at = parting.bad_rule.as_ref().map(|rule| format!(": the bad one meets {}", words::rule(rule).0));
-            let packet = words::packet(&bad.packets[parting.bad_packet]);
+            let at = divergence.bad_rule.as_ref().map(|rule| format!(": the bad one meets {}", words::rule(rule).0));
+            let packet = words::packet(&bad.packets[divergence.bad_packet]);
             title(&format!("The paths part{place}{}", at.unwrap_or_default()))
                 + &paint(PLAIN, &format!("{}   {packet}", words::addresses(bad)))
-                + &format!("\n\n{}\n", hops(good, bad, parting, verbose))
-                + &rule("Good only", parting.good_rule.as_ref())
-                + &rule("Bad only", parting.bad_rule.as_ref())
+                + &format!("\n\n{}\n", hops(good, bad, divergence, verbose))
+                + &rule("Good only", divergence.good_rule.as_ref())
+                + &rule("Bad only", divergence.bad_rule.as_ref())
         }
         None => {
             let text = format!("The verdicts differ: {}, and then {}", good.verdict.outcome, bad.verdict.outcome);
@@ -85,11 +85,11 @@ fn rule(label: &str, rule: Option<&PlacedRule>) -> String {
     )
 }
 
-fn hops(good: &Flow, bad: &Flow, parting: &Parting, verbose: bool) -> String {
-    let (good, bad) = (&good.packets[parting.good_packet].hops, &bad.packets[parting.bad_packet].hops);
-    let (before, after) = parting.rows.split_at(parting.first);
+fn hops(good: &Flow, bad: &Flow, divergence: &Divergence, verbose: bool) -> String {
+    let (good, bad) = (&good.packets[divergence.good_packet].hops, &bad.packets[divergence.bad_packet].hops);
+    let (before, after) = divergence.rows.split_at(divergence.first);
     let shown: Vec<Row> = if verbose {
-        parting.rows.clone()
+        divergence.rows.clone()
     } else {
         let good = after.iter().filter(|row| row.good.is_some()).map(|row| Row { bad: None, ..*row }).take(AFTER);
         let bad = after.iter().filter(|row| row.bad.is_some()).map(|row| Row { good: None, ..*row }).take(AFTER);

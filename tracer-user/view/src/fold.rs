@@ -1,4 +1,4 @@
-//! A packet's hops as lines: all of them, or folded to the few that decide its way.
+//! A packet's hops as lines: all of them, or folded to the few that decide its path.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -17,7 +17,7 @@ pub struct Line {
     pub namespace: Arc<str>,
     pub text: String,
     pub kind: Kind,
-    /// Set on the line at which the packet's way ends.
+    /// Set on the line at which the packet's path ends.
     pub sign: Option<Sign>,
     /// The index of the last hop that it stands for.
     pub hop: usize,
@@ -45,7 +45,7 @@ fn kind(step: &Step) -> Kind {
     }
 }
 
-/// The hop at which a packet's way ends, and how.
+/// The hop at which a packet's path ends, and how.
 fn ending(flow: &Flow, packet: usize) -> (usize, Sign) {
     let (place, last) = (&flow.verdict.place, flow.packets[packet].hops.len().saturating_sub(1));
     if place.packet == Some(packet) {
@@ -67,7 +67,7 @@ pub fn every_hop(flow: &Flow, packet: usize) -> Vec<Line> {
     flow.packets[packet].hops.iter().enumerate().map(line).collect()
 }
 
-/// The way of `flow.packets[packet]` in a few lines.
+/// The path of `flow.packets[packet]` in a few lines.
 pub fn folded(flow: &Flow, packet: usize) -> Vec<Line> {
     let hops = &flow.packets[packet].hops;
     let (mut end, sign) = ending(flow, packet);
@@ -80,7 +80,7 @@ pub fn folded(flow: &Flow, packet: usize) -> Vec<Line> {
     }
     let blamed = flow.verdict.deciding_rule.as_ref().map(|rule| &*rule.matched);
     let by_mark = hops.iter().any(|hop| matches!(hop.step, Step::Route { policy_rule: Some(_), .. }));
-    let mut folder = Folder {
+    let mut builder = LineBuilder {
         hops,
         end,
         blamed,
@@ -90,25 +90,25 @@ pub fn folded(flow: &Flow, packet: usize) -> Vec<Line> {
         devices: Vec::new(),
         lone_arrivals: FxHashSet::default(),
     };
-    let (laps, repeats) = later_laps(hops).filter(|(laps, _)| laps.end <= end).unwrap_or_default();
+    let (laps, repeats) = repeated_loop(hops).filter(|(laps, _)| laps.end <= end).unwrap_or_default();
     for index in 0..hops.len() {
         if !laps.contains(&index) {
-            folder.take(index);
+            builder.add_hop(index);
         } else if index == laps.start {
-            folder.close_devices();
-            folder.push(index, Kind::Other, format!("… round again, {}", words::count(repeats as u64, "time")));
+            builder.flush_devices();
+            builder.push(index, Kind::Other, format!("… round again, {}", words::count(repeats as u64, "time")));
         }
     }
-    folder.close_devices();
-    let mut lines = folder.lines;
+    builder.flush_devices();
+    let mut lines = builder.lines;
     if let Some(line) = lines.iter_mut().find(|line| line.hop >= end) {
         line.sign = Some(sign);
     }
     lines
 }
 
-/// Of a packet that goes round, the hops between its first lap and its last, and how many laps they are.
-fn later_laps(hops: &[Hop]) -> Option<(Range<usize>, usize)> {
+/// For a packet in a routing loop: the hops between its first round and its last, and how many rounds they make.
+fn repeated_loop(hops: &[Hop]) -> Option<(Range<usize>, usize)> {
     let mut arrivals = FxHashMap::<_, Vec<usize>>::default();
     for (index, hop) in hops.iter().enumerate() {
         if let Step::Receive { by } = &hop.step {
@@ -120,7 +120,7 @@ fn later_laps(hops: &[Hop]) -> Option<(Range<usize>, usize)> {
     Some((second..last, laps.len() - 2))
 }
 
-struct Folder<'a> {
+struct LineBuilder<'a> {
     hops: &'a [Hop],
     end: usize,
     blamed: Option<&'a RuleMatch>,
@@ -135,25 +135,25 @@ struct Folder<'a> {
     lone_arrivals: FxHashSet<usize>,
 }
 
-impl<'a> Folder<'a> {
-    fn take(&mut self, index: usize) {
+impl<'a> LineBuilder<'a> {
+    fn add_hop(&mut self, index: usize) {
         let hop = &self.hops[index];
         if self.devices.last().is_some_and(|(_, last)| self.hops[*last].namespace != hop.namespace) {
-            self.close_devices();
+            self.flush_devices();
         }
         match &hop.step {
-            Step::Transmit { by } | Step::Receive { by } => self.pass(by, index),
-            Step::Decapsulate { tunnel, .. } => self.pass(tunnel, index),
+            Step::Transmit { by } | Step::Receive { by } => self.add_device(by, index),
+            Step::Decapsulate { tunnel, .. } => self.add_device(tunnel, index),
             Step::Bridge { from, to } => {
-                self.pass(from, index);
-                self.pass(to, index);
+                self.add_device(from, index);
+                self.add_device(to, index);
             }
-            Step::Rule { rule } => self.meet(rule, index),
-            _ if index == self.end || self.matters(index) => self.say(index, words::hop(hop)),
+            Step::Rule { rule } => self.add_rule(rule, index),
+            _ if index == self.end || self.matters(index) => self.add_line(index, words::hop(hop)),
             _ => {}
         }
         if index == self.end {
-            self.close_devices();
+            self.flush_devices();
         }
     }
 
@@ -192,14 +192,14 @@ impl<'a> Folder<'a> {
         matches!(next, Some(Step::Route { .. }))
     }
 
-    /// Only its sending has come before this hop, and it goes straight out by a veth.
+    /// Whether this hop directly follows the packet's sending, and the packet then leaves by a veth.
     fn leaves_a_pod(&self, index: usize) -> bool {
         let sent = matches!(self.lines.as_slice(), [line] if matches!(self.hops[line.hop].step, Step::Send { .. }));
         let out = || self.hops[index..].iter().find(|hop| matches!(hop.step, Step::Transmit { .. }));
         sent && self.devices.is_empty() && out().and_then(|hop| hop.device.as_ref()).is_some_and(|out| out.is("veth"))
     }
 
-    fn meet(&mut self, matched: &'a RuleMatch, index: usize) {
+    fn add_rule(&mut self, matched: &'a RuleMatch, index: usize) {
         self.walk.truncate(usize::from(matched.depth));
         self.walk.retain(|earlier| earlier.rule.table == matched.rule.table);
         self.walk.push(matched);
@@ -210,11 +210,11 @@ impl<'a> Folder<'a> {
             _ => false,
         };
         if decides || index == self.end || self.blamed == Some(matched) {
-            self.say(index, words::walk(&self.walk));
+            self.add_line(index, words::walk(&self.walk));
         }
     }
 
-    fn pass(&mut self, device: &'a str, index: usize) {
+    fn add_device(&mut self, device: &'a str, index: usize) {
         // A bridge that sends a frame back out of its port names that port twice, in one hop.
         match self.devices.last_mut() {
             Some(last) if last.0 == device && last.1 != index => last.1 = index,
@@ -222,7 +222,7 @@ impl<'a> Folder<'a> {
         }
     }
 
-    fn close_devices(&mut self) {
+    fn flush_devices(&mut self) {
         let devices = std::mem::take(&mut self.devices);
         let Some(&(_, index)) = devices.last() else { return };
         let hop = &self.hops[index];
@@ -259,8 +259,8 @@ impl<'a> Folder<'a> {
         }
     }
 
-    fn say(&mut self, index: usize, text: String) {
-        self.close_devices();
+    fn add_line(&mut self, index: usize, text: String) {
+        self.flush_devices();
         let hop = &self.hops[index];
         let came_in = self
             .lines

@@ -18,7 +18,7 @@ pub fn paint(style: Style, text: &str) -> String {
     format!("{style}{}{style:#}", safe::text(text))
 }
 
-/// How a flow or a packet ended, at a glance.
+/// The symbol and colour that show how a flow or a packet ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sign {
     Arrived,

@@ -8,13 +8,13 @@ pub fn count(number: u64, noun: &str) -> String {
 }
 
 /// What is uncertain about these rules, as ` (inferred)`, or nothing.
-fn doubts(rules: &[&RuleMatch]) -> String {
+fn caveats(rules: &[&RuleMatch]) -> String {
     let inferred = rules.iter().any(|matched| matched.basis == Basis::Inferred).then(|| "inferred".to_owned());
     let last = rules.last().map(|matched| &matched.rule);
     let partial = last.filter(|rule| rule.partial).map(|_| "partly decoded".to_owned());
     let unread = last.and_then(|rule| rule.unread.as_ref()).map(|why| format!("rule not read: {why}"));
-    let doubts: Vec<String> = [inferred, partial, unread].into_iter().flatten().collect();
-    if doubts.is_empty() { String::new() } else { format!(" ({})", doubts.join("; ")) }
+    let caveats: Vec<String> = [inferred, partial, unread].into_iter().flatten().collect();
+    if caveats.is_empty() { String::new() } else { format!(" ({})", caveats.join("; ")) }
 }
 
 fn element(matched: &RuleMatch) -> String {
@@ -23,7 +23,7 @@ fn element(matched: &RuleMatch) -> String {
 
 /// What follows a rule's text in its hop's line.
 pub(crate) fn rule_notes(matched: &RuleMatch) -> String {
-    element(matched) + &doubts(&[matched])
+    element(matched) + &caveats(&[matched])
 }
 
 /// A hop in one line, marked if it was not observed.
@@ -53,13 +53,13 @@ pub fn walk(rules: &[&RuleMatch]) -> String {
         Action::Queue => ", QUEUE",
         _ => "",
     };
-    text + &doubts(rules)
+    text + &caveats(rules)
 }
 
 /// Where a rule is, and its text unless it is a policy.
 pub fn rule(placed: &PlacedRule) -> (String, Option<String>) {
     let rule = &placed.matched.rule;
-    let place = format!("{} ({}, {}){}", rule.place(), rule.backend, placed.namespace, doubts(&[&placed.matched]));
+    let place = format!("{} ({}, {}){}", rule.place(), rule.backend, placed.namespace, caveats(&[&placed.matched]));
     (place, (!rule.policy && !rule.text.is_empty()).then(|| format!("{}{}", rule.text, element(&placed.matched))))
 }
 
@@ -111,7 +111,7 @@ pub fn fate(packet: &Packet, count: u64) -> String {
     format!("{}{times} {fate}", packet.label)
 }
 
-/// What makes every verdict less sure.
+/// Warnings about gaps in the recording, which make every verdict less sure.
 pub fn warnings(coverage: &Coverage) -> Vec<String> {
     let incomplete = "the recording is incomplete: it is cut short or damaged, and nothing is concluded from the rest";
     let lost = format!("{} lost, so a path may have gaps", count(coverage.lost_events, "event"));

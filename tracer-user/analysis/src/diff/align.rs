@@ -20,7 +20,7 @@ impl Row {
 
 pub fn rows(good: &[Key], bad: &[Key]) -> Vec<Row> {
     let shared = |(good, bad): (&Key, &Key)| Row { good: Some(good.hop), bad: Some(bad.hop) };
-    let mut rows: Vec<Row> = good.iter().zip(bad).take_while(|(good, bad)| good.text == bad.text).map(shared).collect();
+    let mut rows: Vec<Row> = good.iter().zip(bad).take_while(|(good, bad)| good.id == bad.id).map(shared).collect();
     let (good, bad) = (&good[rows.len()..], &bad[rows.len()..]);
 
     let (mut g, mut b) = (0, 0);
@@ -29,12 +29,12 @@ pub fn rows(good: &[Key], bad: &[Key]) -> Vec<Row> {
         let mut common = vec![vec![0_u16; bad.len() + 1]; good.len() + 1];
         for g in (0..good.len()).rev() {
             for b in (0..bad.len()).rev() {
-                let same = good[g].text == bad[b].text;
+                let same = good[g].id == bad[b].id;
                 common[g][b] = if same { common[g + 1][b + 1] + 1 } else { common[g + 1][b].max(common[g][b + 1]) };
             }
         }
         while g < good.len() && b < bad.len() {
-            if good[g].text == bad[b].text {
+            if good[g].id == bad[b].id {
                 rows.push(shared((&good[g], &bad[b])));
                 (g, b) = (g + 1, b + 1);
             } else if common[g + 1][b] >= common[g][b + 1] {
@@ -59,7 +59,7 @@ mod tests {
     use super::*;
 
     fn keys(letters: &str) -> Vec<Key> {
-        letters.chars().enumerate().map(|(hop, letter)| Key { hop, text: letter.into() }).collect()
+        letters.chars().enumerate().map(|(hop, letter)| Key { hop, id: letter.into() }).collect()
     }
 
     #[test]

@@ -1,26 +1,86 @@
-//! What of a hop counts in a comparison.
+//! The part of a hop that counts in a comparison.
 //!
 //! Left out is all that differs between two healthy runs: ports, times, ids, MACs, interface indexes, pids, generated
 //! names, the recording host's name, a rule's position, whether a neighbour was already known, and hooks and policies
 //! that merely let a packet pass, which appear as soon as a table is first used.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::net::IpAddr;
+
+use lasthop_model::{Action, Backend, Header, IpvsStep, Rule};
+
 use crate::report::{Hop, Packet, Step, Translation};
-use lasthop_model::{Action, Header, Rule};
 
 pub struct Key {
     /// The hop's index in its packet.
     pub hop: usize,
-    pub text: String,
+    /// A hash of the hop's namespace and its [`StableStep`]. Two hops count as the same if their ids are equal.
+    pub id: u64,
 }
 
-pub struct Lens<'a> {
+/// A hash that is the same for both recordings.
+pub fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+/// A [`Step`], less all that differs between healthy runs.
+#[derive(Hash)]
+enum StableStep<'a> {
+    Send,
+    Rule {
+        backend: Backend,
+        table: &'a str,
+        chain: &'a str,
+        text: Option<&'a str>,
+        action: Option<&'a Action>,
+    },
+    Translate {
+        how: Translation,
+        to: IpAddr,
+    },
+    UndoTranslation,
+    Ipvs {
+        step: IpvsStep,
+        backend: Option<IpAddr>,
+    },
+    Route {
+        gateway: Option<IpAddr>,
+        output: &'a str,
+        local: bool,
+    },
+    Bridge {
+        from: &'a str,
+        to: &'a str,
+    },
+    Transmit {
+        by: &'a str,
+    },
+    Receive {
+        by: &'a str,
+    },
+    Encapsulate {
+        tunnel: &'a str,
+        vni: Option<u32>,
+        to: IpAddr,
+    },
+    Wire,
+    Deliver,
+    Drop {
+        reason: Option<&'a str>,
+    },
+    /// A step of which every part counts.
+    Whole(&'a Step),
+}
+
+/// Reduces the hops of one recording to keys.
+pub struct Normalizer<'a> {
     pub recordings: &'a [Header],
     pub strict: bool,
     /// Keep only the steps that both probe sets report alike.
     pub coarse: bool,
 }
 
-impl Lens<'_> {
+impl Normalizer<'_> {
     /// The keys of a packet's hops; with `to_choice`, only until a Service chooses its backend.
     pub fn keys(&self, packet: &Packet, to_choice: bool) -> Vec<Key> {
         let chooses = |hop: &Hop| match &hop.step {
@@ -28,43 +88,52 @@ impl Lens<'_> {
             step => matches!(step, Step::Ipvs { .. } | Step::Translate { .. }),
         };
         let end = packet.hops.iter().position(chooses).filter(|_| to_choice).unwrap_or(packet.hops.len());
-        let key = |(index, hop): (usize, &Hop)| {
-            Some(Key { hop: index, text: format!("{}: {}", self.namespace(&hop.namespace), self.step(&hop.step)?) })
-        };
+        let key = |(index, hop): (usize, &Hop)| Some(Key { hop: index, id: self.id(hop)? });
         let mut keys: Vec<Key> = packet.hops[..end].iter().enumerate().filter_map(key).collect();
-        keys.dedup_by(|later, earlier| later.text == earlier.text && later.text.ends_with("deliver"));
+        let delivers = |key: &Key| matches!(packet.hops[key.hop].step, Step::Deliver { .. });
+        keys.dedup_by(|later, earlier| later.id == earlier.id && delivers(later));
         keys
     }
 
-    fn step(&self, step: &Step) -> Option<String> {
+    /// The id of a hop's key. None if the hop does not count.
+    pub fn id(&self, hop: &Hop) -> Option<u64> {
+        Some(hash((self.step(&hop.step)?, self.namespace(&hop.namespace))))
+    }
+
+    fn step<'s>(&self, step: &'s Step) -> Option<StableStep<'s>> {
         Some(match step {
             Step::Hook { .. } | Step::Neighbour { .. } | Step::Conntrack { .. } | Step::Upcall => return None,
             Step::Rule { rule } if rule.rule.policy && rule.rule.action == Action::Accept => return None,
             Step::Rule { rule } => self.rule(&rule.rule),
-            Step::Translate { how: Translation::UndoDnat | Translation::UndoSnat, .. } => "undo".into(),
-            Step::Translate { how, to, .. } => format!("{how} {}", to.address),
-            Step::Transmit { by } => format!("out {}", device(by)),
-            Step::Encapsulate { tunnel, vni, to, .. } => format!("{tunnel} {vni:?} {}", to.address),
-            Step::Drop { .. } if self.coarse => "drop".into(),
-            Step::Drop { discard, .. } => format!("drop {:?}", discard.reason),
-            Step::Deliver { .. } => "deliver".into(),
+            Step::Translate { how: Translation::UndoDnat | Translation::UndoSnat, .. } => StableStep::UndoTranslation,
+            Step::Translate { how, to, .. } => StableStep::Translate { how: *how, to: to.address },
+            Step::Transmit { by } => StableStep::Transmit { by: device(by) },
+            Step::Encapsulate { tunnel, vni, to, .. } => StableStep::Encapsulate { tunnel, vni: *vni, to: to.address },
+            Step::Drop { discard, .. } => {
+                StableStep::Drop { reason: discard.reason.as_deref().filter(|_| !self.coarse) }
+            }
+            Step::Deliver { .. } => StableStep::Deliver,
             _ if self.coarse => return None,
-            Step::Send { .. } => "send".into(),
-            Step::Wire { .. } => "wire".into(),
-            Step::Receive { by } => format!("in {}", device(by)),
-            Step::Bridge { from, to } => format!("bridge {} {}", device(from), device(to)),
-            Step::Route { gateway, output, local, .. } => format!("route {gateway:?} {} {local}", device(output)),
-            Step::Ipvs { step, backend, .. } => format!("ipvs {step:?} {:?}", backend.map(|backend| backend.address)),
-            Step::Mark { .. } | Step::Tc { .. } | Step::Decapsulate { .. } => step.to_string(),
+            Step::Send { .. } => StableStep::Send,
+            Step::Wire { .. } => StableStep::Wire,
+            Step::Receive { by } => StableStep::Receive { by: device(by) },
+            Step::Bridge { from, to } => StableStep::Bridge { from: device(from), to: device(to) },
+            Step::Route { gateway, output, local, .. } => {
+                StableStep::Route { gateway: *gateway, output: device(output), local: *local }
+            }
+            Step::Ipvs { step, backend, .. } => {
+                StableStep::Ipvs { step: *step, backend: backend.map(|backend| backend.address) }
+            }
+            Step::Mark { .. } | Step::Tc { .. } | Step::Decapsulate { .. } => StableStep::Whole(step),
         })
     }
 
-    fn rule(&self, rule: &Rule) -> String {
+    fn rule<'r>(&self, rule: &'r Rule) -> StableStep<'r> {
         // The text of a Service's jump holds a probability or a map, which changes whenever the Service is scaled.
         let balances =
             !self.strict && rule.service.is_some() && matches!(rule.action, Action::Jump(_) | Action::Goto(_));
-        let what = if balances { format!("{:?}", rule.action) } else { rule.text.clone() };
-        format!("{} {} {} {what}", rule.backend, rule.table, rule.chain)
+        let (text, action) = if balances { (None, Some(&rule.action)) } else { (Some(&*rule.text), None) };
+        StableStep::Rule { backend: rule.backend, table: &rule.table, chain: &rule.chain, text, action }
     }
 
     fn namespace<'n>(&self, name: &'n str) -> &'n str {
@@ -108,7 +177,7 @@ mod tests {
         assert_eq!(workload("store/agent-x2x4z"), "store/agent");
         assert_eq!(workload("store/till-cache"), "store/till-cache");
         assert_eq!([device("veth1a2b3c4d"), device("veth0"), device("eth0")], ["veth", "veth0", "eth0"]);
-        let lens = Lens { recordings: &[], strict: true, coarse: false };
-        assert_eq!(lens.namespace("nginx (pid 41)"), lens.namespace("nginx (pid 977)"));
+        let normalizer = Normalizer { recordings: &[], strict: true, coarse: false };
+        assert_eq!(normalizer.namespace("nginx (pid 41)"), normalizer.namespace("nginx (pid 977)"));
     }
 }

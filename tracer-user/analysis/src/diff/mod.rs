@@ -1,6 +1,6 @@
-//! Where two recorded paths part.
+//! Where two recorded paths diverge.
 //!
-//! Flows are paired by protocol and destination, and packets by direction and label. Two packets' hops are reduced to
+//! Flows are paired by protocol and destination, and packets by direction and type. Two packets' hops are reduced to
 //! what stays the same between healthy runs (see `key`), and then aligned.
 
 mod align;
@@ -8,7 +8,8 @@ mod key;
 
 pub use align::Row;
 
-use self::key::Lens;
+use self::key::Normalizer;
+use crate::journey::Kind;
 use crate::report::{Flow, Packet, PlacedRule, Report, Step};
 use lasthop_model::{Direction, Header};
 
@@ -41,8 +42,8 @@ impl Comparison<'_> {
 pub struct Pair<'a> {
     pub good: Option<&'a Flow>,
     pub bad: Option<&'a Flow>,
-    /// None if every compared packet went the same way.
-    pub parting: Option<Parting>,
+    /// Where their paths diverge. None if every compared packet took the same path.
+    pub parting: Option<Divergence>,
     /// They met different backends of one Service, so their ways were compared only up to that choice.
     pub other_backend: bool,
 }
@@ -56,7 +57,7 @@ impl Pair<'_> {
 
 /// The first two packets that went different ways.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Parting {
+pub struct Divergence {
     /// Indexes into each flow's `packets`.
     pub good_packet: usize,
     pub bad_packet: usize,
@@ -72,12 +73,13 @@ pub struct Parting {
 pub fn compare<'a>(good: &'a Report, bad: &'a Report, options: Options) -> Comparison<'a> {
     let probes = |report: &Report| report.recordings.iter().map(|header: &Header| header.probes).collect::<Vec<_>>();
     let coarse = probes(good) != probes(bad);
-    let lens = |report: &'a Report| Lens { recordings: &report.recordings, strict: options.strict, coarse };
-    let lenses = (lens(good), lens(bad));
+    let normalizer = |report: &'a Report| Normalizer { recordings: &report.recordings, strict: options.strict, coarse };
+    let normalizers = (normalizer(good), normalizer(bad));
 
     let mut pairs = Vec::new();
     for flow in &bad.flows {
-        let tried = counterparts(flow, bad, good).into_iter().take(MAX_CANDIDATES).map(|to| pair(to, flow, &lenses));
+        let tried =
+            counterparts(flow, bad, good).into_iter().take(MAX_CANDIDATES).map(|to| pair(to, flow, &normalizers));
         let nearest = tried.min_by_key(|pair| {
             (
                 pair.other_backend,
@@ -113,7 +115,7 @@ pub fn compare<'a>(good: &'a Report, bad: &'a Report, options: Options) -> Compa
 
 /// The flows of `other` to the same destination; failing that, to the same address; or its only flow.
 fn counterparts<'a>(flow: &Flow, own: &Report, other: &'a Report) -> Vec<&'a Flow> {
-    let address = |flow: &Flow| flow.original.destination.parse().ok().map(|to: std::net::SocketAddr| to.ip());
+    let address = |flow: &Flow| flow.original.to().filter(|to| to.port.is_some()).map(|to| to.address);
     let tests: [&dyn Fn(&Flow) -> bool; 2] = [&|to| to.original.destination == flow.original.destination, &|to| {
         address(flow).is_some() && address(to) == address(flow)
     }];
@@ -127,21 +129,21 @@ fn counterparts<'a>(flow: &Flow, own: &Report, other: &'a Report) -> Vec<&'a Flo
     if own.flows.len() == 1 && other.flows.len() == 1 { other.flows.iter().collect() } else { Vec::new() }
 }
 
-fn pair<'a>(good: &'a Flow, bad: &'a Flow, lenses: &(Lens, Lens)) -> Pair<'a> {
+fn pair<'a>(good: &'a Flow, bad: &'a Flow, normalizers: &(Normalizer, Normalizer)) -> Pair<'a> {
     let balanced = good.service.is_some() && good.service == bad.service && good.backend.is_some();
-    let other_backend = !lenses.0.strict && balanced && bad.backend.is_some() && good.backend != bad.backend;
+    let other_backend = !normalizers.0.strict && balanced && bad.backend.is_some() && good.backend != bad.backend;
     let parting = packet_pairs(good, bad).into_iter().take(if other_backend { 1 } else { usize::MAX }).find_map(
         |(good_packet, bad_packet)| {
-            let good_keys = lenses.0.keys(&good.packets[good_packet], other_backend);
-            let bad_keys = lenses.1.keys(&bad.packets[bad_packet], other_backend);
+            let good_keys = normalizers.0.keys(&good.packets[good_packet], other_backend);
+            let bad_keys = normalizers.1.keys(&bad.packets[bad_packet], other_backend);
             let rows = align::rows(&good_keys, &bad_keys);
             let first = rows.iter().position(|row| !row.is_shared())?;
             let only = |side: fn(&Row) -> Option<usize>| -> Vec<usize> {
                 rows.iter().filter(|row| !row.is_shared()).filter_map(side).collect()
             };
-            let good_rule = telling_rule(good, good_packet, &only(|row| row.good));
-            let bad_rule = telling_rule(bad, bad_packet, &only(|row| row.bad));
-            Some(Parting { good_packet, bad_packet, rows, first, good_rule, bad_rule })
+            let good_rule = rule_to_show(good, good_packet, &only(|row| row.good));
+            let bad_rule = rule_to_show(bad, bad_packet, &only(|row| row.bad));
+            Some(Divergence { good_packet, bad_packet, rows, first, good_rule, bad_rule })
         },
     );
     Pair { good: Some(good), bad: Some(bad), parting, other_backend }
@@ -149,22 +151,23 @@ fn pair<'a>(good: &'a Flow, bad: &'a Flow, lenses: &(Lens, Lens)) -> Pair<'a> {
 
 /// The packets to compare, in order. Acknowledgements and closings vary with timing, so they count only if lost.
 fn packet_pairs(good: &Flow, bad: &Flow) -> Vec<(usize, usize)> {
-    let find = |flow: &Flow, direction, label: Option<&str>| {
-        let fits = |packet: &Packet| packet.direction == direction && label.is_none_or(|label| packet.label == label);
-        flow.packets.iter().position(fits)
+    let find = |flow: &Flow, direction, fits: &dyn Fn(&Packet) -> bool| {
+        flow.packets.iter().position(|packet| packet.direction == direction && fits(packet))
     };
-    let both = |direction, label| find(good, direction, label).zip(find(bad, direction, label));
-    let mut pairs = vec![both(Direction::Request, None), both(Direction::Reply, None)];
+    let both = |direction, fits: &dyn Fn(&Packet) -> bool| find(good, direction, fits).zip(find(bad, direction, fits));
+    let (any, data) = (|_: &Packet| true, |packet: &Packet| packet.kind() == Some(Kind::Data));
+    let mut pairs = vec![both(Direction::Request, &any), both(Direction::Reply, &any)];
     if let Some(index) = bad.shown_packet().filter(|_| good.verdict.outcome != bad.verdict.outcome) {
-        let Packet { direction, label, .. } = &bad.packets[index];
-        pairs.push(find(good, *direction, Some(label)).or(find(good, *direction, None)).map(|good| (good, index)));
+        let lost = &bad.packets[index];
+        let alike = find(good, lost.direction, &|packet| packet.packet_type() == lost.packet_type());
+        pairs.push(alike.or(find(good, lost.direction, &any)).map(|good| (good, index)));
     }
-    pairs.extend([both(Direction::Request, Some("data")), both(Direction::Reply, Some("data"))]);
+    pairs.extend([both(Direction::Request, &data), both(Direction::Reply, &data)]);
     pairs.into_iter().flatten().collect()
 }
 
 /// Among `hops`, the rule that the verdict blames, or else the first.
-fn telling_rule(flow: &Flow, packet: usize, hops: &[usize]) -> Option<PlacedRule> {
+fn rule_to_show(flow: &Flow, packet: usize, hops: &[usize]) -> Option<PlacedRule> {
     let rules = hops.iter().map(|index| &flow.packets[packet].hops[*index]).filter_map(|hop| match &hop.step {
         Step::Rule { rule } => Some(PlacedRule { matched: rule.clone(), namespace: hop.namespace.to_string() }),
         _ => None,

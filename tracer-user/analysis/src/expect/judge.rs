@@ -1,9 +1,7 @@
-//! Holds expectations against a report.
+//! Tests expectations against a report.
 //!
 //! `outcome` and `cause` are about the worst flows, as the exit status is, so `outcome=delivered` means all of them.
 //! `via` and `backend` are about the flows to the leading flow's destination, so a name lookup cannot satisfy them.
-
-use std::net::{IpAddr, SocketAddr};
 
 use rustc_hash::FxHashSet;
 
@@ -59,7 +57,7 @@ fn test(expected: &Expectation, leading: &Flow, flows: &[Flow]) -> (bool, String
     }
 }
 
-/// The namespace, devices and chain that a packet passed at this hop. A device that it was only routed to is none.
+/// The namespace, devices and chain that a packet passed at this hop. A device that it was only routed to is left out.
 fn names(hop: &Hop) -> impl Iterator<Item = &str> + Clone {
     let (first, second) = match &hop.step {
         Step::Rule { rule } => (Some(&rule.rule.chain), None),
@@ -71,10 +69,9 @@ fn names(hop: &Hop) -> impl Iterator<Item = &str> + Clone {
 }
 
 fn is_backend(seen: &str, expected: &Endpoint) -> bool {
-    match seen.parse::<SocketAddr>() {
-        Ok(seen) => seen.ip() == expected.address && expected.port.is_none_or(|port| port == seen.port()),
-        Err(_) => expected.port.is_none() && seen.parse::<IpAddr>() == Ok(expected.address),
-    }
+    let fits =
+        |seen: Endpoint| seen.address == expected.address && (expected.port.is_none() || expected.port == seen.port);
+    seen.parse().is_ok_and(fits)
 }
 
 /// Each item once, in order.

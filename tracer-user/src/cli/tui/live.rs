@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Result, anyhow};
 
 use super::Tally;
-use super::tape::Tape;
+use super::recording_buffer::RecordingBuffer;
 use crate::cli::live::Ended;
 use crate::cli::output::Format;
 use crate::cli::recording_file::Prepared;
@@ -17,7 +17,7 @@ use lasthop_analysis::report::{Coverage, Flow, Report};
 use lasthop_model::recording::Writer;
 use lasthop_model::{Header, Mode, Record};
 use lasthop_node::session::{self, CommandOutput, Job, Observer, Plan, Progress, Stop};
-use lasthop_view::tui::{self, App, Contrast, Feed, Host, Update};
+use lasthop_view::tui::{self, App, ComparisonView, Feed, Host, Update};
 
 /// Runs a session on the screen, and prints the last run's verdict on leaving. `recording` gets the first run, so
 /// that a second one, made after a fix, does not replace the record of the fault. Each run is compared with
@@ -34,13 +34,17 @@ pub fn run(
     if let Job::Command { output, .. } = &mut plan.job {
         *output = relay_output(feed.clone())?;
     }
-    let (tell, news) = mpsc::channel();
-    let first =
-        Run { recording, good: good.map(Box::new), has_news: Some(tell), ..Run::new(feed.clone(), Tape::default()) };
-    let mut runs = Runs { plan, feed, tape: first.tape.clone(), stop: Stop::default(), thread: None };
+    let (tell, ready) = mpsc::channel();
+    let first = Run {
+        recording,
+        good: good.map(Box::new),
+        tell_ready: Some(tell),
+        ..Run::new(feed.clone(), RecordingBuffer::default())
+    };
+    let mut runs = Runs { plan, feed, buffer: first.buffer.clone(), stop: Stop::default(), thread: None };
     runs.start(move || first);
-    // What keeps a session from starting is said in the usual way, with no screen.
-    let shown = news.recv().map_or(Ok(()), |()| tui::run(App::new(tui::look()), inbox, &mut runs));
+    // If the session fails to start, the screen never opens, and the error is printed as it is without `--tui`.
+    let shown = ready.recv().map_or(Ok(()), |()| tui::run(App::new(tui::look()), inbox, &mut runs));
 
     let last = runs.finish().ok_or_else(|| anyhow!("the capture crashed"))?;
     let ended = last.report.map(|report| last.tally.print(&report, format).map(|status| Ended { report, status }));
@@ -54,9 +58,9 @@ pub fn run(
 fn relay_output(feed: Feed) -> io::Result<CommandOutput> {
     let (mut reader, writer) = io::pipe()?;
     thread::spawn(move || {
-        let mut buffer = [0; 4096];
-        while let Ok(length @ 1..) = reader.read(&mut buffer) {
-            feed.send(Update::Output(buffer[..length].to_vec()));
+        let mut chunk = [0; 4096];
+        while let Ok(length @ 1..) = reader.read(&mut chunk) {
+            feed.send(Update::Output(chunk[..length].to_vec()));
         }
     });
     Ok(CommandOutput::To(Arc::new(writer.into())))
@@ -66,7 +70,7 @@ fn relay_output(feed: Feed) -> io::Result<CommandOutput> {
 struct Runs {
     plan: Plan,
     feed: Feed,
-    tape: Tape,
+    buffer: RecordingBuffer,
     stop: Stop,
     thread: Option<JoinHandle<Run>>,
 }
@@ -81,7 +85,7 @@ impl Runs {
                 run.feed.send(Update::Failed(format!("{error:#}")));
                 run.failure = Some(error);
             }
-            run.has_news = None;
+            run.tell_ready = None;
             run
         }));
     }
@@ -100,11 +104,11 @@ impl Drop for Runs {
 
 impl Host for Runs {
     fn save(&mut self, path: &str) -> Result<String> {
-        self.tape.save(path)
+        self.buffer.save(path)
     }
 
     fn rerun(&mut self) {
-        let (former, run) = (self.thread.take(), Run::new(self.feed.clone(), self.tape.clone()));
+        let (former, run) = (self.thread.take(), Run::new(self.feed.clone(), self.buffer.clone()));
         // The former run may still be removing its probes, so the waiting is left to the new thread.
         self.start(move || match former.and_then(|former| former.join().ok()) {
             Some(former) => Run { report: former.report, good: former.good, ..run },
@@ -116,29 +120,29 @@ impl Host for Runs {
 /// One session's observer.
 struct Run {
     feed: Feed,
-    tape: Tape,
+    buffer: RecordingBuffer,
     recording: Option<Prepared>,
     good: Option<Box<(Report, diff::Options)>>,
-    /// Told once there is something to show.
-    has_news: Option<mpsc::Sender<()>>,
-    writer: Option<Writer<Tape>>,
+    /// Gets one message when the first update has been sent, so that the screen opens only then.
+    tell_ready: Option<mpsc::Sender<()>>,
+    writer: Option<Writer<RecordingBuffer>>,
     /// None until the session has started.
     mode: Option<Mode>,
     coverage: Option<Coverage>,
     tally: Tally,
-    /// Until this run has finished, the former run's.
+    /// This run's report once it has finished, and the previous run's until then.
     report: Option<Report>,
     failure: Option<anyhow::Error>,
 }
 
 impl Run {
-    fn new(feed: Feed, tape: Tape) -> Self {
+    fn new(feed: Feed, buffer: RecordingBuffer) -> Self {
         Self {
             feed,
-            tape,
+            buffer,
             recording: None,
             good: None,
-            has_news: None,
+            tell_ready: None,
             writer: None,
             mode: None,
             coverage: None,
@@ -154,23 +158,23 @@ impl Run {
 
     fn send(&mut self, update: Update) {
         self.feed.send(update);
-        if let Some(tell) = self.has_news.take() {
+        if let Some(tell) = self.tell_ready.take() {
             let _ = tell.send(());
         }
     }
 
-    fn cover(&mut self, coverage: &Coverage) {
+    fn update_coverage(&mut self, coverage: &Coverage) {
         if self.coverage.as_ref() != Some(coverage) {
             self.coverage = Some(coverage.clone());
             self.feed.send(Update::Coverage(coverage.clone()));
         }
     }
 
-    /// A recording that fails is told of, and the session goes on.
-    fn write(&mut self, step: impl FnOnce(&mut Writer<Tape>) -> io::Result<()>) {
+    /// Writes to the recording. If that fails, the screen shows a warning and the session goes on.
+    fn write(&mut self, step: impl FnOnce(&mut Writer<RecordingBuffer>) -> io::Result<()>) {
         let refusal = self.writer.as_mut().and_then(|writer| step(writer).err());
         let refusal = refusal.inspect(|_| self.writer = None).map(|error| format!("the recording ends early: {error}"));
-        for why in refusal.into_iter().chain(self.tape.take_failures()) {
+        for why in refusal.into_iter().chain(self.buffer.take_failures()) {
             self.feed.send(Update::Warning(why.clone()));
             self.failure = Some(anyhow!(why));
         }
@@ -180,8 +184,8 @@ impl Run {
 impl Observer for Run {
     fn started(&mut self, header: &Header) -> Result<()> {
         let open = |file: Prepared| Ok::<(PathBuf, _), anyhow::Error>((file.path().into(), file.create()?));
-        self.tape.begin(self.recording.take().map(open).transpose()?);
-        self.writer = Some(Writer::new(self.tape.clone(), header)?);
+        self.buffer.begin(self.recording.take().map(open).transpose()?);
+        self.writer = Some(Writer::new(self.buffer.clone(), header)?);
         self.mode = Some(header.mode.clone());
         self.send(Update::Started(header.clone().into()));
         Ok(())
@@ -193,12 +197,12 @@ impl Observer for Run {
 
     fn tick(&mut self, progress: &Progress) -> bool {
         self.write(Writer::flush);
-        self.cover(&progress.coverage);
+        self.update_coverage(&progress.coverage);
         true
     }
 
     fn flow(&mut self, flow: Flow, coverage: &Coverage) -> Option<Flow> {
-        self.cover(coverage);
+        self.update_coverage(coverage);
         let kept = (!self.is_watch()).then(|| flow.clone());
         if self.is_watch() {
             self.tally.add(&flow);
@@ -211,14 +215,14 @@ impl Observer for Run {
         self.write(Writer::flush);
         self.writer.take().map(Writer::finish).transpose()?;
         if self.mode.is_none() {
-            self.tape.begin(None);
+            self.buffer.begin(None);
         }
-        self.tape.end();
+        self.buffer.end();
         if self.is_watch() {
             for flow in std::mem::take(&mut report.flows) {
                 self.flow(flow, &report.coverage);
             }
-            self.cover(&report.coverage);
+            self.update_coverage(&report.coverage);
             self.send(Update::Ended(report.notes.clone()));
         } else {
             self.send(Update::Report(report.clone().into()));
@@ -227,8 +231,8 @@ impl Observer for Run {
         if let Some((name, other, options)) =
             good.or(self.report.as_ref().map(|former| ("before", former, diff::Options::default())))
         {
-            let contrast = Contrast::new([name.into(), "now".into()], other, &report, options);
-            self.send(Update::Compared(contrast.into()));
+            let comparison = ComparisonView::new([name.into(), "now".into()], other, &report, options);
+            self.send(Update::Compared(comparison.into()));
         }
         self.report = Some(report);
         if interrupted {

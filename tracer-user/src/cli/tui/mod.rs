@@ -1,12 +1,12 @@
 //! `--tui`: feeds the full-screen view from recordings or from a live session, and prints the verdict on leaving.
 
 mod live;
-mod tape;
+mod recording_buffer;
 
 use anyhow::{Result, bail};
 
 pub use self::live::run as live;
-use self::tape::Tape;
+use self::recording_buffer::RecordingBuffer;
 use super::output::{Format, Printer};
 use super::replay::{Files, Replay};
 use lasthop_analysis::diff;
@@ -15,31 +15,31 @@ use lasthop_model::Mode;
 use lasthop_model::recording::Writer;
 use lasthop_view::losses::Losses;
 pub use lasthop_view::tui::check_terminal;
-use lasthop_view::tui::{self, App, Contrast, Host, Update};
+use lasthop_view::tui::{self, App, ComparisonView, Host, Update};
 
-/// Holds the recording that is on the screen, if that is just one.
-struct Replayed(Option<Tape>);
+/// Serves a screen that shows recordings. It can save a copy only if there is exactly one.
+struct RecordedHost(Option<RecordingBuffer>);
 
-impl Host for Replayed {
+impl Host for RecordedHost {
     fn save(&mut self, path: &str) -> Result<String> {
-        let Some(tape) = &self.0 else {
+        let Some(buffer) = &self.0 else {
             bail!("this screen is made of several recordings; copy their files, or give kubectl lasthop -w")
         };
-        tape.save(path)
+        buffer.save(path)
     }
 
-    /// A recording is never run.
+    /// Does nothing: the command that a recording names is never run again.
     fn rerun(&mut self) {}
 }
 
-/// Gives the exit status.
+/// Shows recordings on the screen, prints their verdict on leaving, and returns the exit status.
 pub fn show(files: &Files, format: Format) -> Result<u8> {
     check_terminal()?;
-    let (report, tape) = match files.paths.as_slice() {
+    let (report, buffer) = match files.paths.as_slice() {
         [file] => {
             // It is written anew as it is read, since a pipe cannot be read twice.
-            let (replay, tape) = (Replay::open(file)?, Tape::default());
-            let mut writer = Writer::new(tape.clone(), replay.header())?;
+            let (replay, buffer) = (Replay::open(file)?, RecordingBuffer::default());
+            let mut writer = Writer::new(buffer.clone(), replay.header())?;
             let mut written = Ok(());
             let report = replay.report_seeing(|record| {
                 if written.is_ok() {
@@ -47,12 +47,12 @@ pub fn show(files: &Files, format: Format) -> Result<u8> {
                 }
             })?;
             written.and_then(|()| writer.finish())?;
-            tape.end();
-            (report, Some(tape))
+            buffer.end();
+            (report, Some(buffer))
         }
         _ => (files.report()?, None),
     };
-    explore(report, tape, format)
+    explore(report, buffer, format)
 }
 
 /// As [`show`], for a report that is made of several recordings.
@@ -60,9 +60,9 @@ pub fn joined(report: Report, format: Format) -> Result<u8> {
     explore(report, None, format)
 }
 
-fn explore(report: Report, tape: Option<Tape>, format: Format) -> Result<u8> {
+fn explore(report: Report, buffer: Option<RecordingBuffer>, format: Format) -> Result<u8> {
     let mut tally = Tally::default();
-    let last_words = match report.recordings.as_slice() {
+    let printed_on_exit = match report.recordings.as_slice() {
         [header] if matches!(header.mode, Mode::Watch { .. }) => {
             report.flows.iter().for_each(|flow| tally.add(flow));
             let Report { schema, recordings, coverage, notes, .. } = &report;
@@ -76,14 +76,14 @@ fn explore(report: Report, tape: Option<Tape>, format: Format) -> Result<u8> {
         }
         _ => report.clone(),
     };
-    tui::run(App::showing(tui::look(), report), tui::channel().1, &mut Replayed(tape))?;
-    tally.print(&last_words, format)
+    tui::run(App::showing(tui::look(), report), tui::channel().1, &mut RecordedHost(buffer))?;
+    tally.print(&printed_on_exit, format)
 }
 
 pub fn diff(good: &Report, bad: &Report, options: diff::Options) -> Result<()> {
     let mut app = App::showing(tui::look(), bad.clone());
-    app.update(Update::Compared(Contrast::new(["good".into(), "bad".into()], good, bad, options).into()));
-    tui::run(app, tui::channel().1, &mut Replayed(None))
+    app.update(Update::Compared(ComparisonView::new(["good".into(), "bad".into()], good, bad, options).into()));
+    tui::run(app, tui::channel().1, &mut RecordedHost(None))
 }
 
 /// What is printed of a watch's flows on leaving: the first of the worst, and the count of each outcome.
@@ -109,7 +109,7 @@ impl Tally {
         }
     }
 
-    /// Prints itself and `report`, which holds none of its flows. Gives the exit status.
+    /// Prints the tally, and then `report`, which must not hold the flows that were added. Returns the exit status.
     fn print(&self, report: &Report, format: Format) -> Result<u8> {
         let mut printer = match report.recordings.as_slice() {
             [header] => Printer::new(format, header),

@@ -1,12 +1,12 @@
-//! The screen's state, and the news that changes it.
+//! The screen's state, and the updates that change it.
 
 use std::sync::Arc;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, Scroll, Spot};
-use super::contrast::Contrast;
+use super::canvas::{Canvas, ClickTarget, Scroll};
+use super::comparison::ComparisonView;
 use super::flows::{Flows, Number};
 use super::look::Look;
 use super::panels::{self, Output};
@@ -19,16 +19,16 @@ pub enum Update {
     Started(Box<Header>),
     /// A flow has got its verdict.
     Flow(Box<Flow>),
-    /// So many flows came faster than the screen took them.
+    /// This many flows were left out, because they came faster than the screen took them.
     Skipped(u64),
     Coverage(Coverage),
-    /// From COMMAND.
+    /// Bytes that the traced command printed.
     Output(Vec<u8>),
     /// The whole result, in place of the flows so far.
     Report(Box<Report>),
     /// A watch has ended by itself, with these notes.
     Ended(Vec<String>),
-    Compared(Box<Contrast>),
+    Compared(Box<ComparisonView>),
     /// Something went wrong, and the capture goes on.
     Warning(String),
     Failed(String),
@@ -75,34 +75,34 @@ pub struct App {
     pub(super) coverage: Option<Coverage>,
     pub(super) notes: Vec<String>,
     pub(super) output: Output,
-    pub(super) comparison: Option<Contrast>,
+    pub(super) comparison: Option<ComparisonView>,
     pub(super) failure: Option<String>,
     pub(super) running: bool,
     pub(super) can_rerun: bool,
 
     pub(super) selection: Option<Selection>,
-    /// The user has chosen what to look at, so news must leave the selection alone.
-    pub(super) steered: bool,
+    /// The user has chosen what to look at, so updates must leave the selection alone.
+    pub(super) user_moved: bool,
     pub(super) focus: Pane,
-    /// Where the help returns to.
+    /// The pane that gets the focus back when the help is closed.
     pub(super) before_help: Pane,
     pub(super) prompt: Option<Prompt>,
-    /// Shown until the next key.
+    /// A message in the bottom line, which stays until the next key.
     pub(super) notice: Option<String>,
-    /// In lower case.
-    pub(super) sought: String,
+    /// What the user searched for, in lower case.
+    pub(super) search_text: String,
     /// How many of the verdict's commands were copied in a row.
     pub(super) copied: usize,
 
-    /// By [`Pane`].
+    /// Each pane's scroll position, indexed by [`Pane`].
     pub(super) scrolls: [Scroll; Pane::Help as usize + 1],
-    /// As last drawn.
-    pub(super) spots: Vec<(Rect, Spot)>,
+    /// What a click on each area of the last frame means.
+    pub(super) click_targets: Vec<(Rect, ClickTarget)>,
     pub(super) width: u16,
 }
 
 impl App {
-    /// It waits for a capture to start, or for a report.
+    /// An empty screen, which waits for a capture to start or for a report.
     pub fn new(look: Look) -> Self {
         Self {
             look,
@@ -116,15 +116,15 @@ impl App {
             running: false,
             can_rerun: false,
             selection: None,
-            steered: false,
+            user_moved: false,
             focus: Pane::Hops,
             before_help: Pane::Hops,
             prompt: None,
             notice: None,
-            sought: String::new(),
+            search_text: String::new(),
             copied: 0,
             scrolls: Default::default(),
-            spots: Vec::new(),
+            click_targets: Vec::new(),
             width: 0,
         }
     }
@@ -160,7 +160,7 @@ impl App {
             }
             Update::Report(report) => self.load(*report),
             Update::Ended(notes) => (self.notes, self.running) = (notes, false),
-            Update::Compared(contrast) => (self.comparison, self.focus) = (Some(*contrast), Pane::Compare),
+            Update::Compared(comparison) => (self.comparison, self.focus) = (Some(*comparison), Pane::Compare),
             Update::Warning(why) => (self.notice, self.failure) = (Some(why.clone()), Some(why)),
             Update::Failed(why) => {
                 self.notice = Some(why.clone());
@@ -169,7 +169,7 @@ impl App {
         }
     }
 
-    /// Says something until the next key.
+    /// Shows a message in the bottom line until the next key.
     pub fn notify(&mut self, notice: String) {
         self.notice = Some(notice);
     }
@@ -177,15 +177,20 @@ impl App {
     pub fn draw(&mut self, buffer: &mut Buffer) {
         let area = buffer.area;
         self.width = area.width;
-        let mut canvas = Canvas { buffer, look: self.look, sought: self.sought.chars().collect(), spots: Vec::new() };
+        let mut canvas = Canvas {
+            buffer,
+            look: self.look,
+            search_text: self.search_text.chars().collect(),
+            click_targets: Vec::new(),
+        };
         panels::draw(&mut canvas, area, self);
-        self.spots = canvas.spots;
+        self.click_targets = canvas.click_targets;
     }
 
     fn load(&mut self, report: Report) {
         let index = |wanted: &dyn Fn(&Flow) -> bool| report.flows.iter().position(wanted).map(|index| index as Number);
         let leading = report.leading_flow().and_then(|leading| index(&|flow| std::ptr::eq(flow, leading)));
-        let kept = self.selection.take().filter(|_| self.steered).and_then(|mut selection| {
+        let kept = self.selection.take().filter(|_| self.user_moved).and_then(|mut selection| {
             selection.number = index(&|flow| *flow == *selection.flow)?;
             Some(selection)
         });
@@ -241,7 +246,7 @@ impl App {
         }
     }
 
-    /// What stands in the verdict's place while no flow is selected.
+    /// The text that is shown instead of a verdict while no flow is selected.
     pub(super) fn without_flow(&self) -> String {
         let mode = self.recordings.first().map(|header| &header.mode).filter(|_| self.running);
         match (&self.failure, mode) {

@@ -1,4 +1,4 @@
-//! The one way onto the screen. Every string passes through here, and so is made safe and kept within its area.
+//! Drawing. Every string passes through here, where it is made safe for the terminal and clipped to its area.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -11,7 +11,7 @@ use super::text::Text;
 
 /// What a click on some part of the screen means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Spot {
+pub enum ClickTarget {
     Pane(Pane),
     /// A row of a list.
     Row(Pane, usize),
@@ -27,7 +27,7 @@ pub enum Spot {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Scroll {
     pub top: usize,
-    /// As last drawn.
+    /// The number of rows in the last frame.
     pub height: usize,
 }
 
@@ -50,10 +50,10 @@ impl Scroll {
 pub struct Canvas<'a> {
     pub buffer: &'a mut Buffer,
     pub look: Look,
-    /// In lower case. It is marked wherever it appears.
-    pub sought: Vec<char>,
-    /// Later ones lie on top.
-    pub spots: Vec<(Rect, Spot)>,
+    /// What the user searched for, in lower case. It is underlined wherever it appears.
+    pub search_text: Vec<char>,
+    /// Where two areas overlap, the later one gets the click.
+    pub click_targets: Vec<(Rect, ClickTarget)>,
 }
 
 /// The row of `area` at `offset`, which is empty if there is none.
@@ -90,17 +90,17 @@ impl Canvas<'_> {
         }
         let mut x = area.x;
         for (style, text) in self.marked(text.clipped(self.look, area.width.into())).0 {
-            // Without the reset, text on a heading would keep the weight of the rule beneath it.
+            // Without the reset, text on a heading would keep the bold or dim style of the line under it.
             let style = Style::reset().patch(self.look.style(style));
             x = self.buffer.set_stringn(x, area.y, text, (area.right() - x).into(), style).0;
         }
     }
 
     /// Draws at the start of `area`, and takes that part off it.
-    pub fn append(&mut self, area: &mut Rect, text: &Text, spot: Option<Spot>) {
+    pub fn append(&mut self, area: &mut Rect, text: &Text, target: Option<ClickTarget>) {
         let taken = take_left(area, text.width(self.look));
         self.put(taken, text);
-        self.spots.extend(spot.map(|spot| (taken, spot)));
+        self.click_targets.extend(target.map(|target| (taken, target)));
     }
 
     pub fn lines(&mut self, area: Rect, lines: &[Text]) {
@@ -109,30 +109,30 @@ impl Canvas<'_> {
         }
     }
 
-    /// A row of a list. The selected one has a pointer, and is a bar while its pane has the keys.
-    pub fn item(&mut self, area: Rect, text: Text, selected: bool, focused: bool, spot: Spot) {
+    /// A row of a list. The selected one has a pointer, and is highlighted while its pane has the focus.
+    pub fn item(&mut self, area: Rect, text: Text, selected: bool, focused: bool, target: ClickTarget) {
         let text = Text::new(STRONG, if selected { "›" } else { " " }).then(text);
         if selected && focused {
             self.put(area, &text.column(self.look, area.width.into()).restyled(SELECTED));
         } else {
             self.put(area, &text);
         }
-        self.spots.push((area, spot));
+        self.click_targets.push((area, target));
     }
 
-    /// Takes a row off `area` for a rule with the pane's name. Gives the part of that row after the name.
+    /// Takes a row off `area` for a horizontal line with the pane's name. Gives the part of that row after the name.
     pub fn heading(&mut self, area: &mut Rect, name: &str, pane: Pane, focused: bool) -> Rect {
-        let mut line = self.rule(area, pane, focused);
+        let mut line = self.separator(area, pane, focused);
         self.append(&mut line, &Text::new(STRONG, format!(" {name} ")), None);
         line
     }
 
-    /// A heading that has no name yet.
-    pub fn rule(&mut self, area: &mut Rect, pane: Pane, focused: bool) -> Rect {
-        self.spots.push((*area, Spot::Pane(pane)));
+    /// Takes a row off `area` for a horizontal line. Gives the part of that row in which a name can go.
+    pub fn separator(&mut self, area: &mut Rect, pane: Pane, focused: bool) -> Rect {
+        self.click_targets.push((*area, ClickTarget::Pane(pane)));
         let mut line = take_top(area, 1);
-        let (style, rule) = if focused { (STRONG, "━") } else { (FAINT, "─") };
-        self.put(line, &Text::new(style, rule.repeat(line.width.into())));
+        let (style, stroke) = if focused { (STRONG, "━") } else { (FAINT, "─") };
+        self.put(line, &Text::new(style, stroke.repeat(line.width.into())));
         take_left(&mut line, 1);
         line
     }
@@ -156,13 +156,17 @@ impl Canvas<'_> {
     }
 
     fn marked(&self, text: Text) -> Text {
-        if self.sought.is_empty() {
+        if self.search_text.is_empty() {
             return text;
         }
         let mut letters = text.letters(self.look);
-        for start in 0..(letters.len() + 1).saturating_sub(self.sought.len()) {
-            let window = &mut letters[start..start + self.sought.len()];
-            if window.iter().zip(&self.sought).all(|(letter, sought)| letter.1.to_ascii_lowercase() == *sought) {
+        for start in 0..(letters.len() + 1).saturating_sub(self.search_text.len()) {
+            let window = &mut letters[start..start + self.search_text.len()];
+            if window
+                .iter()
+                .zip(&self.search_text)
+                .all(|(letter, search_text)| letter.1.to_ascii_lowercase() == *search_text)
+            {
                 window.iter_mut().for_each(|letter| letter.0 = letter.0.patch(FOUND));
             }
         }

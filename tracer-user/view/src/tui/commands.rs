@@ -9,7 +9,7 @@ use lasthop_model::{Backend, Rule};
 const TAB_ORDER: [Pane; 6] = [Pane::Flows, Pane::Hops, Pane::Detail, Pane::Why, Pane::Output, Pane::Compare];
 
 impl App {
-    pub(super) fn obey(&mut self, command: Command) -> Option<Request> {
+    pub(super) fn run_command(&mut self, command: Command) -> Option<Request> {
         let (pane, copied) = (self.focus, std::mem::take(&mut self.copied));
         let page = self.scrolls[pane as usize].height.saturating_sub(1).max(1).cast_signed();
         match command {
@@ -19,31 +19,31 @@ impl App {
             Command::PageDown => self.move_by(pane, page),
             Command::First => self.move_to(pane, 0),
             Command::Last => self.move_to(pane, usize::MAX),
-            // Whoever opens the help and presses `q` wants to be rid of the help.
+            // While the help is open, `q` closes the help and not lasthop.
             Command::Help | Command::Back | Command::Quit | Command::Open if pane == Pane::Help => {
                 self.focus = self.before_help
             }
             _ if pane == Pane::Help => {
                 self.focus = self.before_help;
-                return self.obey(command);
+                return self.run_command(command);
             }
             Command::PreviousPacket => {
-                self.steer(|selection| selection.go_to_packet(selection.packet.saturating_sub(1)))
+                self.move_selection(|selection| selection.go_to_packet(selection.packet.saturating_sub(1)))
             }
-            Command::NextPacket => self.steer(|selection| selection.go_to_packet(selection.packet + 1)),
-            Command::PreviousFlow => self.turn_flow(-1),
-            Command::NextFlow => self.turn_flow(1),
-            Command::NextPane => self.turn_pane(1),
-            Command::PreviousPane => self.turn_pane(TAB_ORDER.len() - 1),
+            Command::NextPacket => self.move_selection(|selection| selection.go_to_packet(selection.packet + 1)),
+            Command::PreviousFlow => self.step_flow(-1),
+            Command::NextFlow => self.step_flow(1),
+            Command::NextPane => self.step_pane(1),
+            Command::PreviousPane => self.step_pane(TAB_ORDER.len() - 1),
             Command::Open => self.open(),
-            Command::OpenAll => self.steer(Selection::toggle_all),
+            Command::OpenAll => self.move_selection(Selection::toggle_all),
             Command::Verdict if pane == Pane::Hops && self.selection.as_ref().is_some_and(Selection::is_at_verdict) => {
-                self.steer(Selection::go_to_blamed_rule);
+                self.move_selection(Selection::go_to_blamed_rule);
             }
-            Command::Verdict if pane == Pane::Compare => self.turn_flow(0),
+            Command::Verdict if pane == Pane::Compare => self.step_flow(0),
             Command::Verdict => {
                 self.focus = Pane::Hops;
-                self.steer(Selection::go_to_verdict);
+                self.move_selection(Selection::go_to_verdict);
             }
             Command::Explain => self.focus = if pane == Pane::Why { Pane::Hops } else { Pane::Why },
             Command::Search => {
@@ -80,7 +80,7 @@ impl App {
             }
             Command::Compare => self.focus = if pane == Pane::Compare { Pane::Hops } else { Pane::Compare },
             Command::Help => (self.before_help, self.focus) = (pane, Pane::Help),
-            Command::Back if !self.sought.is_empty() => self.sought.clear(),
+            Command::Back if !self.search_text.is_empty() => self.search_text.clear(),
             Command::Back => {
                 self.focus = if matches!(pane, Pane::Hops | Pane::Flows) && self.has(Pane::Flows) {
                     Pane::Flows
@@ -98,7 +98,7 @@ impl App {
         match pane {
             Pane::Flows => self.flow_row(),
             Pane::Hops => self.selection.as_ref().map_or(0, Selection::row),
-            Pane::Compare => self.comparison.as_ref().map_or(0, |contrast| contrast.row),
+            Pane::Compare => self.comparison.as_ref().map_or(0, |comparison| comparison.row),
             _ => self.scrolls[pane as usize].top,
         }
     }
@@ -112,20 +112,20 @@ impl App {
         match pane {
             Pane::Flows => {
                 if let Some(&number) = self.flows.listed.get(row).or(self.flows.listed.last()) {
-                    self.steered = true;
+                    self.user_moved = true;
                     self.select(number);
                 }
             }
-            Pane::Hops => self.steer(|selection| selection.go_to_row(row)),
-            Pane::Compare => self.comparison.iter_mut().for_each(|contrast| contrast.go_to_row(row)),
+            Pane::Hops => self.move_selection(|selection| selection.go_to_row(row)),
+            Pane::Compare => self.comparison.iter_mut().for_each(|comparison| comparison.go_to_row(row)),
             _ => self.scrolls[pane as usize].top = row,
         }
     }
 
-    pub(super) fn steer(&mut self, change: impl FnOnce(&mut Selection)) {
+    pub(super) fn move_selection(&mut self, change: impl FnOnce(&mut Selection)) {
         if let Some(selection) = &mut self.selection {
             change(selection);
-            self.steered = true;
+            self.user_moved = true;
             self.scrolls[Pane::Detail as usize].top = 0;
         }
     }
@@ -135,14 +135,14 @@ impl App {
         self.keep_selection_listed();
     }
 
-    fn turn_flow(&mut self, step: isize) {
+    fn step_flow(&mut self, step: isize) {
         match &mut self.comparison {
-            Some(contrast) if self.focus == Pane::Compare => contrast.turn(step),
+            Some(comparison) if self.focus == Pane::Compare => comparison.step_pair(step),
             _ => self.move_by(Pane::Flows, step),
         }
     }
 
-    fn turn_pane(&mut self, step: usize) {
+    fn step_pane(&mut self, step: usize) {
         let now = TAB_ORDER.iter().position(|&pane| pane == self.focus).unwrap_or(0);
         let mut panes = (1..=TAB_ORDER.len()).map(|turns| TAB_ORDER[(now + turns * step) % TAB_ORDER.len()]);
         self.focus = panes.find(|&pane| self.has(pane)).unwrap_or(Pane::Hops);
@@ -152,7 +152,7 @@ impl App {
         match self.focus {
             Pane::Hops => {
                 let mut toggled = false;
-                self.steer(|selection| toggled = selection.toggle());
+                self.move_selection(|selection| toggled = selection.toggle());
                 if !toggled {
                     self.focus = Pane::Detail;
                 }
@@ -162,19 +162,20 @@ impl App {
         }
     }
 
-    /// The screen holds the second run, so that is the side that opens.
+    /// Opens the selected row's hop of the second run. The first run's flows are not on the screen.
     fn open_compared_hop(&mut self) {
-        let Some((number, packet, hop)) = self.comparison.as_ref().and_then(|contrast| contrast.second_hop()) else {
+        let Some((number, packet, hop)) = self.comparison.as_ref().and_then(|comparison| comparison.second_hop())
+        else {
             return self.notify("Only the right side's hops can be opened".into());
         };
         self.flows.losses_only = false;
         self.flows.relist();
         self.select(number);
-        self.steer(|selection| selection.go_to_hop(packet, hop));
+        self.move_selection(|selection| selection.go_to_hop(packet, hop));
         self.focus = Pane::Hops;
     }
 
-    /// `copied` commands were copied just before, so this takes the one after them.
+    /// Copies the selected rule or a next command. `copied` counts the presses just before, so each takes the next one.
     fn copy(&mut self, copied: usize) -> Option<Request> {
         let selection = self.selection.as_ref();
         let rule = match self.focus {

@@ -65,7 +65,7 @@ impl Feed {
         self.post(Message::Leave);
     }
 
-    /// A screen that has closed needs no more news.
+    /// If the screen has closed, the message is discarded.
     pub(super) fn post(&self, message: Message) {
         self.counts.waiting.fetch_add(1, Ordering::Relaxed);
         let _ = self.sender.send(message);

@@ -10,7 +10,7 @@ use lasthop_analysis::report::{Flow, Outcome};
 const MOST_FLOWS: usize = 20_000;
 const MOST_HOPS: usize = 500_000;
 
-/// In the order of arrival. It stays a flow's own while others come and go.
+/// Identifies a flow on the screen. Flows are numbered as they arrive, and keep their number when others are forgotten.
 pub type Number = u64;
 
 pub struct Entry {
@@ -24,7 +24,7 @@ pub struct Entry {
 #[derive(Default)]
 pub struct Flows {
     entries: BTreeMap<Number, Entry>,
-    /// Sorted.
+    /// The flows that the list shows, in ascending order.
     pub listed: Vec<Number>,
     /// Flows ever added.
     pub count: Number,

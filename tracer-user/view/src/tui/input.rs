@@ -4,7 +4,7 @@ use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers, Mou
 use ratatui::layout::Position;
 
 use super::app::{App, Pane, Purpose, Request};
-use super::canvas::Spot;
+use super::canvas::ClickTarget;
 use super::keys::{self, Command};
 
 const LONGEST_ANSWER: usize = 1024;
@@ -36,7 +36,7 @@ impl App {
             (KeyCode::Char('h'), true, Some(_)) => self.edit(KeyCode::Backspace),
             (_, true, _) => None,
             (code, _, Some(_)) => self.edit(code),
-            (code, _, None) => self.obey(keys::command(code)?),
+            (code, _, None) => self.run_command(keys::command(code)?),
         }
     }
 
@@ -46,7 +46,7 @@ impl App {
             (KeyCode::Esc, _) => return None,
             (KeyCode::Enter, Purpose::Save) => return Some(Request::Save(prompt.text.trim().into())),
             (KeyCode::Enter, Purpose::Search) => {
-                self.sought = prompt.text.trim().to_ascii_lowercase();
+                self.search_text = prompt.text.trim().to_ascii_lowercase();
                 self.search(true);
                 return None;
             }
@@ -62,35 +62,39 @@ impl App {
 
     fn mouse(&mut self, mouse: MouseEvent) -> Option<Request> {
         let at = Position::new(mouse.column, mouse.row);
-        let mut spots = self.spots.iter().rev().filter(|spot| spot.0.contains(at)).map(|spot| spot.1);
+        let mut click_targets =
+            self.click_targets.iter().rev().filter(|target| target.0.contains(at)).map(|target| target.1);
         let direction = match mouse.kind {
             MouseEventKind::Down(MouseButton::Left) => {
-                let spot = spots.next()?;
-                return self.click(spot);
+                let target = click_targets.next()?;
+                return self.click(target);
             }
             MouseEventKind::ScrollUp => -1,
             MouseEventKind::ScrollDown => 1,
             _ => return None,
         };
-        let pane = spots.find_map(|spot| if let Spot::Pane(pane) = spot { Some(pane) } else { None })?;
+        let pane =
+            click_targets.find_map(|target| if let ClickTarget::Pane(pane) = target { Some(pane) } else { None })?;
         // In a list the wheel moves the selection, which must be able to stop at every row.
         let is_list = matches!(pane, Pane::Flows | Pane::Hops | Pane::Compare);
         self.move_by(pane, if is_list { direction } else { direction * WHEEL_ROWS });
         None
     }
 
-    fn click(&mut self, spot: Spot) -> Option<Request> {
-        (self.notice, self.steered) = (None, true);
-        match spot {
-            Spot::Key(command) => return self.obey(command),
-            Spot::Pane(pane) => self.focus = pane,
-            Spot::Row(pane, row) if self.focus == pane && self.row_of(pane) == row => return self.obey(Command::Open),
-            Spot::Row(pane, row) => {
+    fn click(&mut self, target: ClickTarget) -> Option<Request> {
+        (self.notice, self.user_moved) = (None, true);
+        match target {
+            ClickTarget::Key(command) => return self.run_command(command),
+            ClickTarget::Pane(pane) => self.focus = pane,
+            ClickTarget::Row(pane, row) if self.focus == pane && self.row_of(pane) == row => {
+                return self.run_command(Command::Open);
+            }
+            ClickTarget::Row(pane, row) => {
                 self.focus = pane;
                 self.move_to(pane, row);
             }
-            Spot::Packet(packet) => self.selection.as_mut()?.go_to_packet(packet),
-            Spot::Hop { packet, hop } => self.selection.as_mut()?.go_to_hop(packet, hop),
+            ClickTarget::Packet(packet) => self.selection.as_mut()?.go_to_packet(packet),
+            ClickTarget::Hop { packet, hop } => self.selection.as_mut()?.go_to_hop(packet, hop),
         }
         self.scrolls[Pane::Detail as usize].top = 0;
         None

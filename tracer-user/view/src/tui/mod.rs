@@ -6,7 +6,7 @@
 mod app;
 mod canvas;
 mod commands;
-mod contrast;
+mod comparison;
 mod feed;
 mod flows;
 mod input;
@@ -20,7 +20,7 @@ mod text;
 mod tree;
 
 pub use app::{App, Request, Update};
-pub use contrast::Contrast;
+pub use comparison::ComparisonView;
 pub use feed::{Feed, Inbox, channel};
 pub use look::Look;
 pub use terminal::{Host, check_terminal, look, run};

@@ -11,7 +11,7 @@ fn next(length: usize, from: usize, forward: bool, fits: impl Fn(usize) -> bool)
 
 impl App {
     pub(super) fn search(&mut self, forward: bool) {
-        if self.sought.is_empty() {
+        if self.search_text.is_empty() {
             return self.notify("Press / to search".into());
         }
         let (found, among) = match self.focus {
@@ -20,26 +20,27 @@ impl App {
             _ => (self.find_hop(forward), "hop of this flow"),
         };
         if found.is_none() {
-            self.notify(format!("No {among} has \"{}\"", self.sought));
+            self.notify(format!("No {among} has \"{}\"", self.search_text));
         }
     }
 
     fn mentions(&self, hop: &Hop) -> bool {
-        format!("{} {}", hop.namespace, words::hop(hop)).to_ascii_lowercase().contains(&self.sought)
+        format!("{} {}", hop.namespace, words::hop(hop)).to_ascii_lowercase().contains(&self.search_text)
     }
 
     fn find_flow(&mut self, forward: bool) -> Option<()> {
         let listed = &self.flows.listed;
-        let fits = |row: usize| self.flows.get(listed[row]).is_some_and(|entry| entry.words.contains(&self.sought));
+        let fits =
+            |row: usize| self.flows.get(listed[row]).is_some_and(|entry| entry.words.contains(&self.search_text));
         self.move_to(Pane::Flows, next(listed.len(), self.flow_row(), forward, fits)?);
         Some(())
     }
 
     fn find_compared(&mut self, forward: bool) -> Option<()> {
-        let contrast = self.comparison.as_ref()?;
-        let pair = contrast.pair()?;
+        let comparison = self.comparison.as_ref()?;
+        let pair = comparison.pair()?;
         let fits = |row| pair.hops(row).into_iter().flatten().any(|hop| self.mentions(hop));
-        self.move_to(Pane::Compare, next(pair.rows.len(), contrast.row, forward, fits)?);
+        self.move_to(Pane::Compare, next(pair.rows.len(), comparison.row, forward, fits)?);
         Some(())
     }
 
@@ -61,7 +62,7 @@ impl App {
             }
         };
         self.focus = Pane::Hops;
-        self.steer(|selection| selection.go_to_hop(packet, hop));
+        self.move_selection(|selection| selection.go_to_hop(packet, hop));
         Some(())
     }
 }

@@ -35,7 +35,7 @@ pub fn is_rule(hop: &Hop, placed: Option<&PlacedRule>) -> bool {
 }
 
 impl Selection {
-    /// At the verdict's hop.
+    /// Selects the hop that the flow's verdict is about.
     pub fn new(number: Number, flow: Arc<Flow>) -> Self {
         let mut selection = Self { number, flow, packet: 0, hop: 0, open: BTreeSet::new() };
         selection.go_to_verdict();
@@ -50,14 +50,14 @@ impl Selection {
         Some(self.packet) == self.flow.shown_packet() && self.hop == ending(&self.flow, self.packet).0
     }
 
-    /// Stays if this packet did not meet the rule to blame.
+    /// Selects the rule to blame. Does nothing if this packet did not meet it.
     pub fn go_to_blamed_rule(&mut self) {
         if let Some(hop) = self.hops().iter().position(|hop| is_rule(hop, self.flow.verdict.deciding_rule.as_ref())) {
             self.go_to_hop(self.packet, hop);
         }
     }
 
-    /// To where it ends, with the rule to blame in sight.
+    /// Selects the hop at which a packet ends, and unfolds the rule to blame.
     pub fn go_to_packet(&mut self, packet: usize) {
         self.packet = packet.min(self.flow.packets.len().saturating_sub(1));
         self.open.clear();
@@ -65,7 +65,7 @@ impl Selection {
         self.go_to_hop(self.packet, ending(&self.flow, self.packet).0);
     }
 
-    /// Unfolds what hides it.
+    /// Selects a hop, and unfolds the jumps that hide it.
     pub fn go_to_hop(&mut self, packet: usize, hop: usize) {
         if packet != self.packet {
             self.go_to_packet(packet);
@@ -79,7 +79,7 @@ impl Selection {
         self.hop = rows.get(row).or(rows.last()).map_or(0, |row| row.hop);
     }
 
-    /// False if the selected hop holds no others.
+    /// Folds or unfolds the selected jump. Returns false if the selected hop has no rules under it.
     pub fn toggle(&mut self) -> bool {
         let branch = self.rows().iter().any(|row| row.hop == self.hop && row.is_branch());
         if branch && !self.open.remove(&self.hop) {

@@ -22,16 +22,16 @@ use super::app::{App, Request};
 use super::feed::{Feed, Inbox, Message};
 use super::look::Look;
 
-/// News is drawn this much later, together with what else came. A key is answered at once.
-const NEWS_DELAY: Duration = Duration::from_millis(100);
-/// The longest that a backlog is worked off between two frames.
-const CATCH_UP: Duration = Duration::from_millis(10);
+/// An update is drawn this much later, together with those that came meanwhile. A key is answered at once.
+const UPDATE_DELAY: Duration = Duration::from_millis(100);
+/// How long a frame that is due may wait while queued messages are handled.
+const LONGEST_BATCH: Duration = Duration::from_millis(10);
 
-static TAKEN: AtomicBool = AtomicBool::new(false);
+static ON_FULL_SCREEN: AtomicBool = AtomicBool::new(false);
 
-/// Does what the screen cannot.
+/// Does the I/O that a key asks for.
 pub trait Host {
-    /// Says what was saved.
+    /// Saves the recording, and returns a message for the user.
     fn save(&mut self, path: &str) -> Result<String>;
 
     /// Starts the trace again. Its results, or its failure, come through the feed.
@@ -56,16 +56,16 @@ pub fn look() -> Look {
     Look::detect(|name| env::var(name).ok())
 }
 
-/// Until the user leaves, a signal asks it to, or the terminal is gone.
+/// Runs the screen until the user leaves, a signal arrives, or the terminal is gone.
 pub fn run(mut app: App, inbox: Inbox, host: &mut dyn Host) -> Result<()> {
     leave_on_signals(inbox.feed.clone()).context("cannot catch signals")?;
-    let _taken = Taken::new(inbox.feed.clone()).context("cannot take over the terminal; leave out --tui")?;
+    let _full_screen = FullScreen::new(inbox.feed.clone()).context("cannot take over the terminal; leave out --tui")?;
     read_input(inbox.feed.clone());
     let terminal = Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(1 << 16, io::stdout())))?;
-    // Its destructor only shows the cursor, as `Taken`'s does, and panics if the terminal has hung up.
+    // Its destructor only shows the cursor, as `FullScreen`'s does, and panics if the terminal has hung up.
     let mut terminal = std::mem::ManuallyDrop::new(terminal);
 
-    while TAKEN.load(Ordering::Relaxed) && terminal.draw(|frame| app.draw(frame.buffer_mut())).is_ok() {
+    while ON_FULL_SCREEN.load(Ordering::Relaxed) && terminal.draw(|frame| app.draw(frame.buffer_mut())).is_ok() {
         let mut due: Option<Instant> = None;
         while let Some(message) = inbox.receive(due.map(|due| due.saturating_duration_since(Instant::now()))) {
             let now = Instant::now();
@@ -73,7 +73,7 @@ pub fn run(mut app: App, inbox: Inbox, host: &mut dyn Host) -> Result<()> {
                 Message::Leave => return Ok(()),
                 Message::Update(update) => {
                     app.update(update);
-                    due.get_or_insert(now + NEWS_DELAY);
+                    due.get_or_insert(now + UPDATE_DELAY);
                 }
                 Message::Input(event) => {
                     match app.handle(&event) {
@@ -88,7 +88,7 @@ pub fn run(mut app: App, inbox: Inbox, host: &mut dyn Host) -> Result<()> {
                     due = Some(due.map_or(now, |due| due.min(now)));
                 }
             }
-            if due.is_some_and(|due| now > due + CATCH_UP) {
+            if due.is_some_and(|due| now > due + LONGEST_BATCH) {
                 break;
             }
         }
@@ -114,35 +114,35 @@ fn read_input(feed: Feed) {
     });
 }
 
-/// The terminal, for as long as it is the screen's.
-struct Taken;
+/// Keeps the terminal in raw mode and on its alternate screen. Dropping it restores the terminal.
+struct FullScreen;
 
-impl Taken {
+impl FullScreen {
     fn new(feed: Feed) -> io::Result<Self> {
         // A panic's message is printed before anything unwinds, and would vanish with the alternate screen.
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
-            give_back();
+            restore_terminal();
             report(panic);
             feed.leave();
         }));
         enable_raw_mode()?;
-        TAKEN.store(true, Ordering::Relaxed);
-        let taken = Self;
+        ON_FULL_SCREEN.store(true, Ordering::Relaxed);
+        let full_screen = Self;
         execute!(io::stdout(), EnterAlternateScreen, EnableMouseCapture, EnableBracketedPaste)?;
-        Ok(taken)
+        Ok(full_screen)
     }
 }
 
-impl Drop for Taken {
+impl Drop for FullScreen {
     fn drop(&mut self) {
-        give_back();
+        restore_terminal();
     }
 }
 
-/// It can fail only if the terminal is gone.
-fn give_back() {
-    if TAKEN.swap(false, Ordering::Relaxed) {
+/// Errors are ignored, since they only mean that the terminal is gone.
+fn restore_terminal() {
+    if ON_FULL_SCREEN.swap(false, Ordering::Relaxed) {
         let _ = execute!(io::stdout(), DisableBracketedPaste, DisableMouseCapture, LeaveAlternateScreen, cursor::Show);
         let _ = disable_raw_mode();
     }

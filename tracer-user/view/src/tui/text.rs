@@ -109,14 +109,14 @@ fn fitting(letters: &[(Style, char)], width: usize) -> usize {
 }
 
 /// Labelled paragraphs, wrapped to one width.
-pub struct Sheet {
+pub struct Paragraphs {
     pub look: Look,
     pub width: usize,
     pub label_width: usize,
     pub lines: Vec<Text>,
 }
 
-impl Sheet {
+impl Paragraphs {
     pub fn new(look: Look, width: u16, label_width: usize) -> Self {
         Self { look, width: width.into(), label_width, lines: Vec::new() }
     }

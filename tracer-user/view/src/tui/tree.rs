@@ -9,7 +9,7 @@ use lasthop_model::{Action, RuleMatch};
 pub struct Row {
     pub hop: usize,
     pub depth: usize,
-    /// The first hop after those that it holds.
+    /// The index of the first hop after the rules that matched under this one.
     pub end: usize,
     pub open: bool,
 }
@@ -40,7 +40,7 @@ pub fn nodes(hops: &[Hop]) -> Vec<Row> {
     for (index, hop) in hops.iter().enumerate().rev() {
         depth = match &hop.step {
             Step::Rule { rule } => rule.depth.into(),
-            // What a rule did on the way does not end its walk.
+            // A change of mark or conntrack state between two rules belongs to the chain that they are in.
             Step::Mark { .. } | Step::Conntrack { .. } => depth,
             _ => 0,
         };

@@ -3,12 +3,12 @@
 use ratatui::layout::Rect;
 
 use crate::tui::app::{App, Pane};
-use crate::tui::canvas::{Canvas, Spot, row};
+use crate::tui::canvas::{Canvas, ClickTarget, row};
 use crate::tui::look::{FAINT, PLAIN, STRONG};
 use crate::tui::text::{Text, duration};
 use lasthop_analysis::report::Flow;
 
-/// With one row, it is only a heading that counts them.
+/// If `area` is one row high, only the heading is drawn, which counts the flows.
 pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
     let (flows, look, focused) = (&app.flows, canvas.look, app.focus == Pane::Flows);
     let selected = flows.position(app.selection.as_ref().map(|selection| selection.number));
@@ -48,6 +48,6 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
                 if verdict.repaired_losses > 0 { format!(", {} lost", verdict.repaired_losses) } else { String::new() },
             )
             .and(FAINT, flow.service.as_ref().map(|service| format!("  Service {service}")).unwrap_or_default());
-        canvas.item(row(area, offset), text, index == selected, focused, Spot::Row(Pane::Flows, index));
+        canvas.item(row(area, offset), text, index == selected, focused, ClickTarget::Row(Pane::Flows, index));
     }
 }

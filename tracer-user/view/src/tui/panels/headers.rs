@@ -1,7 +1,7 @@
 //! A packet's headers before and after a hop, with the changed fields marked.
 
 use crate::tui::look::{CHANGED, PLAIN};
-use crate::tui::text::{Sheet, Text};
+use crate::tui::text::{Paragraphs, Text};
 use lasthop_model::{Ethernet, Headers, Ip, TcpFlags, Transport};
 
 const FLAGS: [(TcpFlags, &str); 5] = [
@@ -15,35 +15,35 @@ const FLAGS: [(TcpFlags, &str); 5] = [
 /// The fields of one header, always in the same order.
 type Fields = Vec<String>;
 
-pub fn add(sheet: &mut Sheet, before: Option<&Headers>, after: &Headers) {
+pub fn add(paragraphs: &mut Paragraphs, before: Option<&Headers>, after: &Headers) {
     let before = before.unwrap_or(after);
     match (outer(before), outer(after)) {
-        (Some(old), None) => sheet.add("Was in", marked(&old, &[])),
-        (None, Some(new)) => sheet.add("Outer", marked(&new, &[])),
-        (Some(old), Some(new)) => layer(sheet, "Outer", &old, &new),
+        (Some(old), None) => paragraphs.add("Was in", marked(&old, &[])),
+        (None, Some(new)) => paragraphs.add("Outer", marked(&new, &[])),
+        (Some(old), Some(new)) => layer(paragraphs, "Outer", &old, &new),
         (None, None) => {}
     }
     if !after.encrypted {
         let old = if before.encrypted { after } else { before };
-        layer(sheet, if after.inner.is_some() { "Inner" } else { "Packet" }, &ip(old.own()), &ip(after.own()));
+        layer(paragraphs, if after.inner.is_some() { "Inner" } else { "Packet" }, &ip(old.own()), &ip(after.own()));
     }
     if let Some(quoted) = &after.quoted {
-        layer(sheet, "About", &ip(before.quoted.as_ref().unwrap_or(quoted)), &ip(quoted));
+        layer(paragraphs, "About", &ip(before.quoted.as_ref().unwrap_or(quoted)), &ip(quoted));
     }
     if let Some(link) = after.link {
-        layer(sheet, "Link", &ethernet(before.link.unwrap_or(link)), &ethernet(link));
+        layer(paragraphs, "Link", &ethernet(before.link.unwrap_or(link)), &ethernet(link));
     }
     if let Some(link) = after.inner.and_then(|inner| inner.link) {
-        sheet.add("Inner MAC", Text::plain(ethernet(link).join(" ")));
+        paragraphs.add("Inner MAC", Text::plain(ethernet(link).join(" ")));
     }
 }
 
-fn layer(sheet: &mut Sheet, label: &str, before: &Fields, after: &Fields) {
+fn layer(paragraphs: &mut Paragraphs, label: &str, before: &Fields, after: &Fields) {
     if before == after {
-        sheet.add(label, marked(after, before));
+        paragraphs.add(label, marked(after, before));
     } else {
-        sheet.add_after(label, Text::plain("before "), marked(before, after));
-        sheet.add_after("", Text::plain("after  "), marked(after, before));
+        paragraphs.add_after(label, Text::plain("before "), marked(before, after));
+        paragraphs.add_after("", Text::plain("after  "), marked(after, before));
     }
 }
 

@@ -4,7 +4,7 @@ use ratatui::layout::Rect;
 
 use super::packets;
 use crate::tui::app::{App, Pane};
-use crate::tui::canvas::{Canvas, Spot, row};
+use crate::tui::canvas::{Canvas, ClickTarget, row};
 use crate::tui::look::{BAD, CHANGED, FAINT, NAME, PLAIN, STRONG};
 use crate::tui::selection::{Selection, ending, is_rule};
 use crate::tui::text::{Text, duration};
@@ -39,7 +39,7 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
             .then(sign(selection, &rows[index]))
             .and(PLAIN, " ")
             .then(step(hops, &rows[index]));
-        canvas.item(row(area, offset), text, index == selected, focused, Spot::Row(Pane::Hops, index));
+        canvas.item(row(area, offset), text, index == selected, focused, ClickTarget::Row(Pane::Hops, index));
     }
 }
 
@@ -89,7 +89,7 @@ fn step(hops: &[Hop], row: &Row) -> Text {
     indent.then(line(hop))
 }
 
-/// A hop in one line, as loud as it is important.
+/// A hop in one line, in a style that shows how important it is.
 pub fn line(hop: &Hop) -> Text {
     let style = match &hop.step {
         Step::Drop { .. } => BAD,

@@ -1,9 +1,9 @@
-//! The way as a map: the request from left to right, and the reply below it, from right to left.
+//! The path as a map: the request from left to right, and the reply below it, from right to left.
 
 use ratatui::layout::Rect;
 
 use crate::style::Sign;
-use crate::tui::canvas::{Canvas, Spot, row};
+use crate::tui::canvas::{Canvas, ClickTarget, row};
 use crate::tui::look::{FAINT, Look, NAME, PLAIN, SELECTED};
 use crate::tui::selection::{Selection, ending};
 use crate::tui::text::Text;
@@ -21,11 +21,11 @@ const NEARBY_STOPS: usize = 24;
 struct Stop<'a> {
     name: &'a str,
     hops: std::ops::Range<usize>,
-    /// What carried it here from the stop before, unless that was a plain link.
-    carrier: Option<String>,
+    /// The tunnel or network by which it came from the stop before. None for a plain link.
+    transport: Option<String>,
 }
 
-struct Way<'a> {
+struct PacketPath<'a> {
     packet: usize,
     stops: Vec<Stop<'a>>,
     /// None if it goes on past the last stop.
@@ -36,14 +36,14 @@ struct Way<'a> {
 /// The indexes of the request's and the reply's stops that are drawn above one another.
 type Column = [Option<usize>; 2];
 
-fn carrier(before: &Hop, hop: &Hop) -> Option<String> {
+fn transport(before: &Hop, hop: &Hop) -> Option<String> {
     let wire = [before, hop].iter().any(|hop| matches!(hop.step, Step::Wire { .. }));
     let tunnel = before.headers.inner.map(|inner| inner.kind.to_string());
     tunnel.or_else(|| before.headers.encrypted.then(|| "wireguard".into())).or_else(|| wire.then(|| "network".into()))
 }
 
 /// The selected packet if it goes in `direction`, else the verdict's, else the one nearest to the selected.
-fn way(selection: &Selection, direction: Direction) -> Option<Way<'_>> {
+fn path(selection: &Selection, direction: Direction) -> Option<PacketPath<'_>> {
     let flow: &Flow = &selection.flow;
     let going = (0..flow.packets.len()).filter(|&index| flow.packets[index].direction == direction);
     let packet = going.min_by_key(|&index| {
@@ -57,8 +57,8 @@ fn way(selection: &Selection, direction: Direction) -> Option<Way<'_>> {
                 stop.hops.end = index + 1
             }
             _ => {
-                let carrier = index.checked_sub(1).and_then(|before| carrier(&hops[before], hop));
-                stops.push(Stop { name: &hop.namespace, hops: index..index + 1, carrier });
+                let transport = index.checked_sub(1).and_then(|before| transport(&hops[before], hop));
+                stops.push(Stop { name: &hop.namespace, hops: index..index + 1, transport });
             }
         }
     }
@@ -67,7 +67,7 @@ fn way(selection: &Selection, direction: Direction) -> Option<Way<'_>> {
     let sign = (stops.len() <= middle + NEARBY_STOPS).then(|| ending(flow, packet).1);
     stops.truncate(middle + NEARBY_STOPS);
     stops.drain(..middle.saturating_sub(NEARBY_STOPS));
-    Some(Way { packet, stops, sign, fate: flow.packets[packet].fate })
+    Some(PacketPath { packet, stops, sign, fate: flow.packets[packet].fate })
 }
 
 /// Lines the reply's stops up with the request's, from the far end back.
@@ -88,14 +88,14 @@ fn columns(request: &[Stop<'_>], reply: &[Stop<'_>]) -> Vec<Column> {
 
 struct Map<'a> {
     look: Look,
-    ways: [Option<Way<'a>>; 2],
+    paths: [Option<PacketPath<'a>>; 2],
     columns: Vec<Column>,
     longest_name: usize,
 }
 
 impl Map<'_> {
     fn stop(&self, side: usize, column: usize) -> Option<&Stop<'_>> {
-        self.ways[side].as_ref()?.stops.get(self.columns.get(column)?[side]?)
+        self.paths[side].as_ref()?.stops.get(self.columns.get(column)?[side]?)
     }
 
     fn name(&self, column: usize) -> Text {
@@ -117,16 +117,16 @@ impl Map<'_> {
 
     /// What one side draws in the gap before `column`.
     fn gap(&self, side: usize, column: usize) -> Text {
-        let label = |side| self.entered(side, column).and_then(|stop| stop.carrier.as_deref());
+        let label = |side| self.entered(side, column).and_then(|stop| stop.transport.as_deref());
         let longest = label(0).map(str::len).max(label(1).map(str::len)).unwrap_or(0);
         let width = if column == 0 || column == self.columns.len() { 2 } else { 5 + longest };
         let blank = |width| Text::plain(" ".repeat(width));
-        let (Some(way), Some((first, last))) = (&self.ways[side], self.span(side)) else { return blank(width) };
-        let sign = way.sign.map_or_else(|| Text::new(FAINT, "…"), Text::sign);
+        let (Some(path), Some((first, last))) = (&self.paths[side], self.span(side)) else { return blank(width) };
+        let sign = path.sign.map_or_else(|| Text::new(FAINT, "…"), Text::sign);
         if side == 0 && column == last + 1 {
-            let fate = match way.fate {
-                Fate::Left if way.sign.is_some() => " left",
-                Fate::Dropped if way.sign == Some(Sign::Lost) => " here",
+            let fate = match path.fate {
+                Fate::Left if path.sign.is_some() => " left",
+                Fate::Dropped if path.sign == Some(Sign::Lost) => " here",
                 _ => "",
             };
             return blank(1)
@@ -159,17 +159,17 @@ impl Map<'_> {
 }
 
 pub fn draw(canvas: &mut Canvas<'_>, area: Rect, selection: &Selection) {
-    let ways = [Direction::Request, Direction::Reply].map(|direction| way(selection, direction));
-    let stops = |side: usize| ways[side].as_ref().map_or(&[][..], |way| &way.stops);
+    let paths = [Direction::Request, Direction::Reply].map(|direction| path(selection, direction));
+    let stops = |side: usize| paths[side].as_ref().map_or(&[][..], |path| &path.stops);
     let columns = columns(stops(0), stops(1));
     let count = columns.len();
-    let mut map = Map { look: canvas.look, ways, columns, longest_name: LONGEST_NAME };
+    let mut map = Map { look: canvas.look, paths, columns, longest_name: LONGEST_NAME };
     let room = usize::from(area.width).saturating_sub(LABEL);
     while map.longest_name > SHORTEST_NAME && map.width(0..count) > room {
         map.longest_name -= 2;
     }
     let is_selected = |side: usize, column| {
-        map.ways[side].as_ref().is_some_and(|way| way.packet == selection.packet)
+        map.paths[side].as_ref().is_some_and(|path| path.packet == selection.packet)
             && map.stop(side, column).is_some_and(|stop| stop.hops.contains(&selection.hop))
     };
     let selected = (0..count).find(|&column| is_selected(0, column) || is_selected(1, column)).unwrap_or(0);
@@ -178,7 +178,7 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, selection: &Selection) {
     for (side, label) in ["   request", "   reply  "].into_iter().enumerate() {
         let mut line = row(area, side);
         canvas.append(&mut line, &Text::new(FAINT, label), None);
-        let (Some(way), Some((first, last))) = (&map.ways[side], map.span(side)) else {
+        let (Some(path), Some((first, last))) = (&map.paths[side], map.span(side)) else {
             canvas.put(line, &Text::new(FAINT, "   none seen"));
             continue;
         };
@@ -187,17 +187,17 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, selection: &Selection) {
         for column in start..count {
             let name = map.name(column);
             let filler = if (first..last).contains(&column) { "─" } else { " " };
-            let (text, spot) = match map.stop(side, column) {
-                Some(stop) => (name, Some(Spot::Hop { packet: way.packet, hop: stop.hops.start })),
+            let (text, target) = match map.stop(side, column) {
+                Some(stop) => (name, Some(ClickTarget::Hop { packet: path.packet, hop: stop.hops.start })),
                 None => (Text::plain(filler.repeat(name.width(map.look))), None),
             };
-            canvas.append(&mut line, &if is_selected(side, column) { text.restyled(SELECTED) } else { text }, spot);
+            canvas.append(&mut line, &if is_selected(side, column) { text.restyled(SELECTED) } else { text }, target);
             canvas.append(&mut line, &map.gap(side, column + 1), None);
         }
         // A reset that arrives must not be taken for a healthy answer.
         if side == 1 {
-            let label = Text::new(FAINT, format!(" {}", selection.flow.packets[way.packet].label));
-            canvas.append(&mut line, &label, Some(Spot::Packet(way.packet)));
+            let label = Text::new(FAINT, format!(" {}", selection.flow.packets[path.packet].label));
+            canvas.append(&mut line, &label, Some(ClickTarget::Packet(path.packet)));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Lays the panels out.
 //!
 //! A narrow window stacks them, and the Hop, Why and Output panes share the place below the hops. A wide one has
-//! those in a second column. In both, the pane that has the keys gets the most room.
+//! those in a second column. In both, the pane that has the focus gets the most room.
 
 mod compare;
 mod detail;
@@ -20,16 +20,17 @@ pub use output::Output;
 use ratatui::layout::Rect;
 
 use super::app::{App, Pane};
-use super::canvas::{Canvas, Spot, row, take_bottom, take_left, take_top};
+use super::canvas::{Canvas, ClickTarget, row, take_bottom, take_left, take_top};
 use super::look::{FAINT, STRONG};
 use super::text::Text;
 
 const WIDE: u16 = 140;
 const TALL: u16 = 36;
-/// Below these heights, there is no room for the map, and for more than one pane.
+/// A lower window has no room for the map.
 const MAP_HEIGHT: u16 = 18;
+/// A lower area has no room for more than one pane.
 const SPLIT_HEIGHT: u16 = 9;
-/// So that the first flows of a watch do not move the panes below them.
+/// Rows that a watch's list has from the start, so that its first flows do not move the panes below.
 const FEWEST_FLOW_ROWS: u64 = 8;
 
 pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
@@ -57,7 +58,7 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
     }
     let top = take_top(&mut area, lines.len().min(usize::from(height / 2).max(1)) as u16);
     canvas.lines(top, &lines);
-    canvas.spots.push((top, Spot::Pane(Pane::Why)));
+    canvas.click_targets.push((top, ClickTarget::Pane(Pane::Why)));
     if height >= MAP_HEIGHT {
         let margin = u16::from(height >= TALL);
         take_top(&mut area, margin);
@@ -103,9 +104,9 @@ fn stacked(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
 fn side_by_side(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
     let half = usize::from(area.width) * 11 / 20;
     let mut left = take_left(&mut area, half);
-    let rule = take_left(&mut area, 1);
-    for offset in 0..rule.height.into() {
-        canvas.put(row(rule, offset), &Text::new(FAINT, "│"));
+    let separator = take_left(&mut area, 1);
+    for offset in 0..separator.height.into() {
+        canvas.put(row(separator, offset), &Text::new(FAINT, "│"));
     }
     if app.has(Pane::Output) {
         let height = if app.focus == Pane::Output { left.height * 2 / 3 } else { left.height / 5 };
@@ -122,13 +123,13 @@ fn side_by_side(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
 /// A pane of text. If it `shares` its place, its heading names the others.
 fn page(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App, pane: Pane, shares: bool) {
     const PAGES: [(Pane, &str); 3] = [(Pane::Detail, "This hop"), (Pane::Why, "Why"), (Pane::Output, "Output")];
-    let mut heading = canvas.rule(&mut area, pane, app.focus == pane);
+    let mut heading = canvas.separator(&mut area, pane, app.focus == pane);
     for (other, name) in PAGES.into_iter().filter(|page| page.0 == pane || shares && app.has(page.0)) {
         let tab = match (other == pane, shares) {
             (true, true) => Text::new(STRONG, format!("[{name}]")),
             (active, _) => Text::new(if active { STRONG } else { FAINT }, format!(" {name} ")),
         };
-        canvas.append(&mut heading, &tab, Some(Spot::Pane(other)));
+        canvas.append(&mut heading, &tab, Some(ClickTarget::Pane(other)));
     }
     let lines = lines_of(app, pane, area.width);
     canvas.page(area, &mut heading, &lines, &mut app.scrolls[pane as usize]);

@@ -8,7 +8,7 @@ use crate::tui::text::Text;
 const MOST_LINES: usize = 500;
 const LONGEST_LINE: usize = 500;
 
-/// Its last lines.
+/// The last lines of the command's output.
 #[derive(Default)]
 pub struct Output {
     lines: VecDeque<Vec<u8>>,
@@ -30,7 +30,7 @@ impl Output {
                 b'\n' => self.lines.push_back(Vec::new()),
                 _ if returned => *line = vec![byte],
                 b'\t' => line.resize((line.len() + 1).next_multiple_of(8).min(LONGEST_LINE.max(line.len())), b' '),
-                // Broken between two characters, or soon after if it is not UTF-8.
+                // A long line is broken between two characters. Bytes that are not UTF-8 delay that by three at most.
                 _ if line.len() >= LONGEST_LINE + if byte & 0xc0 == 0x80 { 3 } else { 0 } => {
                     self.lines.push_back(vec![byte])
                 }

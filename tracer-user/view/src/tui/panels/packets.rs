@@ -2,7 +2,7 @@
 
 use ratatui::layout::Rect;
 
-use crate::tui::canvas::{Canvas, Spot};
+use crate::tui::canvas::{Canvas, ClickTarget};
 use crate::tui::look::{FAINT, PLAIN, SELECTED};
 use crate::tui::selection::{Selection, ending};
 use crate::tui::text::Text;
@@ -38,13 +38,17 @@ pub fn draw(canvas: &mut Canvas<'_>, mut line: Rect, selection: &Selection) {
         shown.end += 1;
     }
     if shown.start > 0 {
-        canvas.append(&mut line, &Text::new(FAINT, format!("‹{}", shown.start)), Some(Spot::Packet(shown.start - 1)));
+        canvas.append(
+            &mut line,
+            &Text::new(FAINT, format!("‹{}", shown.start)),
+            Some(ClickTarget::Packet(shown.start - 1)),
+        );
     }
     for index in shown.clone() {
-        canvas.append(&mut line, &tab(index), Some(Spot::Packet(index)));
+        canvas.append(&mut line, &tab(index), Some(ClickTarget::Packet(index)));
     }
     if shown.end < flow.packets.len() {
         let more = Text::new(FAINT, format!(" {}› ", flow.packets.len() - shown.end));
-        canvas.append(&mut line, &more, Some(Spot::Packet(shown.end)));
+        canvas.append(&mut line, &more, Some(ClickTarget::Packet(shown.end)));
     }
 }

@@ -3,14 +3,14 @@
 use ratatui::layout::Rect;
 
 use crate::tui::app::{App, Pane, Purpose};
-use crate::tui::canvas::{Canvas, Spot, take_left};
+use crate::tui::canvas::{Canvas, ClickTarget, take_left};
 use crate::tui::keys::{self, BINDINGS, Command};
 use crate::tui::look::{BAD, FAINT, PLAIN, SELECTED, STRONG};
 use crate::tui::text::Text;
 use crate::words;
 
 pub fn coverage(canvas: &mut Canvas<'_>, mut line: Rect, app: &App) {
-    canvas.spots.push((line, Spot::Pane(Pane::Why)));
+    canvas.click_targets.push((line, ClickTarget::Pane(Pane::Why)));
     let activity = match app.flows.paused_at {
         Some(paused_at) => Some(format!(" PAUSED, {} new ", app.flows.count - paused_at)),
         None if app.failure.is_some() => Some(" ERROR, see Why ".into()),
@@ -74,11 +74,11 @@ pub fn hints(canvas: &mut Canvas<'_>, mut line: Rect, app: &App) {
     let mut left = take_left(&mut line, room);
     for (command, text) in useful(app).filter_map(hint) {
         if text.width(look) <= left.width.into() {
-            canvas.append(&mut left, &text, Some(Spot::Key(command)));
+            canvas.append(&mut left, &text, Some(ClickTarget::Key(command)));
         }
     }
     for (command, text) in always {
-        canvas.append(&mut line, &text, Some(Spot::Key(command)));
+        canvas.append(&mut line, &text, Some(ClickTarget::Key(command)));
     }
 }
 
@@ -88,7 +88,7 @@ fn useful(app: &App) -> impl Iterator<Item = Command> {
     let packets = app.selection.as_ref().map_or(0, |selection| selection.flow.packets.len());
     let hints = [
         (Command::Back, !in_list),
-        (Command::NextMatch, !app.sought.is_empty()),
+        (Command::NextMatch, !app.search_text.is_empty()),
         (Command::Open, in_list),
         (Command::NextPane, true),
         (Command::Pause, app.is_watch() && app.running && app.focus == Pane::Flows),

@@ -7,7 +7,7 @@ use crate::tui::text::Text;
 use crate::words;
 use lasthop_analysis::report::Flow;
 
-/// The rest of a longer summary is in the Why pane.
+/// The most lines of a summary that are shown here. The Why pane has a longer one whole.
 const MOST_LINES: usize = 4;
 
 pub fn lines(app: &App, width: u16) -> Vec<Text> {

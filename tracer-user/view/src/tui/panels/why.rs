@@ -3,37 +3,37 @@
 use super::{detail, verdict};
 use crate::tui::app::App;
 use crate::tui::look::{BAD, PLAIN, STRONG};
-use crate::tui::text::{Sheet, Text};
+use crate::tui::text::{Paragraphs, Text};
 use crate::words;
 
 const LABEL: usize = 11;
 
 pub fn lines(app: &App, width: u16) -> Vec<Text> {
-    let mut sheet = Sheet::new(app.look, width, LABEL);
-    sheet.add_all("Error", BAD, app.failure.as_slice());
+    let mut paragraphs = Paragraphs::new(app.look, width, LABEL);
+    paragraphs.add_all("Error", BAD, app.failure.as_slice());
     if let Some(flow) = app.selection.as_ref().map(|selection| &selection.flow) {
         let verdict = &flow.verdict;
         for (label, rule) in words::verdict_rules(flow) {
             let repeated = words::repeats_deciding_rule(flow, rule);
-            detail::named_rule(&mut sheet, label, Some(rule).filter(|_| !repeated));
+            detail::named_rule(&mut paragraphs, label, Some(rule).filter(|_| !repeated));
         }
-        sheet.add_list("Evidence", &verdict.evidence);
-        sheet.add_list("Not tested", &verdict.untested);
-        sheet.add_all("Next", STRONG, &verdict.next);
-        sheet.add_all("Backend", PLAIN, flow.backend.as_slice());
+        paragraphs.add_list("Evidence", &verdict.evidence);
+        paragraphs.add_list("Not tested", &verdict.untested);
+        paragraphs.add_all("Next", STRONG, &verdict.next);
+        paragraphs.add_all("Backend", PLAIN, flow.backend.as_slice());
         if verdict::is_cut(app) {
-            sheet.add("Verdict", verdict::summary(flow));
-            sheet.add("Flow", Text::plain(words::addresses(flow)));
+            paragraphs.add("Verdict", verdict::summary(flow));
+            paragraphs.add("Flow", Text::plain(words::addresses(flow)));
         }
     }
-    sheet.add_list("Note", &app.notes);
+    paragraphs.add_list("Note", &app.notes);
     if let Some(coverage) = &app.coverage {
-        sheet.add_all("Warning", BAD, &words::warnings(coverage));
-        sheet.add_list("Not seen", &coverage.blind);
-        sheet.add_list("Added", &coverage.added);
+        paragraphs.add_all("Warning", BAD, &words::warnings(coverage));
+        paragraphs.add_list("Not seen", &coverage.blind);
+        paragraphs.add_list("Added", &coverage.added);
     }
     let origins: Vec<String> =
         app.recordings.iter().map(|header| format!("{}, Linux {}", header.host, header.kernel)).collect();
-    sheet.add_all("Recorded", PLAIN, &origins);
-    sheet.lines
+    paragraphs.add_all("Recorded", PLAIN, &origins);
+    paragraphs.lines
 }

@@ -4,10 +4,10 @@ use super::flows::Number;
 use lasthop_analysis::diff::{self, Options};
 use lasthop_analysis::report::{Flow, Hop, Report};
 
-/// Each holds a copy of two flows.
+/// The most pairs that the screen offers. Each holds a copy of two flows.
 const MOST_PAIRS: usize = 200;
 
-pub struct Contrast {
+pub struct ComparisonView {
     /// What the two sides are called.
     pub(super) names: [String; 2],
     /// Those that differ come first.
@@ -25,7 +25,7 @@ pub struct Pair {
     pub sides: [Option<(Flow, usize)>; 2],
     pub rows: Vec<Row>,
     /// The first row that differs.
-    pub parting: Option<usize>,
+    pub divergence: Option<usize>,
     pub equal: bool,
     pub other_backend: bool,
     /// The second flow's place in its report.
@@ -57,7 +57,8 @@ fn zipped(sides: [Vec<usize>; 2], differs: bool) -> Vec<Row> {
 
 impl Pair {
     fn new(pair: &diff::Pair<'_>, second: &Report) -> Self {
-        let packets = pair.parting.as_ref().map_or([0, 0], |parting| [parting.good_packet, parting.bad_packet]);
+        let packets =
+            pair.parting.as_ref().map_or([0, 0], |divergence| [divergence.good_packet, divergence.bad_packet]);
         let flows = [pair.good, pair.bad];
         let every_hop = |flow: Option<&Flow>| {
             (0..flow.and_then(|flow| flow.packets.first()).map_or(0, |packet| packet.hops.len())).collect()
@@ -65,12 +66,12 @@ impl Pair {
         let rows = pair
             .parting
             .as_ref()
-            .map_or_else(|| zipped(flows.map(every_hop), false), |parting| side_by_side(&parting.rows));
+            .map_or_else(|| zipped(flows.map(every_hop), false), |divergence| side_by_side(&divergence.rows));
         let number = pair.bad.and_then(|bad| second.flows.iter().position(|flow| std::ptr::eq(flow, bad)));
         Self {
             sides: [0, 1].map(|side| flows[side].map(|flow| (flow.clone(), packets[side]))),
             rows,
-            parting: pair.parting.as_ref().map(|parting| parting.first),
+            divergence: pair.parting.as_ref().map(|divergence| divergence.first),
             equal: pair.is_equal(),
             other_backend: pair.other_backend,
             number: number.map(|index| index as Number),
@@ -85,33 +86,33 @@ impl Pair {
     }
 }
 
-impl Contrast {
-    /// The screen that shows it must hold `second`.
+impl ComparisonView {
+    /// Compares two reports. The [`super::App`] that shows the result must hold the flows of `second`.
     pub fn new(names: [String; 2], first: &Report, second: &Report, options: Options) -> Self {
-        let mut comparison = diff::compare(first, second, options);
-        comparison.pairs.sort_by_key(diff::Pair::is_equal);
-        let mut contrast = Self {
+        let mut compared = diff::compare(first, second, options);
+        compared.pairs.sort_by_key(diff::Pair::is_equal);
+        let mut comparison = Self {
             names,
-            pairs: comparison.pairs.iter().take(MOST_PAIRS).map(|pair| Pair::new(pair, second)).collect(),
-            differing: comparison.pairs.iter().filter(|pair| !pair.is_equal()).count(),
-            total: comparison.pairs.len(),
-            gaps: comparison.gaps,
-            notes: comparison.notes,
+            pairs: compared.pairs.iter().take(MOST_PAIRS).map(|pair| Pair::new(pair, second)).collect(),
+            differing: compared.pairs.iter().filter(|pair| !pair.is_equal()).count(),
+            total: compared.pairs.len(),
+            gaps: compared.gaps,
+            notes: compared.notes,
             selected: 0,
             row: 0,
         };
-        contrast.turn(0);
-        contrast
+        comparison.step_pair(0);
+        comparison
     }
 
     pub(super) fn pair(&self) -> Option<&Pair> {
         self.pairs.get(self.selected)
     }
 
-    /// To another pair, at its parting.
-    pub(super) fn turn(&mut self, step: isize) {
+    /// Selects the pair that is `step` places away, at the row where its paths diverge.
+    pub(super) fn step_pair(&mut self, step: isize) {
         self.selected = self.selected.saturating_add_signed(step).min(self.pairs.len().saturating_sub(1));
-        self.go_to_row(self.pair().and_then(|pair| pair.parting).unwrap_or(usize::MAX));
+        self.go_to_row(self.pair().and_then(|pair| pair.divergence).unwrap_or(usize::MAX));
     }
 
     pub(super) fn go_to_row(&mut self, row: usize) {

@@ -14,7 +14,7 @@ const MOST_BYTES: usize = 64 << 20;
 #[derive(Default)]
 struct State {
     bytes: Vec<u8>,
-    /// It outgrew the limit, and `bytes` was let go.
+    /// The recording grew past [`MOST_BYTES`], so `bytes` was freed.
     overflowed: bool,
     ended: bool,
     /// Files that get each further byte.
@@ -22,11 +22,12 @@ struct State {
     failures: Vec<String>,
 }
 
-/// Writing to it never fails. A copy that does is closed, and [`Self::take_failures`] tells of it.
+/// Writing to the buffer never fails. If writing to one of its files fails, that file is closed, and
+/// [`Self::take_failures`] returns the error.
 #[derive(Clone, Default)]
-pub struct Tape(Arc<Mutex<State>>);
+pub struct RecordingBuffer(Arc<Mutex<State>>);
 
-impl Tape {
+impl RecordingBuffer {
     /// Empties it for a new recording, which also goes to `copy`.
     pub fn begin(&self, copy: Option<(PathBuf, File)>) {
         *self.state() = State { copies: copy.into_iter().collect(), ..State::default() };
@@ -42,13 +43,13 @@ impl Tape {
         std::mem::take(&mut self.state().failures)
     }
 
-    /// Writes a new file, which goes on growing until the recording ends. Says what it did.
+    /// Writes a new file, which goes on growing until the recording ends. Returns a message for the user.
     pub fn save(&self, name: &str) -> Result<String> {
         ensure!(!matches!(name, "" | "-"), "give a file's name");
         let home = name.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
         let path = home.as_deref().unwrap_or(Path::new(name));
         ensure!(path.symlink_metadata().is_err(), "{name} exists; choose another name");
-        // Most is written from a copy, so that a slow disk does not hold up the capture.
+        // The bulk is written without the lock, from a copy, so that a slow disk does not hold up the capture.
         let so_far = self.state().kept()?.to_vec();
         let mut file = recording_file::prepare(path)?.create()?;
         file.write_all(&so_far).map_err(|error| unwritable(path, &error))?;
@@ -82,7 +83,7 @@ impl State {
     }
 }
 
-impl Write for Tape {
+impl Write for RecordingBuffer {
     fn write(&mut self, more: &[u8]) -> io::Result<usize> {
         let State { bytes, overflowed, copies, failures, .. } = &mut *self.state();
         *overflowed |= bytes.len() + more.len() > MOST_BYTES;
@@ -114,13 +115,13 @@ mod tests {
     fn a_saved_file_grows_with_the_recording_and_a_full_disk_is_told() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("a.hop").into_os_string().into_string().unwrap();
-        let mut tape = Tape::default();
-        tape.begin(Some(("/dev/full".into(), File::options().write(true).open("/dev/full").unwrap())));
-        tape.write_all(b"before ").unwrap();
-        tape.save(&path).unwrap();
-        tape.write_all(b"after").unwrap();
-        assert!(tape.save(&path).unwrap_err().to_string().contains("exists"));
+        let mut buffer = RecordingBuffer::default();
+        buffer.begin(Some(("/dev/full".into(), File::options().write(true).open("/dev/full").unwrap())));
+        buffer.write_all(b"before ").unwrap();
+        buffer.save(&path).unwrap();
+        buffer.write_all(b"after").unwrap();
+        assert!(buffer.save(&path).unwrap_err().to_string().contains("exists"));
         assert_eq!(std::fs::read(&path).unwrap(), b"before after");
-        assert!(matches!(&tape.take_failures()[..], [why] if why.contains("disk is full")));
+        assert!(matches!(&buffer.take_failures()[..], [why] if why.contains("disk is full")));
     }
 }
