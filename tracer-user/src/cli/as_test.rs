@@ -36,16 +36,33 @@ pub struct Test {
 impl Args {
     /// Reads the good recording before anything is traced. None if this trace is no test.
     pub fn prepare(&self, write: Option<&Path>) -> Result<Option<Test>> {
+        let options = diff::Options { strict: self.strict };
         let read = |path: &PathBuf| {
             write.map_or(Ok(()), |write| recording_file::refuse_same(path, write))?;
-            let good = Replay::open(path)?.report()?;
+            let good = distinct_flows(Replay::open(path)?, options)?;
             ensure!(!good.flows.is_empty(), "{} holds no flow to compare with", recording_file::name(path));
             Ok(good)
         };
         let good = self.against.as_ref().map(read).transpose()?;
-        let test = Test { expect: self.expect.clone(), good, options: diff::Options { strict: self.strict } };
+        let test = Test { expect: self.expect.clone(), good, options };
         Ok((test.good.is_some() || !test.expect.is_empty()).then_some(test))
     }
+}
+
+/// The recording's report, with only the first of the flows that no comparison can tell apart.
+fn distinct_flows(replay: Replay, options: diff::Options) -> Result<Report> {
+    let headers = [replay.header().clone()];
+    let (mut catalog, mut groups, mut flows) = (diff::Catalog::new(&headers, &headers, options), 0, Vec::new());
+    let report = replay.flows(|flow| {
+        let is_new = catalog.add(&flow) == groups;
+        groups += usize::from(is_new);
+        // A lone flow is compared with one to any destination, so a recording of several must keep two.
+        if is_new || flows.len() == 1 {
+            flows.push(flow);
+        }
+        Ok(())
+    })?;
+    Ok(Report { flows, ..report })
 }
 
 impl Test {

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::replay::{self, Replay};
 use super::{output, recording_file};
-use lasthop_analysis::expect::{self, Expectation};
+use lasthop_analysis::expect::{self, Checker, Expectation};
 use lasthop_view::style::{PLAIN, Sign, paint};
 use lasthop_view::{findings, text, words};
 
@@ -19,7 +19,8 @@ const MAX_DEPTH: usize = 16;
 /// Assert on recordings; exits 0 if all holds and 1 if not
 ///
 /// Without --expect, NAME.hop is held to the file NAME.expect beside it, which has one KEY=VALUE a line. A folder
-/// stands for every recording under it, each held to its own file and also to any --expect.
+/// stands for every recording under it, each held to its own file and also to any --expect. Nothing holds of a
+/// recording that is incomplete, shed flows or lost events.
 #[derive(clap::Args, Debug)]
 #[command(after_help = "Keys:
   outcome   delivered, dropped, rejected, not-sent, left-node or unknown; of the worst flow
@@ -92,13 +93,17 @@ fn check(path: &Path, in_folder: bool, given: &[Expectation], alone: bool) -> Re
             None => {}
         }
     }
-    let report = replay.report()?;
-    let mut found = expect::judge(&report, &expectations);
+    let mut checker = Checker::new(&expectations);
+    let report = replay.flows(|flow| {
+        checker.add(&flow);
+        Ok(())
+    })?;
+    let mut found = checker.findings(&report.coverage);
     let holds = found.iter().all(|finding| finding.holds);
     found.retain(|finding| alone || !finding.holds);
     let sign = if holds { Sign::Arrived } else { Sign::Lost };
     let mut out = format!("{} {}\n{}", sign.painted(), paint(PLAIN, &name), findings::findings(&found, "    "));
-    if let Some(flow) = report.leading_flow().filter(|_| !holds) {
+    if let Some(flow) = checker.leading_flow().filter(|_| !holds) {
         out += &format!("    The verdict was: {}\n", text::headline(flow));
     }
     output::print(&out)?;

@@ -1,12 +1,12 @@
 //! Recordings on disk: opening one, and creating one without losing what was there.
 
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, ErrorKind, IsTerminal};
+use std::io::{self, ErrorKind, IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::rotation::{self, Rotation};
 use lasthop_model::recording::{Reader, Writer};
@@ -14,7 +14,7 @@ use lasthop_model::{Header, Record};
 
 const OWNER_ONLY: u32 = 0o600;
 
-fn is_dash(path: &Path) -> bool {
+pub(super) fn is_dash(path: &Path) -> bool {
     path == Path::new("-")
 }
 
@@ -25,24 +25,24 @@ pub fn name(path: &Path) -> String {
 
 /// Opens a recording, or standard input for `-`.
 pub fn open(path: &Path) -> Result<Reader<'static>> {
+    Reader::new(input(path)?).map_err(|error| anyhow!("{} {error}", name(path)))
+}
+
+/// The bytes of a recording, or of standard input for `-`.
+pub(super) fn input(path: &Path) -> Result<Box<dyn Read + Send>> {
     let name = name(path);
-    let reader = if is_dash(path) {
-        if io::stdin().is_terminal() {
-            bail!("standard input is a terminal; name a recording, or pipe one in");
+    if is_dash(path) {
+        ensure!(!io::stdin().is_terminal(), "standard input is a terminal; name a recording, or pipe one in");
+        return Ok(Box::new(io::stdin()));
+    }
+    ensure!(!path.is_dir(), "{name} is a folder; name a recording in it");
+    Ok(Box::new(File::open(path).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => anyhow!("{name} does not exist; check the path"),
+        ErrorKind::PermissionDenied => {
+            anyhow!("cannot read {name}: permission denied; a recording is for its owner only, so chown it")
         }
-        Reader::new(io::stdin())
-    } else if path.is_dir() {
-        bail!("{name} is a folder; name a recording in it");
-    } else {
-        Reader::new(File::open(path).map_err(|error| match error.kind() {
-            ErrorKind::NotFound => anyhow!("{name} does not exist; check the path"),
-            ErrorKind::PermissionDenied => {
-                anyhow!("cannot read {name}: permission denied; a recording is for its owner only, so chown it")
-            }
-            _ => anyhow!("cannot read {name}: {error}"),
-        })?)
-    };
-    reader.map_err(|error| anyhow!("{name} {error}"))
+        _ => anyhow!("cannot read {name}: {error}"),
+    })?))
 }
 
 /// Refuses to write over the file that is being read, under whatever name.

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 use super::output::{self, Printer};
 use super::recording_file;
 use lasthop_analysis::join::{self, Node, Witness};
-use lasthop_analysis::report::{Analysis, Report};
+use lasthop_analysis::report::{Analysis, Flow, Report};
 use lasthop_model::recording::{Ending, Reader};
 use lasthop_model::{Header, Mode, Record};
 
@@ -19,16 +19,23 @@ const MAX_JOINED: usize = 1024;
 pub struct Replay {
     name: String,
     reader: Reader<'static>,
+    warn: Box<dyn Fn(&str)>,
 }
 
 impl Replay {
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self { name: recording_file::name(path), reader: recording_file::open(path)? })
+        Ok(Self { name: recording_file::name(path), reader: recording_file::open(path)?, warn: Box::new(output::warn) })
     }
 
     /// A recording that has no path. Messages call it `name`.
     pub fn of(name: String, input: impl Read + 'static) -> Result<Self> {
-        Ok(Self { reader: Reader::new(input).map_err(|error| anyhow!("{name} {error}"))?, name })
+        let reader = Reader::new(input).map_err(|error| anyhow!("{name} {error}"))?;
+        Ok(Self { name, reader, warn: Box::new(output::warn) })
+    }
+
+    /// Gives its warning to `warn`, instead of printing it.
+    pub(super) fn warning_by(self, warn: impl Fn(&str) + 'static) -> Self {
+        Self { warn: Box::new(warn), ..self }
     }
 
     pub fn header(&self) -> &Header {
@@ -43,7 +50,7 @@ impl Replay {
             }
         }
         if self.reader.ending() != Ending::Whole {
-            output::warn(&format!("{} {}", self.name, self.reader.ending()));
+            (self.warn)(&format!("{} {}", self.name, self.reader.ending()));
         }
         Ok(())
     }
@@ -57,6 +64,29 @@ impl Replay {
     pub fn report_seeing(self, see: impl FnMut(&Record)) -> Result<Report> {
         let header = self.header().clone();
         self.analyse(header, see)
+    }
+
+    /// Gives each flow to `take`, in no particular order, and returns the report without them. Only the flows that are
+    /// open at one time are in memory.
+    pub(super) fn flows(self, mut take: impl FnMut(Flow) -> Result<()>) -> Result<Report> {
+        // The end of the analysis needs to see some: all of `--repeat` to sum them up, and whether a command had any.
+        let needed = match self.header().mode {
+            Mode::Target { .. } => usize::MAX,
+            Mode::Command { .. } => 1,
+            Mode::Watch { .. } => 0,
+        };
+        let (mut analysis, mut held) = (Analysis::new(self.header().clone()), Vec::new());
+        self.records(|record| {
+            match analysis.feed(record) {
+                Some(flow) if held.len() < needed => held.push(flow),
+                Some(flow) => take(flow)?,
+                None => {}
+            }
+            Ok(true)
+        })?;
+        let mut report = analysis.finish(held);
+        report.flows.drain(..).try_for_each(take)?;
+        Ok(report)
     }
 
     /// Prints what the live command printed, and gives its exit status. A watch's flows are not kept.
@@ -109,6 +139,20 @@ pub struct Files {
 }
 
 impl Files {
+    /// As [`Replay::flows`], with the first recording's header. A join holds every flow in memory.
+    pub(super) fn flows(&self, mut take: impl FnMut(&Header, Flow) -> Result<()>) -> Result<Report> {
+        if let [path] = &self.paths[..] {
+            let replay = Replay::open(path)?;
+            let header = replay.header().clone();
+            return replay.flows(|flow| take(&header, flow));
+        }
+        let mut report = self.report()?;
+        if let Some(header) = report.recordings.first() {
+            report.flows.drain(..).try_for_each(|flow| take(header, flow))?;
+        }
+        Ok(report)
+    }
+
     /// The report of the one recording, or the joined report of all.
     pub fn report(&self) -> Result<Report> {
         if let [path] = &self.paths[..] {

@@ -1,6 +1,9 @@
 use std::fs;
 
-use crate::support::{cli, fixtures, recording, run};
+use lasthop::model::Record;
+use lasthop::report::Coverage;
+
+use crate::support::{Recording, cli, fixtures, recording, run};
 
 #[test]
 fn every_fixture_meets_its_expectations() {
@@ -33,6 +36,21 @@ fn delivered_means_every_flow() {
 fn nothing_holds_of_an_incomplete_recording() {
     let bytes = fs::read(recording("healthy")).unwrap();
     assert_eq!(run(&[&"check", &"-", &"--expect", &"via=cni0"], &bytes[..bytes.len() - 1]).status, 1);
+}
+
+#[test]
+fn nothing_is_asserted_or_called_equal_if_flows_were_shed_or_events_lost() {
+    let folder = tempfile::tempdir().unwrap();
+    let (whole, gappy) = (recording("healthy"), folder.path().join("gappy.hop"));
+    for (gap, reason) in [(Record::Blind(Coverage::shed_note(7)), "shed 7 flows"), (Record::Lost(1), "lost 1 event")] {
+        let mut with_gap = Recording::read(&whole);
+        with_gap.records.insert(with_gap.records.len() - 1, gap);
+        with_gap.write(&gappy);
+        let checked = cli!("check", gappy, "--expect", "outcome=delivered");
+        for ran in [checked, cli!("diff", whole, gappy), cli!("diff", gappy, whole)] {
+            assert!(ran.status == 1 && ran.out.contains(reason) && ran.out.contains("what was not seen"), "{ran:?}");
+        }
+    }
 }
 
 #[test]

@@ -1,7 +1,15 @@
+use std::sync::{Arc, LazyLock};
+
 use lasthop::diff::{Options, compare};
-use lasthop::report::{Outcome, Report};
+use lasthop::report::{Flow, Outcome, Report, Step};
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
 
 use crate::support::{Recording, cli, every_recording, recording};
+
+static REPORTS: LazyLock<Vec<Report>> =
+    LazyLock::new(|| every_recording().iter().map(|path| Recording::read(path).report()).collect());
 
 #[test]
 fn two_healthy_runs_are_equal_though_a_rule_has_moved() {
@@ -37,11 +45,61 @@ fn another_backend_counts_only_if_strict_or_if_it_fares_worse() {
 }
 
 #[test]
-fn a_recording_equals_itself_unless_it_is_cut() {
-    for path in every_recording() {
-        let mut report = Recording::read(&path).report();
-        assert_eq!(compare(&report, &report, Options { strict: true }).is_equal(), !report.flows.is_empty());
-        report.coverage.incomplete = true;
-        assert!(!compare(&report, &report, Options::default()).is_equal());
+fn every_recording_equals_itself_unless_it_has_gaps() {
+    for (path, report) in every_recording().iter().zip(&*REPORTS) {
+        let whole = !report.flows.is_empty() && !report.coverage.has_gaps();
+        let ran = cli!("diff", "--strict", path, path);
+        let headline = if whole { "✓ Same path" } else { "? The paths cannot be compared" };
+        assert!(ran.out.starts_with(headline) && ran.status == i32::from(!whole), "{}: {ran:?}", path.display());
+
+        let mut cut = report.clone();
+        cut.coverage.incomplete = true;
+        assert!(!compare(&cut, &cut, Options::default()).is_equal());
+    }
+}
+
+/// One report of flows from any of the recordings. Most go to one Service, by very different paths.
+fn mixture(picks: &[Index]) -> Report {
+    let all: Vec<&Flow> = REPORTS.iter().flat_map(|report| &report.flows).collect();
+    let flows = picks.iter().map(|pick| (*pick.get(&all)).clone()).collect();
+    Report { flows, coverage: Default::default(), ..REPORTS[0].clone() }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 16,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_flows_equal_themselves_in_any_order(picks in prop::collection::vec(any::<Index>(), 1..300), strict: bool) {
+        let good = mixture(&picks);
+        let reversed = Report { flows: good.flows.iter().rev().cloned().collect(), ..good.clone() };
+        prop_assert!(compare(&good, &good, Options { strict }).is_equal(), "in the same order");
+        prop_assert!(compare(&good, &reversed, Options { strict }).is_equal(), "in reverse");
+    }
+
+    #[test]
+    fn one_changed_rule_among_many_flows_is_found(
+        picks in prop::collection::vec(any::<Index>(), 20..100),
+        (flow, hop) in any::<(Index, Index)>(),
+    ) {
+        let good = mixture(&picks);
+        let rules = |flow: &Flow| -> Vec<usize> {
+            let hops = flow.packets.first().map_or(&[][..], |packet| &packet.hops);
+            let in_filter = |step: &Step| matches!(step, Step::Rule { rule } if !rule.rule.policy && rule.rule.table == "filter");
+            (0..hops.len()).filter(|&hop| in_filter(&hops[hop].step)).collect()
+        };
+        let with_rules: Vec<usize> = (0..good.flows.len()).filter(|&flow| !rules(&good.flows[flow]).is_empty()).collect();
+        let (mut bad, flow) = (good.clone(), *flow.get(&with_rules));
+        let hop = *hop.get(&rules(&good.flows[flow]));
+        if let Step::Rule { rule } = &mut bad.flows[flow].packets[0].hops[hop].step {
+            Arc::make_mut(rule).rule.text.push_str(" changed");
+        }
+        let comparison = compare(&good, &bad, Options { strict: true });
+        let differing: Vec<usize> = (0..comparison.pairs.len()).filter(|&pair| !comparison.pairs[pair].is_equal()).collect();
+        prop_assert_eq!(differing, [flow]);
     }
 }

@@ -6,6 +6,7 @@ mod drop_sites;
 mod export;
 mod fuzz;
 mod join;
+mod large_watch;
 mod owners;
 mod redact;
 mod schema;

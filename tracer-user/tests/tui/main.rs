@@ -3,6 +3,7 @@
 
 mod behaviour;
 mod random;
+mod reading;
 mod screens;
 
 use std::path::Path;

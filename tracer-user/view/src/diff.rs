@@ -3,7 +3,7 @@
 use super::style::{BAD, FAINT, GOOD, PLAIN, STRONG, Sign, UNSURE, paint};
 use super::text::{headline, labelled};
 use super::words;
-use lasthop_analysis::diff::{Comparison, Divergence, Pair, Row};
+use lasthop_analysis::diff::{Comparison, Divergence, Pair, Row, Summary};
 use lasthop_analysis::report::{Flow, PlacedRule};
 
 /// Shared hops shown before the divergence, and hops shown of each side after it.
@@ -12,28 +12,32 @@ const AFTER: usize = 4;
 
 /// The first difference; with `verbose`, each difference with all its hops.
 pub fn comparison(comparison: &Comparison, verbose: bool) -> String {
-    let differing: Vec<&Pair> = comparison.pairs.iter().filter(|pair| !pair.is_equal()).collect();
-    let mut notes = comparison.notes.clone();
-    let mut out = if !differing.is_empty() {
-        let shown = if verbose { differing.len() } else { 1 };
-        if differing.len() > shown {
-            notes.push(format!("{} of {} flows differ; -v shows each", differing.len(), comparison.pairs.len()));
+    let differing = comparison.pairs.iter().filter(|pair| !pair.is_equal()).take(if verbose { usize::MAX } else { 1 });
+    let differences: Vec<String> = differing.map(|pair| difference(pair, 1, verbose)).collect();
+    differences.join("\n") + &conclusion(&comparison.summary(), verbose, comparison.pairs.iter().find_map(backend_note))
+}
+
+/// What follows the differences, or stands alone if there are none. `backend_note` is the first [`backend_note`].
+pub fn conclusion(summary: &Summary, verbose: bool, backend_note: Option<String>) -> String {
+    let mut notes = summary.notes.clone();
+    let headline = if summary.differing > 0 {
+        if summary.differing > 1 && !verbose {
+            notes.push(format!("{} of {} flows differ; -v shows each difference", summary.differing, summary.flows));
         }
-        differing[..shown].iter().map(|pair| difference(pair, verbose)).collect::<Vec<_>>().join("\n")
-    } else if comparison.is_equal() {
-        let flows = words::count(comparison.pairs.len() as u64, "flow");
-        let mut backends = comparison.pairs.iter().filter(|pair| pair.other_backend).filter_map(other_backend);
-        notes.extend(backends.next());
+        String::new()
+    } else if summary.is_equal() {
+        notes.extend(backend_note);
+        let flows = words::count(summary.flows, "flow");
         format!("{} {}\n", Sign::Arrived.painted(), paint(STRONG, &format!("Same path and same verdict ({flows})")))
     } else {
         format!("{} {}\n", Sign::Unsure.painted(), paint(STRONG, "The paths cannot be compared"))
     };
-    out += &labelled("Warning", UNSURE, &comparison.gaps);
-    out + &labelled("Note", PLAIN, &notes)
+    headline + &labelled("Warning", UNSURE, &summary.gaps) + &labelled("Note", PLAIN, &notes)
 }
 
-fn other_backend(pair: &Pair) -> Option<String> {
-    let (good, bad) = (pair.good?, pair.bad?);
+/// Says that a pair was compared only up to the choice of a backend, if it was.
+pub fn backend_note(pair: &Pair) -> Option<String> {
+    let (good, bad) = pair.good.zip(pair.bad).filter(|_| pair.other_backend)?;
     Some(format!(
         "Service {} chose {} and then {}, so the paths were compared up to that choice; --strict compares all",
         good.service.as_ref()?,
@@ -42,7 +46,14 @@ fn other_backend(pair: &Pair) -> Option<String> {
     ))
 }
 
-fn difference(pair: &Pair, verbose: bool) -> String {
+/// How the flows of a pair differ. It stands for `alike` bad flows, its own included.
+pub fn difference(pair: &Pair, alike: u64, verbose: bool) -> String {
+    let others = (alike > 1).then(|| format!("{alike} flows differ in this way"));
+    let notes: Vec<String> = backend_note(pair).into_iter().chain(others).collect();
+    flows(pair, verbose) + &labelled("Note", PLAIN, &notes)
+}
+
+fn flows(pair: &Pair, verbose: bool) -> String {
     let title = |text: &str| format!("{} {}\n\n", Sign::Lost.painted(), paint(STRONG, text));
     let verdict = |side: &str, flow: &Flow| format!("{}{}\n", paint(FAINT, &format!("{side:12}")), headline(flow));
     let (good, bad) = match (pair.good, pair.bad) {
@@ -53,7 +64,7 @@ fn difference(pair: &Pair, verbose: bool) -> String {
         }
         (None, None) => return String::new(),
     };
-    let mut out = match &pair.parting {
+    let out = match &pair.parting {
         Some(divergence) => {
             let row = divergence.rows[divergence.first];
             let hop = row.bad.map(|hop| &bad.packets[divergence.bad_packet].hops[hop]);
@@ -72,8 +83,7 @@ fn difference(pair: &Pair, verbose: bool) -> String {
             title(&text) + &rule("Decided by", bad.verdict.deciding_rule.as_ref())
         }
     };
-    out += &(verdict("Good", good) + &verdict("Bad", bad));
-    out + &labelled("Note", PLAIN, other_backend(pair).filter(|_| pair.other_backend).as_slice())
+    out + &verdict("Good", good) + &verdict("Bad", bad)
 }
 
 fn rule(label: &str, rule: Option<&PlacedRule>) -> String {

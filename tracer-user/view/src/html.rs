@@ -1,38 +1,53 @@
 //! The report as one page that needs no script and no other file.
 
+use std::io::{self, Write};
+
 use super::fold::{self, Kind, Line};
 use super::safe::html;
+use super::shortlist::MAX_OTHERS;
 use super::style::Sign;
 use super::words;
 use lasthop_analysis::report::{Flow, Report};
 use lasthop_model::{Header, Mode};
 
 const STYLE: &str = include_str!("page.css");
-/// A page is for reading; JSON has every flow.
-const MAX_FLOWS: usize = 200;
 
 pub fn page(report: &Report) -> String {
+    let mut page = Vec::new();
+    // Writing to memory cannot fail.
+    let _ = write(&mut page, report, report.flows.len());
+    String::from_utf8_lossy(&page).into_owned()
+}
+
+/// Writes the page of a recording that has `total` flows. `report` needs only those that a
+/// [`Shortlist`](crate::shortlist::Shortlist) keeps.
+pub fn write(out: &mut impl Write, report: &Report, total: usize) -> io::Result<()> {
     let leading = report.leading_flow();
     let title = html(leading.map_or("No flow was seen", |flow| &flow.verdict.summary));
-    let mut body =
+    let first =
         leading.map_or_else(|| format!("<h1 class=\"verdict unsure\">{title}</h1>"), |flow| section(flow, "h1"));
+    write!(
+        out,
+        "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+         <title>lasthop: {title}</title>\n<style>\n{STYLE}</style></head>\n\
+         <body><main>\n{first}"
+    )?;
 
     let mut others: Vec<&Flow> =
         report.flows.iter().filter(|flow| !leading.is_some_and(|l| std::ptr::eq(l, *flow))).collect();
     others.sort_by_key(|flow| std::cmp::Reverse(flow.verdict.outcome.severity()));
-    if !others.is_empty() {
-        body += &format!("<h2>{}</h2>", words::count(others.len() as u64, "other flow"));
+    if total > 1 {
+        write!(out, "<h2>{}</h2>", words::count(total as u64 - 1, "other flow"))?;
     }
-    for flow in others.iter().take(MAX_FLOWS) {
+    for flow in others.iter().take(MAX_OTHERS) {
         let (sign, addresses) = (sign(flow.verdict.outcome.into()), html(&words::addresses(flow)));
-        let outcome = flow.verdict.outcome;
-        body += &format!(
-            "<details><summary>{sign} <code>{addresses}</code> {outcome}</summary>{}</details>\n",
-            section(flow, "h3")
-        );
+        let (outcome, section) = (flow.verdict.outcome, section(flow, "h3"));
+        writeln!(out, "<details><summary>{sign} <code>{addresses}</code> {outcome}</summary>{section}</details>")?;
     }
-    if others.len() > MAX_FLOWS {
-        body += &format!("<p>The worst {MAX_FLOWS} are shown. <code>lasthop show --json</code> gives them all.</p>");
+    if total > MAX_OTHERS + 1 {
+        write!(out, "<p>The worst {MAX_OTHERS} are shown. <code>lasthop show --json</code> gives them all.</p>")?;
     }
 
     let recordings: Vec<String> = report.recordings.iter().map(origin).collect();
@@ -41,13 +56,7 @@ pub fn page(report: &Report) -> String {
         + &row("Not seen", &report.coverage.blind, "p")
         + &row("Added", &report.coverage.added, "p")
         + &row("Recorded", &recordings, "p");
-    format!(
-        "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n\
-         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
-         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-         <title>lasthop: {title}</title>\n<style>\n{STYLE}</style></head>\n\
-         <body><main>\n{body}</main>\n<footer><dl>{about}</dl></footer></body></html>\n"
-    )
+    writeln!(out, "</main>\n<footer><dl>{about}</dl></footer></body></html>")
 }
 
 fn class(sign: Sign) -> &'static str {

@@ -13,6 +13,7 @@ pub mod json;
 pub mod losses;
 pub mod pcapng;
 pub mod safe;
+pub mod shortlist;
 pub mod style;
 pub mod text;
 pub mod tui;

@@ -1,6 +1,6 @@
 //! Two lists of hops side by side, by their longest common subsequence.
 
-use super::key::Key;
+use super::path::Key;
 
 /// Beyond this many cells, only the common start is aligned.
 const MAX_CELLS: usize = 1 << 22;

@@ -7,16 +7,12 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::net::IpAddr;
 
-use lasthop_model::{Action, Backend, Header, IpvsStep, Rule};
+use lasthop_model::{Action, Backend, IpvsStep, Rule};
 
-use crate::report::{Hop, Packet, Step, Translation};
+use crate::report::{Hop, Step, Translation};
 
-pub struct Key {
-    /// The hop's index in its packet.
-    pub hop: usize,
-    /// A hash of the hop's namespace and its [`StableStep`]. Two hops count as the same if their ids are equal.
-    pub id: u64,
-}
+/// How `NetnsId::fallback_name` begins.
+const UNNAMED: &str = "net:[";
 
 /// A hash that is the same for both recordings.
 pub fn hash(value: impl Hash) -> u64 {
@@ -73,28 +69,15 @@ enum StableStep<'a> {
 }
 
 /// Reduces the hops of one recording to keys.
-pub struct Normalizer<'a> {
-    pub recordings: &'a [Header],
+pub struct Normalizer {
+    /// The names of the hosts on which it was recorded.
+    pub hosts: Vec<String>,
     pub strict: bool,
     /// Keep only the steps that both probe sets report alike.
     pub coarse: bool,
 }
 
-impl Normalizer<'_> {
-    /// The keys of a packet's hops; with `to_choice`, only until a Service chooses its backend.
-    pub fn keys(&self, packet: &Packet, to_choice: bool) -> Vec<Key> {
-        let chooses = |hop: &Hop| match &hop.step {
-            Step::Rule { rule } => rule.rule.service.is_some(),
-            step => matches!(step, Step::Ipvs { .. } | Step::Translate { .. }),
-        };
-        let end = packet.hops.iter().position(chooses).filter(|_| to_choice).unwrap_or(packet.hops.len());
-        let key = |(index, hop): (usize, &Hop)| Some(Key { hop: index, id: self.id(hop)? });
-        let mut keys: Vec<Key> = packet.hops[..end].iter().enumerate().filter_map(key).collect();
-        let delivers = |key: &Key| matches!(packet.hops[key.hop].step, Step::Deliver { .. });
-        keys.dedup_by(|later, earlier| later.id == earlier.id && delivers(later));
-        keys
-    }
-
+impl Normalizer {
     /// The id of a hop's key. None if the hop does not count.
     pub fn id(&self, hop: &Hop) -> Option<u64> {
         Some(hash((self.step(&hop.step)?, self.namespace(&hop.namespace))))
@@ -105,6 +88,15 @@ impl Normalizer<'_> {
             Step::Hook { .. } | Step::Neighbour { .. } | Step::Conntrack { .. } | Step::Upcall => return None,
             Step::Rule { rule } if rule.rule.policy && rule.rule.action == Action::Accept => return None,
             Step::Rule { rule } => self.rule(&rule.rule),
+            // NAT changes a source port by itself, with no rule, if that port clashes with another flow's.
+            Step::Translate { how: Translation::Snat | Translation::UndoSnat, from, to }
+                if from.address == to.address =>
+            {
+                return None;
+            }
+            // Masquerading is known as such only by its rule, which a packet skips if its conntrack entry exists.
+            Step::Translate { how: Translation::Masquerade, from, to } => (from.address != to.address)
+                .then_some(StableStep::Translate { how: Translation::Snat, to: to.address })?,
             Step::Translate { how: Translation::UndoDnat | Translation::UndoSnat, .. } => StableStep::UndoTranslation,
             Step::Translate { how, to, .. } => StableStep::Translate { how: *how, to: to.address },
             Step::Transmit { by } => StableStep::Transmit { by: device(by) },
@@ -136,9 +128,13 @@ impl Normalizer<'_> {
         StableStep::Rule { backend: rule.backend, table: &rule.table, chain: &rule.chain, text, action }
     }
 
-    fn namespace<'n>(&self, name: &'n str) -> &'n str {
-        if self.recordings.iter().any(|header| header.host == name) {
+    pub fn namespace<'n>(&self, name: &'n str) -> &'n str {
+        if self.hosts.iter().any(|host| host == name) {
             return "";
+        }
+        // A namespace that has no name is called by its inode number, which is another on each run.
+        if name.starts_with(UNNAMED) {
+            return UNNAMED;
         }
         let name = name.split_once(" (pid ").map_or(name, |(process, _)| process);
         if self.strict || !name.contains('/') { name } else { workload(name) }
@@ -177,7 +173,9 @@ mod tests {
         assert_eq!(workload("store/agent-x2x4z"), "store/agent");
         assert_eq!(workload("store/till-cache"), "store/till-cache");
         assert_eq!([device("veth1a2b3c4d"), device("veth0"), device("eth0")], ["veth", "veth0", "eth0"]);
-        let normalizer = Normalizer { recordings: &[], strict: true, coarse: false };
+        let normalizer = Normalizer { hosts: Vec::new(), strict: true, coarse: false };
         assert_eq!(normalizer.namespace("nginx (pid 41)"), normalizer.namespace("nginx (pid 977)"));
+        let [one, other] = [41, 977].map(|inode| lasthop_model::NetnsId(inode).fallback_name());
+        assert_eq!(normalizer.namespace(&one), normalizer.namespace(&other));
     }
 }

@@ -1,25 +1,49 @@
 //! Where two recorded paths diverge.
 //!
-//! Flows are paired by protocol and destination, and packets by direction and type. Two packets' hops are reduced to
-//! what stays the same between healthy runs (see `key`), and then aligned.
+//! A hop is reduced to what stays the same between healthy runs (`key`), and a packet to a list of those (`path`).
+//! Each recording's flows are grouped by their destination, verdict and paths (`catalog`). Each bad group is matched
+//! with the nearest good one (`matching`), and for a match that differs, a flow of each is lined up (`divergence`).
+//!
+//! [`compare`] does all of that for two reports. To compare recordings that do not fit in memory, fill two
+//! [`Catalog`]s, keep the first flow of each group, and make a [`Matching`].
 
 mod align;
+mod catalog;
+mod divergence;
 mod key;
+mod matching;
+mod path;
 
 pub use align::Row;
+pub use catalog::Catalog;
+pub use divergence::Divergence;
+pub use matching::{Match, Matching};
 
-use self::key::Normalizer;
-use crate::journey::Kind;
-use crate::report::{Flow, Packet, PlacedRule, Report, Step};
-use lasthop_model::{Direction, Header};
-
-/// How many good flows are tried against each bad one.
-const MAX_CANDIDATES: usize = 64;
+use crate::report::{Flow, Report};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options {
     /// Another backend of the same Service, or another pod of the same workload, is a difference too.
     pub strict: bool,
+}
+
+/// The result of a comparison, without its flows.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// The bad flows, and the destinations that only the good recording has.
+    pub flows: u64,
+    /// How many of those have no equal in the other recording.
+    pub differing: u64,
+    /// Why the two cannot be called equal, whatever their flows say.
+    pub gaps: Vec<String>,
+    /// What was left out of the comparison.
+    pub notes: Vec<String>,
+}
+
+impl Summary {
+    pub fn is_equal(&self) -> bool {
+        self.gaps.is_empty() && self.differing == 0
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,7 +58,12 @@ pub struct Comparison<'a> {
 
 impl Comparison<'_> {
     pub fn is_equal(&self) -> bool {
-        self.gaps.is_empty() && self.pairs.iter().all(Pair::is_equal)
+        self.summary().is_equal()
+    }
+
+    pub fn summary(&self) -> Summary {
+        let differing = self.pairs.iter().filter(|pair| !pair.is_equal()).count() as u64;
+        Summary { flows: self.pairs.len() as u64, differing, gaps: self.gaps.clone(), notes: self.notes.clone() }
     }
 }
 
@@ -44,7 +73,7 @@ pub struct Pair<'a> {
     pub bad: Option<&'a Flow>,
     /// Where their paths diverge. None if every compared packet took the same path.
     pub parting: Option<Divergence>,
-    /// They met different backends of one Service, so their ways were compared only up to that choice.
+    /// They met different backends of one Service, so their paths were compared only up to that choice.
     pub other_backend: bool,
 }
 
@@ -55,122 +84,24 @@ impl Pair<'_> {
     }
 }
 
-/// The first two packets that went different ways.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Divergence {
-    /// Indexes into each flow's `packets`.
-    pub good_packet: usize,
-    pub bad_packet: usize,
-    /// The hops that count, side by side.
-    pub rows: Vec<Row>,
-    /// The first row that only one side has.
-    pub first: usize,
-    /// The rule that only that side met, and that best explains the difference.
-    pub good_rule: Option<PlacedRule>,
-    pub bad_rule: Option<PlacedRule>,
-}
-
 pub fn compare<'a>(good: &'a Report, bad: &'a Report, options: Options) -> Comparison<'a> {
-    let probes = |report: &Report| report.recordings.iter().map(|header: &Header| header.probes).collect::<Vec<_>>();
-    let coarse = probes(good) != probes(bad);
-    let normalizer = |report: &'a Report| Normalizer { recordings: &report.recordings, strict: options.strict, coarse };
-    let normalizers = (normalizer(good), normalizer(bad));
-
-    let mut pairs = Vec::new();
-    for flow in &bad.flows {
-        let tried =
-            counterparts(flow, bad, good).into_iter().take(MAX_CANDIDATES).map(|to| pair(to, flow, &normalizers));
-        let nearest = tried.min_by_key(|pair| {
-            (
-                pair.other_backend,
-                !pair.is_equal(),
-                std::cmp::Reverse(pair.parting.as_ref().map(|parting| parting.first)),
-            )
-        });
-        pairs.push(nearest.unwrap_or(Pair { good: None, bad: Some(flow), parting: None, other_backend: false }));
-    }
-    let mut missed = rustc_hash::FxHashSet::default();
+    let mut good_catalog = Catalog::new(&good.recordings, &bad.recordings, options);
+    let mut examples: Vec<&Flow> = Vec::new();
     for flow in &good.flows {
-        if missed.insert(&flow.original.destination) && counterparts(flow, good, bad).is_empty() {
-            pairs.push(Pair { good: Some(flow), bad: None, parting: None, other_backend: false });
+        if good_catalog.add(flow) == examples.len() {
+            examples.push(flow);
         }
     }
+    let mut bad_catalog = Catalog::new(&bad.recordings, &good.recordings, options);
+    let groups: Vec<usize> = bad.flows.iter().map(|flow| bad_catalog.add(flow)).collect();
 
-    let (mut gaps, mut notes) = (Vec::new(), Vec::new());
-    for (side, report) in [("good", good), ("bad", bad)] {
-        if report.coverage.incomplete {
-            gaps.push(format!("the {side} recording is incomplete"));
-        } else if report.flows.is_empty() {
-            gaps.push(format!("the {side} recording holds no flow"));
-        }
-        if report.coverage.lost_events > 0 {
-            notes.push(format!("the {side} recording lost events, so a missing hop may only be unseen"));
-        }
-    }
-    if coarse {
-        notes.push("the two were recorded with different probes, so only what both can see was compared".into());
-    }
+    let matching = Matching::new(&good_catalog, &bad_catalog);
+    let (mut by_group, missing): (Vec<&Match>, Vec<&Match>) =
+        matching.matches.iter().partition(|found| found.bad.is_some());
+    by_group.sort_by_key(|found| found.bad);
+    let pair = |found: &Match, bad| matching.pair(found, found.good.map(|group| examples[group]), bad);
+    let pairs = bad.flows.iter().zip(groups).map(|(flow, group)| pair(by_group[group], Some(flow)));
+    let pairs = pairs.chain(missing.into_iter().map(|found| pair(found, None))).collect();
+    let Summary { gaps, notes, .. } = matching.summary(&good.coverage, &bad.coverage);
     Comparison { pairs, gaps, notes }
-}
-
-/// The flows of `other` to the same destination; failing that, to the same address; or its only flow.
-fn counterparts<'a>(flow: &Flow, own: &Report, other: &'a Report) -> Vec<&'a Flow> {
-    let address = |flow: &Flow| flow.original.to().filter(|to| to.port.is_some()).map(|to| to.address);
-    let tests: [&dyn Fn(&Flow) -> bool; 2] = [&|to| to.original.destination == flow.original.destination, &|to| {
-        address(flow).is_some() && address(to) == address(flow)
-    }];
-    for test in tests {
-        let same = other.flows.iter().filter(|to| to.original.protocol == flow.original.protocol && test(to));
-        let same: Vec<&Flow> = same.take(MAX_CANDIDATES).collect();
-        if !same.is_empty() {
-            return same;
-        }
-    }
-    if own.flows.len() == 1 && other.flows.len() == 1 { other.flows.iter().collect() } else { Vec::new() }
-}
-
-fn pair<'a>(good: &'a Flow, bad: &'a Flow, normalizers: &(Normalizer, Normalizer)) -> Pair<'a> {
-    let balanced = good.service.is_some() && good.service == bad.service && good.backend.is_some();
-    let other_backend = !normalizers.0.strict && balanced && bad.backend.is_some() && good.backend != bad.backend;
-    let parting = packet_pairs(good, bad).into_iter().take(if other_backend { 1 } else { usize::MAX }).find_map(
-        |(good_packet, bad_packet)| {
-            let good_keys = normalizers.0.keys(&good.packets[good_packet], other_backend);
-            let bad_keys = normalizers.1.keys(&bad.packets[bad_packet], other_backend);
-            let rows = align::rows(&good_keys, &bad_keys);
-            let first = rows.iter().position(|row| !row.is_shared())?;
-            let only = |side: fn(&Row) -> Option<usize>| -> Vec<usize> {
-                rows.iter().filter(|row| !row.is_shared()).filter_map(side).collect()
-            };
-            let good_rule = rule_to_show(good, good_packet, &only(|row| row.good));
-            let bad_rule = rule_to_show(bad, bad_packet, &only(|row| row.bad));
-            Some(Divergence { good_packet, bad_packet, rows, first, good_rule, bad_rule })
-        },
-    );
-    Pair { good: Some(good), bad: Some(bad), parting, other_backend }
-}
-
-/// The packets to compare, in order. Acknowledgements and closings vary with timing, so they count only if lost.
-fn packet_pairs(good: &Flow, bad: &Flow) -> Vec<(usize, usize)> {
-    let find = |flow: &Flow, direction, fits: &dyn Fn(&Packet) -> bool| {
-        flow.packets.iter().position(|packet| packet.direction == direction && fits(packet))
-    };
-    let both = |direction, fits: &dyn Fn(&Packet) -> bool| find(good, direction, fits).zip(find(bad, direction, fits));
-    let (any, data) = (|_: &Packet| true, |packet: &Packet| packet.kind() == Some(Kind::Data));
-    let mut pairs = vec![both(Direction::Request, &any), both(Direction::Reply, &any)];
-    if let Some(index) = bad.shown_packet().filter(|_| good.verdict.outcome != bad.verdict.outcome) {
-        let lost = &bad.packets[index];
-        let alike = find(good, lost.direction, &|packet| packet.packet_type() == lost.packet_type());
-        pairs.push(alike.or(find(good, lost.direction, &any)).map(|good| (good, index)));
-    }
-    pairs.extend([both(Direction::Request, &data), both(Direction::Reply, &data)]);
-    pairs.into_iter().flatten().collect()
-}
-
-/// Among `hops`, the rule that the verdict blames, or else the first.
-fn rule_to_show(flow: &Flow, packet: usize, hops: &[usize]) -> Option<PlacedRule> {
-    let rules = hops.iter().map(|index| &flow.packets[packet].hops[*index]).filter_map(|hop| match &hop.step {
-        Step::Rule { rule } => Some(PlacedRule { matched: rule.clone(), namespace: hop.namespace.to_string() }),
-        _ => None,
-    });
-    rules.min_by_key(|rule| Some(rule) != flow.verdict.deciding_rule.as_ref())
 }

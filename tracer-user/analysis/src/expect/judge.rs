@@ -1,13 +1,16 @@
-//! Tests expectations against a report.
+//! Tests expectations against the flows of a recording.
 //!
 //! `outcome` and `cause` are about the worst flows, as the exit status is, so `outcome=delivered` means all of them.
 //! `via` and `backend` are about the flows to the leading flow's destination, so a name lookup cannot satisfy them.
 
-use rustc_hash::FxHashSet;
+use std::borrow::Cow;
+use std::rc::Rc;
+
+use lasthop_model::Endpoint;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Expectation;
-use crate::report::{Flow, Hop, Report, Step};
-use lasthop_model::Endpoint;
+use crate::report::{Coverage, Flow, Hop, Outcome, Report, Step};
 
 const MAX_LISTED: usize = 40;
 
@@ -18,47 +21,157 @@ pub struct Finding {
     pub seen: String,
 }
 
-/// Nothing holds of a recording that is incomplete or has no flow.
+/// Nothing holds of a recording that has no flow, is incomplete, shed flows or lost events.
 pub fn judge(report: &Report, expectations: &[Expectation]) -> Vec<Finding> {
-    let finding = |expected: &Expectation| {
-        let (holds, seen) = match report.leading_flow() {
-            _ if report.coverage.incomplete => (false, "an incomplete recording".into()),
-            None => (false, "no flow".into()),
-            Some(leading) => test(expected, leading, &report.flows),
-        };
-        Finding { expected: expected.clone(), holds, seen }
-    };
-    expectations.iter().map(finding).collect()
+    let mut checker = Checker::new(expectations);
+    report.flows.iter().for_each(|flow| checker.add(flow));
+    checker.findings(&report.coverage)
 }
 
-fn test(expected: &Expectation, leading: &Flow, flows: &[Flow]) -> (bool, String) {
-    let mut worst = flows.iter().map(|flow| &flow.verdict);
-    let mut worst = worst.by_ref().filter(|verdict| verdict.outcome.severity() == leading.verdict.outcome.severity());
-    let alike = flows.iter().filter(|flow| flow.original.destination == leading.original.destination);
-    match expected {
-        Expectation::Outcome(outcome) => {
-            let seen: Vec<_> = worst.map(|verdict| verdict.outcome).collect();
-            (seen.contains(outcome), list(seen.iter().map(ToString::to_string)))
+/// Takes flows one at a time, in any order, and keeps only what the expectations ask about.
+pub struct Checker<'a> {
+    expectations: &'a [Expectation],
+    leading: Option<Flow>,
+    /// Each combination of an outcome and a cause that some flow had.
+    verdicts: Vec<(Outcome, Option<String>)>,
+    /// For each expectation, what the flows to a destination showed. Until the last flow, any destination may lead.
+    by_destination: FxHashMap<String, Rc<[Observed]>>,
+    /// The values of `by_destination`. Most destinations have the same one, and share it.
+    shared: FxHashSet<Rc<[Observed]>>,
+}
+
+/// What some flows showed about one expectation.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Observed {
+    holds: bool,
+    /// The first values that were seen, each once. There is one more than is listed, to show that some are left out.
+    values: Vec<String>,
+}
+
+impl Observed {
+    /// Whether [`Self::add`] would change anything.
+    fn lacks(&self, value: &str, fits: bool) -> bool {
+        (fits && !self.holds) || self.would_list(value)
+    }
+
+    fn would_list(&self, value: &str) -> bool {
+        self.values.len() <= MAX_LISTED && !self.values.iter().any(|known| known == value)
+    }
+
+    fn add(&mut self, value: &str, fits: bool) {
+        self.holds |= fits;
+        if self.would_list(value) {
+            self.values.push(value.to_owned());
         }
-        Expectation::Cause(cause) => {
-            let seen: Vec<_> = worst.by_ref().map(|verdict| verdict.cause.as_deref()).collect();
-            let holds = if cause.is_some() { seen.contains(cause) } else { seen.iter().all(Option::is_none) };
-            (holds, list(seen.iter().map(|cause| cause.unwrap_or("none").to_owned())))
-        }
-        Expectation::Via(name) => {
-            let hops = alike.flat_map(|flow| &flow.packets).flat_map(|packet| &packet.hops);
-            let seen = hops.flat_map(names);
-            (seen.clone().any(|seen| seen.eq_ignore_ascii_case(name)), list(seen.map(str::to_owned)))
-        }
-        Expectation::Backend(backend) => {
-            let seen = alike.map(|flow| flow.backend.as_deref().unwrap_or("none"));
-            (seen.clone().any(|seen| is_backend(seen, backend)), list(seen.map(str::to_owned)))
+    }
+
+    fn list(&self) -> String {
+        match self.values.len() {
+            0 => "nothing".into(),
+            1..=MAX_LISTED => self.values.join(", "),
+            _ => self.values[..MAX_LISTED].join(", ") + ", …",
         }
     }
 }
 
+impl<'a> Checker<'a> {
+    pub fn new(expectations: &'a [Expectation]) -> Self {
+        let (by_destination, shared) = Default::default();
+        Self { expectations, leading: None, verdicts: Vec::new(), by_destination, shared }
+    }
+
+    /// The flow that [`Report::leading_flow`] would give, of those that were added.
+    pub fn leading_flow(&self) -> Option<&Flow> {
+        self.leading.as_ref()
+    }
+
+    pub fn add(&mut self, flow: &Flow) {
+        if self.leading.as_ref().is_none_or(|leading| flow.rank() > leading.rank()) {
+            self.leading = Some(flow.clone());
+        }
+        let verdict = (flow.verdict.outcome, flow.verdict.cause.clone());
+        if !self.verdicts.contains(&verdict) {
+            self.verdicts.push(verdict);
+        }
+        self.observe(flow);
+    }
+
+    /// Notes what the flow shows about `via` and `backend`.
+    fn observe(&mut self, flow: &Flow) {
+        let mut observed = match self.by_destination.get(&flow.original.destination) {
+            Some(known) => Cow::Borrowed(&**known),
+            None => Cow::Owned(vec![Observed::default(); self.expectations.len()]),
+        };
+        let mut asked = false;
+        for (index, expected) in self.expectations.iter().enumerate() {
+            let mut note = |value: &str, fits: bool| {
+                asked = true;
+                if observed[index].lacks(value, fits) {
+                    observed.to_mut()[index].add(value, fits);
+                }
+            };
+            match expected {
+                Expectation::Via(name) => {
+                    let hops = flow.packets.iter().flat_map(|packet| &packet.hops);
+                    hops.flat_map(names).for_each(|seen| note(seen, seen.eq_ignore_ascii_case(name)));
+                }
+                Expectation::Backend(backend) => {
+                    let seen = flow.backend.as_deref();
+                    note(seen.unwrap_or("none"), seen.is_some_and(|seen| is_backend(seen, backend)));
+                }
+                Expectation::Outcome(_) | Expectation::Cause(_) => {}
+            }
+        }
+        if let (true, Cow::Owned(changed)) = (asked, observed) {
+            let changed = self.shared.get(&changed[..]).cloned().unwrap_or_else(|| changed.into());
+            self.shared.insert(changed.clone());
+            self.by_destination.insert(flow.original.destination.clone(), changed);
+        }
+    }
+
+    /// A finding for each expectation, given what the recording could not see.
+    pub fn findings(&self, coverage: &Coverage) -> Vec<Finding> {
+        let finding = |(index, expected): (usize, &Expectation)| {
+            let (holds, seen) = match (&self.leading, coverage.describe_gaps()) {
+                _ if coverage.incomplete => (false, "an incomplete recording".into()),
+                (_, Some(gaps)) => (false, format!("a recording that {gaps}: what was not seen cannot be asserted")),
+                (None, None) => (false, "no flow".into()),
+                (Some(leading), None) => {
+                    let observed = self.observed(index, leading);
+                    (observed.holds, observed.list())
+                }
+            };
+            Finding { expected: expected.clone(), holds, seen }
+        };
+        self.expectations.iter().enumerate().map(finding).collect()
+    }
+
+    fn observed(&self, expectation: usize, leading: &Flow) -> Observed {
+        let severity = leading.verdict.outcome.severity();
+        let worst = self.verdicts.iter().filter(|(outcome, _)| outcome.severity() == severity);
+        let mut observed = Observed::default();
+        match &self.expectations[expectation] {
+            Expectation::Outcome(expected) => {
+                worst.for_each(|(outcome, _)| observed.add(&outcome.to_string(), outcome == expected));
+            }
+            Expectation::Cause(expected) => {
+                let mut causes = worst.map(|(_, cause)| cause.as_deref());
+                causes.clone().for_each(|cause| observed.add(cause.unwrap_or("none"), cause == *expected));
+                // `cause=none` must hold of every one of the worst flows.
+                observed.holds &= expected.is_some() || causes.all(|cause| cause.is_none());
+            }
+            Expectation::Via(_) | Expectation::Backend(_) => {
+                if let Some(known) = self.by_destination.get(&leading.original.destination) {
+                    observed = known[expectation].clone();
+                }
+            }
+        }
+        observed
+    }
+}
+
 /// The namespace, devices and chain that a packet passed at this hop. A device that it was only routed to is left out.
-fn names(hop: &Hop) -> impl Iterator<Item = &str> + Clone {
+fn names(hop: &Hop) -> impl Iterator<Item = &str> {
     let (first, second) = match &hop.step {
         Step::Rule { rule } => (Some(&rule.rule.chain), None),
         Step::Transmit { by } | Step::Receive { by } => (Some(by), None),
@@ -72,14 +185,4 @@ fn is_backend(seen: &str, expected: &Endpoint) -> bool {
     let fits =
         |seen: Endpoint| seen.address == expected.address && (expected.port.is_none() || expected.port == seen.port);
     seen.parse().is_ok_and(fits)
-}
-
-/// Each item once, in order.
-fn list(items: impl Iterator<Item = String>) -> String {
-    let mut known = FxHashSet::default();
-    let mut items: Vec<String> = items.filter(|item| known.insert(item.clone())).take(MAX_LISTED + 1).collect();
-    if items.len() > MAX_LISTED {
-        items[MAX_LISTED] = "…".into();
-    }
-    if items.is_empty() { "nothing".into() } else { items.join(", ") }
 }

@@ -5,7 +5,7 @@ mod parse;
 
 use std::fmt;
 
-pub use judge::{Finding, judge};
+pub use judge::{Checker, Finding, judge};
 pub use parse::{MAX_FILE, parse_file};
 
 use crate::report::Outcome;

@@ -25,6 +25,13 @@ impl Coverage {
         self.lost_events > 0 || self.shed_flows() > 0
     }
 
+    /// The gaps in words, such as `shed 7 flows and lost 1 event`. None if there are none.
+    pub(crate) fn describe_gaps(&self) -> Option<String> {
+        let gaps = [("shed", self.shed_flows(), "flow"), ("lost", self.lost_events, "event")].into_iter();
+        let describe = |(verb, count, noun)| format!("{verb} {count} {noun}{}", if count == 1 { "" } else { "s" });
+        self.has_gaps().then(|| gaps.filter(|gap| gap.1 > 0).map(describe).collect::<Vec<_>>().join(" and "))
+    }
+
     /// The exit status of a run whose flows had these outcomes. A gap counts as a flow whose outcome is unknown.
     pub fn exit_status(&self, outcomes: impl IntoIterator<Item = Outcome>) -> Option<u8> {
         let outcomes = outcomes.into_iter().chain(self.has_gaps().then_some(Outcome::Unknown));

@@ -17,4 +17,5 @@ mod untested;
 mod verdict;
 
 pub use analysis::Analysis;
+pub use leading::Rank;
 pub use types::*;

@@ -7,8 +7,8 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Result, anyhow};
 
-use super::Tally;
 use super::recording_buffer::RecordingBuffer;
+use super::tally::Tally;
 use crate::cli::live::Ended;
 use crate::cli::output::Format;
 use crate::cli::recording_file::Prepared;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, bail, ensure};
@@ -45,30 +45,36 @@ impl RecordingBuffer {
 
     /// Writes a new file, which goes on growing until the recording ends. Returns a message for the user.
     pub fn save(&self, name: &str) -> Result<String> {
-        ensure!(!matches!(name, "" | "-"), "give a file's name");
-        let home = name.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-        let path = home.as_deref().unwrap_or(Path::new(name));
-        ensure!(path.symlink_metadata().is_err(), "{name} exists; choose another name");
         // The bulk is written without the lock, from a copy, so that a slow disk does not hold up the capture.
         let so_far = self.state().kept()?.to_vec();
-        let mut file = recording_file::prepare(path)?.create()?;
-        file.write_all(&so_far).map_err(|error| unwritable(path, &error))?;
+        let (path, mut file) = create_new(name)?;
+        file.write_all(&so_far).map_err(|error| unwritable(&path, &error))?;
 
         let mut state = self.state();
         let Some(rest) = state.kept()?.strip_prefix(so_far.as_slice()) else {
             bail!("a new run has begun; save again")
         };
-        file.write_all(rest).map_err(|error| unwritable(path, &error))?;
+        file.write_all(rest).map_err(|error| unwritable(&path, &error))?;
         if state.ended {
             return Ok(format!("Saved as {name}"));
         }
-        state.copies.push((path.into(), file));
+        state.copies.push((path, file));
         Ok(format!("Saved as {name}, which grows until the capture ends"))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Creates the file that the user typed at the prompt. It refuses to replace one.
+pub fn create_new(name: &str) -> Result<(PathBuf, File)> {
+    ensure!(!matches!(name, "" | "-"), "give a file's name");
+    let home = name.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let path = home.unwrap_or_else(|| name.into());
+    ensure!(path.symlink_metadata().is_err(), "{name} exists; choose another name");
+    let file = recording_file::prepare(&path)?.create()?;
+    Ok((path, file))
 }
 
 impl State {

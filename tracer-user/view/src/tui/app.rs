@@ -7,7 +7,7 @@ use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, ClickTarget, Scroll};
 use super::comparison::ComparisonView;
-use super::flows::{Flows, Number};
+use super::flows::{Flows, ListedFlow, Number};
 use super::look::Look;
 use super::panels::{self, Output};
 use super::selection::Selection;
@@ -78,6 +78,8 @@ pub struct App {
     pub(super) comparison: Option<ComparisonView>,
     pub(super) failure: Option<String>,
     pub(super) running: bool,
+    /// A recording is still being read.
+    pub(super) reading: bool,
     pub(super) can_rerun: bool,
 
     pub(super) selection: Option<Selection>,
@@ -114,6 +116,7 @@ impl App {
             comparison: None,
             failure: None,
             running: false,
+            reading: false,
             can_rerun: false,
             selection: None,
             user_moved: false,
@@ -146,7 +149,7 @@ impl App {
                     Self { output, recordings: vec![*header], running: true, can_rerun, focus, ..Self::new(self.look) };
             }
             Update::Flow(flow) => {
-                self.flows.add(Arc::from(flow));
+                self.flows.add(ListedFlow::in_memory(Arc::from(flow)));
                 self.flows.trim(self.selection.as_ref().map(|selection| selection.number));
                 self.keep_selection_listed();
             }
@@ -164,7 +167,7 @@ impl App {
             Update::Warning(why) => (self.notice, self.failure) = (Some(why.clone()), Some(why)),
             Update::Failed(why) => {
                 self.notice = Some(why.clone());
-                (self.failure, self.running) = (Some(why), false);
+                (self.failure, self.running, self.reading) = (Some(why), false, false);
             }
         }
     }
@@ -196,7 +199,7 @@ impl App {
         });
         let mut flows = Flows::default();
         flows.losses_only = self.flows.losses_only;
-        report.flows.into_iter().for_each(|flow| flows.add(flow.into()));
+        report.flows.into_iter().for_each(|flow| flows.add(ListedFlow::in_memory(flow.into())));
         (self.flows, self.recordings, self.coverage, self.notes) =
             (flows, report.recordings, Some(report.coverage), report.notes);
         (self.selection, self.running) = (kept, false);
@@ -211,7 +214,10 @@ impl App {
 
     pub(super) fn select(&mut self, number: Number) {
         if self.selection.as_ref().is_none_or(|selection| selection.number != number) {
-            self.selection = self.flows.get(number).map(|entry| Selection::new(number, entry.flow.clone()));
+            match self.flows.get(number).map(ListedFlow::load).transpose() {
+                Ok(flow) => self.selection = flow.map(|flow| Selection::new(number, flow)),
+                Err(error) => self.update(Update::Warning(format!("{error:#}"))),
+            }
             for pane in [Pane::Hops, Pane::Detail, Pane::Why] {
                 self.scrolls[pane as usize].top = 0;
             }
@@ -251,6 +257,7 @@ impl App {
         let mode = self.recordings.first().map(|header| &header.mode).filter(|_| self.running);
         match (&self.failure, mode) {
             (Some(why), _) => why.clone(),
+            _ if self.reading => "Reading the recording …".into(),
             _ if self.flows.losses_only && self.flows.count > 0 => "No flow has a loss; x lists them all".into(),
             (_, Some(Mode::Target { target, .. })) => format!("Tracing {target} …"),
             (_, Some(Mode::Command { words, .. })) => format!("Tracing {} …", words.join(" ")),

@@ -1,11 +1,8 @@
 //! Two runs' paths, lined up by `diff`, and the place in them that is selected.
 
 use super::flows::Number;
-use lasthop_analysis::diff::{self, Options};
+use lasthop_analysis::diff::{self, Options, Summary};
 use lasthop_analysis::report::{Flow, Hop, Report};
-
-/// The most pairs that the screen offers. Each holds a copy of two flows.
-const MOST_PAIRS: usize = 200;
 
 pub struct ComparisonView {
     /// What the two sides are called.
@@ -55,8 +52,15 @@ fn zipped(sides: [Vec<usize>; 2], differs: bool) -> Vec<Row> {
     (0..sides[0].len().max(sides[1].len())).map(row).collect()
 }
 
+/// A copy of `flow` in which only one packet has its hops, which take nearly all of a flow's memory.
+fn with_hops_of_only(flow: &Flow, packet: usize) -> Flow {
+    let mut copy = flow.clone();
+    copy.packets.iter_mut().enumerate().filter(|other| other.0 != packet).for_each(|other| other.1.hops = Vec::new());
+    copy
+}
+
 impl Pair {
-    fn new(pair: &diff::Pair<'_>, second: &Report) -> Self {
+    fn new(pair: &diff::Pair<'_>, listed_at: Option<usize>) -> Self {
         let packets =
             pair.parting.as_ref().map_or([0, 0], |divergence| [divergence.good_packet, divergence.bad_packet]);
         let flows = [pair.good, pair.bad];
@@ -67,14 +71,13 @@ impl Pair {
             .parting
             .as_ref()
             .map_or_else(|| zipped(flows.map(every_hop), false), |divergence| side_by_side(&divergence.rows));
-        let number = pair.bad.and_then(|bad| second.flows.iter().position(|flow| std::ptr::eq(flow, bad)));
         Self {
-            sides: [0, 1].map(|side| flows[side].map(|flow| (flow.clone(), packets[side]))),
+            sides: [0, 1].map(|side| flows[side].map(|flow| (with_hops_of_only(flow, packets[side]), packets[side]))),
             rows,
             divergence: pair.parting.as_ref().map(|divergence| divergence.first),
             equal: pair.is_equal(),
             other_backend: pair.other_backend,
-            number: number.map(|index| index as Number),
+            number: listed_at.map(|index| index as Number),
         }
     }
 
@@ -87,22 +90,31 @@ impl Pair {
 }
 
 impl ComparisonView {
+    /// The most pairs that the screen offers.
+    pub const MOST_PAIRS: usize = 200;
+
     /// Compares two reports. The [`super::App`] that shows the result must hold the flows of `second`.
     pub fn new(names: [String; 2], first: &Report, second: &Report, options: Options) -> Self {
         let mut compared = diff::compare(first, second, options);
         compared.pairs.sort_by_key(diff::Pair::is_equal);
-        let mut comparison = Self {
-            names,
-            pairs: compared.pairs.iter().take(MOST_PAIRS).map(|pair| Pair::new(pair, second)).collect(),
-            differing: compared.pairs.iter().filter(|pair| !pair.is_equal()).count(),
-            total: compared.pairs.len(),
-            gaps: compared.gaps,
-            notes: compared.notes,
-            selected: 0,
-            row: 0,
-        };
-        comparison.step_pair(0);
-        comparison
+        let summary = compared.summary();
+        let mut view = Self::empty(names, &summary, compared.pairs.len(), summary.differing as usize);
+        for pair in compared.pairs.iter().take(Self::MOST_PAIRS) {
+            view.add(pair, pair.bad.and_then(|bad| second.flows.iter().position(|flow| std::ptr::eq(flow, bad))));
+        }
+        view
+    }
+
+    /// For a comparison of `total` pairs, of which `differing` differ. [`Self::add`] gives it those that it shows.
+    pub fn empty(names: [String; 2], summary: &Summary, total: usize, differing: usize) -> Self {
+        let (gaps, notes) = (summary.gaps.clone(), summary.notes.clone());
+        Self { names, pairs: Vec::new(), differing, total, gaps, notes, selected: 0, row: 0 }
+    }
+
+    /// `listed_at` is the place of the pair's second flow among the flows of the [`super::App`].
+    pub fn add(&mut self, pair: &diff::Pair<'_>, listed_at: Option<usize>) {
+        self.pairs.push(Pair::new(pair, listed_at));
+        self.step_pair(0);
     }
 
     pub(super) fn pair(&self) -> Option<&Pair> {

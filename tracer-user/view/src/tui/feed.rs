@@ -11,12 +11,17 @@ use std::time::Duration;
 use crossterm::event::Event;
 
 use super::app::Update;
-use lasthop_analysis::report::Outcome;
+use super::flows::ListedFlow;
+use lasthop_analysis::report::{Outcome, Report};
 
 const BACKLOG: usize = 2000;
 
 pub(super) enum Message {
     Update(Update),
+    /// For [`super::App::add_read_flow`].
+    ReadFlow(Box<ListedFlow>),
+    /// For [`super::App::finish_reading`].
+    ReadAll(Box<Report>),
     Input(Event),
     /// A signal came, or the terminal is gone.
     Leave,
@@ -58,6 +63,16 @@ impl Feed {
         } else if matches!(update, Update::Flow(_)) {
             self.counts.skipped.fetch_add(1, Ordering::Relaxed);
         }
+    }
+
+    /// Lists a flow of a recording. It is only a row, so it is never shed.
+    pub fn send_read_flow(&self, flow: ListedFlow) {
+        self.post(Message::ReadFlow(flow.into()));
+    }
+
+    /// Says that the recording has been read to its end. `report` needs no flows.
+    pub fn finish_reading(&self, report: Report) {
+        self.post(Message::ReadAll(report.into()));
     }
 
     /// Makes the screen close, as if by `q`.

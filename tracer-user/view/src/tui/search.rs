@@ -15,7 +15,7 @@ impl App {
             return self.notify("Press / to search".into());
         }
         let (found, among) = match self.focus {
-            Pane::Flows => (self.find_flow(forward), "flow"),
+            Pane::Flows => (self.find_flow(forward), if self.reading { "flow that is read so far" } else { "flow" }),
             Pane::Compare => (self.find_compared(forward), "hop on either side"),
             _ => (self.find_hop(forward), "hop of this flow"),
         };

@@ -65,35 +65,37 @@ pub fn run(mut app: App, inbox: Inbox, host: &mut dyn Host) -> Result<()> {
     // Its destructor only shows the cursor, as `FullScreen`'s does, and panics if the terminal has hung up.
     let mut terminal = std::mem::ManuallyDrop::new(terminal);
 
-    while ON_FULL_SCREEN.load(Ordering::Relaxed) && terminal.draw(|frame| app.draw(frame.buffer_mut())).is_ok() {
-        let mut due: Option<Instant> = None;
+    // The first frame is due at once, but shows what has come by now.
+    let mut due = Some(Instant::now());
+    loop {
         while let Some(message) = inbox.receive(due.map(|due| due.saturating_duration_since(Instant::now()))) {
             let now = Instant::now();
+            let wanted = if matches!(message, Message::Input(_)) { now } else { now + UPDATE_DELAY };
             match message {
                 Message::Leave => return Ok(()),
-                Message::Update(update) => {
-                    app.update(update);
-                    due.get_or_insert(now + UPDATE_DELAY);
-                }
-                Message::Input(event) => {
-                    match app.handle(&event) {
-                        Some(Request::Quit) => return Ok(()),
-                        Some(Request::Copy(text)) => execute!(io::stdout(), CopyToClipboard::to_clipboard_from(text))?,
-                        Some(Request::Save(path)) => {
-                            app.notify(host.save(&path).unwrap_or_else(|error| format!("Not saved: {error:#}")))
-                        }
-                        Some(Request::Rerun) => host.rerun(),
-                        None => {}
+                Message::Update(update) => app.update(update),
+                Message::ReadFlow(flow) => app.add_read_flow(*flow),
+                Message::ReadAll(report) => app.finish_reading(*report),
+                Message::Input(event) => match app.handle(&event) {
+                    Some(Request::Quit) => return Ok(()),
+                    Some(Request::Copy(text)) => execute!(io::stdout(), CopyToClipboard::to_clipboard_from(text))?,
+                    Some(Request::Save(path)) => {
+                        app.notify(host.save(&path).unwrap_or_else(|error| format!("Not saved: {error:#}")))
                     }
-                    due = Some(due.map_or(now, |due| due.min(now)));
-                }
+                    Some(Request::Rerun) => host.rerun(),
+                    None => {}
+                },
             }
+            due = Some(due.map_or(wanted, |due| due.min(wanted)));
             if due.is_some_and(|due| now > due + LONGEST_BATCH) {
                 break;
             }
         }
+        if !ON_FULL_SCREEN.load(Ordering::Relaxed) || terminal.draw(|frame| app.draw(frame.buffer_mut())).is_err() {
+            return Ok(());
+        }
+        due = None;
     }
-    Ok(())
 }
 
 fn leave_on_signals(feed: Feed) -> io::Result<()> {

@@ -41,7 +41,7 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
     canvas.overflow(&mut heading, &shown, pair.rows.len());
     if comparison.total > 1 {
         let (at, total, differing) = (comparison.selected + 1, comparison.total, comparison.differing);
-        canvas.put(heading, &Text::plain(format!("flow {at} of {total}, {differing} differ; [ and ] turn ")));
+        canvas.put(heading, &Text::plain(format!("pair {at} of {total}, {differing} differ; [ and ] turn ")));
     }
     let mut above = [None, None];
     for (offset, index) in shown.enumerate() {

@@ -4,9 +4,9 @@ use ratatui::layout::Rect;
 
 use crate::tui::app::{App, Pane};
 use crate::tui::canvas::{Canvas, ClickTarget, row};
+use crate::tui::flows::ListedFlow;
 use crate::tui::look::{FAINT, PLAIN, STRONG};
 use crate::tui::text::{Text, duration};
-use lasthop_analysis::report::Flow;
 
 /// If `area` is one row high, only the heading is drawn, which counts the flows.
 pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
@@ -26,26 +26,26 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
     ];
     canvas.put(heading, &Text::plain(remarks.into_iter().flatten().collect::<Vec<_>>().join(" · ") + " "));
 
-    let rows: Vec<(usize, &Flow)> =
-        shown.filter_map(|index| Some((index, &*flows.get(flows.listed[index])?.flow))).collect();
+    let rows: Vec<(usize, &ListedFlow)> =
+        shown.filter_map(|index| Some((index, flows.get(flows.listed[index])?))).collect();
     let widest =
-        |text: fn(&Flow) -> &str| rows.iter().map(|row| Text::plain(text(row.1)).width(look)).max().unwrap_or(0);
+        |text: fn(&ListedFlow) -> &str| rows.iter().map(|row| Text::plain(text(row.1)).width(look)).max().unwrap_or(0);
     let most = usize::from(area.width) * 3 / 10;
     let (source, destination) = (widest(|flow| &flow.original.source), widest(|flow| &flow.original.destination));
     for (offset, &(index, flow)) in rows.iter().enumerate() {
-        let (verdict, original) = (&flow.verdict, &flow.original);
+        let original = &flow.original;
         let text = Text::new(FAINT, format!("{:>7} ", duration(flow.began)))
-            .then(Text::sign(verdict.outcome.into()))
+            .then(Text::sign(flow.outcome.into()))
             .and(PLAIN, format!(" {:4} ", original.protocol))
             .then(Text::plain(&original.source).column(look, source.min(most)))
             .and(PLAIN, " → ")
             .then(Text::plain(&original.destination).column(look, destination.min(most)))
-            .and(STRONG, format!("  {}", verdict.cause.clone().unwrap_or_else(|| verdict.outcome.to_string())))
-            .and(PLAIN, if verdict.place.namespace.is_empty() { "" } else { " in " })
-            .and(PLAIN, &verdict.place.namespace)
+            .and(STRONG, format!("  {}", flow.cause.clone().unwrap_or_else(|| flow.outcome.to_string())))
+            .and(PLAIN, if flow.namespace.is_empty() { "" } else { " in " })
+            .and(PLAIN, &flow.namespace)
             .and(
                 STRONG,
-                if verdict.repaired_losses > 0 { format!(", {} lost", verdict.repaired_losses) } else { String::new() },
+                if flow.repaired_losses > 0 { format!(", {} lost", flow.repaired_losses) } else { String::new() },
             )
             .and(FAINT, flow.service.as_ref().map(|service| format!("  Service {service}")).unwrap_or_default());
         canvas.item(row(area, offset), text, index == selected, focused, ClickTarget::Row(Pane::Flows, index));

@@ -14,10 +14,14 @@ pub fn coverage(canvas: &mut Canvas<'_>, mut line: Rect, app: &App) {
     let activity = match app.flows.paused_at {
         Some(paused_at) => Some(format!(" PAUSED, {} new ", app.flows.count - paused_at)),
         None if app.failure.is_some() => Some(" ERROR, see Why ".into()),
+        None if app.reading => Some(" READING ".into()),
         None => app.running.then(|| if app.is_watch() { " LIVE " } else { " TRACING " }.into()),
     };
     if let Some(activity) = activity {
         canvas.append(&mut line, &Text::new(SELECTED, activity), None);
+    }
+    if app.reading {
+        canvas.put(line, &Text::plain(" the rest of the recording may hold a worse flow"));
     }
     let Some(coverage) = &app.coverage else { return };
     let mut text = Text::plain(" ");
