@@ -7,9 +7,11 @@ mod kubectl;
 mod large_node;
 mod long_chain;
 mod losses;
+mod offline;
 mod replay;
 mod trace;
 mod tui;
+mod tui_large;
 mod untraced;
 
 use anyhow::Result;
@@ -36,7 +38,10 @@ pub const ALL: &[Bench] = &[
     host("bulk", bulk::run),
     host("kubectl", kubectl::run),
     host("replay", replay::run),
+    host("offline", offline::speed),
+    host("flat-memory", offline::flat_memory),
     host("tui", tui::run),
+    host("tui-large", tui_large::run),
     // Last, as the kernel is busy for some seconds afterwards, taking their pods apart.
     host("diagnosis", diagnosis::run),
     host("large-node", large_node::run),

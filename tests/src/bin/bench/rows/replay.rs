@@ -14,20 +14,17 @@ use crate::cost::Cost;
 use crate::row::{Row, Table};
 
 const CONNECTION: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tracer-user/tests/recordings/format-1.hop");
-/// Flows whose sightings are interleaved.
+/// How many flows are open at a time, with their sightings interleaved.
 const OPEN_FLOWS: u64 = 50;
 const RUNS: usize = 5;
 
 pub fn run(table: &mut Table) -> Result<()> {
-    let mut reader = Reader::new(File::open(CONNECTION)?)?;
-    let records: Vec<Record> = reader.by_ref().collect::<Result<_, _>>()?;
-    let header = Header { mode: Mode::Watch { filter: String::new(), losses: false }, ..reader.header().clone() };
-
-    table.add(row("show", "one connection", Path::new(CONNECTION), records.len() as u64)?);
+    let records = Reader::new(File::open(CONNECTION)?)?.count() as u64;
+    table.add(row("show", "one connection", Path::new(CONNECTION), records)?);
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("watch.hop");
-    for (size, commands) in [(100_000, &["show", "show --json"][..]), (1_000_000, &["show"])] {
-        let events = repeat(&path, &header, &records, size)?;
+    for (flows, commands) in [(200, &["show", "show --json"][..]), (1_700, &["show"])] {
+        let events = write_watch(&path, flows)?;
         for command in commands {
             table.add(row(command, "a watch", &path, events)?);
         }
@@ -45,14 +42,17 @@ fn row(command: &str, what: &str, path: &Path, events: u64) -> Result<Row> {
     })
 }
 
-/// Writes a recording of at least `size` sightings, and gives their number.
-fn repeat(path: &Path, header: &Header, records: &[Record], size: u64) -> Result<u64> {
-    let mut writer = Writer::new(File::create(path)?, header)?;
+/// Writes the recording of a watch of so many flows, and returns the number of its sightings.
+pub fn write_watch(path: &Path, flows: u64) -> Result<u64> {
+    let mut reader = Reader::new(File::open(CONNECTION)?)?;
+    let records: Vec<Record> = reader.by_ref().collect::<Result<_, _>>()?;
+    let header = Header { mode: Mode::Watch { filter: String::new(), losses: false }, ..reader.header().clone() };
+    let mut writer = Writer::new(File::create(path)?, &header)?;
     records.iter().filter(|record| matches!(record, Record::Fact(_))).try_for_each(|fact| writer.write(fact))?;
-    let (mut events, mut first) = (0, 0);
-    while events < size {
-        for record in records {
-            for copy in first..first + OPEN_FLOWS {
+    let mut events = 0;
+    for first in (0..flows).step_by(OPEN_FLOWS as usize) {
+        for record in &records {
+            for copy in first..flows.min(first + OPEN_FLOWS) {
                 match record {
                     Record::Sighting(sighting) => {
                         writer.write(&Record::Sighting(as_another_flow(sighting, copy)))?;
@@ -65,7 +65,6 @@ fn repeat(path: &Path, header: &Header, records: &[Record], size: u64) -> Result
                 }
             }
         }
-        first += OPEN_FLOWS;
     }
     writer.write(&Record::End(End { time: u64::MAX, interrupted: false }))?;
     writer.finish()?;
