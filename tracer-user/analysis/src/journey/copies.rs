@@ -3,8 +3,8 @@
 //! The probes give each buffer an id of its own. A buffer that first appears in the middle of a path is a copy: of
 //! a packet that a bridge floods, that was reallocated or reassembled, that a tunnel program or Open vSwitch handed
 //! back, or that was cut into segments. Its parent has the same fingerprint or, for a segment, spans its sequence
-//! number. A copy's way begins with its parent's. Of all the copies of a packet, the one that got furthest stands for
-//! it, because the kernel drops the others as a matter of course.
+//! number. A copy's path begins with its parent's. Of all the copies of a packet, only the one that got furthest is
+//! kept, because the kernel drops the others as a matter of course.
 
 use rustc_hash::FxHashMap;
 
@@ -15,12 +15,12 @@ use lasthop_model::{DropSite, Fate, PacketId, Sighting, Stage};
 const LOOK_BACK: usize = 128;
 
 struct Buffer<'a> {
-    /// Its parent's up to the copying, then its own.
+    /// Its parent's sightings until it was copied, and then its own.
     way: Vec<&'a Sighting>,
     /// The index of the packet that it is a copy of.
     packet: usize,
     has_copies: bool,
-    /// It has turned from a later fragment into the whole datagram, and the next gate will give it a new id.
+    /// It was a later fragment and now holds the whole datagram. The next probe that parses it will give it a new id.
     reassembled: bool,
 }
 
@@ -51,7 +51,7 @@ pub fn trails(sightings: &[Sighting]) -> Vec<Trail<'_>> {
         }
         let mut buffer = Buffer { way: Vec::new(), packet: packets, has_copies: false, reassembled: false };
         if let Some(parent) = parent.map(|index| &mut buffers[index]) {
-            // A sniffer's or a raw socket's clone is seen only as it dies, and must not stand for its parent.
+            // A sniffer's or a raw socket's clone is seen only as it dies, and must not replace its parent.
             parent.has_copies |= sighting.discard().is_none();
             buffer.way = way_until(parent, sighting);
             if parent.way[0].state.fingerprint == sighting.state.fingerprint {
@@ -75,22 +75,23 @@ pub fn trails(sightings: &[Sighting]) -> Vec<Trail<'_>> {
     best.into_iter().flatten().map(|(_, trail)| trail).collect()
 }
 
+/// How far a copy got. Higher is further.
 fn rank(trail: &Trail<'_>, has_copies: bool) -> u8 {
     let own = trail.sightings.iter().rev().take_while(|sighting| sighting.packet == trail.last().packet).count();
-    let flooded_astray = trail.dropped_at(DropSite::OtherHost);
+    let for_another_mac = trail.dropped_at(DropSite::OtherHost);
     match trail.fate {
         Fate::Arrived => 6,
         _ if has_copies && trail.fate != Fate::Dropped => 0,
         Fate::Left => 5,
         Fate::Dropped if own == 1 => 1,
-        Fate::Dropped if flooded_astray => 2,
+        Fate::Dropped if for_another_mac => 2,
         Fate::Dropped => 4,
         Fate::Unknown => 3,
     }
 }
 
-/// The kernel puts a datagram together in the buffer of whichever fragment comes last. If `next` shows that it has
-/// done so in this one, the first fragment, which stands for the datagram.
+/// The kernel reassembles a datagram in the buffer of whichever fragment comes last. If `next` shows that it has done
+/// so in `buffer`, returns the index of the first fragment's buffer, whose trail the whole datagram continues.
 fn first_fragment(buffers: &[Buffer<'_>], buffer: &Buffer<'_>, next: &Sighting) -> Option<usize> {
     let before = buffer.way.last()?.headers.own();
     if before.fragment?.offset == 0 || next.headers.own().fragment.is_some() {
@@ -105,40 +106,41 @@ fn first_fragment(buffers: &[Buffer<'_>], buffer: &Buffer<'_>, next: &Sighting) 
     recent.find(|(_, buffer)| buffer.way.last().is_some_and(is_first)).map(|(index, _)| index)
 }
 
-/// The buffer that the one first seen at `birth` was copied from.
-fn parent(buffers: &[Buffer<'_>], birth: &Sighting) -> Option<usize> {
-    if birth.is_local_output() && !birth.headers.tunnelled() {
+/// The index of the buffer from which a new buffer was copied, given the new one's first sighting.
+fn parent(buffers: &[Buffer<'_>], first_seen: &Sighting) -> Option<usize> {
+    if first_seen.is_local_output() && !first_seen.headers.tunnelled() {
         return None;
     }
     let recent = buffers.iter().enumerate().rev().take(LOOK_BACK);
     let related = recent.filter(|(_, buffer)| {
         let (first, last) = (buffer.way[0], buffer.way[buffer.way.len() - 1]);
-        // A repeat from outside can look like its original, which has ended by then.
+        // A retransmission from another machine can have its original's fingerprint. It is no copy if that has ended.
         let ended =
             last.discard().is_some() || buffer.way.iter().any(|one| one.is_delivery() && !one.headers.tunnelled());
-        first.direction == birth.direction
-            && (first.state.fingerprint == birth.state.fingerprint || spans(first, birth))
-            && !(ended && matches!(birth.stage, Stage::Receive { .. }))
+        first.direction == first_seen.direction
+            && (first.state.fingerprint == first_seen.state.fingerprint || spans(first, first_seen))
+            && !(ended && matches!(first_seen.stage, Stage::Receive { .. }))
     });
-    // A flooding bridge holds on to the original, while the earlier copies have gone on.
+    // A flooding bridge still holds the original when the earlier copies have left, so that is the parent.
     let holds_it = |(_, buffer): &(usize, &Buffer<'_>)| {
         let last = buffer.way[buffer.way.len() - 1];
-        last.namespace == birth.namespace && last.stage != Stage::Transmit
+        last.namespace == first_seen.namespace && last.stage != Stage::Transmit
     };
     related.clone().find(holds_it).or_else(|| related.clone().next()).map(|(index, _)| index)
 }
 
-/// Whether `birth` is a segment of the large packet that began at `first`.
-fn spans(first: &Sighting, birth: &Sighting) -> bool {
-    let (Some(whole), Some(part)) = (first.headers.own().tcp(), birth.headers.own().tcp()) else { return false };
-    let cut_here = matches!(birth.stage, Stage::Transmit | Stage::Queue { .. }) || birth.headers.tunnelled();
+/// Whether `first_seen` is a segment of the large packet that began at `first`.
+fn spans(first: &Sighting, first_seen: &Sighting) -> bool {
+    let (Some(whole), Some(part)) = (first.headers.own().tcp(), first_seen.headers.own().tcp()) else { return false };
+    let cut_here = matches!(first_seen.stage, Stage::Transmit | Stage::Queue { .. }) || first_seen.headers.tunnelled();
     cut_here && part.payload < whole.payload && part.seq.wrapping_sub(whole.seq) < whole.payload
 }
 
-fn way_until<'a>(parent: &Buffer<'a>, birth: &Sighting) -> Vec<&'a Sighting> {
+/// The sightings that a copy inherits from its parent.
+fn way_until<'a>(parent: &Buffer<'a>, first_seen: &Sighting) -> Vec<&'a Sighting> {
     let mut way = parent.way.clone();
-    if !matches!(birth.stage, Stage::Receive { .. })
-        && let Some(index) = way.iter().rposition(|sighting| sighting.namespace == birth.namespace)
+    if !matches!(first_seen.stage, Stage::Receive { .. })
+        && let Some(index) = way.iter().rposition(|sighting| sighting.namespace == first_seen.namespace)
     {
         way.truncate(index + 1);
     }

@@ -1,12 +1,12 @@
 //! Judges a UDP or ICMP flow, which has no acknowledgements, by how its last packets fared.
 
-use super::finding::telling;
+use super::finding::last_known;
 use super::{Finding, Journey, Kind, Remark, Trail};
 use lasthop_model::{Direction, Fate, Outcome};
 
 pub fn judge<'a>(journey: &'a Journey<'a>) -> Option<Finding<'a>> {
     let own = |direction| journey.going(direction).filter(|trail| !matches!(trail.kind, Kind::Error | Kind::Fragment));
-    let (request, reply) = (telling(own(Direction::Request)), telling(own(Direction::Reply)));
+    let (request, reply) = (last_known(own(Direction::Request)), last_known(own(Direction::Reply)));
     let answered = own(Direction::Reply).any(Trail::got_through);
     let dropped = |trail: &&Trail<'_>| trail.fate == Fate::Dropped;
     // The first fragment of a datagram that never comes together just waits.

@@ -1,9 +1,9 @@
-//! How a flow fared, and the packet that shows it.
+//! A flow's outcome, and the packet that the verdict is to be about.
 
 use super::{Journey, Kind, Trail};
 use lasthop_model::{Action, DropSite, Fate, IpvsStep, Outcome, Stage};
 
-/// What qualifies an outcome.
+/// A detail of an outcome, which the summary mentions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Remark {
     /// The request reached its socket, and no answer was sent.
@@ -21,7 +21,7 @@ pub struct Finding<'a> {
     pub outcome: Outcome,
     /// The first packet that was lost in the way that decides the outcome; for a healthy flow, the first request.
     pub subject: &'a Trail<'a>,
-    /// How often the same was lost in that way.
+    /// How many sendings of that packet were lost in that way.
     pub losses: usize,
     /// The reset or ICMP error that answered the subject.
     pub refusal: Option<&'a Trail<'a>>,
@@ -38,9 +38,10 @@ impl<'a> Finding<'a> {
         Self { remark: Some(remark), ..self }
     }
 
-    /// The finding for a packet that was never answered as it should be.
+    /// The finding for a packet that was needed and did not get through, or got no answer.
     pub fn lost(journey: &'a Journey<'a>, lost: &'a Trail<'a>) -> Self {
-        // The kernel skips kprobes in a softirq that interrupts one, so a try may show its drop but no hook or rule.
+        // The kernel skips a kprobe while another runs on the same processor, so one sending may show its drop but no
+        // hook or rule. A sending that shows them is the better subject.
         let better_seen = |other: &&Trail<'_>| {
             let place = |trail: &Trail<'_>| (trail.kind, trail.direction(), trail.last().namespace);
             place(other) == place(lost) && other.discard() == lost.discard() && other.fatal_visit().is_some()
@@ -48,7 +49,7 @@ impl<'a> Finding<'a> {
         let lost = journey.trails.iter().rfind(better_seen).filter(|_| lost.fatal_visit().is_none()).unwrap_or(lost);
         let alike = journey.trails.iter().filter(|trail| trail.ending == lost.ending);
         let same_data = |trail: &&Trail<'_>| trail.tcp().map(|tcp| tcp.seq) == lost.tcp().map(|tcp| tcp.seq);
-        // Of a packet that was followed quietly, only the drop is known.
+        // An unreported packet has only one sighting, its drop, and so no path to show.
         let subject = alike.clone().filter(same_data).find(|trail| trail.sightings.len() > 1).unwrap_or(lost);
         let answers =
             journey.going(lost.direction().opposite()).filter(|trail| trail.first().time >= subject.first().time);
@@ -70,7 +71,7 @@ impl<'a> Finding<'a> {
             }
             (Fate::Dropped, _) => Outcome::Dropped,
             (Fate::Left | Fate::Unknown, Some(error)) if error.ip().is_time_exceeded() => Outcome::Dropped,
-            // It was waiting for its next hop, and the kernel can skip the probe that sees the wait end.
+            // The packet was waiting for ARP or NDP. The lookup failed, and the kernel skipped the probe that sees the drop.
             (Fate::Unknown, Some(error))
                 if error.ip().is_host_unreachable() && subject.last().stage != Stage::Transmit =>
             {
@@ -86,7 +87,7 @@ impl<'a> Finding<'a> {
     }
 }
 
-/// Whether what dropped a packet means to tell its sender so.
+/// Whether the packet was dropped by something that answers with a reset or an ICMP error.
 fn refuses(trail: &Trail<'_>) -> bool {
     let by_rule =
         trail.dropping_rule().and_then(|rule| rule.rule()).is_some_and(|found| found.rule.action == Action::Reject);
@@ -94,23 +95,31 @@ fn refuses(trail: &Trail<'_>) -> bool {
 }
 
 impl Trail<'_> {
+    /// Whether TCP or UDP found no socket for it.
     pub fn met_a_closed_port(&self) -> bool {
         self.dropped_at(DropSite::NoSocket) && self.receiver().is_none() && !self.last().headers.tunnelled()
     }
 
-    /// Whether it was dropped as another host's: for its MAC, or by a namespace that does not forward.
+    #[deprecated(note = "use `was_misdelivered`")]
     pub fn came_to_a_stranger(&self) -> bool {
+        self.was_misdelivered()
+    }
+
+    /// Whether the link layer did not take it to the host that it is for: it was dropped for its destination MAC, by a
+    /// namespace that does not forward, or by a bridge that had no port for it.
+    pub fn was_misdelivered(&self) -> bool {
         let sites = [DropSite::OtherHost, DropSite::NotForwarding, DropSite::BridgeForward, DropSite::BridgeDevice];
         sites.into_iter().any(|site| self.dropped_at(site))
     }
 
+    /// Whether it reached a listener whose accept queue was full.
     pub fn is_turned_away_by_a_full_queue(&self) -> bool {
         let full = self.receiver().is_some_and(|socket| socket.listening && socket.backlog > socket.max_backlog);
         full || self.dropped_at(DropSite::ListenOverflow)
     }
 }
 
-/// Of several tries, the last whose end is known, or else the first.
-pub fn telling<'a>(tries: impl DoubleEndedIterator<Item = &'a Trail<'a>> + Clone) -> Option<&'a Trail<'a>> {
+/// Of several sendings of a packet, the last whose fate is known, or else the first.
+pub fn last_known<'a>(tries: impl DoubleEndedIterator<Item = &'a Trail<'a>> + Clone) -> Option<&'a Trail<'a>> {
     tries.clone().rfind(|trail| trail.fate != Fate::Unknown).or_else(|| tries.clone().next())
 }

@@ -1,4 +1,4 @@
-//! From a flow's sightings to its packets' trails, and from those to how the flow fared.
+//! Groups a flow's sightings into one trail for each packet, and judges the flow's outcome from those trails.
 
 mod copies;
 mod datagrams;
@@ -45,7 +45,7 @@ impl<'a> Journey<'a> {
         Self { trails, socket, unreported }
     }
 
-    /// The header as the flow's sender wrote it. If only replies were seen, the reverse of the last view of one.
+    /// The header as the flow's sender wrote it. If only replies were seen, a reply's final header, reversed.
     pub fn original(&self) -> Option<Ip> {
         let own = |trail: &&Trail<'_>| trail.kind != Kind::Error && trail.kind != Kind::Fragment;
         let mut trails = self.trails.iter().filter(own);
@@ -57,6 +57,7 @@ impl<'a> Journey<'a> {
         }
     }
 
+    /// The packets that go in one direction.
     pub fn going(&self, direction: Direction) -> impl DoubleEndedIterator<Item = &Trail<'a>> + Clone {
         self.trails.iter().filter(move |trail| trail.direction() == direction)
     }

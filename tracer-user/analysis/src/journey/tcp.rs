@@ -1,6 +1,6 @@
 //! Judges a TCP flow by its progress. A drop counts only if nothing made up for it.
 
-use super::finding::telling;
+use super::finding::last_known;
 use super::{Finding, Journey, Kind, Remark, Trail};
 use lasthop_model::{Direction, Fate, Outcome, Tcp, TcpFlags};
 
@@ -48,7 +48,7 @@ fn unfinished_handshake<'a>(journey: &'a Journey<'a>) -> Option<Finding<'a>> {
     if acknowledged {
         return None;
     }
-    let Some(reply) = telling(syn_acks.clone()) else { return Some(Finding::lost(journey, telling(syns)?)) };
+    let Some(reply) = last_known(syn_acks.clone()) else { return Some(Finding::lost(journey, last_known(syns)?)) };
     let first_reply = syn_acks.clone().next()?.first().time;
     let asked_again = syns.clone().any(|syn| syn.first().time > first_reply);
     match reply.fate {
@@ -63,7 +63,7 @@ fn unfinished_handshake<'a>(journey: &'a Journey<'a>) -> Option<Finding<'a>> {
 
 /// The packets whose loss matters: those before the connection was torn down, and after any went unreported, since
 /// an unreported one may have repaired the loss.
-fn in_earnest<'a>(journey: &'a Journey<'a>) -> impl DoubleEndedIterator<Item = (&'a Trail<'a>, &'a Tcp)> + Clone {
+fn before_teardown<'a>(journey: &'a Journey<'a>) -> impl DoubleEndedIterator<Item = (&'a Trail<'a>, &'a Tcp)> + Clone {
     let reset = journey.of_kind(Kind::Reset).next().map_or(u64::MAX, |reset| reset.first().time);
     let closing = journey.trails.iter().find(|trail| trail.closes()).map_or(u64::MAX, |fin| fin.first().time);
     let matters = move |trail: &&Trail<'_>| {
@@ -98,7 +98,7 @@ fn repaired(journey: &Journey<'_>, lost: &Trail<'_>, tcp: &Tcp) -> bool {
 
 /// The drop that the flow is stuck on: the last sending of the earliest data that is still missing.
 fn unrepaired_drop<'a>(journey: &'a Journey<'a>) -> Option<&'a Trail<'a>> {
-    let dropped = in_earnest(journey).filter(|(trail, _)| trail.fate == Fate::Dropped);
+    let dropped = before_teardown(journey).filter(|(trail, _)| trail.fate == Fate::Dropped);
     let missing = dropped.filter(|(trail, tcp)| !repaired(journey, trail, tcp));
     let earlier = |one: (&'a Trail<'a>, &'a Tcp), other: (&'a Trail<'a>, &'a Tcp)| {
         let same_stream = one.0.direction() == other.0.direction();
@@ -111,7 +111,8 @@ fn unrepaired_drop<'a>(journey: &'a Journey<'a>) -> Option<&'a Trail<'a>> {
 
 /// Data that was sent again and again with no drop in sight, and never acknowledged.
 fn stall<'a>(journey: &'a Journey<'a>) -> Option<&'a Trail<'a>> {
-    let mut data = in_earnest(journey).filter(|(trail, _)| trail.kind == Kind::Data && trail.fate != Fate::Dropped);
+    let mut data =
+        before_teardown(journey).filter(|(trail, _)| trail.kind == Kind::Data && trail.fate != Fate::Dropped);
     let all = data.clone();
     let stuck = data.rfind(|(trail, tcp)| {
         let sendings =

@@ -1,4 +1,4 @@
-//! One packet's way, and what can be read off it.
+//! The sightings of one packet, and what they show: where it ended, which rule dropped it, how it was translated.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -85,7 +85,7 @@ impl<'a> Trail<'a> {
             Stage::Dropped(_) => Fate::Dropped,
             _ if trail.delivered() => Fate::Arrived,
             Stage::Transmit if trail.last().device.as_deref().is_some_and(Device::leads_away) => Fate::Left,
-            // A card that is stalled keeps it queued, which is as far as this kernel takes it.
+            // A stalled card keeps the packet in its queue. The kernel has done its part, so that counts as leaving.
             Stage::Queue { .. } if trail.last().device.as_ref().is_some_and(|card| card.kind.is_none()) => Fate::Left,
             _ => Fate::Unknown,
         };
@@ -93,7 +93,7 @@ impl<'a> Trail<'a> {
         Some(trail)
     }
 
-    /// Whether the kernel freed it with its "drop" call though nothing was lost.
+    /// Whether the kernel freed it with `kfree_skb`, which reports a drop, though nothing was lost.
     fn is_harmless(&self, discard: &Discard) -> bool {
         let before = self.sightings[self.sightings.len() - 2];
         if before.stage == Stage::Transmit {
@@ -109,11 +109,12 @@ impl<'a> Trail<'a> {
         let unwanted = self.ip().tcp().is_some()
             && self.receiver().is_some_and(|receiver| !receiver.listening)
             && !discard.is_at(DropSite::SocketRefused);
-        // These three have done their work by the time that they are freed.
+        // The kernel acts on a reset, an ICMP error or an echo reply, and then frees it as if it dropped it.
         let spent = matches!(self.kind, Kind::Reset | Kind::Error | Kind::EchoReply) && !checksum;
         self.delivered() && !discard.is_by_netfilter() && (discard.is_routine() || unwanted || spent)
     }
 
+    /// The values of `ending` and `way`.
     fn hashes(&self) -> (u64, u64) {
         let mut hasher = FxHasher::default();
         (self.kind, self.direction(), self.fate, self.last().namespace, self.discard()).hash(&mut hasher);
@@ -154,6 +155,7 @@ impl<'a> Trail<'a> {
         self.ip().tcp()
     }
 
+    /// Whether it has the FIN flag.
     pub fn closes(&self) -> bool {
         self.tcp().is_some_and(|tcp| tcp.flags.has(TcpFlags::FIN))
     }
@@ -217,7 +219,7 @@ impl<'a> Trail<'a> {
         arrival.device.as_ref().filter(|_| arrival.namespace == self.last().namespace)
     }
 
-    /// The device that routing takes it to have come by. For a frame that a bridge has not yet received, the bridge.
+    /// The input device as routing sees it. For a frame that came in by a bridge's port, that is the bridge.
     pub fn routing_input(&self) -> Option<&'a Arc<Device>> {
         let at_the_hook = self.last_stretch().find_map(|one| match &one.stage {
             Stage::Hook(visit) if visit.is_ip() && visit.hook == Hook::Prerouting => visit.input.as_ref(),
@@ -248,7 +250,7 @@ impl<'a> Trail<'a> {
         here.filter_map(|sighting| Some((sighting.state.route.as_ref()?, *sighting))).next()
     }
 
-    /// The sightings of the visit to a hook that the sighting at `index` belongs to or ends, from the visit's start.
+    /// The visit to a netfilter hook that the sighting at `index` is part of, and that visit's sightings up to it.
     pub fn visit_until(&self, index: usize) -> Option<(&'a Arc<HookVisit>, &[&'a Sighting])> {
         // Conntrack inserts a new entry after even the last hook program.
         let within = |sighting: &&Sighting| {
@@ -310,7 +312,7 @@ impl<'a> Trail<'a> {
         })
     }
 
-    /// Whether it met IP's own hook of this name in the namespace where it ended.
+    /// Whether it passed this IPv4 or IPv6 hook, not the bridge's of the same name, in the namespace where it ended.
     pub fn met_hook(&self, hook: Hook) -> bool {
         self.last_stretch()
             .any(|sighting| matches!(&sighting.stage, Stage::Hook(visit) if visit.hook == hook && visit.is_ip()))

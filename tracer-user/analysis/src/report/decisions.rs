@@ -55,7 +55,7 @@ fn last_of_each_kind(case: &Case<'_>, hops: &[Hop]) -> Vec<usize> {
     let by_default = first_route.is_some_and(Step::is_default_route);
     let from_a_pod = case.facts.ask(NameOf { namespace: sender }).is_some_and(|described| !described.own);
     let at_its_gateway = hops.iter().position(|hop| hop.namespace != hops[0].namespace);
-    let at_its_gateway = at_its_gateway.filter(|_| from_a_pod && by_default && !case.trail.came_to_a_stranger());
+    let at_its_gateway = at_its_gateway.filter(|_| from_a_pod && by_default && !case.trail.was_misdelivered());
     let first_relevant = last(|step| matches!(step, Step::Decapsulate { .. })).max(at_its_gateway).unwrap_or(0);
     chosen.retain(|&index| {
         index >= first_relevant

@@ -1,4 +1,4 @@
-//! The answer for a flow that is healthy, or whose loss no check explains.
+//! The verdict's one sentence, for a flow that is healthy or whose loss no check explains.
 
 use super::Packet;
 use super::flow::Doubt;
@@ -90,7 +90,7 @@ fn delivered(case: &Case<'_>) -> String {
     }
 }
 
-/// What to paste on the far node, with the addresses as they left.
+/// The `watch` command to run on the far node. Its filter has the addresses with which the packet left this one.
 pub fn watch_command(case: &Case<'_>) -> Option<String> {
     if case.trail.fate != Fate::Left || case.finding.outcome == Outcome::Delivered {
         return None;

@@ -115,7 +115,7 @@ fn no_proxy_arp<'a>(case: &Case<'a>, (namespace, peer): (NetnsId, &Link), gatewa
 
 /// The frame's MAC came from a neighbour entry, and the address's holder has another.
 pub fn wrong_mac<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
-    if !case.trail.came_to_a_stranger() {
+    if !case.trail.was_misdelivered() {
         return None;
     }
     let sent = case.trail.sightings.iter().rev().find_map(|sighting| sighting.headers.link)?.destination;
@@ -132,7 +132,7 @@ pub fn wrong_mac<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
 
 /// The frame had the right MAC, and a bridge passed it only to a port that its holder is not behind.
 pub fn wrong_port<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
-    let mut sightings = case.trail.sightings.iter().filter(|_| case.trail.came_to_a_stranger());
+    let mut sightings = case.trail.sightings.iter().filter(|_| case.trail.was_misdelivered());
     let sent = sightings.rfind(|one| one.stage == Stage::Transmit)?;
     let (mac, port) = (sent.headers.link?.destination, case.link_in(sent.namespace, sent.device.as_ref()?)?);
     let [holder] = &case.facts.ask(HoldersOf { address: sent.headers.ip.destination })?.found[..] else { return None };
