@@ -16,6 +16,7 @@ mod process;
 mod proxy;
 mod queue;
 mod server;
+mod time_wait;
 
 use std::any::Any;
 use std::cell::RefCell;

@@ -2,6 +2,7 @@
 
 mod conntrack;
 mod devices;
+mod endings;
 mod engines;
 mod firewall;
 mod ipv6;
@@ -43,6 +44,7 @@ pub fn all() -> Vec<Scenario> {
         firewall::all(),
         ipvs::all(),
         sockets::all(),
+        endings::all(),
         routing::all(),
         tunnels::all(),
         devices::all(),

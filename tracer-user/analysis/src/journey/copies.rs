@@ -24,7 +24,8 @@ struct Buffer<'a> {
     reassembled: bool,
 }
 
-pub fn trails(sightings: &[Sighting]) -> Vec<Trail<'_>> {
+/// One trail for each packet. `revise` may change each copy's trail before the copies are compared.
+pub fn trails<'a>(sightings: &'a [Sighting], revise: impl Fn(&mut Trail<'a>)) -> Vec<Trail<'a>> {
     let mut buffers: Vec<Buffer<'_>> = Vec::new();
     let mut by_id: FxHashMap<PacketId, usize> = FxHashMap::default();
     let mut packets = 0;
@@ -66,7 +67,8 @@ pub fn trails(sightings: &[Sighting]) -> Vec<Trail<'_>> {
 
     let mut best: Vec<Option<((u8, usize), Trail<'_>)>> = (0..packets).map(|_| None).collect();
     for Buffer { way, packet, has_copies, .. } in buffers {
-        let Some(trail) = Trail::new(way) else { continue };
+        let Some(mut trail) = Trail::new(way) else { continue };
+        revise(&mut trail);
         let rank = (rank(&trail, has_copies), trail.sightings.len());
         if best[packet].as_ref().is_none_or(|(so_far, _)| rank > *so_far) {
             best[packet] = Some((rank, trail));
@@ -80,13 +82,14 @@ fn rank(trail: &Trail<'_>, has_copies: bool) -> u8 {
     let own = trail.sightings.iter().rev().take_while(|sighting| sighting.packet == trail.last().packet).count();
     let for_another_mac = trail.dropped_at(DropSite::OtherHost);
     match trail.fate {
-        Fate::Arrived => 6,
+        Fate::Arrived => 7,
         _ if has_copies && trail.fate != Fate::Dropped => 0,
-        Fate::Left => 5,
+        Fate::Left => 6,
+        Fate::Dropped if trail.was_flooded_in_vain() => 2,
         Fate::Dropped if own == 1 => 1,
-        Fate::Dropped if for_another_mac => 2,
-        Fate::Dropped => 4,
-        Fate::Unknown => 3,
+        Fate::Dropped if for_another_mac => 3,
+        Fate::Dropped => 5,
+        Fate::Unknown => 4,
     }
 }
 

@@ -1,30 +1,133 @@
-//! Judges a UDP or ICMP flow, which has no acknowledgements, by how its last packets fared.
+//! Judges a UDP or ICMP flow, which has no acknowledgements.
+//!
+//! Nothing below the application sends a datagram again, so a dropped one is a failure unless the flow shows that the
+//! application got by: it tried again and was answered, or both ends talked on without a pause.
 
-use super::finding::last_known;
-use super::{Finding, Journey, Kind, Remark, Trail};
-use lasthop_model::{Direction, Fate, Outcome};
+use lasthop_model::{ConntrackState, Direction, Fate, Outcome, Transport};
 
-pub fn judge<'a>(journey: &'a Journey<'a>) -> Option<Finding<'a>> {
-    let own = |direction| journey.going(direction).filter(|trail| !matches!(trail.kind, Kind::Error | Kind::Fragment));
-    let (request, reply) = (last_known(own(Direction::Request)), last_known(own(Direction::Reply)));
-    let answered = own(Direction::Reply).any(Trail::got_through);
-    let dropped = |trail: &&Trail<'_>| trail.fate == Fate::Dropped;
-    // The first fragment of a datagram that never comes together just waits.
-    let fragment = || journey.of_kind(Kind::Fragment).rfind(dropped).filter(|_| !answered);
-    if let Some(lost) = request.filter(dropped).or(reply.filter(dropped)).or_else(fragment) {
-        return Some(Finding::lost(journey, lost));
+use super::finding::{Judgement, Loss, last_known};
+use super::{EarlyClose, Finding, Journey, Kind, Remark, Trail};
+
+/// A datagram that follows a lost one sooner than this was not sent because a timer ran out.
+const SHORTEST_TIMEOUT: u64 = 20_000_000;
+
+/// What followed the loss of a datagram.
+#[derive(Clone, Copy, PartialEq)]
+enum Aftermath {
+    /// It was sent again and arrived, and the request was answered.
+    Repaired,
+    /// The ends talked on, as those of QUIC or of a call do. It was not seen to be sent again.
+    Tolerated,
+    Nothing,
+}
+
+pub(super) fn judge<'a>(journey: &'a Journey<'a>) -> Option<Judgement<'a>> {
+    let failures =
+        || lost(journey).filter(|(_, trail)| aftermath(journey, trail) == Aftermath::Nothing).map(|one| one.1);
+    let last_failure =
+        |direction| failures().rfind(|trail| trail.direction() == direction && trail.kind != Kind::Fragment);
+    // The first fragment of a datagram that never comes together just waits, so a later fragment must show the drop.
+    let failure =
+        last_failure(Direction::Request).or_else(|| last_failure(Direction::Reply)).or_else(|| failures().next_back());
+    if let Some(failure) = failure {
+        return Some(Finding::lost(journey, failure).into());
     }
 
-    let first = own(Direction::Request).find(|trail| trail.got_through()).or(request).or(reply)?;
-    Some(match (first.fate, reply.map(|reply| (reply, reply.fate))) {
-        (_, Some((_, Fate::Arrived))) => Finding::new(Outcome::Delivered, first),
-        (_, Some((_, Fate::Left))) if request.is_some() => {
-            Finding::new(Outcome::Delivered, first).with(Remark::ReplyLeft)
+    let requests = datagrams(journey, Direction::Request);
+    let replies = datagrams(journey, Direction::Reply);
+    let (request, reply) = (last_known(requests.clone()), last_known(replies.clone()));
+    let first = requests.clone().find(|trail| trail.got_through()).or(request).or(reply)?;
+    let delivered = Finding::new(Outcome::Delivered, first);
+    Some(match reply.map(|reply| (reply, reply.fate)) {
+        Some((_, Fate::Arrived)) => delivered.into(),
+        Some((_, Fate::Left)) if request.is_some() => delivered.with(Remark::ReplyLeft).into(),
+        Some((_, Fate::Dropped)) if replies.clone().any(Trail::got_through) => delivered.into(),
+        Some((_, Fate::Dropped)) => delivered.closed(EarlyClose::ClientBeforeAnswer),
+        Some((reply, _)) => Finding::lost(journey, reply).into(),
+        None if first.fate == Fate::Arrived && first.kind != Kind::EchoRequest => {
+            delivered.with(Remark::Unanswered).into()
         }
-        (_, Some((reply, _))) => Finding::lost(journey, reply),
-        (Fate::Arrived, None) if first.kind != Kind::EchoRequest => {
-            Finding::new(Outcome::Delivered, first).with(Remark::Unanswered)
-        }
-        (_, None) => Finding::lost(journey, request?),
+        None => Finding::lost(journey, request?).into(),
     })
+}
+
+pub(super) fn losses(journey: &Journey<'_>) -> Vec<Loss> {
+    lost(journey)
+        .map(|(index, trail)| Loss { trail: index, repaired: aftermath(journey, trail) == Aftermath::Repaired })
+        .collect()
+}
+
+/// Whole datagrams and first fragments.
+fn datagrams<'a>(
+    journey: &'a Journey<'a>,
+    direction: Direction,
+) -> impl DoubleEndedIterator<Item = &'a Trail<'a>> + Clone {
+    journey.going(direction).filter(|trail| !matches!(trail.kind, Kind::Error | Kind::Fragment))
+}
+
+/// The datagrams and fragments that were dropped while their receiver was there to take them, with their indexes.
+fn lost<'a>(journey: &'a Journey<'a>) -> impl DoubleEndedIterator<Item = (usize, &'a Trail<'a>)> {
+    let is_lost = move |&(index, trail): &(usize, &Trail<'_>)| match trail.kind {
+        _ if trail.fate != Fate::Dropped => false,
+        Kind::Error => false,
+        // The other fragments are freed along with a first one that arrives or is dropped, which then says it all.
+        Kind::Fragment => {
+            let is_first = |one: &&Trail<'_>| one.direction() == trail.direction() && one.kind != Kind::Fragment;
+            journey.trails[..index]
+                .iter()
+                .rfind(is_first)
+                .is_none_or(|first| matches!(first.fate, Fate::Unknown | Fate::Left))
+        }
+        _ => !met_a_closed_client(journey, trail),
+    };
+    journey.trails.iter().enumerate().filter(is_lost)
+}
+
+/// Whether a reply came to the very socket address that the request had left, and found it closed.
+fn met_a_closed_client(journey: &Journey<'_>, reply: &Trail<'_>) -> bool {
+    if reply.direction() != Direction::Reply || !reply.met_a_closed_port() {
+        return false;
+    }
+    match datagrams(journey, Direction::Request).next() {
+        Some(request) => reply.came_back_to(request),
+        // The request has had its verdict already. Conntrack vouches for the reply's way if it still knew the flow.
+        None => {
+            let own = reply.sightings.iter().filter(|sighting| !sighting.headers.tunnelled());
+            let mut entries = own.filter_map(|sighting| sighting.state.conntrack);
+            entries.clone().any(|entry| entry.reply) && entries.all(|entry| entry.state != ConntrackState::New)
+        }
+    }
+}
+
+fn aftermath(journey: &Journey<'_>, lost: &Trail<'_>) -> Aftermath {
+    let through = |direction, since: u64| {
+        datagrams(journey, direction).filter(move |trail| trail.got_through() && trail.first().time >= since)
+    };
+    let (direction, time) = (lost.direction(), lost.first().time);
+    let due = time.saturating_add(SHORTEST_TIMEOUT);
+    // No payload is kept, so a datagram of the same size is taken for the same one. A later fragment does not show
+    // its datagram's size.
+    let mut again = through(direction, due).filter(|other| lost.kind == Kind::Fragment || size(other) == size(lost));
+    let answered = |again: &Trail<'_>| match direction {
+        Direction::Request => through(Direction::Reply, again.first().time).next().is_some(),
+        Direction::Reply => through(Direction::Request, due).any(|request| request.first().time < again.first().time),
+    };
+    if again.any(answered) {
+        return Aftermath::Repaired;
+    }
+    // An end that waits for a lost datagram falls silent, and the flow with it.
+    let next = |direction, since: u64| through(direction, since).next().map(|trail| trail.first().time);
+    let talked_on = [direction.opposite(), direction, direction.opposite()]
+        .into_iter()
+        .try_fold(time, |since, sender| next(sender, since));
+    let unseen = journey.unreported.is_some_and(|since| since > time) && next(Direction::Reply, 0).is_some();
+    if talked_on.is_some() || unseen { Aftermath::Tolerated } else { Aftermath::Nothing }
+}
+
+/// The size of a datagram's payload, also if it is fragmented.
+fn size(trail: &Trail<'_>) -> u32 {
+    match trail.ip().transport {
+        Transport::Udp(udp) => udp.payload,
+        _ => trail.ip().length,
+    }
 }

@@ -1,6 +1,6 @@
 //! A flow's outcome, and the packet that the verdict is to be about.
 
-use super::{Journey, Kind, Trail};
+use super::{Journey, Kind, Trail, tcp};
 use lasthop_model::{Action, DropSite, Fate, IpvsStep, Outcome, Stage};
 
 /// A detail of an outcome, which the summary mentions.
@@ -14,6 +14,40 @@ pub enum Remark {
     AlreadyOpen,
     /// It was refused, but the refusal was not sent or did not get back.
     RefusalLost,
+}
+
+/// One end closed its socket before the exchange was over, though the network lost nothing that it needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EarlyClose {
+    ClientBeforeAnswer,
+    /// The client had some of the server's data, and was gone when more came.
+    ClientDuringAnswer,
+    /// The server's socket was gone when the request came.
+    ServerBeforeRequest,
+    /// The server took the request, and reset the connection.
+    ServerBeforeAnswer,
+}
+
+/// All that a protocol's judge concludes.
+pub(super) struct Judgement<'a> {
+    pub finding: Finding<'a>,
+    pub early_close: Option<EarlyClose>,
+}
+
+impl<'a> From<Finding<'a>> for Judgement<'a> {
+    fn from(finding: Finding<'a>) -> Self {
+        Self { finding, early_close: None }
+    }
+}
+
+/// A packet that was dropped on its way to an end that may have needed it.
+#[derive(Clone, Copy)]
+pub(super) struct Loss {
+    /// Its index in the journey's trails.
+    pub trail: usize,
+    /// It was sent again, and arrived.
+    pub repaired: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +72,10 @@ impl<'a> Finding<'a> {
         Self { remark: Some(remark), ..self }
     }
 
+    pub(super) fn closed(self, early_close: EarlyClose) -> Judgement<'a> {
+        Judgement { finding: self, early_close: Some(early_close) }
+    }
+
     /// The finding for a packet that was needed and did not get through, or got no answer.
     pub fn lost(journey: &'a Journey<'a>, lost: &'a Trail<'a>) -> Self {
         // The kernel skips a kprobe while another runs on the same processor, so one sending may show its drop but no
@@ -54,7 +92,11 @@ impl<'a> Finding<'a> {
         let answers =
             journey.going(lost.direction().opposite()).filter(|trail| trail.first().time >= subject.first().time);
         let refusals = answers.filter(|trail| match trail.kind {
-            Kind::Reset => lost.kind == Kind::Syn || subject.delivered() || refuses(subject),
+            Kind::Reset => {
+                let fits =
+                    trail.tcp().zip(subject.tcp()).is_some_and(|(reset, lost)| tcp::refuses_segment(reset, lost));
+                fits && (lost.kind == Kind::Syn || subject.delivered() || refuses(subject))
+            }
             Kind::Error => trail.ip().mtu_named().is_none(),
             _ => false,
         });
@@ -109,7 +151,20 @@ impl Trail<'_> {
     /// namespace that does not forward, or by a bridge that had no port for it.
     pub fn was_misdelivered(&self) -> bool {
         let sites = [DropSite::OtherHost, DropSite::NotForwarding, DropSite::BridgeForward, DropSite::BridgeDevice];
-        sites.into_iter().any(|site| self.dropped_at(site))
+        self.was_flooded_in_vain() || sites.into_iter().any(|site| self.dropped_at(site))
+    }
+
+    /// Whether TCP had no use for it, or no socket.
+    pub(super) fn was_discarded_by_tcp(&self) -> bool {
+        let by_tcp = self.discard().is_some_and(|discard| discard.is_by_tcp()) && !self.last().headers.tunnelled();
+        (by_tcp || self.met_a_closed_port()) && !self.is_turned_away_by_a_full_queue()
+    }
+
+    /// Whether it ended in the namespace that sent `sent`, with the same addresses and ports the other way round.
+    pub(super) fn came_back_to(&self, sent: &Trail<'_>) -> bool {
+        let (arrived, left) = (self.final_ip(), sent.ip());
+        !sent.came_from_outside()
+            && (self.last().namespace, arrived.to(), arrived.from()) == (sent.first().namespace, left.from(), left.to())
     }
 
     /// Whether it reached a listener whose accept queue was full.

@@ -3,17 +3,22 @@
 mod copies;
 mod datagrams;
 mod finding;
+mod flood;
 mod packet_type;
 mod tcp;
 #[cfg(test)]
 mod tests;
 mod trail;
+#[cfg(test)]
+mod wire;
 
-pub use finding::{Finding, Remark};
+pub use finding::{EarlyClose, Finding, Remark};
 pub use packet_type::PacketType;
 pub use trail::{Kind, Rewrite, Trail};
 
-use lasthop_model::{Direction, Fate, Ip, Outcome, Protocol, Sighting, SocketId, Stage};
+use lasthop_model::{Direction, Facts, Fate, Ip, Outcome, Protocol, Sighting, SocketId, Stage};
+
+use self::finding::{Judgement, Loss};
 
 /// A flow's packets, in the order in which they were first seen.
 #[derive(Debug)]
@@ -27,19 +32,34 @@ pub struct Journey<'a> {
 
 impl<'a> Journey<'a> {
     pub fn new(sightings: &'a [Sighting]) -> Self {
+        Self::from_trails(sightings, copies::trails(sightings, |_| ()))
+    }
+
+    /// As [`Self::new`], but a frame that a bridge passed only to hosts that it was not for ends at that bridge.
+    pub fn with_facts(sightings: &'a [Sighting], facts: &Facts) -> Self {
+        let journey = Self::new(sightings);
+        // Healthy flows are flooded too, and should cost no question about the node.
+        if journey.trails.iter().all(|trail| trail.turn_to_a_bystander(facts).is_none()) {
+            return journey;
+        }
+        let end_at_the_bridge = |trail: &mut Trail<'a>| {
+            if let Some(turn) = trail.turn_to_a_bystander(facts) {
+                trail.cut(turn, Fate::Dropped);
+            }
+        };
+        Self::from_trails(sightings, copies::trails(sightings, end_at_the_bridge))
+    }
+
+    fn from_trails(sightings: &'a [Sighting], mut trails: Vec<Trail<'a>>) -> Self {
         let socket = sightings.iter().find_map(|sighting| match sighting.stage {
             Stage::Opened(socket) => Some(socket),
             _ => None,
         });
         let unreported = sightings.iter().rfind(|sighting| sighting.stage == Stage::Unreported).map(|last| last.time);
-        let mut trails = copies::trails(sightings);
-        // A listener answers a repeated SYN, and then frees it as if it dropped it.
-        let answered = trails.iter().position(|trail| trail.kind == Kind::SynAck).unwrap_or(trails.len());
-        for trail in trails[answered..].iter_mut().filter(|trail| trail.kind == Kind::Syn && trail.delivered()) {
-            if trail.discard().is_some_and(|discard| discard.reason.is_none() && !discard.is_by_netfilter())
-                && let Some(arrived) = Trail::new(trail.sightings[..trail.sightings.len() - 1].to_vec())
-            {
-                *trail = arrived;
+        for index in 0..trails.len() {
+            if is_answered_syn(&trails, index) {
+                let drop = trails[index].sightings.len() - 1;
+                trails[index].cut(drop, Fate::Arrived);
             }
         }
         Self { trails, socket, unreported }
@@ -66,26 +86,69 @@ impl<'a> Journey<'a> {
         self.trails.iter().filter(move |trail| trail.kind == kind)
     }
 
-    /// The dropped packets that someone was waiting for. Duplicates and a closed connection's stragglers are not.
+    fn is_tcp(&self) -> bool {
+        self.original().is_some_and(|ip| ip.protocol == Protocol::TCP)
+    }
+
+    fn losses_where(&self, wanted: fn(&Loss) -> bool) -> impl Iterator<Item = &Trail<'a>> + Clone {
+        let losses = match self.trails.iter().any(|trail| trail.fate == Fate::Dropped) {
+            false => Vec::new(),
+            true if self.is_tcp() => tcp::losses(self),
+            true => datagrams::losses(self),
+        };
+        losses.into_iter().filter(wanted).map(|loss| &self.trails[loss.trail])
+    }
+
+    /// The packets that were dropped on their way, except those of a kind that nobody waits for, such as an ACK.
     pub fn losses(&self) -> impl Iterator<Item = &Trail<'a>> + Clone {
-        let reset = self.of_kind(Kind::Reset).next().map_or(u64::MAX, |reset| reset.first().time);
-        self.trails.iter().filter(move |trail| {
-            let wanted = !matches!(trail.kind, Kind::Ack | Kind::Fin | Kind::Reset | Kind::Error);
-            let duplicate = trail.tcp().is_some() && trail.delivered() && !trail.is_turned_away_by_a_full_queue();
-            trail.fate == Fate::Dropped && wanted && !duplicate && trail.first().time < reset
-        })
+        self.losses_where(|_| true)
+    }
+
+    /// The lost packets that were sent again, and then arrived.
+    pub fn repaired_losses(&self) -> impl Iterator<Item = &Trail<'a>> + Clone {
+        self.losses_where(|loss| loss.repaired)
+    }
+
+    /// The lost packets that were not repaired.
+    pub fn unrepaired_losses(&self) -> impl Iterator<Item = &Trail<'a>> + Clone {
+        self.losses_where(|loss| !loss.repaired)
+    }
+
+    fn judge(&self) -> Option<Judgement<'_>> {
+        if self.is_tcp() { tcp::judge(self) } else { datagrams::judge(self) }
     }
 
     /// None if no packet was seen.
     pub fn finding(&self) -> Option<Finding<'_>> {
-        let finding =
-            if self.original()?.protocol == Protocol::TCP { tcp::judge(self) } else { datagrams::judge(self) };
-        finding.or_else(|| Some(Finding::new(Outcome::Unknown, self.trails.first()?)))
+        self.judge().map(|judged| judged.finding).or_else(|| Some(Finding::new(Outcome::Unknown, self.trails.first()?)))
     }
 
-    /// Whether both sides have closed, or one has reset.
-    pub fn is_closed(&self) -> bool {
-        let finished = |direction| self.going(direction).any(|trail| trail.closes() && trail.fate != Fate::Dropped);
-        self.of_kind(Kind::Reset).next().is_some() || (finished(Direction::Request) && finished(Direction::Reply))
+    /// Which end closed too early, if the finding rests on that.
+    pub fn early_close(&self) -> Option<EarlyClose> {
+        self.judge()?.early_close
     }
+
+    /// Whether both sides have closed, or one has accepted a reset.
+    pub fn is_closed(&self) -> bool {
+        tcp::is_closed(self)
+    }
+
+    /// Whether the server ended the connection by a reset, with no FIN from either side.
+    pub fn was_reset_by_server(&self) -> bool {
+        tcp::was_reset_by_server(self)
+    }
+}
+
+/// Whether a SYN was freed as if it were dropped, though the server answered it. A listener does that with a repeated
+/// SYN, and a socket in TIME_WAIT with any.
+fn is_answered_syn(trails: &[Trail<'_>], index: usize) -> bool {
+    let syn = &trails[index];
+    if syn.kind != Kind::Syn || syn.sightings.len() < 2 || !syn.discard().is_some_and(|discard| discard.is_by_tcp()) {
+        return false;
+    }
+    let from_there =
+        |trail: &&Trail<'_>| trail.direction() != syn.direction() && trail.first().namespace == syn.last().namespace;
+    let answer = trails[index..].iter().find(from_there);
+    answer.is_some_and(|answer| answer.kind == Kind::Ack)
+        || trails[..index].iter().any(|trail| trail.kind == Kind::SynAck)
 }

@@ -2,113 +2,27 @@
 
 use std::sync::Arc;
 
+use lasthop_model::{Family, Hook, HookVisit};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::wire::{ACK, End, MILLISECOND, SYN, Wire};
 use super::*;
-use lasthop_model::{
-    Device, Discard, Family, FlowId, Headers, Hook, HookVisit, IfIndex, NetnsId, PacketId, PacketState, Tcp, TcpFlags,
-    Transport,
-};
 
-const SYN: u8 = 0x02;
-const ACK: u8 = 0x10;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum End {
-    Arrives,
-    /// A bridge floods it, and the copy at another pod dies there.
-    ArrivesFlooded,
-    Dropped,
-    /// Sent by a card whose driver frees it as if it dropped it.
-    Leaves,
-}
-
-#[derive(Default)]
-struct Wire {
-    sightings: Vec<Sighting>,
-    packets: u64,
-}
-
-impl Wire {
-    fn send(&mut self, direction: Direction, flags: u8, (seq, ack): (u32, u32), payload: u32, end: End) {
-        let flags = TcpFlags(flags);
-        let tcp =
-            Tcp { source_port: 40000, destination_port: 80, seq, ack, flags, window: 1, header_length: 20, payload };
-        let ip = Ip {
-            source: [192, 0, 2, 1].into(),
-            destination: [192, 0, 2, 2].into(),
-            protocol: Protocol::TCP,
-            ttl: 64,
-            tos: 0,
-            id: 0,
-            dont_fragment: true,
-            length: 40 + payload,
-            fragment: None,
-            transport: Transport::Tcp(tcp),
-        };
-        let ip = if direction.is_reply() { ip.reversed() } else { ip };
-        let dropped = |reason: &str| Stage::Dropped(Arc::new(Discard { reason: Some(reason.into()), function: None }));
-        let (queue, receive) = (Stage::Queue { tc: false }, Stage::Receive { tc: false });
-        // Each is the buffer's number, its namespace and the stage.
-        let mut way = vec![(0, 1, Stage::Output), (0, 1, queue.clone()), (0, 1, Stage::Transmit)];
-        match end {
-            End::Leaves => way.push((0, 1, dropped("NOMEM"))),
-            End::Dropped => way.extend([(0, 2, receive), (0, 2, dropped("NETFILTER_DROP"))]),
-            End::Arrives => way.extend([(0, 2, receive), (0, 2, Stage::Local)]),
-            End::ArrivesFlooded => way.extend([
-                (0, 2, receive.clone()),
-                (1, 2, queue.clone()),
-                (1, 2, Stage::Transmit),
-                (0, 2, queue),
-                (0, 2, Stage::Transmit),
-                (1, 3, receive.clone()),
-                (1, 3, Stage::Local),
-                (0, 4, receive),
-                (0, 4, dropped("OTHERHOST")),
-            ]),
-        }
-        self.packets += 2;
-        let kind = (end != End::Leaves).then(|| "veth".to_owned());
-        for (buffer, namespace, stage) in way {
-            self.sightings.push(Sighting {
-                time: self.sightings.len() as u64,
-                flow: FlowId(1),
-                packet: PacketId(self.packets + buffer),
-                direction,
-                namespace: NetnsId(namespace),
-                device: Some(Arc::new(Device {
-                    index: IfIndex(2),
-                    name: "eth0".into(),
-                    kind: kind.clone(),
-                    mtu: 1500,
-                })),
-                stage,
-                headers: Arc::new(Headers { link: None, ip, inner: None, quoted: None, encrypted: false }),
-                state: Arc::new(PacketState { fingerprint: self.packets as u32, ..PacketState::default() }),
-            });
-        }
+/// A handshake, and segments of a response. Each packet is lost as often as `losses` says, and then gets through.
+fn converse(first: u32, losses: &[u8], end: End) -> Wire {
+    let mut wire = Wire::default();
+    let at = |offset: usize| first.wrapping_add(offset as u32);
+    let handshake = [(Direction::Request, SYN, (7, 0), 0), (Direction::Reply, SYN | ACK, (first, 8), 0)];
+    let response = (0..).flat_map(|segment| {
+        let position = at(1 + segment * 100);
+        [(Direction::Request, ACK, (8, position), 0), (Direction::Reply, ACK, (position, 8), 100)]
+    });
+    for ((direction, flags, numbers, payload), &lost) in handshake.into_iter().chain(response).zip(losses) {
+        (0..lost).for_each(|_| wire.send(direction, flags, numbers, payload, End::Dropped));
+        wire.send(direction, flags, numbers, payload, end);
     }
-
-    /// A handshake, and segments of a response. Each packet is lost as often as `losses` says, and then gets through.
-    fn converse(first: u32, losses: &[u8], end: End) -> Self {
-        let mut wire = Self::default();
-        let at = |offset: usize| first.wrapping_add(offset as u32);
-        let handshake = [(Direction::Request, SYN, (7, 0), 0), (Direction::Reply, SYN | ACK, (first, 8), 0)];
-        let response = (0..).flat_map(|segment| {
-            let position = at(1 + segment * 100);
-            [(Direction::Request, ACK, (8, position), 0), (Direction::Reply, ACK, (position, 8), 100)]
-        });
-        for ((direction, flags, numbers, payload), &lost) in handshake.into_iter().chain(response).zip(losses) {
-            (0..lost).for_each(|_| wire.send(direction, flags, numbers, payload, End::Dropped));
-            wire.send(direction, flags, numbers, payload, end);
-        }
-        wire
-    }
-
-    fn outcome(&self) -> Option<Outcome> {
-        Journey::new(&self.sightings).finding().map(|finding| finding.outcome)
-    }
+    wire
 }
 
 #[test]
@@ -140,12 +54,53 @@ fn a_try_whose_hooks_went_unseen_does_not_stand_for_the_others() {
 
 #[test]
 fn a_drop_before_unreported_packets_is_no_verdict() {
-    let mut wire = Wire::converse(0, &[0; 3], End::Arrives);
+    let mut wire = converse(0, &[0; 3], End::Arrives);
     wire.send(Direction::Reply, ACK, (1, 8), 100, End::Dropped);
     assert_eq!(wire.outcome(), Some(Outcome::Dropped));
     let last = wire.sightings.last().unwrap().clone();
     wire.sightings.push(Sighting { stage: Stage::Unreported, time: last.time + 1, ..last });
     assert_eq!(wire.outcome(), Some(Outcome::Delivered));
+}
+
+/// The outcome of a UDP flow, and how many of its losses were repaired. Each step is a direction, a size, what becomes of
+/// the datagram, and the milliseconds that pass before it.
+fn datagrams(steps: &[(Direction, u32, End, u64)]) -> (Outcome, usize) {
+    let mut wire = Wire::default();
+    for &(direction, size, end, pause) in steps {
+        wire.wait(pause * MILLISECOND);
+        wire.send_datagram(direction, size, end);
+    }
+    (wire.outcome().unwrap(), Journey::new(&wire.sightings).repaired_losses().count())
+}
+
+#[test]
+fn a_datagram_is_repaired_only_by_a_retry_that_is_answered() {
+    use Direction::{Reply, Request};
+    let (lost, answer) = ((Request, 40, End::Dropped, 0), (Reply, 90, End::Arrives, 0));
+    let next = |size, pause| (Request, size, End::Arrives, pause);
+    assert_eq!(datagrams(&[lost, next(40, 1000), answer]), (Outcome::Delivered, 1));
+    assert_eq!(
+        datagrams(&[next(40, 0), (Reply, 90, End::Dropped, 0), next(40, 1000), answer]),
+        (Outcome::Delivered, 1)
+    );
+    // One-way traffic; another question; and the second of two questions that were sent together.
+    assert_eq!(datagrams(&[lost, next(40, 1000)]), (Outcome::Dropped, 0));
+    assert_eq!(datagrams(&[lost, next(41, 1000), answer]), (Outcome::Dropped, 0));
+    assert_eq!(datagrams(&[lost, next(40, 0), answer]), (Outcome::Dropped, 0));
+    // The ends talk on.
+    assert_eq!(datagrams(&[lost, next(50, 0), answer, next(60, 0), answer]), (Outcome::Delivered, 0));
+}
+
+#[test]
+fn a_datagram_for_a_client_that_has_closed_is_no_loss() {
+    let mut wire = Wire::default();
+    wire.send_datagram(Direction::Request, 40, End::Arrives);
+    wire.send_datagram(Direction::Reply, 90, End::Discarded("NO_SOCKET"));
+    let journey = Journey::new(&wire.sightings);
+    assert_eq!(
+        (wire.outcome(), journey.early_close()),
+        (Some(Outcome::Delivered), Some(EarlyClose::ClientBeforeAnswer))
+    );
 }
 
 proptest! {
@@ -157,7 +112,7 @@ proptest! {
         losses in prop::collection::vec(0..3_u8, 3..12),
         end in prop_oneof![Just(End::Arrives), Just(End::ArrivesFlooded)],
     ) {
-        let wire = Wire::converse(first, &losses, end);
+        let wire = converse(first, &losses, end);
         prop_assert_eq!(wire.outcome(), Some(Outcome::Delivered));
         let sent = losses.len() + losses.iter().map(|&lost| usize::from(lost)).sum::<usize>();
         prop_assert_eq!(Journey::new(&wire.sightings).trails.len(), sent);
@@ -169,17 +124,17 @@ proptest! {
         losses in prop::collection::vec(0..3_u8, 3..4),
         tries in 1..5_usize,
     ) {
-        let mut wire = Wire::converse(first, &losses, End::Arrives);
-        let since = wire.sightings.len() as u64;
+        let mut wire = converse(first, &losses, End::Arrives);
+        let before = wire.sightings.len();
         (0..tries).for_each(|_| wire.send(Direction::Reply, ACK, (first.wrapping_add(1), 8), 100, End::Dropped));
         let journey = Journey::new(&wire.sightings);
         let finding = journey.finding().unwrap();
-        prop_assert_eq!((finding.outcome, finding.subject.first().time, finding.losses), (Outcome::Dropped, since, tries));
+        prop_assert_eq!((finding.outcome, finding.subject.first().time, finding.losses), (Outcome::Dropped, wire.sightings[before].time, tries));
     }
 
     #[test]
-    fn missing_sightings_never_make_a_healthy_flow_dropped(kept in prop::collection::vec(any::<bool>(), 40)) {
-        let mut wire = Wire::converse(5, &[0; 8], End::Arrives);
+    fn missing_sightings_never_make_a_healthy_flow_dropped(kept in prop::collection::vec(any::<bool>(), 56)) {
+        let mut wire = converse(5, &[0; 8], End::Arrives);
         let mut kept = kept.into_iter();
         wire.sightings.retain(|_| kept.next().unwrap());
         prop_assert!(matches!(wire.outcome(), Some(Outcome::Delivered | Outcome::Unknown) | None));

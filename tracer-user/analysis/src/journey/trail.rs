@@ -93,6 +93,13 @@ impl<'a> Trail<'a> {
         Some(trail)
     }
 
+    /// Ends it before the sighting at `index`, which is not the first, with this fate.
+    pub(super) fn cut(&mut self, index: usize, fate: Fate) {
+        self.sightings.truncate(index);
+        self.fate = fate;
+        (self.ending, self.way) = self.hashes();
+    }
+
     /// Whether the kernel freed it with `kfree_skb`, which reports a drop, though nothing was lost.
     fn is_harmless(&self, discard: &Discard) -> bool {
         let before = self.sightings[self.sightings.len() - 2];
@@ -119,8 +126,8 @@ impl<'a> Trail<'a> {
         let mut hasher = FxHasher::default();
         (self.kind, self.direction(), self.fate, self.last().namespace, self.discard()).hash(&mut hasher);
         self.ip().icmp().map(|icmp| (icmp.kind, icmp.code)).hash(&mut hasher);
-        self.dropping_rule().and_then(Sighting::rule).map(|found| &found.rule.chain).hash(&mut hasher);
-        self.dropping_rule().and_then(Sighting::rule).map(|found| found.rule.position).hash(&mut hasher);
+        let rule = self.dropping_rule().and_then(Sighting::rule).map(|found| &found.rule);
+        rule.map(|rule| (rule.backend, &rule.table, &rule.chain, rule.position)).hash(&mut hasher);
         let ending = hasher.finish();
         for sighting in self.sightings.iter().filter(|one| matches!(one.stage, Stage::Receive { .. } | Stage::Transmit))
         {

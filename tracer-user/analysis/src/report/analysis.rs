@@ -120,7 +120,7 @@ impl Analysis {
 
     fn report(&self, flow: FlowId, ended: u64, doubt: Option<Doubt>) -> Option<Flow> {
         let setting = Setting { header: &self.header, facts: &self.facts, call: self.opened.get(&flow), ended, doubt };
-        flow::flow(&Journey::new(self.sightings(flow)), setting)
+        flow::flow(&Journey::with_facts(self.sightings(flow), &self.facts), setting)
     }
 
     /// Forgets a flow that is not to be reported.

@@ -1,7 +1,8 @@
 //! Evidence from the packets that answered the lost one, and from losses that a retransmission repaired.
 
+use super::summary;
 use crate::diagnosis::{self, Case, words};
-use crate::journey::{Kind, Remark};
+use crate::journey::{Kind, Remark, Trail};
 use lasthop_model::{Direction, Fate, Outcome, Stage};
 
 /// The reset or ICMP error that the sender got, and the losses that a delivered flow recovered from.
@@ -32,22 +33,34 @@ pub fn answers(case: &Case<'_>) -> Vec<String> {
         return evidence;
     }
     evidence.extend(diagnosis::clues::unanswered_datagram(case));
-    let lost = journey.losses();
-    if let Some((first, discard)) = lost.clone().next().and_then(|first| Some((first, first.discard()?))) {
-        let by = first.dropping_rule().and_then(|rule| rule.rule()).map(|found| format!("by {}", found.rule.place()));
-        let more = match lost.count() - 1 {
-            0 => String::new(),
-            more => format!(", as were {more} more"),
-        };
-        let (place, why) = (case.facts.name(first.last().namespace), by.unwrap_or_else(|| words::meaning(discard)));
-        evidence
-            .push(format!("the flow got over a loss: {} was dropped in {place}, {why}{more}", words::packet(first)));
+    evidence.extend(losses(case, journey.repaired_losses(), "the flow got over a loss"));
+    let tolerated = journey.unrepaired_losses().filter(|lost| lost.tcp().is_none() && lost.kind != Kind::Fragment);
+    evidence.extend(losses(case, tolerated, "the flow went on, with no sign of a repair"));
+    if journey.was_reset_by_server() && journey.early_close().is_none() {
+        evidence.push("the server then reset the connection".to_owned());
     }
-    let reset = journey.of_kind(Kind::Reset).next().filter(|reset| reset.direction() == Direction::Reply);
-    evidence.extend(
-        reset
-            .filter(|_| !journey.trails.iter().any(|trail| trail.closes()))
-            .map(|_| "the server then reset the connection".to_owned()),
-    );
     evidence
+}
+
+/// A line for each rule or place that dropped some of these packets.
+fn losses<'a>(case: &Case<'_>, lost: impl Iterator<Item = &'a Trail<'a>>, lead: &str) -> Vec<String> {
+    let mut groups: Vec<(&Trail<'_>, usize)> = Vec::new();
+    let rule = |trail: &Trail<'a>| trail.dropping_rule().and_then(|rule| rule.rule()).map(|found| &found.rule);
+    let site = |trail: &Trail<'a>| (trail.last().namespace, trail.discard(), rule(trail));
+    for trail in lost {
+        match groups.iter_mut().find(|(first, _)| site(first) == site(trail)) {
+            Some((_, more)) => *more += 1,
+            None => groups.push((trail, 0)),
+        }
+    }
+    let line = |(first, more): (&Trail<'a>, usize)| {
+        let why = rule(first).map_or_else(|| summary::why_dropped(first), |rule| format!("by {}", rule.place()));
+        let more = if more == 0 { String::new() } else { format!(", as were {more} more") };
+        format!(
+            "{lead}: {} was dropped in {}, {why}{more}",
+            words::packet(first),
+            case.facts.name(first.last().namespace)
+        )
+    };
+    groups.into_iter().map(line).collect()
 }

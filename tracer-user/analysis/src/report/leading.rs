@@ -33,11 +33,6 @@ impl Flow {
         }
     }
 
-    /// Whether it failed, or lost a packet and recovered.
-    pub fn lost_a_packet(&self) -> bool {
-        self.verdict.outcome != super::Outcome::Delivered || self.verdict.repaired_losses > 0
-    }
-
     /// The index of the packet that the verdict is about, or else of the first.
     pub fn shown_packet(&self) -> Option<usize> {
         self.verdict.place.packet.or(Some(0)).filter(|index| *index < self.packets.len())

@@ -7,6 +7,7 @@ mod evidence;
 mod flow;
 mod hops;
 mod leading;
+mod losses;
 mod not_sent;
 mod notes;
 mod step_text;
@@ -18,4 +19,5 @@ mod verdict;
 
 pub use analysis::Analysis;
 pub use leading::Rank;
+pub use losses::Loss;
 pub use types::*;

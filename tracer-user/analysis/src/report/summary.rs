@@ -3,7 +3,7 @@
 use super::Packet;
 use super::flow::Doubt;
 use crate::diagnosis::{Case, Diagnosis, commands, words};
-use crate::journey::{Kind, Remark};
+use crate::journey::{EarlyClose, Kind, Remark, Trail};
 use lasthop_model::{Direction, Fate, Outcome};
 
 fn last_seen(case: &Case<'_>, packet: &Packet) -> String {
@@ -29,9 +29,13 @@ pub fn plain<'a>(case: &Case<'a>, packet: &Packet) -> Diagnosis<'a> {
     let (trail, place, what) = (case.trail, case.place(), case.packet());
     let to = trail.last().headers.ip.to();
     let refusal = case.finding.refusal.map(|refusal| (words::label(refusal), refusal.ip().source));
-    let summary = match (case.finding.outcome, trail.discard(), refusal) {
+    let summary = match (case.finding.outcome, trail.fate, refusal) {
         (Outcome::Delivered, ..) => delivered(case),
-        (_, Some(discard), _) => {
+        // What lies beyond a card may be a firewall as well as the server.
+        (Outcome::Rejected, fate, _) if fate != Fate::Left && case.journey.early_close().is_some() => {
+            reset_by_server(case)
+        }
+        (_, Fate::Dropped, _) => {
             let spot = match (trail.fatal_visit(), trail.last_device()) {
                 (Some((visit, _)), _) => format!(" at hook {}", visit.hook),
                 (None, Some(device)) => format!(" at {}", device.name),
@@ -39,9 +43,9 @@ pub fn plain<'a>(case: &Case<'a>, packet: &Packet) -> Diagnosis<'a> {
             };
             let unblamed = trail.fatal_visit().is_some() && trail.dropping_rule().is_none();
             let tail = if unblamed { "; no rule was seen to do it" } else { "" };
-            format!("{}{spot}, {what}: {}{tail}", case.headline(), words::meaning(discard))
+            format!("{}{spot}, {what}: {}{tail}", case.headline(), why_dropped(trail))
         }
-        (outcome @ (Outcome::Rejected | Outcome::Dropped), None, Some((refusal, from))) => {
+        (outcome @ (Outcome::Rejected | Outcome::Dropped), _, Some((refusal, from))) => {
             let verb = if outcome == Outcome::Rejected { "Rejected" } else { "Dropped" };
             match trail.fate {
                 Fate::Left => format!(
@@ -63,6 +67,23 @@ pub fn plain<'a>(case: &Case<'a>, packet: &Packet) -> Diagnosis<'a> {
     Diagnosis { summary, ..Diagnosis::default() }
 }
 
+/// Why a packet was dropped, as a clause about it.
+pub fn why_dropped(trail: &Trail<'_>) -> String {
+    if let Some(discard) = trail.discard() {
+        return words::meaning(discard);
+    }
+    let mac = trail.last().headers.link.map(|link| format!(", {}", link.destination)).unwrap_or_default();
+    format!("the bridge found no host with its destination MAC{mac}")
+}
+
+fn reset_by_server(case: &Case<'_>) -> String {
+    let what = match case.journey.early_close() {
+        Some(EarlyClose::ServerBeforeRequest) => "no longer had the connection when the request came, and reset it",
+        _ => "got the request, and reset the connection without an answer",
+    };
+    format!("{}: the server on {} {what}", case.headline(), case.trail.final_ip().to())
+}
+
 fn delivered(case: &Case<'_>) -> String {
     let to = case.trail.final_ip().to();
     let reached = match case.trail.fate {
@@ -76,6 +97,16 @@ fn delivered(case: &Case<'_>) -> String {
         case.journey.going(Direction::Reply).find_map(|reply| reply.last_device().filter(|_| reply.fate == Fate::Left))
     };
     let carried = |direction| case.journey.going(direction).any(|trail| trail.kind == Kind::Data);
+    if let Some(close) = case.journey.early_close() {
+        let what = match close {
+            EarlyClose::ClientBeforeAnswer => "the client had closed before the answer came",
+            EarlyClose::ClientDuringAnswer => "the client had closed before the server's last data came",
+            EarlyClose::ServerBeforeRequest | EarlyClose::ServerBeforeAnswer => {
+                "the server reset the connection without an answer to the client's last data"
+            }
+        };
+        return format!("{reached}, but {what}");
+    }
     match case.finding.remark {
         Some(Remark::Unanswered) => format!("{reached}, but no answer came"),
         Some(Remark::ReplyLeft) => {

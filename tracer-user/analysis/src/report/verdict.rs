@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::flow::{Doubt, Setting};
 use super::{Packet, Place, PlacedRule, Verdict, decisions, evidence, summary, untested};
-use crate::diagnosis::{self, Case, Diagnosis, words};
-use lasthop_model::{Basis, Outcome, Sighting};
+use crate::diagnosis::{self, Case, Diagnosis};
+use lasthop_model::{Basis, Fate, Outcome, Sighting};
 
 /// If lasthop waited less than this for an answer from beyond the node, the lack of one proves nothing.
 const SHORTEST_WAIT_NS: u64 = 200_000_000;
@@ -24,6 +24,8 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
             (None, Diagnosis { summary: summary::doubtful(case, packet, doubt), ..Diagnosis::default() })
         }
         (None, Outcome::Delivered) => (None, summary::plain(case, packet)),
+        // The network did its part, so no check applies.
+        (None, Outcome::Rejected) if case.journey.early_close().is_some() => (None, summary::plain(case, packet)),
         (None, _) => explain(case, packet, &packets[0]),
     };
     if doubt.is_none() {
@@ -68,7 +70,7 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
         deciding_rule,
         shadowed_rule,
         evidence: diagnosis.evidence,
-        repaired_losses: if found == Outcome::Delivered { case.journey.losses().count() as u64 } else { 0 },
+        repaired_losses: if found == Outcome::Delivered { case.journey.repaired_losses().count() as u64 } else { 0 },
         untested: untested::untested(case, &setting.header.mode),
         next: diagnosis.next,
     }
@@ -84,11 +86,15 @@ fn explain<'a>(case: &Case<'a>, packet: &Packet, request: &Packet) -> (Option<St
         .map(|cause| decisions::unusual(case, packet, cause, &combined));
     let mut reason = None;
     for mut clue in diagnosis::clues::clues(case) {
-        if let Some(discard) = case.trail.discard().filter(|_| combined.summary.is_empty() && !clue.summary.is_empty())
-        {
+        if case.trail.fate == Fate::Dropped && combined.summary.is_empty() && !clue.summary.is_empty() {
             clue.evidence.retain(|line| *line != clue.summary);
             (combined.summary, combined.deciding) = (format!("{}: {}", case.headline(), clue.summary), clue.deciding);
-            reason = Some(format!("in {}, {} was dropped: {}", case.place(), case.packet(), words::meaning(discard)));
+            reason = Some(format!(
+                "in {}, {} was dropped: {}",
+                case.place(),
+                case.packet(),
+                summary::why_dropped(case.trail)
+            ));
         }
         add_new(&mut combined.evidence, clue.evidence);
         add_new(&mut combined.next, clue.next);

@@ -67,6 +67,11 @@ impl Discard {
         self.is_at(DropSite::QueuePurge)
     }
 
+    /// TCP had no use for a segment: it is a duplicate, is outside the window, or its socket has been closed.
+    pub fn is_by_tcp(&self) -> bool {
+        self.is_at(DropSite::Tcp) && !self.is_at(DropSite::SocketRefused) && !self.is_at(DropSite::ListenOverflow)
+    }
+
     /// The header whose checksum was wrong, such as `TCP`, if that is why the packet was dropped.
     pub fn bad_checksum(&self) -> Option<&str> {
         let reason = self.reason.as_deref()?;

@@ -4,13 +4,13 @@ use super::neighbour_unreachable::{resolution_protocol, silent_neighbour};
 use crate::diagnosis::{Case, Check, Diagnosis, commands};
 use crate::journey::{Rewrite, Trail};
 use crate::owners::{self, Ownership, Role, portmap};
-use lasthop_model::{Action, HoldersOf, Link, LinkAt, Overlay, OverlaysFor, RuleMatch, ShadowedBy};
+use lasthop_model::{Action, DropSite, HoldersOf, Link, LinkAt, Overlay, OverlaysFor, RuleMatch, ShadowedBy};
 
 pub const CHECK: Check = Check {
     id: "stale-dnat",
     meaning: "A DNAT rule points at an address that nobody holds, often ahead of the rule of the pod that replaced it.",
     recognised: "A rule translated the destination; that address does not answer ARP or NDP on a bridge or veth of \
-                 this machine; and no device in any namespace has it.",
+                 this machine, or no port of the bridge has its cached MAC; and no device in any namespace has it.",
     fix: portmap::STALE_RULE_FIX,
     run,
 };
@@ -18,14 +18,36 @@ pub const CHECK: Check = Check {
 /// Evidence that the pod which had this address is gone. None if the address is looked for on a real card, because it
 /// may then belong to another machine that is down.
 pub fn gone(case: &Case<'_>, address: IpAddr) -> Option<Vec<String>> {
-    let (_, route) = silent_neighbour(case).filter(|(silent, _)| *silent == address)?;
-    let link = case.facts.ask(LinkAt { namespace: case.here(), device: route.device })?.as_ref()?;
+    let (link, silence) = unresolved(case, address).or_else(|| flooded(case, address))?;
     let unassigned = case.facts.ask(HoldersOf { address })?.found.is_empty();
-    let silence =
-        format!("{address} does not answer {} on {} in {}", resolution_protocol(address), link.name, case.place());
     let local = matches!(link.kind.as_deref(), Some("bridge" | "veth" | "openvswitch"));
     let gone = local && unassigned && !belongs_to_another_node(case, address, link);
     gone.then(|| [silence].into_iter().chain(case.who_holds(address)).collect())
+}
+
+/// The device on which the address does not answer ARP or NDP, and a sentence that says so.
+fn unresolved<'a>(case: &Case<'a>, address: IpAddr) -> Option<(&'a Link, String)> {
+    let (_, route) = silent_neighbour(case).filter(|(silent, _)| *silent == address)?;
+    let link = case.facts.ask(LinkAt { namespace: case.here(), device: route.device })?.as_ref()?;
+    let protocol = resolution_protocol(address);
+    Some((link, format!("{address} does not answer {protocol} on {} in {}", link.name, case.place())))
+}
+
+/// The bridge that found no host with the MAC that the node still has for the address, and a sentence that says so.
+fn flooded<'a>(case: &Case<'a>, address: IpAddr) -> Option<(&'a Link, String)> {
+    let trail = case.trail;
+    let no_port = trail.dropped_at(DropSite::BridgeForward) || trail.dropped_at(DropSite::BridgeDevice);
+    let route = trail.last_route().map(|(route, _)| route);
+    let next_hop = route.and_then(|route| route.gateway).unwrap_or(trail.last().headers.ip.destination);
+    (next_hop == address && (trail.was_flooded_in_vain() || no_port)).then_some(())?;
+    // A frame that a bridge translates and passes on by itself has no route.
+    let device = route.map(|route| route.device).or_else(|| case.link(trail.input_device()?)?.master)?;
+    let bridge = case.facts.ask(LinkAt { namespace: case.here(), device })?.as_ref()?;
+    let (name, place) = (&bridge.name, case.place());
+    Some((
+        bridge,
+        format!("{name} in {place} flooded the frame, as no port has the MAC that is still cached for {address}"),
+    ))
 }
 
 /// Whether the address may be a pod's on another node, whose network this bridge's overlaps. lasthop cannot look for
