@@ -1,9 +1,12 @@
 //! `watch --losses`: flows are only remembered until they lose a packet.
 
 use std::collections::BTreeSet;
-use std::net::{TcpStream, UdpSocket};
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use rustix::net::sockopt::set_socket_linger;
 use serde_json::Value;
 use tests::lab::{Lab, Load, Talk};
 use tests::scenario::Expect::*;
@@ -17,7 +20,9 @@ pub fn all() -> Vec<Test> {
     let anywhere = group!("losses": one_datagram_has_its_whole_path, a_lost_reply_has_its_request, a_closed_port);
     let native = group!(
         "losses": a_repaired_loss_is_delivered, a_loss_with_no_drop_shows_by_its_retry, all_are_found_among_many,
-        repeats_are_counted, each_rotated_file_is_whole,
+        repeats_are_counted, each_rotated_file_is_whole, repaired_losses_are_told_apart_by_rule,
+        a_dropped_one_way_datagram_is_a_failure, a_reset_after_a_full_exchange_is_no_loss,
+        a_reset_in_place_of_an_answer_is_a_refusal, two_drops_in_a_row_are_not_yet_a_failure,
     );
     anywhere.into_iter().chain(native.map(Test::native_only)).map(Test::alone).collect()
 }
@@ -113,7 +118,7 @@ fn all_are_found_among_many() -> Result<()> {
 fn refusals(lab: &Lab, address: &str, count: usize) -> Result<()> {
     for _ in 0..count {
         ensure!(lab.within("client", || TcpStream::connect(address)).is_err(), "{address} answered");
-        std::thread::sleep(std::time::Duration::from_millis(60));
+        std::thread::sleep(Duration::from_millis(60));
     }
     Ok(())
 }
@@ -157,4 +162,103 @@ fn each_rotated_file_is_whole() -> Result<()> {
     let refused = lab.lasthop("watch -w /dev/null --rotate 1M")?;
     assert!(refused.stderr.contains("plain file"), "{refused:?}");
     refused.expect_status(2).map(drop)
+}
+
+/// Drops the first packet that matches, and no other.
+fn drop_once(lab: &Lab, namespace: &str, rule: &str) -> Result<()> {
+    let once = "-m statistic --mode nth --every 1000 --packet 0 -j DROP";
+    lab.run(namespace, &format!("iptables-nft -A {rule} {once}")).map(drop)
+}
+
+fn repaired_losses_are_told_apart_by_rule() -> Result<()> {
+    let lab = cluster()?;
+    drop_once(&lab, "node-b", "FORWARD -p tcp --sport 40001 --tcp-flags PSH PSH")?;
+    drop_once(&lab, "node-b", "FORWARD -p tcp --sport 40002 --tcp-flags PSH PSH")?;
+    drop_once(&lab, "web", "INPUT -p tcp --sport 40002 --tcp-flags PSH PSH")?;
+    let watch = lab.attached("node-a", "watch", "--losses -c 2 tcp and host 10.42.1.10")?;
+    lab.run("client", "curl -s --local-port 40001 10.43.0.80")?;
+    lab.run("client", "curl -s --local-port 40002 10.43.0.80")?;
+    let live = watch.finish()?.expect_status(0)?;
+    let rows: Vec<String> = live.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    for rule in ["FORWARD #1 in node-b", "FORWARD #2 in node-b", "INPUT #1 in web"] {
+        ensure!(rows.contains(&format!("✓ 1 repaired shop/web filter {rule}")), "no row for {rule}:\n{live}");
+    }
+    Ok(())
+}
+
+fn two_drops_in_a_row_are_not_yet_a_failure() -> Result<()> {
+    let lab = cluster()?;
+    lab.run("web", "iptables-nft -A INPUT -p tcp --tcp-flags PSH PSH -m limit --limit 1/hour --limit-burst 2 -j DROP")?;
+    let flow = loss(&lab, || lab.run("client", "curl -s 10.43.0.80"), &Expect::HEALTHY)?;
+    assert_eq!(flow["verdict"]["repaired_losses"], 2);
+    Ok(())
+}
+
+/// The datagrams that follow it are others, though they have its size.
+fn a_dropped_one_way_datagram_is_a_failure() -> Result<()> {
+    let lab = cluster()?;
+    let _collector = lab.within("web", || UdpSocket::bind("0.0.0.0:5353"))?;
+    drop_once(&lab, "node-b", "FORWARD -p udp --dport 5353")?;
+    let watch = lab.attached("node-a", "watch", "--json --losses -c 1 udp and host 10.42.1.10")?;
+    let socket = send_once(&lab)?;
+    for _ in 0..3 {
+        socket.send_to(b"more", "10.43.0.10:53")?;
+    }
+    let end = watch.finish()?;
+    let flow = end.only_flow()?;
+    judge(&lab, &flow, &[Outcome("dropped"), Cause("rule-drop"), DecidingRule("node-b*FORWARD 1 ")])?;
+    assert_eq!(flow["verdict"]["repaired_losses"], 0);
+    end.expect_status(1).map(drop)
+}
+
+/// Serves one byte of each connection's request with `answer`, and then closes it by a reset or by a FIN.
+fn serve_and_close(lab: &Lab, answer: &'static [u8], by_reset: bool) -> Result<()> {
+    lab.stop_servers("web");
+    let listener = lab.within("web", || TcpListener::bind("0.0.0.0:8080"))?;
+    listener.set_nonblocking(true)?;
+    lab.keep_doing("web", move || {
+        if let Ok((mut stream, _)) = listener.accept() {
+            let served = stream.read_exact(&mut [0]).and_then(|()| stream.write_all(answer));
+            served.and_then(|()| Ok(set_socket_linger(&stream, by_reset.then_some(Duration::ZERO))?)).ok();
+        }
+    })
+}
+
+/// The client resets each connection once it has its answer, while the server's FIN or reset is on its way.
+fn a_reset_after_a_full_exchange_is_no_loss() -> Result<()> {
+    const CONNECTIONS: usize = 100;
+    for server_resets in [false, true] {
+        // Each lab takes a thread for good.
+        let run = move || -> Result<()> {
+            let lab = cluster()?;
+            serve_and_close(&lab, b"!", server_resets)?;
+            let watch =
+                lab.attached("node-a", "watch", &format!("--json -c {CONNECTIONS} --buffer 65536 tcp port 80"))?;
+            lab.within("client", || {
+                (0..CONNECTIONS).try_for_each(|_| {
+                    let mut stream = TcpStream::connect("10.43.0.80:80")?;
+                    set_socket_linger(&stream, Some(Duration::ZERO))?;
+                    stream.write_all(b"?")?;
+                    stream.read_exact(&mut [0])
+                })
+            })?;
+            let flows = watch.finish()?.flows()?;
+            assert_eq!(flows.len(), CONNECTIONS);
+            flows.iter().try_for_each(|flow| judge(&lab, flow, &[Outcome("delivered"), Says("the answer came back")]))
+        };
+        std::thread::spawn(run).join().expect("the test's thread panicked")?;
+    }
+    Ok(())
+}
+
+fn a_reset_in_place_of_an_answer_is_a_refusal() -> Result<()> {
+    let lab = cluster()?;
+    serve_and_close(&lab, b"", true)?;
+    let end = lab.lasthop("trace --json http://10.43.0.80 --from client")?;
+    judge(
+        &lab,
+        &end.only_flow()?,
+        &[Outcome("rejected"), NoCause, EndsIn("web"), Says("reset the connection without")],
+    )?;
+    end.expect_status(1).map(drop)
 }

@@ -3,6 +3,10 @@
 use lasthop_analysis::journey::{Journey, Kind, Remark};
 use lasthop_model::{Direction, Fate, Outcome, Sighting, SocketId};
 
+/// So many losses of one segment in a row are not chance. Each try of a handshake takes a second, so fewer must do there.
+const LOST_SEGMENTS: usize = 4;
+const LOST_HANDSHAKES: usize = 3;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Status {
     pub outcome: Outcome,
@@ -12,6 +16,8 @@ pub struct Status {
     pub final_loss: bool,
     /// The same packet was lost more than once.
     pub repeated: bool,
+    /// TCP has tried only a few times and will try again, so the losses so far may be chance.
+    pub may_recover: bool,
     /// Its last packet is still on its way, as far as is known.
     pub in_flight: bool,
     pub closed: bool,
@@ -36,6 +42,12 @@ impl Status {
             let mut trails = journey.going(direction).filter(|trail| trail.got_through());
             trails.any(|trail| !matches!(trail.kind, Kind::Ack | Kind::Fin | Kind::Reset | Kind::Error))
         };
+        let closed = journey.is_closed();
+        let may_recover = match finding.subject.kind {
+            _ if !tcp || closed || finding.outcome != Outcome::Dropped => false,
+            Kind::Syn | Kind::SynAck => !refusal_arrived && finding.losses < LOST_HANDSHAKES,
+            _ => finding.losses < LOST_SEGMENTS,
+        };
         Some(Self {
             outcome: finding.outcome,
             since: finding.subject.first().time,
@@ -46,8 +58,9 @@ impl Status {
                 _ => false,
             },
             repeated,
+            may_recover,
             in_flight: journey.trails.last().is_some_and(|trail| trail.fate == Fate::Unknown),
-            closed: journey.is_closed(),
+            closed,
             tcp,
             unanswered: matches!(finding.remark, Some(Remark::Unanswered | Remark::ReplyLeft)),
             lossy: journey.losses().next().is_some(),
