@@ -52,6 +52,13 @@ pub struct Member {
     devices: u32,
 }
 
+impl Member {
+    #[inline(always)]
+    pub fn new(flow: u64, reply: u32) -> Self {
+        Self { flow, reply, devices: 0 }
+    }
+}
+
 /// One direction of a flow that has a history.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -134,7 +141,7 @@ pub fn open(first: &Layer) -> Option<Member> {
     let flow = entry(map, &id)?;
     (flow.reporting, flow.first_sequence) = (reporting, first.sequence);
     hints::activate();
-    Some(Member { flow: id, reply: 0, devices: 0 })
+    Some(Member::new(id, 0))
 }
 
 /// A new flow is shed while the ring is busy. That leaves the rest of the ring to the open flows, which stay complete.
@@ -209,6 +216,14 @@ impl Flow {
         let allowed = self.allowance > 0 || tcp_flags & (SYN | FIN | RST) != 0;
         self.allowance = self.allowance.saturating_sub(1);
         allowed
+    }
+
+    /// A fragment uses up allowance too, but leaves a little, so that the answer to one huge datagram is reported.
+    #[inline(always)]
+    pub fn count_fragment(&mut self) {
+        if self.allowance > A_FEW_MORE {
+            self.allowance -= 1;
+        }
     }
 
     #[inline(always)]

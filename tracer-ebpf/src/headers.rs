@@ -42,7 +42,6 @@ impl Tuple {
     /// Changes with any translation, and with the namespace.
     #[inline(always)]
     pub fn digest(&self) -> u32 {
-        let fold = |address: &[u32; 4]| address[0] ^ address[1] ^ address[2] ^ address[3];
         let ports = self.source_port << 16 ^ self.destination_port;
         mix(mix(mix(mix(0, self.scope), ports), fold(&self.source)), fold(&self.destination))
     }
@@ -51,12 +50,6 @@ impl Tuple {
     pub fn reverse(&mut self) {
         core::mem::swap(&mut self.source, &mut self.destination);
         core::mem::swap(&mut self.source_port, &mut self.destination_port);
-    }
-
-    /// Makes it the name of a fragmented datagram, whose later fragments have no ports.
-    #[inline(always)]
-    pub fn name_fragments(&mut self, id: u32) {
-        (self.protocol, self.source_port, self.destination_port) = (FRAGMENT.into(), id, 0);
     }
 }
 
@@ -89,7 +82,7 @@ pub struct Layer {
     /// See [`is_empty_ack`].
     pub empty_ack: bool,
     /// The bytes after the IP header.
-    length: u16,
+    pub length: u16,
 }
 
 /// Whether a TCP segment of this length, with this fourth word, only acknowledges or closes.
@@ -103,7 +96,26 @@ pub fn mix(hash: u32, word: u32) -> u32 {
     (hash ^ word).wrapping_mul(0x9e37_79b1).rotate_left(15)
 }
 
+#[inline(always)]
+fn fold(address: &[u32; 4]) -> u32 {
+    address[0] ^ address[1] ^ address[2] ^ address[3]
+}
+
 impl Layer {
+    /// A key that all fragments of one datagram share.
+    #[inline(always)]
+    pub fn key_by_id(&self) -> u64 {
+        let ends = mix(mix(self.tuple.protocol, fold(&self.tuple.source)), fold(&self.tuple.destination));
+        u64::from(ends) << 32 | u64::from(self.id)
+    }
+
+    /// A key that a datagram shares with its first fragment, whatever SNAT does in between.
+    #[inline(always)]
+    pub fn key_by_fingerprint(&self) -> u64 {
+        u64::from(mix(mix(0, self.tuple.destination_port), fold(&self.tuple.destination))) << 32
+            | u64::from(self.fingerprint)
+    }
+
     #[inline(always)]
     pub fn has_ports(&self) -> bool {
         matches!(self.tuple.protocol as u8, TCP | UDP) && self.role != Role::LaterFragment
@@ -120,7 +132,9 @@ impl Layer {
             6 => self.ipv6(address),
             _ => return false,
         };
-        self.fingerprint = mix(mix(self.tuple.protocol, self.id), offset.into());
+        // An IPv6 datagram has an id only while it is in fragments, and the first fragment must match the whole.
+        let id = if v4.vihl >> 4 == 6 && offset == 0 { 0 } else { self.id };
+        self.fingerprint = mix(mix(self.tuple.protocol, id), offset.into());
         self.next = transport;
         if offset != 0 {
             self.role = Role::LaterFragment;

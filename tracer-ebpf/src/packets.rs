@@ -33,13 +33,15 @@ pub struct Packet {
     pub namespace: u32,
     /// A hash of the tuple that was last learnt from it.
     pub learnt: u32,
+    /// For a later fragment, the fingerprint of its whole datagram. Otherwise 0.
+    pub datagram: u32,
     /// `flag::REPLY`, `flag::ENCRYPTED` and `flag::UNTRACED`.
     pub flags: u8,
     /// One of [`reporting`].
     pub reporting: u8,
     /// One of [`last_seen`].
     pub last_seen: u8,
-    pub _pad: [u8; 5],
+    pub _pad: u8,
 }
 
 impl Packet {

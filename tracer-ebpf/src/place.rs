@@ -25,6 +25,7 @@ impl Place {
     // Netfilter's hook numbers.
     pub const INPUT: u64 = 1;
     pub const OUTPUT: u64 = 3;
+    pub const POSTROUTING: u64 = 4;
 
     #[inline(always)]
     pub fn new(stage: u8, device: Device) -> Self {

@@ -5,6 +5,7 @@ mod busy_node;
 mod cable;
 mod client;
 mod decoders;
+mod fragments;
 mod harness;
 mod in_pod;
 mod inventory;
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
         watch::all(),
         losses::all(),
         overload::all(),
+        fragments::all(),
         regression::all(),
         kernels::all(),
         unfit_kernel::all(),

@@ -5,14 +5,15 @@ use std::net::TcpStream;
 
 use anyhow::Result;
 use tests::scenario::Expect::*;
-use tests::scenario::judge;
+use tests::scenario::{Expect, judge};
 
 use crate::harness::Test;
 use crate::{DROP_AT_WEB, cluster, group};
 
 pub fn all() -> Vec<Test> {
     let anywhere = group!("watch": node_port_from_outside, only_losses, a_flow_that_was_already_open, inside_vxlan);
-    let native = group!("watch": ends_after_its_duration, prints_each_verdict_when_it_is_known);
+    let native =
+        group!("watch": ends_after_its_duration, prints_each_verdict_when_it_is_known, a_route_query_is_no_flow);
     anywhere.into_iter().chain(native.map(Test::native_only)).map(Test::alone).collect()
 }
 
@@ -69,6 +70,17 @@ fn ends_after_its_duration() -> Result<()> {
     let end = cluster()?.lasthop("watch --json --duration 1s port 7")?;
     assert!(end.flows()?.is_empty(), "{end:#?}");
     end.success().map(drop)
+}
+
+/// The kernel answers one by routing a dummy UDP packet, which it then drops.
+fn a_route_query_is_no_flow() -> Result<()> {
+    let lab = cluster()?;
+    let watch = lab.attached("node-a", "watch", "--json -c 1 host 10.42.2.10")?;
+    lab.run("node-a", "ip route get 10.42.2.10 from 10.42.1.10 iif cni0")?;
+    lab.run("client", "curl -s 10.42.2.10:8080")?;
+    let flow = watch.finish()?.only_flow()?;
+    assert_eq!(flow["original"]["destination"], "10.42.2.10:8080");
+    judge(&lab, &flow, &Expect::HEALTHY)
 }
 
 fn prints_each_verdict_when_it_is_known() -> Result<()> {

@@ -3,6 +3,7 @@
 
 use tracer_common::event::{flag, stage};
 
+use super::fragments;
 use super::membership::{learn, start_following};
 use super::parsed::Parsed;
 use crate::flows::{self, reporting};
@@ -40,9 +41,14 @@ pub fn classify(skb: Skb, arriving: bool, may_open: impl Fn() -> bool, place: im
 #[inline(always)]
 fn track(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
     hide_from_verifier(parsed);
+    if place.stage == stage::DROPPED && (is_route_query(skb) || fragments::was_absorbed(skb, parsed)) {
+        return forget(skb);
+    }
     place.locate();
     let mut known = packets::lookup(skb);
-    if known.as_mut().is_some_and(|packet| !holds_same_packet(packet, place, parsed)) {
+    if let Some(packet) = &mut known
+        && !holds_same_packet(skb, packet, place, parsed)
+    {
         forget(skb);
         known = None;
     }
@@ -77,11 +83,19 @@ fn track(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
     if dropped {
         forget(skb);
     } else {
+        fragments::learn(packet, place, parsed);
         learn(packet, place, parsed);
     }
     if only_losses() && parsed.suspects_loss && flows::start_reporting(flow) && !dropped {
         (packet.reporting, packet.learnt) = (reporting::FULL, 0);
     }
+}
+
+/// Whether it is the dummy packet that the kernel builds, routes and drops to answer `ip route get`, or our own such
+/// query. A real packet has room before its IP header, and this one has none.
+#[inline(always)]
+fn is_route_query(skb: Skb) -> bool {
+    skb.network_header(false) == skb.head()
 }
 
 /// Whether a `kfree_skb` may mean a loss. Drivers also call it for packets that they have sent, and TCP for segments
@@ -100,8 +114,12 @@ fn is_tunnel_device(device: Device) -> bool {
 
 /// Whether the buffer still holds the packet that it held when last seen.
 #[inline(always)]
-fn holds_same_packet(packet: &mut Packet, place: &Place, parsed: &Parsed) -> bool {
+fn holds_same_packet(skb: Skb, packet: &mut Packet, place: &Place, parsed: &Parsed) -> bool {
     if packet.outer_fingerprint != parsed.fingerprint {
+        if fragments::is_reassembled(skb, packet, place, parsed) {
+            (packet.fingerprint, packet.outer_fingerprint, packet.datagram) = (packet.datagram, packet.datagram, 0);
+            return true;
+        }
         // WireGuard encrypts in place.
         let encrypted = packet.last_seen == last_seen::TUNNEL_DEVICE && parsed.own.role == Role::WireGuard;
         if encrypted {

@@ -2,9 +2,10 @@
 
 use tracer_common::event::{flag, stage};
 
+use super::fragments;
 use super::parsed::Parsed;
 use crate::flows::{self, Member, reporting};
-use crate::headers::{RST, Role, mix};
+use crate::headers::{Layer, RST, Role, mix};
 use crate::kernel::{Skb, random_id};
 use crate::packets::{self, Packet, last_seen};
 use crate::place::Place;
@@ -17,7 +18,13 @@ pub fn start_following(skb: Skb, place: &mut Place, parsed: &mut Parsed) -> Opti
     if place.namespace == 0 {
         return None;
     }
-    let member = member_of(place, parsed).or_else(|| open(skb, place, parsed))?;
+    let (member, inherited) = match fragments::datagram_of(place, parsed) {
+        // An ICMP error that quotes a fragment is a packet in its own right.
+        Some(datagram) => {
+            (Member::new(datagram.flow, datagram.reply.into()), (!parsed.error).then_some(datagram.reporting))
+        }
+        None => (member_of(place, parsed).or_else(|| open(skb, place, parsed))?, None),
+    };
     let flow = flows::find(member.flow)?;
     let mut packet = Packet {
         flow: member.flow,
@@ -29,7 +36,12 @@ pub fn start_following(skb: Skb, place: &mut Place, parsed: &mut Parsed) -> Opti
         reporting: flow.reporting,
         ..Packet::default()
     };
-    if packet.reporting == reporting::FULL {
+    if let Some(inherited) = inherited {
+        // Any fragment's buffer may become the whole datagram, so all of them are reported, or none.
+        packet.reporting = inherited;
+        packet.flags |= if inherited == reporting::HISTORY { flag::UNTRACED } else { 0 };
+        flow.count_fragment();
+    } else if packet.reporting == reporting::FULL {
         let report = flow.allows(if parsed.error { 0 } else { parsed.own.tcp_flags });
         packet.reporting = if report { reporting::FULL } else { reporting::DROPS_ONLY };
         parsed.begins_gap = !report && flow.gap_announced == 0;
@@ -51,7 +63,7 @@ pub fn start_following(skb: Skb, place: &mut Place, parsed: &mut Parsed) -> Opti
 fn member_of(place: &Place, parsed: &mut Parsed) -> Option<Member> {
     let own = &mut parsed.own;
     if own.role == Role::LaterFragment {
-        own.tuple.name_fragments(own.id);
+        return None;
     }
     own.tuple.scope = place.namespace;
     let mut member = flows::member(&own.tuple);
@@ -86,16 +98,30 @@ fn open(skb: Skb, place: &mut Place, parsed: &Parsed) -> Option<Member> {
     flows::open(own)
 }
 
+/// Notes the tuple of a buffer that is consumed in the middle of the stack, where a clone may carry the packet on.
+///
+/// The kernel does that to a forwarded packet that lacks headroom for a tunnel. It happens just after SNAT, so no
+/// probe has parsed the new tuple yet, and the clone would not be known.
+#[inline(always)]
+pub fn learn_for_a_clone(skb: Skb, packet: &Packet) {
+    let mut layer = Layer::default();
+    if packet.last_seen == last_seen::STACK
+        && layer.parse(skb.network_header(false))
+        && layer.fingerprint == packet.fingerprint
+        && layer.role != Role::LaterFragment
+        && layer.role != Role::Error
+    {
+        layer.tuple.scope = packet.namespace;
+        let background = watching() && reporting::is_background(packet.reporting);
+        flows::add_tuple(&layer.tuple, packet.flow, u32::from(packet.flags & flag::REPLY), 0, background);
+    }
+}
+
 /// Notes the tuples by which the flow's other packets can be known here.
 #[inline(always)]
 pub fn learn(packet: &mut Packet, place: &Place, parsed: &mut Parsed) {
     let (flow, reply) = (packet.flow, u32::from(packet.flags & flag::REPLY));
     let background = watching() && reporting::is_background(packet.reporting);
-    if parsed.fragmented {
-        parsed.outer.scope = packet.namespace;
-        parsed.outer.name_fragments(parsed.outer_id);
-        flows::add_tuple(&parsed.outer, flow, reply, 0, background);
-    }
     if parsed.error || parsed.own.role == Role::LaterFragment || packet.flags & flag::ENCRYPTED != 0 {
         return;
     }

@@ -4,6 +4,7 @@
 //! in each namespace, is learnt with its reverse. Any other buffer with such a tuple joins the flow: replies,
 //! retransmissions, clones, segments, and ICMP errors that quote it. So no probe on cloning or freeing is needed,
 //! and this works without kprobes. A copy gets a new packet id, and user space finds its parent by fingerprint.
+//! Fragments need more than a tuple; see [`fragments`].
 //!
 //! The kernel reuses addresses at once, and some frees pass no tracepoint. So the probes at the places where a buffer
 //! can first appear call [`classify`], which parses the packet and checks its fingerprint. All other probes call
@@ -13,9 +14,10 @@
 //! vxlan, geneve, IPIP and WireGuard, and a proxy, which opens another flow.
 
 mod classify;
+mod fragments;
 mod membership;
 mod parsed;
 mod pass;
 
 pub use self::classify::classify;
-pub use self::pass::pass;
+pub use self::pass::{consume, pass};

@@ -1,6 +1,6 @@
 //! A packet's headers, read through tunnels and quotes.
 
-use crate::headers::{Layer, Role, Tuple};
+use crate::headers::{Layer, Role};
 use crate::kernel::hide_from_verifier;
 use crate::select::matches_filter;
 use crate::shared::watching;
@@ -10,11 +10,11 @@ use crate::shared::watching;
 pub struct Parsed {
     /// The flow's own header; for an ICMP error, that of the flow it is about.
     pub own: Layer,
-    /// The outermost header's, in case it is fragmented.
-    pub outer: Tuple,
-    pub outer_id: u32,
+    /// The outermost header's [`Layer::key_by_id`], if that is a first fragment.
+    pub outer_key: u64,
     pub fingerprint: u32,
-    pub fragmented: bool,
+    /// The outermost header is that of a first fragment.
+    pub first_fragment: bool,
     pub tunnelled: bool,
     /// It is an ICMP error, and `own` is the header that it quotes.
     pub error: bool,
@@ -35,8 +35,8 @@ impl Parsed {
                 return false;
             }
             hide_from_verifier(self);
-            if depth == 0 && (self.own.first_fragment || self.own.role == Role::LaterFragment) {
-                (self.outer, self.outer_id, self.fragmented) = (self.own.tuple, self.own.id, true);
+            if depth == 0 && self.own.first_fragment {
+                (self.outer_key, self.first_fragment) = (self.own.key_by_id(), true);
             }
             if !self.error {
                 self.fingerprint = self.own.fingerprint;

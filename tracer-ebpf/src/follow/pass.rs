@@ -1,9 +1,10 @@
-//! The probes that report a buffer which is followed already, and do not parse it.
+//! The probes that report a buffer which is followed already, and trust its address.
 
 use tracer_common::event::stage;
 
+use super::membership::learn_for_a_clone;
 use crate::emit;
-use crate::kernel::Skb;
+use crate::kernel::{Device, Skb};
 use crate::packets::{followed, forget, last_seen};
 use crate::place::Place;
 
@@ -24,7 +25,17 @@ pub fn pass(skb: Skb, place: impl FnOnce() -> Place) {
     if packet.emits_events() {
         emit::sighting(skb, packet, &place, place.stage);
     }
-    if place.stage == stage::CONSUMED {
-        forget(skb);
+}
+
+/// Reports that the kernel has freed the buffer without dropping it, if its address is that of a followed packet.
+#[inline(always)]
+pub fn consume(skb: Skb) {
+    let Some(packet) = followed(skb) else { return };
+    if packet.emits_events() {
+        let mut place = Place::new(stage::CONSUMED, Device::NONE);
+        place.namespace = packet.namespace;
+        emit::sighting(skb, packet, &place, place.stage);
     }
+    learn_for_a_clone(skb, packet);
+    forget(skb);
 }

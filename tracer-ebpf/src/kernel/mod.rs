@@ -89,6 +89,11 @@ impl Skb {
     }
 
     #[inline(always)]
+    pub fn has_conntrack(self) -> bool {
+        field::<u64>(self.0, offset!(skb_nfct)) != 0
+    }
+
+    #[inline(always)]
     pub fn is_ip(self) -> bool {
         matches!(u16::from_be(field(self.0, offset!(skb_protocol))), 0x0800 | 0x86dd)
     }

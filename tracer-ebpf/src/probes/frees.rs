@@ -4,8 +4,8 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use tracer_common::event::stage;
 
-use crate::follow::{classify, pass};
-use crate::kernel::{Device, Skb};
+use crate::follow::{classify, consume};
+use crate::kernel::Skb;
 use crate::place::Place;
 use crate::shared::{setting, watching};
 
@@ -24,6 +24,7 @@ pub fn lasthop_drop(context: RawTracePointContext) {
 }
 
 #[raw_tracepoint]
+#[inline(always)]
 pub fn lasthop_consume(context: RawTracePointContext) {
-    pass(Skb(context.arg(0)), || Place::new(stage::CONSUMED, Device::NONE));
+    consume(Skb(context.arg(0)));
 }

@@ -1,6 +1,7 @@
 //! Turns the probes' events into sightings: with small ids, decoded headers, named drops and whole rules.
 
 mod followed;
+mod fragments;
 mod stages;
 mod visits;
 
@@ -178,18 +179,27 @@ impl Annotator {
             return None;
         }
         let card = self.boundary.as_mut().and_then(|boundary| boundary.card(&mut inventory.namespaces, event));
-        let mut known = match self.connections.get_mut(&event.flow) {
-            Some(connection) if connection.shed => return None,
-            connection => connection.and_then(|connection| connection.packets.remove(&event.packet)),
-        };
+        let headers = event::headers(event)?;
+        let mut known = None;
+        if let Some(Connection { shed, packets, .. }) = self.connections.get_mut(&event.flow) {
+            let moving = event.stage == stage::CONSUMED
+                && packets.get(&event.packet).is_some_and(fragments::may_move_to_another_buffer);
+            if *shed || moving {
+                return None;
+            }
+            known = packets.remove(&event.packet).and_then(|held| fragments::packet_now_in(held, &headers, packets));
+        }
         let last = known.as_ref().map(|known| &known.last);
-        let headers = event::headers(event);
         let classified = matches!(event.stage, stage::HOOK | stage::OUTPUT | stage::QUEUE..=stage::RECEIVE)
             || matches!(event.stage, stage::DROPPED | stage::UNREPORTED);
-        // At the other stages the probes trust the buffer's address, which another packet may have by now.
-        let headers = headers.filter(|new| classified || last.is_some_and(|last| last.headers.is_same_packet(new)))?;
+        let mut state = event::state(event);
+        if !classified {
+            // At the other stages the probes trust the buffer's address, which another packet may have by now.
+            let same = |last: &Headers| last.is_same_packet(&headers) || fragments::is_cut_from(&headers.ip, &last.ip);
+            // They also report the fingerprint from before any reassembly.
+            state.fingerprint = last.filter(|last| same(&last.headers))?.state.fingerprint;
+        }
 
-        let state = event::state(event);
         let (flow, reversed) = self.flow(event, &headers, &state);
         let reply = (event.flags & flag::REPLY != 0) != reversed;
         let device = |raw: &raw::Device| {
