@@ -13,6 +13,7 @@ mod kernels;
 mod losses;
 mod overload;
 mod regression;
+mod saved_ruleset;
 mod staged;
 mod trace;
 mod tui;
@@ -43,6 +44,7 @@ fn main() -> ExitCode {
         losses::all(),
         overload::all(),
         fragments::all(),
+        saved_ruleset::all(),
         regression::all(),
         kernels::all(),
         unfit_kernel::all(),

@@ -1,5 +1,26 @@
 //! The two nftables tables that lasthop may own. Both go when its process does.
+//!
+//! One is in a namespace of its own, where nobody sees it. The other, the trace table, is part of the node's ruleset
+//! while lasthop runs, and so it is saved by `nft list ruleset`. `nft -f` refuses a whole file for one line that it
+//! cannot load, which would leave the node without its firewall. The table is therefore built to be listed like this:
+//!
+//! ```text
+//! table inet lasthop-1a2b3c4d  { # progname lasthop
+//!     flags owner
+//!     chain prerouting {
+//!         type filter hook prerouting priority -2147482648; policy accept;
+//!         iifname != "/" # " xt match bpf meta nftrace set 1
+//! ```
+//!
+//! - nft cannot load an xt match, and no expression of its own can ask a BPF program. So the rule begins with a test
+//!   that always holds, whose listing turns the rest of the line into a comment. Loaded again, the rule does nothing.
+//! - Only its owner may change the table, so a file that names it could not be loaded while lasthop runs. The name
+//!   therefore ends in a space, and the file names another table.
+//! - That copy has `flags owner` too, so it belongs to `nft` and goes as soon as `nft` exits.
+//!
+//! `iptables-save` never reads tables of the `inet` family.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -26,6 +47,10 @@ const OWNER: u32 = 2;
 /// After lasthop's first hook program, which decides whether a packet is followed, and before all else.
 const PRIORITY: i32 = i32::MIN + 1000;
 
+const REGISTER: u32 = 1;
+/// No device has this name. nft prints it between quotes as it is, so it ends the string and begins a comment.
+const BEGINS_A_COMMENT: &[u8; 16] = b"/\" # \0\0\0\0\0\0\0\0\0\0\0";
+
 fn message(family: Family) -> Body {
     Body::new(&[family.to_kernel(), 0, 0, 0])
 }
@@ -36,19 +61,28 @@ fn expression(list: Body, name: &str, data: Body) -> Body {
 
 /// Appends `meta nftrace set 1` to a list of expressions.
 fn set_trace_flag(list: Body) -> Body {
-    const REGISTER: u32 = 1;
     const NFTRACE: u32 = 12;
     let one = Body::default().be32(1, REGISTER).nested(2, Body::default().bytes(1, &[1]));
     expression(expression(list, "immediate", one), "meta", Body::default().be32(2, NFTRACE).be32(3, REGISTER))
 }
 
-/// An xt `bpf` match that runs `program`.
-fn matching(program: BorrowedFd<'_>) -> Body {
+/// A list of expressions that holds `iifname != BEGINS_A_COMMENT`, which is true of every packet.
+fn begin_a_comment() -> Body {
+    const IIFNAME: u32 = 6;
+    const NOT_EQUAL: u32 = 1;
+    let load = Body::default().be32(1, REGISTER).be32(2, IIFNAME);
+    let name = Body::default().bytes(1, BEGINS_A_COMMENT);
+    let compare = Body::default().be32(1, REGISTER).be32(2, NOT_EQUAL).nested(3, name);
+    expression(expression(Body::default(), "meta", load), "cmp", compare)
+}
+
+/// Appends an xt `bpf` match that runs `program`.
+fn matching(list: Body, program: BorrowedFd<'_>) -> Body {
     const BY_DESCRIPTOR: u16 = 2;
     let mut info = [0; 528];
     info[..2].copy_from_slice(&BY_DESCRIPTOR.to_ne_bytes());
     info[4..8].copy_from_slice(&program.as_raw_fd().to_ne_bytes());
-    expression(Body::default(), "match", Body::default().text(1, "bpf").be32(2, 1).bytes(3, &info))
+    expression(list, "match", Body::default().text(1, "bpf").be32(2, 1).bytes(3, &info))
 }
 
 fn commit(netlink: &mut Netlink, changes: &[(u16, Body)]) -> io::Result<()> {
@@ -80,6 +114,11 @@ pub fn switch_tracing_on() -> io::Result<Netlink> {
     Ok(netlink)
 }
 
+/// A name for the trace table that no other lasthop has. The space at its end is explained above.
+pub fn unique_name() -> String {
+    format!("{TABLE_PREFIX}-{:08x} ", RandomState::new().hash_one(0) as u32)
+}
+
 /// Adds a table that sets the trace flag on the packets that `program` accepts, for as long as the socket is held.
 ///
 /// The kernel clears the flag at each veth and tunnel, so it is set again wherever a packet enters a namespace.
@@ -90,7 +129,8 @@ pub fn flag_followed_packets(netns: &Netns, name: &str, program: BorrowedFd<'_>)
     for (chain, hook) in [("prerouting", 0), ("output", 3)] {
         let hook = Body::default().be32(1, hook).be32(2, PRIORITY.cast_unsigned());
         changes.push((NEW_CHAIN, table.clone().text(3, chain).nested(4, hook).text(7, "filter")));
-        changes.push((NEW_RULE, table.clone().text(2, chain).nested(4, set_trace_flag(matching(program)))));
+        let expressions = set_trace_flag(matching(begin_a_comment(), program));
+        changes.push((NEW_RULE, table.clone().text(2, chain).nested(4, expressions)));
     }
     commit(&mut netlink, &changes)?;
     Ok(netlink)

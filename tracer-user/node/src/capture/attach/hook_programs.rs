@@ -1,13 +1,12 @@
 //! Without kprobes: a program at each end of each netfilter hook, and a trace table where there are rules.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use super::attaching::Attaching;
 use crate::capture::nft_trace::TraceStream;
-use crate::capture::trace_table::{self, TABLE_PREFIX};
+use crate::capture::trace_table;
 use crate::inventory::has_nfqueue;
 use crate::inventory::netns::Netns;
 use crate::kernel::bpf::link_to_hook;
@@ -30,7 +29,7 @@ pub fn attach(work: &mut Attaching<'_>) {
         Err(error) => return work.blind(format!("netfilter hooks and rules: hook programs need Linux 6.4: {error:#}")),
     };
     work.names.push("netfilter hooks".into());
-    let table = format!("{TABLE_PREFIX}-{:08x}", RandomState::new().hash_one(0) as u32);
+    let table = trace_table::unique_name();
     let (mut matcher, mut tables) = (None, 0);
     for netns in work.inventory.namespaces.all() {
         if has_nfqueue(&netns) && !work.options.despite_nfqueue {
