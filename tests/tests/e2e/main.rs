@@ -5,6 +5,7 @@ mod busy_node;
 mod cable;
 mod client;
 mod decoders;
+mod descriptors;
 mod fragments;
 mod harness;
 mod in_pod;
@@ -44,6 +45,7 @@ fn main() -> ExitCode {
         losses::all(),
         overload::all(),
         fragments::all(),
+        descriptors::all(),
         saved_ruleset::all(),
         regression::all(),
         kernels::all(),

@@ -14,7 +14,7 @@ use super::history::Histories;
 use super::options::Options;
 use super::privileges::{check_privileges, raise_limits};
 use super::programs::{Adopter, Programs};
-use super::{event, object, table};
+use super::{descriptors, event, object, table};
 use crate::inventory::Inventory;
 use crate::kernel::bpf::MappedCounters;
 use crate::kernel::layout::Layout;
@@ -50,6 +50,7 @@ impl Capture {
         }
         check_privileges()?;
         raise_limits();
+        descriptors::check()?;
         let layout = Layout::with_functions(options.kernel_btf.as_deref(), &table::busy_functions())?;
         let mut settings = layout.settings;
         if let Some(filter) = &options.filter {

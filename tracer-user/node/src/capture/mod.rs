@@ -16,6 +16,7 @@ mod annotate;
 mod attach;
 mod boundary;
 mod clock;
+mod descriptors;
 mod event;
 mod headers;
 mod history;

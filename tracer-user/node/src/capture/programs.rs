@@ -22,7 +22,7 @@ use aya_log::EbpfLogger;
 use rustix::net::{AddressFamily, SocketType};
 use tracer_common::settings::Settings;
 
-use super::object;
+use super::{descriptors, object};
 use crate::kernel::bpf::{self, MappedCounters};
 use crate::kernel::layout::{Cast, Function};
 use lasthop_model::NetnsId;
@@ -76,6 +76,9 @@ impl Programs {
         match load(program) {
             Ok(()) => log::debug!("loaded {name}"),
             Err(ProgramError::AlreadyLoaded) => {}
+            Err(ProgramError::LoadError { io_error, .. }) if descriptors::ran_out(&io_error) => {
+                return Err(descriptors::too_few());
+            }
             Err(ProgramError::LoadError { io_error, verifier_log }) => {
                 self.refused = true;
                 return Err(refusal(name, &io_error, &verifier_log.to_string()));

@@ -1,31 +1,68 @@
-//! Leaves the removal of slow links to the kernel.
+//! A private BPF file system, which holds links in place of descriptors.
 //!
-//! Closing a link to a function waits for grace periods under one lock, a sixth of a second each. A link that a BPF
-//! file system held last is removed by a kernel worker, and nobody waits. This file system is mounted nowhere and ends
-//! with its descriptor.
+//! It is mounted nowhere and ends with its last descriptor, so `kill -9` still leaves nothing. A link that it held last
+//! is removed by a kernel worker, and nobody waits for that.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
 
+use rustix::fs::{AtFlags, unlinkat};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 use crate::kernel::bpf;
 
-/// A single link is soon gone, and is closed here, as is whatever cannot be handed over.
+pub struct Bpffs {
+    root: Arc<OwnedFd>,
+    /// How many links it has been given. Each is named by its number.
+    count: u64,
+}
+
+/// Links that stay attached until this is dropped.
+pub struct Pinned {
+    root: Arc<OwnedFd>,
+    names: Vec<String>,
+}
+
+impl Bpffs {
+    pub fn new() -> io::Result<Self> {
+        let context = fsopen("bpf", FsOpenFlags::FSOPEN_CLOEXEC)?;
+        fsconfig_create(&context)?;
+        let root = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
+        Ok(Self { root: Arc::new(root), count: 0 })
+    }
+
+    /// After this, the links' descriptors can be closed.
+    pub fn pin(&mut self, links: &[OwnedFd]) -> io::Result<Pinned> {
+        let mut pinned = Pinned { root: self.root.clone(), names: Vec::new() };
+        for link in links {
+            self.count += 1;
+            bpf::pin(link.as_fd(), &format!("/proc/self/fd/{}/{}", self.root.as_raw_fd(), self.count))?;
+            pinned.names.push(self.count.to_string());
+        }
+        Ok(pinned)
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        for name in &self.names {
+            // If this fails, the link goes with the file system.
+            let _ = unlinkat(&self.root, name, AtFlags::empty());
+        }
+    }
+}
+
+/// Leaves the removal of `fentry` and `kprobe_multi` links to the kernel.
+///
+/// Closing one waits for RCU grace periods under a global lock, a sixth of a second each. A single link is closed here
+/// all the same, as are any that cannot be handed over.
 pub fn close_without_waiting(links: Vec<OwnedFd>) {
     if links.len() <= 1 {
         return;
     }
-    let hold = || -> io::Result<OwnedFd> {
-        let context = fsopen("bpf", FsOpenFlags::FSOPEN_CLOEXEC)?;
-        fsconfig_create(&context)?;
-        let folder = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
-        for link in &links {
-            bpf::pin(link.as_fd(), &format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), link.as_raw_fd()))?;
-        }
-        Ok(folder)
-    };
-    let holder = hold().inspect_err(|error| log::debug!("waiting for each link to go: {error}"));
+    let pinned = Bpffs::new().and_then(|mut bpffs| bpffs.pin(&links));
+    let pinned = pinned.inspect_err(|error| log::debug!("waiting for each link to go: {error}"));
     drop(links);
-    drop(holder);
+    drop(pinned);
 }

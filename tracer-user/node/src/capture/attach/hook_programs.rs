@@ -5,7 +5,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use super::attaching::Attaching;
+use super::budget::Budget;
 use crate::capture::nft_trace::TraceStream;
+use crate::capture::programs::Link;
 use crate::capture::trace_table;
 use crate::inventory::has_nfqueue;
 use crate::inventory::netns::Netns;
@@ -16,7 +18,7 @@ const HOOKS: u8 = 5;
 /// A hook takes one program at each priority, so this many tracers can run at once.
 const PRIORITIES: i32 = 64;
 
-pub fn attach(work: &mut Attaching<'_>) {
+pub fn attach(work: &mut Attaching<'_>, budget: &mut Budget) {
     work.blind(
         "no kprobes: legacy iptables rules are inferred, and bridge and netdev nftables rules may be missed".into(),
     );
@@ -31,7 +33,9 @@ pub fn attach(work: &mut Attaching<'_>) {
     work.names.push("netfilter hooks".into());
     let table = trace_table::unique_name();
     let (mut matcher, mut tables) = (None, 0);
-    for netns in work.inventory.namespaces.all() {
+    let ids: Vec<_> = work.inventory.namespaces.each().map(|netns| netns.id()).collect();
+    for id in ids.into_iter().filter(|id| !budget.without_hooks.contains(id)) {
+        let Some(netns) = work.inventory.namespaces.get(id) else { continue };
         if has_nfqueue(&netns) && !work.options.despite_nfqueue {
             let name = work.inventory.namespaces.name(netns.id());
             work.blind(format!(
@@ -40,15 +44,20 @@ pub fn attach(work: &mut Attaching<'_>) {
             ));
             continue;
         }
-        match netns.enter(|| link_all(&programs)) {
-            Ok(links) => work.pinning.entry(netns.id()).or_default().push(Box::new(links)),
+        let hold = |links: Vec<OwnedFd>| -> io::Result<Link> {
+            let Some(bpffs) = &mut budget.bpffs else { return Ok(Box::new(links)) };
+            Ok(Box::new(bpffs.pin(&links)?))
+        };
+        match netns.enter(|| link_all(&programs)).and_then(hold) {
+            Ok(links) => work.pinning.entry(id).or_default().push(links),
             Err(error) => {
                 log::debug!("no hook programs in namespace {}: {error}", netns.id().0);
                 continue;
             }
         }
         work.annotator.hooked.get_or_insert_default().insert(netns.id());
-        if work.options.read_only || !work.inventory.rules.has_nft_tables(&netns) {
+        if work.options.read_only || budget.without_table.contains(&id) || !work.inventory.rules.has_nft_tables(&netns)
+        {
             continue;
         }
         match add_table(work, &netns, &table, &mut matcher) {

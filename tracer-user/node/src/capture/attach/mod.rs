@@ -3,6 +3,7 @@
 mod attached;
 mod attaching;
 mod bpffs;
+mod budget;
 mod hook_programs;
 mod kprobes;
 mod tc;
@@ -12,6 +13,7 @@ use lasthop_model::ProbeSet;
 
 pub use self::attached::Attached;
 use self::attaching::Attaching;
+use self::budget::Budget;
 pub use self::kprobes::kernel_has_kprobes;
 use super::annotate::Annotator;
 use super::clock::monotonic;
@@ -30,10 +32,13 @@ pub fn attach(
     let (links, slow, pinning, names, unloaded) = Default::default();
     let mut work = Attaching { programs, annotator, inventory, options, links, slow, pinning, names, unloaded };
     let set = if kprobes::attach(&mut work) { ProbeSet::Kprobes } else { ProbeSet::Hooks };
-    let prefetch =
-        (set == ProbeSet::Hooks).then(|| LegacyPrefetch::start(work.inventory.namespaces.all())).transpose()?;
+    let mut prefetch = None;
     if set == ProbeSet::Hooks {
-        hook_programs::attach(&mut work);
+        let mut budget = Budget::plan(work.inventory, options);
+        budget.blind_spots().into_iter().for_each(|note| work.blind(note));
+        prefetch =
+            Some(LegacyPrefetch::start(work.inventory.namespaces.each().take(budget.open_namespaces).collect())?);
+        hook_programs::attach(&mut work, &mut budget);
     }
     log::debug!("attached the {set:?} probes");
     tc::attach(&mut work);
