@@ -12,6 +12,7 @@ use lasthop_analysis::report::{Flow, Report};
 use lasthop_view::shortlist::Shortlist;
 use lasthop_view::{html, pcapng};
 
+use super::flow_store::FlowStore;
 use super::recording_file::{self, Prepared};
 use super::replay::Files;
 use super::spool::{Slot, Spool};
@@ -46,21 +47,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let (capture_file, page_file) = (prepare(&args.pcapng)?, prepare(&args.html)?);
     let mut capture = capture_file.is_some().then(Capture::new).transpose()?;
-    let mut shortlist = page_file.is_some().then(Shortlist::default);
+    let (mut shortlist, store) = (page_file.is_some().then(Shortlist::default), FlowStore::new()?);
     // No output is touched until the whole input has been read, so a bad recording costs no earlier file.
     let report = read_ahead(&args.files, |started, flow| {
         capture.iter_mut().try_for_each(|capture| capture.add(&flow, started))?;
-        if let Some(shortlist) = &mut shortlist {
-            shortlist.add(flow);
-        }
-        Ok(())
+        shortlist.iter_mut().try_for_each(|shortlist| shortlist.add(&flow, || store.put(&flow)))
     })?;
     if let Some((file, capture)) = capture_file.zip(capture) {
         write_to(file, |out| capture.write(out))?;
     }
     if let Some((file, shortlist)) = page_file.zip(shortlist) {
-        let total = shortlist.added();
-        write_to(file, |out| Ok(html::write(out, &Report { flows: shortlist.into_flows(), ..report }, total)?))?;
+        write_to(file, |out| html::write(out, &report, shortlist, |slot| store.get(slot)))?;
     }
     Ok(ExitCode::SUCCESS)
 }

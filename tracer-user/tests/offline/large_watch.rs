@@ -42,6 +42,10 @@ fn the_page_has_the_worst_flows_and_the_capture_every_frame_in_order() {
 
     let (report, page) = (watch.report(), fs::read_to_string(page).unwrap());
     assert!(page == html::page(&report) && page.contains("209 other flows") && page.contains("The worst 200"));
+    // The first drop leads. The other two failures follow in the order in which they began, and then healthy flows.
+    let outcomes = page.split("</summary><h3").filter_map(|before| before.rsplit_once("</code> ")).map(|parts| parts.1);
+    let outcomes: Vec<&str> = outcomes.take(page.matches("</summary><h3").count()).collect();
+    assert_eq!((outcomes.len(), &outcomes[..3]), (200, &["rejected", "dropped", "delivered"][..]));
 
     let mut whole = Vec::new();
     pcapng::write(&mut whole, &report).unwrap();

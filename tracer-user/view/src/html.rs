@@ -1,10 +1,11 @@
 //! The report as one page that needs no script and no other file.
 
+use std::borrow::Borrow;
 use std::io::{self, Write};
 
 use super::fold::{self, Kind, Line};
 use super::safe::html;
-use super::shortlist::MAX_OTHERS;
+use super::shortlist::{MAX_OTHERS, Shortlist};
 use super::style::Sign;
 use super::words;
 use lasthop_analysis::report::{Flow, Report};
@@ -13,16 +14,23 @@ use lasthop_model::{Header, Mode};
 const STYLE: &str = include_str!("page.css");
 
 pub fn page(report: &Report) -> String {
-    let mut page = Vec::new();
-    // Writing to memory cannot fail.
-    let _ = write(&mut page, report, report.flows.len());
+    let (mut shortlist, mut page) = (Shortlist::default(), Vec::new());
+    let listed = report.flows.iter().try_for_each(|flow| shortlist.add(flow, || io::Result::Ok(flow)));
+    // Neither step can fail, as the flows and the page are in memory.
+    let _ = listed.and_then(|()| write(&mut page, report, shortlist, Ok));
     String::from_utf8_lossy(&page).into_owned()
 }
 
-/// Writes the page of a recording that has `total` flows. `report` needs only those that a
-/// [`Shortlist`](crate::shortlist::Shortlist) keeps.
-pub fn write(out: &mut impl Write, report: &Report, total: usize) -> io::Result<()> {
-    let leading = report.leading_flow();
+/// Writes the page of the flows in `shortlist`, each of which it gets from `fetch`. The flows of `report` are ignored.
+pub fn write<T, F: Borrow<Flow>, E: From<io::Error>>(
+    out: &mut impl Write,
+    report: &Report,
+    shortlist: Shortlist<T>,
+    fetch: impl FnMut(T) -> Result<F, E>,
+) -> Result<(), E> {
+    let (total, mut flows) = (shortlist.added(), shortlist.into_flows().map(fetch));
+    let leading = flows.next().transpose()?;
+    let leading: Option<&Flow> = leading.as_ref().map(F::borrow);
     let title = html(leading.map_or("No flow was seen", |flow| &flow.verdict.summary));
     let first =
         leading.map_or_else(|| format!("<h1 class=\"verdict unsure\">{title}</h1>"), |flow| section(flow, "h1"));
@@ -35,13 +43,12 @@ pub fn write(out: &mut impl Write, report: &Report, total: usize) -> io::Result<
          <body><main>\n{first}"
     )?;
 
-    let mut others: Vec<&Flow> =
-        report.flows.iter().filter(|flow| !leading.is_some_and(|l| std::ptr::eq(l, *flow))).collect();
-    others.sort_by_key(|flow| std::cmp::Reverse(flow.verdict.outcome.severity()));
     if total > 1 {
         write!(out, "<h2>{}</h2>", words::count(total as u64 - 1, "other flow"))?;
     }
-    for flow in others.iter().take(MAX_OTHERS) {
+    for flow in flows {
+        let flow = flow?;
+        let flow: &Flow = flow.borrow();
         let (sign, addresses) = (sign(flow.verdict.outcome.into()), html(&words::addresses(flow)));
         let (outcome, section) = (flow.verdict.outcome, section(flow, "h3"));
         writeln!(out, "<details><summary>{sign} <code>{addresses}</code> {outcome}</summary>{section}</details>")?;
@@ -56,7 +63,7 @@ pub fn write(out: &mut impl Write, report: &Report, total: usize) -> io::Result<
         + &row("Not seen", &report.coverage.blind, "p")
         + &row("Added", &report.coverage.added, "p")
         + &row("Recorded", &recordings, "p");
-    writeln!(out, "</main>\n<footer><dl>{about}</dl></footer></body></html>")
+    Ok(writeln!(out, "</main>\n<footer><dl>{about}</dl></footer></body></html>")?)
 }
 
 fn class(sign: Sign) -> &'static str {
