@@ -38,7 +38,7 @@ impl<'a> Departure<'a> {
         let mut toward = vec![headers.ip.destination, headers.own().destination];
         toward.extend(gateway.flatten());
         toward.dedup();
-        let sent_to = endpoint(&flow.original.destination)?;
+        let sent_to = flow.original.to()?;
         let last_at_source = hops.iter().take_while(|hop| !matches!(hop.step, Step::Wire { .. })).last()?;
         let translated_at_source = last_at_source.headers.own().to() != sent_to;
         Some(Self { outcome: flow.verdict.outcome, sent_to, packet: headers.own(), toward, translated_at_source })
@@ -75,10 +75,4 @@ pub fn failed_after_leaving(report: &Report) -> bool {
     failed
         .flat_map(|flow| &flow.packets)
         .any(|packet| packet.fate == Fate::Left || packet.hops.iter().any(|hop| matches!(hop.step, Step::Wire { .. })))
-}
-
-/// An address in a report, with or without a port.
-pub fn endpoint(text: &str) -> Option<Endpoint> {
-    let without_port = || text.parse().ok().map(|address| Endpoint { address, port: None });
-    text.parse::<std::net::SocketAddr>().ok().map(Endpoint::from).or_else(without_port)
 }

@@ -13,7 +13,6 @@ use lasthop_model::target::{Target, choose_port};
 use lasthop_model::{Endpoint, Protocol, ServicePort};
 
 use crate::api::Cluster;
-use crate::departure::endpoint;
 
 pub struct Destination {
     /// The target that lasthop gets on the node. A `svc/` name is replaced by its address, since the node may lack
@@ -96,10 +95,9 @@ impl Destination {
     pub fn unlisted_backends(&self, report: &Report) -> Vec<String> {
         let Some((service, cluster_ip)) = self.service.as_ref().zip(self.cluster_ip) else { return Vec::new() };
         let address = |to: Option<Endpoint>| to.filter(|to| to.port.is_some()).map(|to| to.address);
-        let to_service =
-            report.flows.iter().filter(|flow| address(endpoint(&flow.original.destination)) == Some(cluster_ip));
+        let to_service = report.flows.iter().filter(|flow| address(flow.original.to()) == Some(cluster_ip));
         let chosen: BTreeSet<IpAddr> =
-            to_service.filter_map(|flow| address(endpoint(flow.backend.as_ref()?))).collect();
+            to_service.filter_map(|flow| address(flow.backend.as_ref()?.parse().ok())).collect();
         let unlisted = chosen.into_iter().filter(|chosen| !self.backends.contains_key(chosen));
         let note =
             |backend| format!("the node chose {backend}, which the API does not list as a ready backend of {service}");
