@@ -1,10 +1,11 @@
 //! Services, as the real kube-proxy writes them and the real API server tells them.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use serde_json::Value;
 use tests::lab::{Lab, Proxy};
 use tests::scenario::Expect::{self, *};
+use tests::scenario::judge;
 use tests::wait;
 
 use crate::control_plane::{ControlPlane, kubeconfig, start_proxy};
@@ -69,10 +70,22 @@ pub fn with_an_api_in_trouble() -> Result<()> {
     for name in ["token.conf", "insecure.conf"] {
         patiently(|| trace(lab, &with(name), &[Says("agree with the API")]))?;
     }
+    patiently(|| {
+        // Nothing listens on this port of node-a, so a request that went to the proxy would fail.
+        let mut command = lab.lasthop_command(&format!("trace --json {}", with("token.conf")))?;
+        command.envs(["HTTPS_PROXY", "ALL_PROXY"].map(|name| (name, "http://127.0.0.1:9")));
+        command.env_remove("NO_PROXY").env_remove("no_proxy");
+        let report: Value = serde_json::from_str(&lab.spawn("node-a", command, "")?.finish()?.success()?)?;
+        judge(lab, &report["flows"][0], &[Says("agree with the API")])
+            .with_context(|| report["coverage"].to_string())?;
+        Ok(report)
+    })?;
     for (authority, user, why) in [
         (authority, &*format!("{token}-old"), "refused the kubeconfig's credentials"),
         (authority, &format!("{token}-guest"), "may not list"),
         ("certificate-authority: admin.crt", token, "invalid peer certificate"),
+        (&format!("{authority}, tls-server-name: other"), token, "not valid for name"),
+        (authority, "client-certificate: admin.crt, client-key: ca.key", "client certificate cannot be used"),
         (authority, "exec: {command: login}", "runs none"),
     ] {
         kubeconfig("bad.conf", authority, user)?;

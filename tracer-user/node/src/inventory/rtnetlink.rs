@@ -1,4 +1,8 @@
-//! What the readers of links, routes and neighbours share.
+//! What the readers of links, routes, policy rules, neighbours and tc filters share.
+//!
+//! They pick the few attributes that they need out of each message. The `netlink-packet-route` crate decodes every
+//! attribute of every kind of device, which adds 0.84 MB to a stripped release program, and the static lasthop has no
+//! room for that. Reading only these few also means that no other attribute can make a message unreadable.
 
 use std::io;
 use std::net::IpAddr;

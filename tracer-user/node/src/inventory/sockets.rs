@@ -3,24 +3,22 @@
 use std::net::IpAddr;
 use std::{fs, io};
 
-use super::netns::Netns;
-use super::rtnetlink::{INET, INET6, address, address_of_family, collect, optional, u32_at};
-use lasthop_model::{Endpoint, Listener, Protocol};
-use lasthop_rules::nla::{Attributes, Body};
+use netlink_packet_core::{Emitable, NlasIterator, Parseable};
+use netlink_packet_sock_diag::inet::nlas::Nla;
+use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, InetResponseHeader, SocketId, StateFlags};
+use netlink_packet_sock_diag::{SOCK_DIAG_BY_FAMILY, TCP_CLOSE, TCP_LISTEN};
 
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
-const REQUEST: usize = 56;
-const ANSWER: usize = 72;
-const INET_DIAG_SKV6ONLY: u16 = 11;
-const TCP_LISTEN: u8 = 10;
-/// The state of a datagram socket that is not connected.
-const TCP_CLOSE: u8 = 7;
+use super::netns::Netns;
+use super::rtnetlink::{INET, INET6, address, collect, optional};
+use lasthop_model::{Endpoint, Listener, Protocol};
+use lasthop_rules::nla::Body;
 
 pub fn listeners(netns: &Netns, protocol: Protocol, port: u16) -> io::Result<Vec<Listener>> {
     let state = match protocol {
         Protocol::TCP => TCP_LISTEN,
+        // This is the state of a datagram socket that is not connected.
         Protocol::UDP => TCP_CLOSE,
-        // Asking about SCTP would load it.
+        // Asking about SCTP would load its kernel module.
         _ => return Err(io::ErrorKind::Unsupported.into()),
     };
     by_netlink(netns, protocol, state, port).or_else(|_| netns.enter(|| by_proc(protocol, state, port)))
@@ -29,30 +27,36 @@ pub fn listeners(netns: &Netns, protocol: Protocol, port: u16) -> io::Result<Vec
 fn by_netlink(netns: &Netns, protocol: Protocol, state: u8, port: u16) -> io::Result<Vec<Listener>> {
     let mut netlink = netns.netlink(Some(rustix::net::netlink::SOCK_DIAG))?;
     let mut listeners = Vec::new();
-    for family in [INET, INET6] {
-        let mut request = [0; REQUEST];
-        request[..2].copy_from_slice(&[family, protocol.0]);
-        request[4..8].copy_from_slice(&(1u32 << state).to_ne_bytes());
-        request[8..10].copy_from_slice(&port.to_be_bytes());
-        listeners.extend(collect(&mut netlink, SOCK_DIAG_BY_FAMILY, &Body::new(&request), |message| {
+    for (family, any_socket) in [(INET, SocketId::new_v4()), (INET6, SocketId::new_v6())] {
+        let request = InetRequest {
+            family,
+            protocol: protocol.0,
+            extensions: ExtensionFlags::empty(),
+            states: StateFlags::from_bits_truncate(1 << state),
+            socket_id: SocketId { source_port: port, ..any_socket },
+        };
+        let mut body = Body(vec![0; request.buffer_len()]);
+        request.emit(&mut body.0);
+        listeners.extend(collect(&mut netlink, SOCK_DIAG_BY_FAMILY, &body, |message| {
             parse(message, protocol).filter(|listener| listener.local.port == Some(port))
         })?);
     }
     Ok(listeners)
 }
 
+/// Each attribute is parsed alone, so that one whose form differs on this kernel does not hide the socket.
 fn parse(message: &[u8], protocol: Protocol) -> Option<Listener> {
-    let &[family, _, _, _, high, low] = message.first_chunk()?;
-    // For UDP, these two fields count bytes.
-    let queue = |offset| if protocol == Protocol::TCP { u32_at(message, offset) } else { Some(0) };
+    let header = InetResponseHeader::parse(message).ok()?;
+    let mut attributes = NlasIterator::new(message.get(header.buffer_len()..)?).map_while(Result::ok);
+    // A TCP listener's queue fields hold its backlog and the limit of that. For UDP they count bytes.
+    let (backlog, max_backlog) =
+        if protocol == Protocol::TCP { (header.recv_queue, header.send_queue) } else { (0, 0) };
+    let SocketId { source_address, source_port, .. } = header.socket_id;
     Some(Listener {
-        local: Endpoint {
-            address: address_of_family(family, message.get(8..)?)?.to_canonical(),
-            port: Some(u16::from_be_bytes([high, low])),
-        },
-        v6_only: Attributes::after(message, ANSWER).u8(INET_DIAG_SKV6ONLY).is_some_and(|only| only != 0),
-        backlog: queue(56)?,
-        max_backlog: queue(60)?,
+        local: Endpoint { address: source_address.to_canonical(), port: Some(source_port) },
+        v6_only: attributes.any(|attribute| matches!(Nla::parse(&attribute), Ok(Nla::SkV6Only(true)))),
+        backlog,
+        max_backlog,
     })
 }
 
@@ -91,6 +95,22 @@ mod tests {
     use std::net::{TcpListener, UdpSocket};
 
     use super::*;
+
+    #[test]
+    fn an_attribute_of_an_unexpected_size_does_not_hide_a_socket() {
+        use netlink_packet_sock_diag::{INET_DIAG_MARK, INET_DIAG_SKV6ONLY};
+
+        let socket_id = SocketId { source_port: 8080, ..SocketId::new_v6() };
+        let (family, state, timer) = (INET6, TCP_LISTEN, None);
+        let header =
+            InetResponseHeader { family, state, timer, socket_id, recv_queue: 3, send_queue: 128, uid: 0, inode: 1 };
+        let mut message = Body(vec![0; header.buffer_len()]);
+        header.emit(&mut message.0);
+        let message = message.bytes(INET_DIAG_MARK, &[0; 8]).bytes(999, &[1; 3]).bytes(INET_DIAG_SKV6ONLY, &[1]);
+        let found = parse(&message.0, Protocol::TCP).unwrap();
+        assert_eq!(found.local.to_string(), "[::]:8080");
+        assert_eq!((found.v6_only, found.backlog, found.max_backlog), (true, 3, 128));
+    }
 
     #[test]
     fn proc_finds_a_udp_socket_and_will_not_guess_at_a_tcp_one() {

@@ -34,10 +34,9 @@ pub struct Listed {
 
 impl Api {
     pub fn new(config: Result<Kubeconfig>) -> Self {
-        let server = config
-            .and_then(Server::new)
-            .map(Arc::new)
-            .map_err(|error| format!("the kubeconfig cannot be used: {error:#}"));
+        // A request outlasts the time limit, so that a slow server is always reported with the same message.
+        let server = config.and_then(|config| Server::new(config, 2 * TIME_LIMIT));
+        let server = server.map(Arc::new).map_err(|error| format!("the kubeconfig cannot be used: {error:#}"));
         Self { server, time_left: TIME_LIMIT, every_service: None, known: FxHashMap::default() }
     }
 
@@ -98,8 +97,7 @@ impl Api {
 }
 
 fn list(server: &Server, path: &str) -> Result<Arc<[Value]>> {
-    // The request outlasts the time limit, so that a slow server is always reported with the same message.
-    let body = match server.get(path, 2 * TIME_LIMIT)? {
+    let body = match server.get(path)? {
         (200, body) => body,
         (400, _) if path.contains("fieldSelector") => return Ok(Arc::default()),
         (401, _) => bail!("it refused the kubeconfig's credentials"),

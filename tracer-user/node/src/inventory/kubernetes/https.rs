@@ -1,142 +1,194 @@
-//! One blocking GET from the API server. HTTP/1.0 makes the answer end with the connection.
+//! Blocking GET requests to the API server, with a kubeconfig's credentials.
+//!
+//! They go straight to that server: no proxy of the environment is used, and no redirect is followed.
 
-use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use lasthop_model::target::{Scheme, Target};
+use rustls::RootCertStore;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme, StreamOwned};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::sign::CertifiedKey;
+use ureq::config::Config;
+use ureq::http::Uri;
+use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
+use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::{Connector, NextTimeout, RustlsConnector, TcpConnector};
+use ureq::{Agent, Error};
 
 use super::kubeconfig::Kubeconfig;
-use crate::client::{self, Target};
+use crate::client;
 use crate::inventory::host_files;
 
 const LARGEST_ANSWER: u64 = 32 << 20;
 const SYSTEM_ROOTS: [&str; 2] = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 
 pub struct Server {
-    target: Target,
-    tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
+    agent: Agent,
+    /// What each request's URL starts with. Its host is the name that the certificate must have, which the
+    /// kubeconfig's `tls-server-name` may set. The connection goes to the kubeconfig's `server` all the same.
+    base: String,
+    host_header: String,
     token: Option<String>,
 }
 
 impl Server {
-    pub fn new(config: Kubeconfig) -> Result<Self> {
-        let plain = config.server.starts_with("http://");
+    /// `timeout` holds for each request.
+    pub fn new(config: Kubeconfig, timeout: Duration) -> Result<Self> {
         let url =
             if config.server.contains("://") { config.server.clone() } else { format!("https://{}", config.server) };
-        let target = url.parse::<Target>().ok().filter(|_| plain || url.starts_with("https://"));
+        let target = url.parse::<Target>().ok().filter(|url| matches!(Scheme::of(url), Scheme::Http | Scheme::Https));
         let target = target.context("its server is not an https:// URL")?;
-        if plain {
+        let settings = Config::builder()
+            .proxy(None)
+            .max_redirects(0)
+            .max_idle_connections(0)
+            .http_status_as_error(false)
+            .timeout_global(Some(timeout))
+            .user_agent("lasthop")
+            .accept("application/json");
+        let (settings, origin, token) = match Scheme::of(&target) {
             // As with kubectl, no credential is sent in the clear.
-            return Ok(Self { target, tls: None, token: None });
-        }
-        let name = config.server_name.as_deref().unwrap_or(target.host()).to_owned();
-        let name = ServerName::try_from(name).context("its server's name is not valid")?;
-        Ok(Self { target, tls: Some((Arc::new(tls(&config)?), name)), token: config.token })
-    }
-
-    /// The status and the body. `timeout` holds for each step.
-    pub fn get(&self, path: &str, timeout: Duration) -> Result<(u16, Vec<u8>)> {
-        let address = client::resolve(&self.target, None, timeout).map_err(|_| anyhow!("its name does not resolve"))?;
-        let socket = TcpStream::connect_timeout(&(address, self.target.port().unwrap_or(443)).into(), timeout)?;
-        socket.set_read_timeout(Some(timeout))?;
-        socket.set_nodelay(true)?;
-        let login = self.token.as_ref().map(|token| format!("Authorization: Bearer {token}\r\n")).unwrap_or_default();
-        let (base, host) = (self.target.path().trim_end_matches('/'), self.target.authority());
-        let request = format!(
-            "GET {base}{path} HTTP/1.0\r\nHost: {host}\r\nUser-Agent: lasthop\r\nAccept: application/json\r\n{login}\r\n"
-        );
-        match &self.tls {
-            Some((config, name)) => {
-                exchange(StreamOwned::new(ClientConnection::new(config.clone(), name.clone())?, socket), &request)
+            Scheme::Http => (settings, format!("http://{}", target.authority()), None),
+            _ => {
+                let name = config.server_name.as_deref().unwrap_or(target.host());
+                ServerName::try_from(name).context("its server's name is not valid")?;
+                let origin = if name.contains(':') { format!("https://[{name}]") } else { format!("https://{name}") };
+                (settings.tls_config(tls(&config)?), origin, config.token)
             }
-            None => exchange(socket, &request),
+        };
+        let (base, host_header) = (origin + target.path().trim_end_matches('/'), target.authority());
+        let connector = ().chain(TcpConnector::default()).chain(RustlsConnector::default());
+        let agent = Agent::with_parts(settings.build(), connector, ServerResolver { target, timeout });
+        Ok(Self { agent, base, host_header, token })
+    }
+
+    /// Gives the status and the body.
+    pub fn get(&self, path: &str) -> Result<(u16, Vec<u8>)> {
+        let mut request = self.agent.get(format!("{}{path}", self.base)).header("Host", &self.host_header);
+        if let Some(token) = &self.token {
+            request = request.header("Authorization", format!("Bearer {token}"));
         }
+        let mut response = request.call().map_err(explain)?;
+        let body = response.body_mut().with_config().limit(LARGEST_ANSWER).read_to_vec().map_err(explain)?;
+        Ok((response.status().as_u16(), body))
     }
 }
 
-fn exchange(mut stream: impl Read + Write, request: &str) -> Result<(u16, Vec<u8>)> {
-    stream.write_all(request.as_bytes())?;
-    let mut answer = Vec::new();
-    // Not every server closes TLS in good order, and JSON that is cut short does not parse.
-    if let Err(error) = stream.take(LARGEST_ANSWER).read_to_end(&mut answer)
-        && error.kind() != ErrorKind::UnexpectedEof
-    {
-        return Err(error.into());
-    }
-    ensure!((answer.len() as u64) < LARGEST_ANSWER, "its answer is larger than 32 MiB");
-    let mut headers = [httparse::EMPTY_HEADER; 64];
-    let mut head = httparse::Response::new(&mut headers);
-    match (head.parse(&answer), head.code) {
-        (Ok(httparse::Status::Complete(length)), Some(status)) => Ok((status, answer.split_off(length))),
-        _ => Err(anyhow!("its answer is not HTTP")),
+fn explain(error: Error) -> anyhow::Error {
+    match error {
+        Error::Io(error) => error.into(),
+        Error::HostNotFound => anyhow!("its name does not resolve"),
+        Error::BodyExceedsLimit(_) => anyhow!("its answer is larger than 32 MiB"),
+        Error::Protocol(_) => anyhow!("its answer is not HTTP"),
+        error => error.into(),
     }
 }
 
-fn tls(config: &Kubeconfig) -> Result<ClientConfig> {
-    let certificates = |pem: &[u8]| CertificateDer::pem_slice_iter(pem).flatten().collect::<Vec<_>>();
-    // ring has no post-quantum key exchange. The provider that has takes minutes to build.
-    #[allow(deprecated)]
-    let provider = Arc::new(crypto::ring::default_provider());
-    let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-    let builder = if config.insecure {
-        let verifier = AnyCertificate(provider.signature_verification_algorithms);
-        builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
-    } else {
-        let system = || SYSTEM_ROOTS.iter().find_map(|path| host_files::read(path.as_ref()).ok());
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates(&config.authority.clone().or_else(system).unwrap_or_default()));
-        ensure!(!roots.is_empty(), "it has no usable certificate-authority");
-        builder.with_root_certificates(roots)
-    };
-    let Some(certificate) = &config.certificate else { return Ok(builder.with_no_client_auth()) };
-    // The kubelet keeps both in one file.
-    let key = PrivateKeyDer::from_pem_slice(config.key.as_ref().unwrap_or(certificate));
-    let key = key.map_err(|_| anyhow!("it has no usable client-key"))?;
-    builder.with_client_auth_cert(certificates(certificate), key).context("its client certificate cannot be used")
-}
-
-/// For a kubeconfig that says `insecure-skip-tls-verify`.
+/// Gives the address of the kubeconfig's server, whatever host the URL names. It uses lasthop's own resolver, because
+/// the C library's cannot load its NSS modules into a static program.
 #[derive(Debug)]
-struct AnyCertificate(WebPkiSupportedAlgorithms);
+struct ServerResolver {
+    target: Target,
+    timeout: Duration,
+}
 
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
+impl Resolver for ServerResolver {
+    fn resolve(&self, _: &Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, Error> {
+        let address = client::resolve(&self.target, None, self.timeout).map_err(|_| Error::HostNotFound)?;
+        let mut addresses = self.empty();
+        addresses.push(SocketAddr::new(address, self.target.port().unwrap_or(443)));
+        Ok(addresses)
+    }
+}
+
+fn tls(config: &Kubeconfig) -> Result<TlsConfig> {
+    // ring has no post-quantum key exchange. The provider that has one takes minutes to build.
+    #[allow(deprecated)]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let client = config.certificate.as_ref().map(|pem| client_certificate(pem, config.key.as_deref(), &provider));
+    let settings = TlsConfig::builder().client_cert(client.transpose()?).unversioned_rustls_crypto_provider(provider);
+    if config.insecure {
+        return Ok(settings.disable_verification(true).build());
+    }
+    let system = || SYSTEM_ROOTS.iter().find_map(|path| host_files::read(path.as_ref()).ok());
+    let roots = certificates(&config.authority.clone().or_else(system).unwrap_or_default());
+    let (usable, _) = RootCertStore::empty().add_parsable_certificates(roots.iter().cloned());
+    ensure!(usable > 0, "it has no usable certificate-authority");
+    Ok(settings.root_certs(RootCerts::new_with_certs(&for_ureq(&roots))).build())
+}
+
+/// Without a `key`, it is looked for in `pem`: the kubelet keeps both in one file.
+fn client_certificate(pem: &[u8], key: Option<&[u8]>, provider: &CryptoProvider) -> Result<ClientCert> {
+    let (chain, key) = (certificates(pem), key.unwrap_or(pem));
+    let parsed = PrivateKeyDer::from_pem_slice(key).ok().zip(PrivateKey::from_pem(key).ok());
+    let (to_check, key) = parsed.context("it has no usable client-key")?;
+    // ureq would panic at a key that does not fit its certificate.
+    CertifiedKey::from_der(chain.clone(), to_check, provider).context("its client certificate cannot be used")?;
+    Ok(ClientCert::new_with_certs(&for_ureq(&chain), key))
+}
+
+fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem).flatten().collect()
+}
+
+fn for_ureq(certificates: &[CertificateDer<'_>]) -> Vec<Certificate<'static>> {
+    certificates.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+    use std::thread;
+
+    use super::*;
+
+    /// Asks a server on loopback that gives this one answer. Gives the result, and the request in lower case.
+    fn get_from(answer: &'static str) -> (Result<(u16, Vec<u8>)>, Vec<String>) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let config = Kubeconfig {
+            server: format!("http://{}/prefix/", listener.local_addr().unwrap()),
+            server_name: None,
+            insecure: false,
+            authority: None,
+            certificate: None,
+            key: None,
+            token: Some("hunter2".into()),
+        };
+        let server = thread::spawn(move || {
+            let (mut stream, _) = listener.accept().unwrap();
+            let lines = BufReader::new(&stream).lines().map(|line| line.unwrap().to_lowercase());
+            let request = lines.take_while(|line| !line.is_empty()).collect();
+            stream.write_all(answer.as_bytes()).unwrap();
+            request
+        });
+        let result = Server::new(config, Duration::from_secs(60)).unwrap().get("/api?a=b%3Dc");
+        (result, server.join().unwrap())
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
+    #[test]
+    fn a_request_keeps_the_server_s_path_and_sends_no_token_in_the_clear() {
+        let (result, request) = get_from("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n");
+        assert_eq!(result.unwrap(), (200, b"{}".to_vec()));
+        assert_eq!(request[0], "get /prefix/api?a=b%3dc http/1.1");
+        assert_eq!(request.iter().filter(|line| line.starts_with("host: 127.0.0.1:")).count(), 1, "{request:?}");
+        assert!(!request.concat().contains("hunter2"), "{request:?}");
     }
 
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
+    #[test]
+    fn a_redirect_is_not_followed() {
+        let (result, _) = get_from("HTTP/1.1 302 Found\r\nLocation: /elsewhere\r\nContent-Length: 0\r\n\r\n");
+        assert_eq!(result.unwrap().0, 302);
     }
 
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
+    #[test]
+    fn another_protocol_gets_a_plain_error() {
+        let (result, _) = get_from("SSH-2.0-server\r\n");
+        assert_eq!(result.unwrap_err().to_string(), "its answer is not HTTP");
     }
 }

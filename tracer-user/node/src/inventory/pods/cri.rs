@@ -1,4 +1,4 @@
-//! Pods and containers from the runtime itself, for when its files are not where they usually are.
+//! Asks the container runtime for its pods and containers, for when its files are not where they usually are.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -6,7 +6,11 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::grpc::{Channel, field, fields};
+use super::cri_messages::{
+    ListContainersResponse, ListPodSandboxRequest, ListPodSandboxResponse, PodSandboxStatusRequest,
+    PodSandboxStatusResponse,
+};
+use super::grpc::Channel;
 use super::name::pod_name;
 use crate::inventory::host_files;
 
@@ -18,20 +22,22 @@ const SOCKETS: [&str; 6] = [
     "/run/cri-dockerd.sock",
     "/run/containerd/containerd.sock",
 ];
-/// Half of what all names may take.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// For all runtimes together. It is half of the time that finding the pods may take.
+const TIME_LIMIT: Duration = Duration::from_millis(500);
 
 pub struct Sandbox {
     pub id: String,
+    /// `namespace/name`.
     pub pod: String,
+    /// The ids of the pod's containers.
     pub containers: Vec<String>,
     /// What the runtime adds to a verbose status: containerd and CRI-O give `pid` and `runtimeSpec`.
     pub info: Value,
 }
 
-/// The ready pods of the first runtime that has any. It is an error if none has, and one could not be asked.
+/// The ready pods of the first runtime that has any. Fails if none has any, and one of them could not be asked.
 pub fn sandboxes() -> Result<Vec<Sandbox>, String> {
-    let (deadline, mut trouble) = (Instant::now() + PATIENCE, None);
+    let (deadline, mut first_error) = (Instant::now() + TIME_LIMIT, None);
     for socket in SOCKETS.into_iter().filter_map(host_files::find) {
         match list(&socket, deadline) {
             Ok(found) if found.is_empty() => {}
@@ -39,40 +45,32 @@ pub fn sandboxes() -> Result<Vec<Sandbox>, String> {
             Err(error) => {
                 let slow = matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::WouldBlock);
                 let why = if slow { "it took more than half a second".to_owned() } else { error.to_string() };
-                trouble.get_or_insert(format!("cannot ask the container runtime at {socket:?}: {why}"));
+                first_error.get_or_insert(format!("cannot ask the container runtime at {socket:?}: {why}"));
             }
         }
     }
-    trouble.map_or(Ok(Vec::new()), Err)
+    first_error.map_or(Ok(Vec::new()), Err)
 }
 
-fn text(message: &[u8], number: u64) -> Option<&str> {
-    str::from_utf8(fields(message, number).next()?).ok()
-}
-
-/// The numbers are those of the fields in the CRI's `api.proto`.
 fn list(socket: &Path, deadline: Instant) -> io::Result<Vec<Sandbox>> {
-    const VERBOSE: [u8; 2] = [2 << 3, 1];
     let mut channel = Channel::open(socket, deadline)?;
-    let mut call =
-        |method: &str, request: &[u8]| channel.call(&format!("/runtime.v1.RuntimeService/{method}"), request);
-    // The filter has a state, whose default value means "ready".
-    let pods = call("ListPodSandbox", &field(1, &field(2, &[])))?;
-    let containers = call("ListContainers", &[])?;
+    let method = |name: &str| format!("/runtime.v1.RuntimeService/{name}");
+    let ListPodSandboxResponse { items } =
+        channel.call(&method("ListPodSandbox"), &ListPodSandboxRequest::only_ready())?;
+    let ListContainersResponse { containers } = channel.call(&method("ListContainers"), &())?;
     let mut found = Vec::new();
-    for sandbox in fields(&pods, 1) {
-        let pod = fields(sandbox, 2).next().and_then(|metadata| pod_name(text(metadata, 3)?, text(metadata, 1)?));
-        let Some((id, pod)) = text(sandbox, 1).zip(pod) else { continue };
-        let status = match call("PodSandboxStatus", &[&field(1, id.as_bytes())[..], &VERBOSE].concat()) {
-            // The pod has just ended.
+    for sandbox in items.into_iter().filter(|sandbox| !sandbox.id.is_empty()) {
+        let Some(pod) = pod_name(&sandbox.metadata.namespace, &sandbox.metadata.name) else { continue };
+        let request = PodSandboxStatusRequest { pod_sandbox_id: sandbox.id.clone(), verbose: true };
+        let PodSandboxStatusResponse { info } = match channel.call(&method("PodSandboxStatus"), &request) {
+            // The pod has ended since it was listed.
             Err(error) if error.kind() == ErrorKind::Unsupported => continue,
             status => status?,
         };
-        let info = fields(&status, 2).find(|entry| text(entry, 1) == Some("info"));
-        let info = info.and_then(|entry| serde_json::from_str(text(entry, 2)?).ok()).unwrap_or_default();
-        let own = fields(&containers, 1).filter(|container| text(container, 2) == Some(id));
-        let containers = own.filter_map(|container| Some(text(container, 1)?.to_owned())).collect();
-        found.push(Sandbox { id: id.to_owned(), pod, containers, info });
+        let info = info.get("info").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        let own = containers.iter().filter(|container| container.pod_sandbox_id == sandbox.id);
+        let containers = own.map(|container| container.id.clone()).collect();
+        found.push(Sandbox { id: sandbox.id, pod, containers, info });
     }
     Ok(found)
 }

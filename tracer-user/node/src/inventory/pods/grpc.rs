@@ -1,12 +1,17 @@
-//! As much of gRPC as one call at a time over a Unix socket needs.
+//! Unary gRPC calls over a Unix socket, one at a time.
 //!
-//! A response's headers are never decoded, so a call that fails is known only by its lack of a message.
+//! The HTTP/2 framing is written here because the `h2` crate adds 0.92 MB to a stripped release program, which
+//! the static lasthop has no room for. A response's headers are never decoded, so a call that fails is recognised only
+//! by its lack of a message.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Instant;
 
+use prost::Message;
+
+// Frame types.
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
@@ -14,10 +19,11 @@ const SETTINGS: u8 = 4;
 const PING: u8 = 6;
 const GOAWAY: u8 = 7;
 const WINDOW_UPDATE: u8 = 8;
-/// The first is also the flag of an acknowledgement.
+// Frame flags.
+const ACK: u8 = 1;
 const END_STREAM: u8 = 1;
 const END_HEADERS: u8 = 4;
-/// Both windows are opened once, by this much.
+/// The flow-control window of the connection and of each stream. It is so large that it never needs an update.
 const WINDOW: u32 = 1 << 30;
 const LARGEST_ANSWER: usize = 16 << 20;
 
@@ -37,8 +43,15 @@ impl Channel {
         Ok(channel)
     }
 
-    /// Fails with [`ErrorKind::Unsupported`] if the server refuses this call, and will take others.
-    pub fn call(&mut self, path: &str, request: &[u8]) -> io::Result<Vec<u8>> {
+    /// Fails with [`ErrorKind::Unsupported`] if the server refuses this call, in which case it will still take others.
+    pub fn call<A: Message + Default>(&mut self, path: &str, request: &impl Message) -> io::Result<A> {
+        let body = self.post(path, &request.encode_to_vec())?;
+        let message = message(&body).ok_or_else(|| io::Error::new(ErrorKind::Unsupported, "it refused the call"))?;
+        A::decode(message).map_err(|_| io::Error::new(ErrorKind::InvalidData, "its answer cannot be decoded"))
+    }
+
+    /// Sends one message on a new stream, and gives the body of the response.
+    fn post(&mut self, path: &str, request: &[u8]) -> io::Result<Vec<u8>> {
         let stream = self.next_stream;
         self.next_stream += 2;
         let headers = [
@@ -60,19 +73,19 @@ impl Channel {
         while answer.len() <= LARGEST_ANSWER {
             let mut header = [0; 9];
             self.receive(&mut header)?;
-            let [high, middle, low, kind, flags, of @ ..] = header;
+            let [high, middle, low, kind, flags, frame_stream @ ..] = header;
             let mut payload = vec![0; u32::from_be_bytes([0, high, middle, low]) as usize];
             self.receive(&mut payload)?;
-            let (own, last) = (u32::from_be_bytes(of) == stream, flags & END_STREAM != 0);
+            let (own, last) = (u32::from_be_bytes(frame_stream) == stream, flags & END_STREAM != 0);
             match kind {
-                SETTINGS if !last => self.send(SETTINGS, END_STREAM, 0, &[])?,
-                PING if !last => self.send(PING, END_STREAM, 0, &payload)?,
+                SETTINGS if flags & ACK == 0 => self.send(SETTINGS, ACK, 0, &[])?,
+                PING if flags & ACK == 0 => self.send(PING, ACK, 0, &payload)?,
                 GOAWAY => return Err(io::Error::other("it ended the connection")),
                 DATA if own => answer.extend(payload),
                 _ => {}
             }
             if own && (kind == RST_STREAM || last && matches!(kind, DATA | HEADERS)) {
-                return message(&answer).ok_or_else(|| io::Error::new(ErrorKind::Unsupported, "it refused the call"));
+                return Ok(answer);
             }
         }
         Err(io::Error::other("its answer is larger than 16 MiB"))
@@ -90,59 +103,8 @@ impl Channel {
     }
 }
 
-/// The one message of an answer, if it is whole and not compressed.
-fn message(answer: &[u8]) -> Option<Vec<u8>> {
-    let (&[compressed, length @ ..], rest) = answer.split_first_chunk::<5>()?;
-    (compressed == 0 && rest.len() == u32::from_be_bytes(length) as usize).then(|| rest.to_vec())
-}
-
-/// A protobuf field of bytes, a text or a message. `number` is below 16.
-pub fn field(number: u8, value: &[u8]) -> Vec<u8> {
-    let (mut encoded, mut length) = (vec![number << 3 | 2], value.len());
-    while length >= 0x80 {
-        encoded.push(length as u8 | 0x80);
-        length >>= 7;
-    }
-    [&encoded[..], &[length as u8], value].concat()
-}
-
-/// The values of such a field in a protobuf message, as far as that is well-formed.
-pub fn fields(mut message: &[u8], number: u64) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        loop {
-            let key = varint(&mut message)?;
-            let length = match key & 7 {
-                0 => varint(&mut message).and(Some(0))?,
-                1 => 8,
-                2 => varint(&mut message)?.try_into().ok()?,
-                5 => 4,
-                _ => return None,
-            };
-            let value = message.split_off(..length)?;
-            if key == number << 3 | 2 {
-                return Some(value);
-            }
-        }
-    })
-}
-
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let length = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
-    Some(bytes.split_off(..length)?.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn fields_are_read_up_to_where_a_message_is_cut() {
-        let long = [7; 300];
-        let whole = [&field(1, b"one")[..], &[2 << 3, 0x96, 1], &field(3, b"other"), &field(1, &long)].concat();
-        assert_eq!(Vec::from_iter(fields(&whole, 1)), [&b"one"[..], &long]);
-        for cut in 0..whole.len() {
-            assert_eq!(fields(&whole[..cut], 1).count(), usize::from(cut >= 5), "{cut}");
-        }
-        assert_eq!(fields(&[0xff; 32], 1).count(), 0);
-    }
+/// The one message in a response's body, if it is whole and not compressed.
+fn message(body: &[u8]) -> Option<&[u8]> {
+    let (&[compressed, length @ ..], rest) = body.split_first_chunk::<5>()?;
+    (compressed == 0 && rest.len() == u32::from_be_bytes(length) as usize).then_some(rest)
 }

@@ -1,6 +1,7 @@
 //! Which pod a namespace belongs to, and which namespace a pod or container has.
 
 mod cri;
+mod cri_messages;
 mod grpc;
 mod name;
 mod runtimes;
