@@ -23,6 +23,7 @@ pub fn all() -> Vec<Test> {
         repeats_are_counted, each_rotated_file_is_whole, repaired_losses_are_told_apart_by_rule,
         a_dropped_one_way_datagram_is_a_failure, a_reset_after_a_full_exchange_is_no_loss,
         a_reset_in_place_of_an_answer_is_a_refusal, two_drops_in_a_row_are_not_yet_a_failure,
+        a_datagram_that_is_sent_again_is_repaired, data_is_sent_again_after_its_command_has_exited,
     );
     anywhere.into_iter().chain(native.map(Test::native_only)).map(Test::alone).collect()
 }
@@ -192,6 +193,28 @@ fn two_drops_in_a_row_are_not_yet_a_failure() -> Result<()> {
     let flow = loss(&lab, || lab.run("client", "curl -s 10.43.0.80"), &Expect::HEALTHY)?;
     assert_eq!(flow["verdict"]["repaired_losses"], 2);
     Ok(())
+}
+
+fn a_datagram_that_is_sent_again_is_repaired() -> Result<()> {
+    let lab = cluster()?;
+    lab.serve_udp("web", "0.0.0.0:5353")?;
+    drop_once(&lab, "node-b", "FORWARD -p udp --dport 5353")?;
+    let ask_twice = || {
+        let socket = send_once(&lab)?;
+        std::thread::sleep(Duration::from_millis(400));
+        socket.send_to(b"once", "10.43.0.10:53")?;
+        Ok(socket)
+    };
+    let flow = loss(&lab, ask_twice, &[Outcome("delivered"), Says("got over a loss*node-b, by filter FORWARD #1")])?;
+    assert_eq!(flow["verdict"]["repaired_losses"], 1);
+    Ok(())
+}
+
+fn data_is_sent_again_after_its_command_has_exited() -> Result<()> {
+    let lab = cluster()?;
+    drop_once(&lab, "node-b", "FORWARD -p tcp --dport 8080 --tcp-flags PSH PSH")?;
+    let end = lab.lasthop("trace --json --from client -- sh -c 'echo -n hello | socat -u - TCP:10.43.0.80:80'")?;
+    judge(&lab, &end.only_flow()?, &[Outcome("delivered"), Says("got over a loss")])
 }
 
 /// The datagrams that follow it are others, though they have its size.

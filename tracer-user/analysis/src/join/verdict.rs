@@ -111,7 +111,12 @@ fn delivered(cluster: &Cluster, group: &[FlowAt], paths: &[JoinedPath]) -> Verdi
     let Some(index) = paths.iter().position(|path| arrived(path) && path.parts.len() > 1) else { return own };
     let mut verdict = at_end(&paths[index], index, Outcome::Delivered, String::new());
     let to = paths[index].packet.hops.last().map(|hop| hop.headers.own().to().to_string()).unwrap_or_default();
-    verdict.summary = format!("Delivered to {to} in {}, and the answer came back", verdict.place.namespace);
+    let answers = paths.iter().map(|path| &path.packet).filter(|packet| {
+        packet.direction == Direction::Reply && matches!(packet.kind(), Some(Kind::Data | Kind::Datagram))
+    });
+    let refused = answers.clone().next().is_some() && answers.clone().all(|answer| answer.fate == Fate::Dropped);
+    let end = if refused { "but the client had closed before the answer came" } else { "and the answer came back" };
+    verdict.summary = format!("Delivered to {to} in {}, {end}", verdict.place.namespace);
     let repaired = group.iter().map(|at| flow(&cluster.nodes, *at).verdict.repaired_losses).sum();
     let lost = paths.iter().filter(|path| path.packet.fate == Fate::Dropped).filter_map(|path| {
         let last = path.packet.hops.last()?;

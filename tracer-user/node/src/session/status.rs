@@ -3,9 +3,10 @@
 use lasthop_analysis::journey::{Journey, Kind, Remark};
 use lasthop_model::{Direction, Fate, Outcome, Sighting, SocketId};
 
-/// So many losses of one segment in a row are not chance. Each try of a handshake takes a second, so fewer must do there.
+/// So many losses of one segment in a row are not chance.
 const LOST_SEGMENTS: usize = 4;
-const LOST_HANDSHAKES: usize = 3;
+/// The same for a handshake or a datagram, whose tries are a second or more apart.
+const LOST_REQUESTS: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Status {
@@ -16,7 +17,7 @@ pub struct Status {
     pub final_loss: bool,
     /// The same packet was lost more than once.
     pub repeated: bool,
-    /// TCP has tried only a few times and will try again, so the losses so far may be chance.
+    /// The sender has tried only a few times and may try again, so the losses so far may be chance.
     pub may_recover: bool,
     /// Its last packet is still on its way, as far as is known.
     pub in_flight: bool,
@@ -44,9 +45,9 @@ impl Status {
         };
         let closed = journey.is_closed();
         let may_recover = match finding.subject.kind {
-            _ if !tcp || closed || finding.outcome != Outcome::Dropped => false,
-            Kind::Syn | Kind::SynAck => !refusal_arrived && finding.losses < LOST_HANDSHAKES,
-            _ => finding.losses < LOST_SEGMENTS,
+            _ if closed || finding.outcome != Outcome::Dropped => false,
+            Kind::Data | Kind::Ack | Kind::Fin => finding.losses < LOST_SEGMENTS,
+            _ => !refusal_arrived && finding.losses < LOST_REQUESTS,
         };
         Some(Self {
             outcome: finding.outcome,

@@ -65,6 +65,8 @@ fn is_undecided(open: &OpenFlow, now: u64, timeout: u64, socket_open: bool) -> b
     let limit = match status.outcome {
         Outcome::Unknown => timeout,
         Outcome::Dropped if socket_open && !status.final_loss => timeout,
+        // The kernel goes on retransmitting for a command that has sent its data and exited.
+        Outcome::Dropped if status.may_recover && !status.final_loss => timeout.min(SECOND / 2),
         Outcome::LeftNode => timeout.min(SECOND),
         _ => 0,
     };

@@ -57,7 +57,7 @@ fn is_over(open: &OpenFlow, now: u64, timeout: u64) -> bool {
             };
             idle > pause || now.saturating_sub(open.first) > timeout
         }
-        // TCP's first few retransmissions are at most a second apart. A longer pause means that it has given up.
+        // TCP's first few retransmissions are at most a second apart, and so are many a resolver's retries.
         _ if status.final_loss && status.may_recover => {
             idle > 6 * SECOND / 5 || now.saturating_sub(status.since) > timeout
         }

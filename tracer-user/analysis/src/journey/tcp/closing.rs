@@ -9,6 +9,10 @@ use super::{resets, without_loss};
 use crate::journey::finding::Judgement;
 use crate::journey::{EarlyClose, Finding, Kind};
 
+/// Once a conversation is under way, a message of up to this many bytes may need no answer. TLS's Finished and
+/// HTTP/2's acknowledgements are such.
+const MAX_CONTROL_MESSAGE: u32 = 100;
+
 /// Whether the client wanted nothing more at that time: it had the server's FIN, or had closed with its answer in hand.
 pub fn client_had_finished(connection: &Connection<'_>, time: u64) -> bool {
     let has_server_fin =
@@ -71,11 +75,14 @@ fn by_server<'a>(connection: &Connection<'a>, requests: &Stream<'_, 'a>) -> Opti
     let taken = requests.is_acknowledged(request);
     let close = if taken { EarlyClose::ServerBeforeAnswer } else { EarlyClose::ServerBeforeRequest };
 
-    // A client that has closed may want no answer. Nor does every message get one, once a conversation is under way.
+    // A client that has closed may want no answer. If the connection was not seen whole, an answer may be unseen, and
+    // which end is the client may be a guess.
     let closed = connection.fin(Direction::Request).is_some_and(|fin| fin.sent < abort.sent);
-    let conversed =
-        connection.journey.unreported.is_some() || connection.sent_by(Direction::Reply).any(Segment::has_data);
-    if taken && (closed || conversed) {
+    let seen_whole = connection.journey.unreported.is_none() && connection.of_kind(Kind::Syn).next().is_some();
+    let is_small =
+        requests.data().all(|later| !after(later.data_end(), request.tcp.seq.wrapping_add(MAX_CONTROL_MESSAGE)));
+    let is_control_message = is_small && connection.sent_by(Direction::Reply).any(Segment::has_data);
+    if taken && (closed || !seen_whole || is_control_message) {
         return Some(without_loss(connection)?.closed(close));
     }
     let mut all = connection.sent_by(Direction::Reply).filter(|segment| segment.is(Kind::Reset));

@@ -59,34 +59,36 @@ impl<'c, 'a> Stream<'c, 'a> {
         self.connection.fin(self.sender).is_some_and(|fin| self.first_missing(fin).is_none())
     }
 
-    /// The drop that the receiver is waiting on: the last lost sending of the earliest data that it lacks.
+    /// The drop that the receiver is waiting on: a sending of the earliest data that it lacks. If the sendings were
+    /// lost in several ways, it is the last of those that were lost in the commonest way.
     pub fn needed_loss(&self) -> Option<&'c Segment<'a>> {
         let lost = || self.data().filter(|segment| segment.lost && segment.is(Kind::Data));
         let gaps =
             lost().filter_map(|segment| self.first_missing(segment).filter(|&gap| after(segment.data_end(), gap)));
         let gap = gaps.reduce(|one, other| if after(one, other) { other } else { one })?;
-        let mut sendings = lost().filter(|segment| segment.contains(gap));
-        let (first, last) = (sendings.clone().next()?, sendings.next_back()?);
+        let sendings = lost().filter(|segment| segment.contains(gap));
+        let (first, last) = (sendings.clone().next()?, sendings.clone().next_back()?);
 
         // A receiver that left before any retransmission was due was not waiting for this data.
         let due = first.sent.saturating_add(TIMEOUT);
         let abort = resets::abort(self.connection, self.sender.opposite());
         let awaited =
             self.was_being_read(due) || (last.sent > due && abort.is_some_and(|reset| reset.sent > last.sent));
-        (awaited && !self.is_late_tls_close(first)).then_some(last)
+        (awaited && !self.is_late_tls_close(first)).then_some(())?;
+        sendings
+            .clone()
+            .max_by_key(|one| sendings.clone().filter(|other| other.trail.ending == one.trail.ending).count())
     }
 
-    /// Whether a segment only ends TLS, after an exchange that the receiver has closed already.
+    /// Whether a segment only ends TLS, after an exchange that the receiver had closed with all earlier data in hand.
     pub fn is_late_tls_close(&self, segment: &Segment<'_>) -> bool {
         let receiver = self.sender.opposite();
-        segment.may_close_tls()
-            && self.connection.sent_by(receiver).any(Segment::has_data)
-            && self
-                .connection
-                .sent_by(self.sender)
-                .any(|earlier| earlier.has_data() && earlier.tcp.seq != segment.tcp.seq)
-            && (self.connection.fin(receiver).is_some() || self.reader_left.is_some())
-            && self.data().all(|other| !after(other.data_end(), segment.data_end()))
+        let close = self.connection.fin(receiver).or_else(|| resets::abort(self.connection, receiver));
+        let is_earlier = |other: &Segment<'_>| after(segment.tcp.seq, other.tcp.seq);
+        let crossed = |close: &Segment<'_>| close.sent < segment.sent.saturating_add(TIMEOUT);
+        self.data().all(|other| is_earlier(other) || other.may_close_tls())
+            && self.data().any(is_earlier)
+            && close.is_some_and(|close| crossed(close) && close.ack().is_none_or(|next| next == segment.tcp.seq))
     }
 
     /// Data that was sent again and again and never acknowledged, though no segment of it was seen to be lost.

@@ -184,6 +184,34 @@ fn data_counts_as_repaired_only_once_all_of_it_has_arrived() {
 }
 
 #[test]
+fn a_reset_in_place_of_a_later_answer_is_a_refusal_unless_the_message_may_need_none() {
+    for (size, outcome) in [(300, Outcome::Rejected), (60, Outcome::Delivered)] {
+        let mut wire = answered();
+        wire.send(Request, ACK, (111, 551), size, End::Arrives);
+        wire.send(Reply, RST | ACK, (551, 111 + size), 0, End::Arrives);
+        assert_eq!(verdict(&wire), (outcome, Some(EarlyClose::ServerBeforeAnswer)));
+    }
+}
+
+#[test]
+fn the_end_of_an_answer_is_needed_though_it_has_the_size_of_the_end_of_tls() {
+    let mut wire = answered();
+    wire.send(Reply, ACK, (551, 111), 24, End::Dropped);
+    wire.wait(500 * MILLISECOND);
+    wire.send(Request, RST | ACK, (111, 551), 0, End::Arrives);
+    assert_eq!(wire.outcome(), Some(Outcome::Dropped));
+}
+
+#[test]
+fn the_drop_that_took_most_sendings_is_blamed() {
+    let mut wire = asked();
+    for end in [End::Dropped, End::Dropped, End::Discarded("SOCKET_FILTER")] {
+        wire.send(Reply, ACK, (501, 111), 50, end);
+    }
+    assert_eq!(Journey::new(&wire.sightings).finding().unwrap().subject.last().namespace, NODE);
+}
+
+#[test]
 fn a_reused_port_is_a_new_connection() {
     let mut wire = answered();
     wire.send(Request, RST | ACK, (111, 551), 0, End::Arrives);
