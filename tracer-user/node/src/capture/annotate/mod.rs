@@ -1,5 +1,6 @@
 //! Turns the probes' events into sightings: with small ids, decoded headers, named drops and whole rules.
 
+mod direction;
 mod followed;
 mod fragments;
 mod stages;
@@ -61,17 +62,6 @@ pub struct Annotator {
 /// `new`, or the equal value that is shared already.
 fn shared<T: PartialEq>(old: Option<&Arc<T>>, new: T) -> Arc<T> {
     old.filter(|old| ***old == new).cloned().unwrap_or_else(|| Arc::new(new))
-}
-
-/// Whether the first packet seen of a flow that was already open goes from its server to its client.
-fn is_reply(headers: &Headers, state: &PacketState) -> bool {
-    const FIRST_EPHEMERAL_PORT: u16 = 32768;
-    let ip = headers.own();
-    match (ip.tcp(), state.conntrack.filter(|_| !headers.tunnelled())) {
-        (Some(tcp), _) if tcp.is_syn() || tcp.is_syn_ack() => tcp.is_syn_ack(),
-        (_, Some(conntrack)) => conntrack.reply,
-        _ => ip.is_echo_reply() || ip.ports().is_some_and(|(from, to)| from < to && to >= FIRST_EPHEMERAL_PORT),
-    }
 }
 
 impl Annotator {
@@ -162,7 +152,7 @@ impl Annotator {
         let (key, next) = (event.flow, FlowId(self.last_flow + 1));
         let reversed = self.watching
             && !headers.own().is_icmp_error()
-            && is_reply(headers, state) != (event.flags & flag::REPLY != 0);
+            && direction::is_reply(headers, state).is_some_and(|reply| reply != (event.flags & flag::REPLY != 0));
         let new = || Connection { first: next, open: None, reversed, shed: false, packets: FxHashMap::default() };
         let connection = self.connections.entry(key).or_insert_with(new);
         let flow = *connection.open.get_or_insert_with(|| {
