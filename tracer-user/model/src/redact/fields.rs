@@ -1,13 +1,13 @@
 //! Every field of every stored type, as redaction sees it.
 //!
 //! A field that stands alone is redacted according to its type. `field: Kind` marks a `String` with the kind of
-//! [`Text`](super::walk::Text) that it holds. Questions and answers are marked in `facts.rs`, where they are declared.
+//! [`Text`] that it holds. Questions and answers are marked in `facts.rs`, where they are declared.
 
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::Redactor;
-use super::walk::{Redact, enums, field, structs};
-use crate::{Icmp, Ip, Mode, Protocol, Transport};
+use super::walk::{Redact, RedactText, Text, enums, field, structs};
+use crate::{Icmp, Ip, Mode, Protocol, Rule, Transport};
 
 // The recording, and what the kernel reported.
 structs! {
@@ -112,11 +112,39 @@ impl Redact for Ip {
 }
 
 // Rules.
-structs! {
-    Rule {
-        backend, family, table: Identifier, chain: Identifier, position, text: Rule, action, policy, partial,
-        unread: Message, service, neighbours,
+impl Redact for Rule {
+    fn redact(&mut self, redactor: &mut Redactor) {
+        let Self {
+            backend,
+            family,
+            table,
+            chain,
+            position,
+            text,
+            action,
+            policy,
+            partial,
+            unread,
+            service,
+            neighbours,
+        } = self;
+        // A rule that could not be read has one of lasthop's messages in place of its text.
+        text.redact_as(if unread.is_some() { Text::Message } else { Text::Rule }, redactor);
+        field!(redactor, backend);
+        field!(redactor, family);
+        field!(redactor, table, Identifier);
+        field!(redactor, chain, Identifier);
+        field!(redactor, position);
+        field!(redactor, action);
+        field!(redactor, policy);
+        field!(redactor, partial);
+        field!(redactor, unread, Message);
+        field!(redactor, service);
+        field!(redactor, neighbours);
     }
+}
+
+structs! {
     NeighbourRule { position, text: Rule }
     RuleMatch { rule, basis, depth, element: Rule }
     ServiceTag { name: Name, lacks }

@@ -46,6 +46,7 @@ fn syntax_ports_marks_and_standard_names_stay() {
         (Text::RoutingRule, "32765: not from all fwmark 0xca6c iif lo lookup 51820 suppress_prefixlength 0"),
         (Text::FailedCondition, "input device eth0 with destination port 80 is not in the rule's list"),
         (Text::Message, "548 flows were shed whole, for want of room or events"),
+        (Text::Message, "in 3 namespaces, hooks and rules are unseen: the limit of 1024 open files is too low"),
         (Text::BpfProgram, "matchall pref 49152"),
         (Text::BpfProgram, "tcx id 7"),
         (Text::BpfProgram, "bpf cil_from_container"),
@@ -115,6 +116,18 @@ fn a_varied_secret_never_leaves_a_network_as_it_was() {
     let unlucky =
         (0..u16::MAX).map(|seed| Secret::new(&seed.to_le_bytes())).find(|secret| unchanged(Redactor::new(*secret)));
     assert!(!unchanged(Redactor::avoiding(unlucky.unwrap(), &header, &[])));
+}
+
+#[test]
+fn a_rule_that_was_not_read_still_says_why() {
+    let records = crate::recording::sample::records(40);
+    let matched =
+        records.iter().find_map(|record| if let Record::Sighting(sighting) = record { sighting.rule() } else { None });
+    let why = "the ruleset changed during the trace";
+    let text = format!("rule with handle 7 ({why})");
+    let mut rule = crate::Rule { text: text.clone(), unread: Some(why.into()), ..matched.unwrap().rule.clone() };
+    rule.redact(&mut Redactor::new(Secret::new(b"test")));
+    assert_eq!((rule.text, rule.unread.as_deref()), (text, Some(why)));
 }
 
 #[test]

@@ -118,21 +118,22 @@ pub static COMMENTS: Words = Words::new(
 
 /// The words of lasthop's notes on what it could not observe and on what it added, and of the errors that they quote.
 pub static MESSAGES: Words = Words::new(
-    "--despite-nfqueue --read-only accepts allocate answer answered api are argument as ask at backend be btf busy \
+    "--despite-nfqueue --read-only -n accepts allocate answer answered api are argument as ask at backend be btf busy \
     cache cannot certificate change changed connection context could credentials current delivery denied descriptors \
-    device did direct directory does dropped during entries error events exists failed file files flag flow flows \
-    folder freed function gets gives half have here hooks hop inferred interrupted ip_vs iptables iptables-nft ipvs \
-    it its kernel kprobes kubeconfig leaves legacy limit linux list loaded lost many may memory missed missing \
-    module more names namespace namespaces need neighbour netdev netfilter nf_conntrack nf_tables nfqueue nftables \
-    one only open opened openvswitch operation os others out over packet permission permitted probe probed processor \
-    programs read reason receiving refused resource room routing ruleset runs runtime s scheduling second server \
-    settings shed shows skipped so sockets some stands start status such supported tc tcx texts than that them timed \
-    too took trace tracepoint tracing tunnelling turn unknown unseen upcalls used vswitch waiting want was were \
-    which whole whose within without would xdp",
+    device did direct directory does dropped during endpointslices entries error events exists failed file files \
+    flag flow flows folder freed function gets gives half handle have here hooks hop inferred interrupted ip_vs \
+    iptables iptables-nft ipvs it its json kernel kprobes kubeconfig leaves legacy limit links linux list loaded \
+    lost low many may memory missed missing module more names namespace namespaces need neighbour netdev netfilter \
+    nf_conntrack nf_tables nfqueue nftables objects one only open opened openvswitch operation os others out over \
+    packet permission permitted pin probe probed processor programs raise read reason receiving refused resource \
+    room routing ruleset runs runtime s scheduling second server settings shed shows skipped so sockets some stands \
+    start status such supported tc tcx texts than that them timed too took trace tracepoint tracing tunnelling turn \
+    ulimit under unknown unseen upcalls used user vswitch waiting want was were which whole whose within without \
+    would xdp",
 );
 
 /// In a message, a number is kept if it stands before one of these words,
 pub static AFTER_NUMBERS: Words =
-    Words::new("descriptors devices entries events flow flows mib namespace namespaces probe");
+    Words::new("descriptors devices entries events flow flows mib namespace namespaces open probe");
 /// or after one of these.
-pub static BEFORE_NUMBERS: Words = Words::new("error line linux pid status");
+pub static BEFORE_NUMBERS: Words = Words::new("error handle line linux pid status");
