@@ -1,17 +1,18 @@
 //! Many namespaces under a hard limit on open files.
 
 use anyhow::{Result, ensure};
+use rustix::process::Signal;
 use serde_json::Value;
-use tests::lab::{Finished, Lab};
+use tests::lab::{Finished, Lab, program_is_loaded};
 use tests::scenario::Expect::*;
 use tests::scenario::judge;
-use tests::tracer;
+use tests::{tracer, wait};
 
 use crate::harness::Test;
 use crate::{DROP_AT_WEB, cluster, group};
 
 pub fn all() -> Vec<Test> {
-    group!("descriptors": a_low_limit_costs_only_detail).map(Test::native_only).into()
+    group!("descriptors": a_low_limit_costs_only_detail, pinned_links_go_with_lasthop).map(Test::native_only).into()
 }
 
 fn trace_with_limit(lab: &Lab, limit: u32) -> Result<Finished> {
@@ -50,4 +51,19 @@ fn a_low_limit_costs_only_detail() -> Result<()> {
         ensure!(end.status == Some(2) && names_the_limit, "{end:#?}");
     }
     Ok(())
+}
+
+/// A link keeps its program loaded, so once the programs are gone, the links are too.
+fn pinned_links_go_with_lasthop() -> Result<()> {
+    let lab = cluster()?;
+    let watch = format!("{} watch --no-kprobes --ready-file ready port 7", tracer::binary()?.display());
+    let mut lasthop = lab.start("node-a", &format!("prlimit --nofile=256:256 {watch}"))?;
+    lasthop.until("the ready file", |_| Ok(tracer::file("ready").exists()))?;
+    ensure!(lasthop.descriptor_numbers("link_id")?.len() < 20, "the hooks' links are not pinned");
+    let programs = lasthop.descriptor_numbers("prog_id")?;
+    ensure!(!programs.is_empty(), "lasthop holds no program");
+    lasthop.signal(Signal::KILL)?;
+    lasthop.finish()?;
+    ensure!(!lab.run("node-a", "nft list tables")?.contains("lasthop"), "the trace table is left");
+    wait::until("the programs to go", || Ok(!programs.iter().any(|&id| program_is_loaded(id as u32))))
 }

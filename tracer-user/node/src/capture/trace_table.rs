@@ -18,7 +18,7 @@
 //!   therefore ends in a space, and the file names another table.
 //! - That copy has `flags owner` too, so it belongs to `nft` and goes as soon as `nft` exits.
 //!
-//! `iptables-save` never reads tables of the `inet` family.
+//! `iptables-save` never reads tables of the `inet` family. nft's JSON has no comments, so `nft -j` still cannot load it.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
