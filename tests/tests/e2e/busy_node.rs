@@ -58,7 +58,8 @@ fn changing_legacy_rules_are_never_misnamed() -> Result<()> {
     while_rules_change("iptables-legacy-restore")
 }
 
-/// As kube-proxy does, this replaces a whole chain at once. The rule that drops says where it stands.
+/// Keeps replacing a whole chain at once, as kube-proxy does. The comment of the rule that drops names its position,
+/// so a text from one version of the chain with a position from another would show.
 fn while_rules_change(restore: &str) -> Result<()> {
     let lab = cluster()?;
     for position in 1..=4 {
@@ -132,7 +133,7 @@ fn modules() -> BTreeSet<String> {
         .collect()
 }
 
-/// Where there are kprobes, no flag is needed for that.
+/// With kprobes, as in a guest, lasthop adds no table even without `--read-only`.
 fn read_only_adds_no_table() -> Result<()> {
     let lab = cluster()?;
     lab.run("web", DROP_AT_WEB)?;
@@ -143,7 +144,7 @@ fn read_only_adds_no_table() -> Result<()> {
     assert_eq!(tables(&lab)?, before);
     fs::write(tracer::file("go"), "")?;
     let end = lasthop.finish()?;
-    // Natively, others use this kernel too.
+    // Outside a guest, other programs may load modules meanwhile.
     assert!(!in_guest() || modules() == loaded, "{:?} were loaded", modules().difference(&loaded));
     let flow = end.only_flow()?;
     judge(&lab, &flow, &[Outcome("dropped"), Cause("rule-drop"), LastRule("web*filter INPUT 1 ")])?;

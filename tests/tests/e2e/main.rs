@@ -15,6 +15,7 @@ mod losses;
 mod overload;
 mod regression;
 mod saved_ruleset;
+mod slow_reader;
 mod staged;
 mod trace;
 mod tui;
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
         fragments::all(),
         descriptors::all(),
         saved_ruleset::all(),
+        slow_reader::all(),
         regression::all(),
         kernels::all(),
         unfit_kernel::all(),

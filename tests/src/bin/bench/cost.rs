@@ -63,3 +63,12 @@ pub fn peak_of(pid: u32) -> Result<u64> {
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
     Ok(kibibytes.context("the process has ended")?.parse::<u64>()? * 1024)
 }
+
+/// The time that the threads of a running process have spent on a processor, in user space and in the kernel.
+pub fn processor_time_of(pid: u32) -> Result<Duration> {
+    let of_thread = |thread: io::Result<fs::DirEntry>| {
+        let statistics = fs::read_to_string(thread?.path().join("schedstat"))?;
+        Ok(Duration::from_nanos(statistics.split(' ').next().unwrap_or_default().parse()?))
+    };
+    fs::read_dir(format!("/proc/{pid}/task"))?.map(of_thread).sum()
+}

@@ -13,6 +13,7 @@ mod trace;
 mod tui;
 mod tui_large;
 mod untraced;
+mod watch;
 
 use anyhow::Result;
 
@@ -33,6 +34,7 @@ pub const ALL: &[Bench] = &[
     Bench { name: "instructions", in_guest: true, run: instructions::run },
     host("untraced", untraced::run),
     host("trace", trace::run),
+    host("watch", watch::run),
     host("losses", losses::run),
     host("long-chain", long_chain::run),
     host("bulk", bulk::run),
