@@ -13,7 +13,7 @@ const INET: u8 = 2;
 const INET6: u8 = 10;
 const LOOPBACK: u16 = 772;
 
-#[allow(clippy::large_enum_variant, reason = "the large one is the common one, and none is stored")]
+#[allow(clippy::large_enum_variant, reason = "the large one is the common one, and boxing it would cost an allocation")]
 pub enum Event {
     Sighting(raw::Sighting),
     Rule(Box<raw::RuleEvent>),

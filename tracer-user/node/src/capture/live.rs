@@ -3,7 +3,6 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result, bail};
-use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 use lasthop_model::{FlowId, ProbeSet, Record};
 
@@ -14,7 +13,8 @@ use super::history::Histories;
 use super::options::Options;
 use super::privileges::{check_privileges, raise_limits};
 use super::programs::{Adopter, Programs};
-use super::{descriptors, event, object, table};
+use super::queue::EventQueue;
+use super::{descriptors, object, table};
 use crate::inventory::Inventory;
 use crate::kernel::bpf::MappedCounters;
 use crate::kernel::layout::Layout;
@@ -28,7 +28,7 @@ const RELEASE_EVERY: u64 = 1_000_000_000;
 pub struct Capture {
     attached: Attached,
     programs: Programs,
-    events: RingBuf<MapData>,
+    events: EventQueue,
     log: EbpfLogger<&'static dyn log::Log>,
     counters: MappedCounters,
     /// How many lost events have been recorded.
@@ -79,7 +79,11 @@ impl Capture {
             annotator = Annotator::new(annotator.layout, options.filter.is_some());
         };
         let counters = programs.counters()?;
-        let (events, log) = programs.take_rings()?;
+        let (ring, log) = programs.take_rings()?;
+        let events = match options.filter {
+            Some(_) => EventQueue::with_thread(ring, options.ring_bytes)?,
+            None => EventQueue::direct(ring)?,
+        };
         log::debug!("attached the probes");
         let histories = Histories::default();
         Ok(Self {
@@ -119,18 +123,11 @@ impl Capture {
     /// whether more are waiting.
     pub fn read(&mut self, inventory: &mut Inventory, records: &mut Vec<Record>) -> (u64, bool) {
         let (asked, behind_a_loss) = (self.now(), self.horizon < self.last_loss);
-        let mut taken = 0;
-        while taken < BATCH {
-            let Some(bytes) = self.events.next() else { break };
-            let event = event::decode(&bytes);
-            drop(bytes);
-            if let Some(event) = event {
-                self.horizon = self.horizon.max(event.time().saturating_sub(self.annotator.began));
-                self.histories.take(event, self.horizon, |event| self.annotator.take(inventory, event));
-            }
-            taken += 1;
-        }
-        if taken < BATCH {
+        let more = self.events.read(BATCH, |event| {
+            self.horizon = self.horizon.max(event.time().saturating_sub(self.annotator.began));
+            self.histories.take(event, self.horizon, |event| self.annotator.take(inventory, event));
+        });
+        if !more {
             self.horizon = self.horizon.max(asked);
         }
         self.histories.expire(self.horizon, |event| self.annotator.take(inventory, event));
@@ -145,7 +142,7 @@ impl Capture {
         if lost > self.lost || behind_a_loss {
             records.push(Record::Lost(lost - std::mem::replace(&mut self.lost, lost)));
         }
-        (self.horizon, taken == BATCH)
+        (self.horizon, more)
     }
 
     /// How many flows the probes have shed, because events were not read in time.
@@ -195,7 +192,7 @@ impl Capture {
 }
 
 impl AsFd for Capture {
-    /// Readable while events are waiting.
+    /// Readable when new events have come.
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.events.as_fd()
     }

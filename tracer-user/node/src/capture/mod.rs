@@ -27,6 +27,7 @@ mod object;
 mod options;
 mod privileges;
 mod programs;
+mod queue;
 mod rule_hops;
 mod survey;
 mod table;

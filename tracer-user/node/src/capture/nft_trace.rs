@@ -20,7 +20,8 @@ use lasthop_model::{Family, Ip, Transport};
 use lasthop_rules::nla::Attributes;
 
 const TRACE_GROUP: u32 = 9;
-const BUFFER_BYTES: usize = 16 << 20;
+/// Room for the messages about all the events that may be queued. The kernel takes the memory only as messages wait.
+const BUFFER_BYTES: usize = 48 << 20;
 /// Walks that nothing claims, such as another tracer's, are forgotten beyond this many.
 const MAX_WAITING: usize = 8192;
 

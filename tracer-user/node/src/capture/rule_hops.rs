@@ -72,8 +72,10 @@ impl RuleHops {
         netns: &Netns,
         packet: &Candidate,
         after: Option<&Ip>,
+        time: u64,
     ) -> Vec<Matched> {
-        let inferred = rulesets.infer(netns, Engines { nft: !self.probed, legacy: true }, packet, after);
+        let inferred =
+            rulesets.infer_from_cache(time, netns, Engines { nft: !self.probed, legacy: true }, packet, after);
         inferred.into_iter().map(|rule| (rule, None)).collect()
     }
 

@@ -107,7 +107,7 @@ impl Namespaces {
     }
 
     /// As [`Self::get`], but cheap enough for every event: the namespace stays open until [`Self::close_all`].
-    pub fn keep_open(&mut self, id: NetnsId) -> Option<&Netns> {
+    pub(crate) fn keep_open(&mut self, id: NetnsId) -> Option<&Netns> {
         if !self.kept_open.contains_key(&id) {
             if self.kept_open.len() >= descriptors::max_active_namespaces() {
                 self.close_all();
@@ -119,7 +119,7 @@ impl Namespaces {
     }
 
     /// Closes the namespaces that [`Self::keep_open`] has opened, so that they can be deleted.
-    pub fn close_all(&mut self) {
+    pub(crate) fn close_all(&mut self) {
         self.kept_open.clear();
     }
 

@@ -1,5 +1,6 @@
 //! Turns the probes' events into sightings: with small ids, decoded headers, named drops and whole rules.
 
+mod devices;
 mod direction;
 mod followed;
 mod fragments;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_common::event::{self as raw, flag, stage};
 
+use self::devices::Devices;
 use self::followed::Followed;
 use self::visits::Visits;
 use super::boundary::Boundary;
@@ -36,7 +38,7 @@ struct Connection {
     /// The first packet that the probes saw was a reply, so the directions that they report are swapped.
     reversed: bool,
     shed: bool,
-    packets: FxHashMap<u64, Followed>,
+    packets: FxHashMap<u64, Box<Followed>>,
 }
 
 pub struct Annotator {
@@ -50,6 +52,7 @@ pub struct Annotator {
     pub records: Vec<Record>,
     watching: bool,
     drops: stages::DropNames,
+    devices: Devices,
     connections: FxHashMap<u64, Connection>,
     open: FxHashMap<FlowId, u64>,
     ended: VecDeque<u64>,
@@ -75,6 +78,7 @@ impl Annotator {
             records: Vec::new(),
             watching,
             drops: stages::DropNames::default(),
+            devices: Devices::default(),
             connections: FxHashMap::default(),
             open: FxHashMap::default(),
             ended: VecDeque::new(),
@@ -192,21 +196,18 @@ impl Annotator {
 
         let (flow, reversed) = self.flow(event, &headers, &state);
         let reply = (event.flags & flag::REPLY != 0) != reversed;
-        let device = |raw: &raw::Device| {
-            (raw.index != 0).then(|| shared(last.and_then(|last| last.device.as_ref()), event::device(raw)))
-        };
         let mut sighting = Sighting {
             time,
             flow,
             packet: last.map_or(PacketId(self.last_packet + 1), |last| last.packet),
             direction: if reply { Direction::Reply } else { Direction::Request },
             namespace: NetnsId(event.namespace),
-            device: card.or_else(|| device(&event.device)),
+            device: card.or_else(|| self.devices.get(event.namespace, &event.device)),
             stage: Stage::Consumed,
             headers: shared(last.map(|last| &last.headers), headers),
             state: shared(last.map(|last| &last.state), state),
         };
-        let output = device(&event.output);
+        let output = self.devices.get(event.namespace, &event.output);
         self.last_packet = self.last_packet.max(sighting.packet.0);
         self.note_blind_spots(&mut inventory.namespaces, sighting.namespace);
         if event.socket != 0 {
@@ -227,12 +228,14 @@ impl Annotator {
             (Event::Legacy(walk, counts), Some(known)) => visits.probed_table(walk, counts, known, &sighting).and(None),
             _ => stages::stage(event, &sighting, output, &self.layout, &mut self.drops),
         };
-        let mut followed = known.unwrap_or_else(|| Followed {
-            last: sighting.clone(),
-            visit: None,
-            walker: Walker::default(),
-            uncounted: Vec::new(),
-            untraced: event.flags & flag::UNTRACED != 0,
+        let mut followed = known.unwrap_or_else(|| {
+            Box::new(Followed {
+                last: sighting.clone(),
+                visit: None,
+                walker: Walker::default(),
+                uncounted: Vec::new(),
+                untraced: event.flags & flag::UNTRACED != 0,
+            })
         });
         if let Some(stage) = stage {
             sighting.stage = stage;

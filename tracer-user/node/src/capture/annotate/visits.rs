@@ -34,10 +34,10 @@ impl Visits<'_> {
                 Arc::new(HookVisit { family, hook: family.hook(event.hook)?, input: None, output: None })
             }
         };
-        let netns = self.inventory.namespaces.get(now.namespace);
+        let netns = self.inventory.namespaces.keep_open(now.namespace);
         let packet = Candidate::new(now, visit);
         let (rulesets, walker) = (&mut self.inventory.rules, &mut followed.walker);
-        rule_hops::probed_rule(rulesets, netns.as_ref(), event, self.layout, walker, &packet).map(Stage::Rule)
+        rule_hops::probed_rule(rulesets, netns, event, self.layout, walker, &packet).map(Stage::Rule)
     }
 
     /// Records the rules of one pass through a legacy table.
@@ -50,10 +50,10 @@ impl Visits<'_> {
     ) -> Option<()> {
         let family = Family::from_kernel(event.family)?;
         let visit = HookVisit { family, hook: family.hook(event.hook)?, input: None, output: None };
-        let netns = self.inventory.namespaces.get(now.namespace);
+        let netns = self.inventory.namespaces.keep_open(now.namespace);
         let packet = Candidate::new(now, Arc::new(visit));
         let probe = self.rules.legacy.as_ref();
-        match probe.and_then(|probe| probe.walk(&mut self.inventory.rules, netns.as_ref(), event, counts, &packet)) {
+        match probe.and_then(|probe| probe.walk(&mut self.inventory.rules, netns, event, counts, &packet)) {
             Some(matches) => self.record_rules(now, matches),
             None => followed.uncounted.push(c_text(&event.table)),
         }
@@ -68,24 +68,24 @@ impl Visits<'_> {
         let uncounted = std::mem::take(&mut followed.uncounted);
         let (arrival, matches) = match followed.visit.take() {
             Some((arrival, visit)) => {
-                let netns = self.inventory.namespaces.get(arrival.namespace)?;
+                let netns = self.inventory.namespaces.keep_open(arrival.namespace)?;
                 let mut packet = Candidate::new(&arrival, visit);
                 packet.conntrack = packet.conntrack.or(next.state.conntrack.map(|seen| seen.as_on_arrival()));
                 let after = (!dropped).then_some(&next.headers.ip);
                 let (rulesets, time) = (&mut self.inventory.rules, arrival.time + self.began);
                 let matches = match followed.untraced {
-                    true => self.rules.after_untraced_visit(rulesets, &netns, &packet, after),
-                    false => self.rules.after_visit(rulesets, &netns, &packet, after, time, &uncounted),
+                    true => self.rules.after_untraced_visit(rulesets, netns, &packet, after, time),
+                    false => self.rules.after_visit(rulesets, netns, &packet, after, time, &uncounted),
                 };
                 (arrival, matches)
             }
             None if dropped && self.without_kprobes => {
-                let netns = self.inventory.namespaces.get(next.namespace)?;
+                let netns = self.inventory.namespaces.keep_open(next.namespace)?;
                 let visit =
                     HookVisit { family: Family::Bridge, hook: lasthop_model::Hook::Forward, input: None, output: None };
                 let packet = Candidate::new(next, Arc::new(visit));
                 let time = followed.last.time + self.began;
-                (next.clone(), self.rules.dropped_elsewhere(&mut self.inventory.rules, &netns, &packet, time))
+                (next.clone(), self.rules.dropped_elsewhere(&mut self.inventory.rules, netns, &packet, time))
             }
             None => return None,
         };
