@@ -34,7 +34,7 @@ pub const LAB: &[&str] = &[
 pub const GUEST: &[&str] =
     &["busybox-static", "debian-archive-keyring", "kmod", "openvswitch-common", "qemu-system-x86", "xz-utils"];
 /// What tests compare lasthop with, or drive it by.
-pub const ORACLES: &[&str] = &["openssl", "tcpdump", "tmux", "tshark"];
+pub const ORACLES: &[&str] = &["openssl", "strace", "tcpdump", "tmux", "tshark"];
 
 pub const NEEDS_DEBIAN: &str = "these tests unpack Debian's packages, so run them on Debian 12 or in a container of it";
 
