@@ -14,6 +14,7 @@ const INET6: u8 = 10;
 const LOOPBACK: u16 = 772;
 
 #[allow(clippy::large_enum_variant, reason = "the large one is the common one, and boxing it would cost an allocation")]
+#[derive(Clone)]
 pub enum Event {
     Sighting(raw::Sighting),
     Rule(Box<raw::RuleEvent>),
@@ -53,6 +54,7 @@ fn read<T: Raw>(bytes: &[u8]) -> Option<T> {
     (bytes.len() >= size_of::<T>()).then(|| unsafe { bytes.as_ptr().cast::<T>().read_unaligned() })
 }
 
+#[inline]
 pub fn decode(bytes: &[u8]) -> Option<Event> {
     match *bytes.first()? {
         kind::SIGHTING => read(bytes).map(Event::Sighting),

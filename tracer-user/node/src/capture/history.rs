@@ -16,16 +16,16 @@ pub struct Histories {
 
 impl Histories {
     /// Hands on whatever events are now in order. `now` is the time of the latest event so far.
-    pub fn take(&mut self, event: Event, now: u64, mut next: impl FnMut(&Event)) {
-        match (&event, event.sighting()) {
+    pub fn take(&mut self, event: &Event, now: u64, mut next: impl FnMut(&Event)) {
+        match (event, event.sighting()) {
             (Event::Recalled(end), _) => {
                 let (_, events) = self.coming.remove(&end.flow).unwrap_or_default();
                 in_order(events, end.whole != 0).iter().for_each(next);
             }
             (_, Some(sighting)) if sighting.flags & flag::RECALLED != 0 || self.coming.contains_key(&sighting.flow) => {
-                self.coming.entry(sighting.flow).or_insert((now, Vec::new())).1.push(event);
+                self.coming.entry(sighting.flow).or_insert((now, Vec::new())).1.push(event.clone());
             }
-            _ => next(&event),
+            _ => next(event),
         }
     }
 
@@ -70,7 +70,7 @@ mod tests {
             |whole| Event::Recalled(Recalled { kind: kind::RECALLED, whole: u8::from(whole), _pad: [0; 6], flow: 1 });
         let events = [recalled(8, 30), sighting(2, 1, 31, 0), recalled(8, 20), sighting(1, 9, 32, 0), recalled(7, 10)];
         let (mut histories, mut times) = (Histories::default(), Vec::new());
-        events.into_iter().chain(whole.map(end)).for_each(|one| histories.take(one, 30, |one| times.push(one.time())));
+        events.into_iter().chain(whole.map(end)).for_each(|one| histories.take(&one, 30, |one| times.push(one.time())));
         histories.expire(31 + MAX_WAIT, |event| times.push(event.time()));
         times
     }

@@ -16,6 +16,7 @@ mod annotate;
 mod attach;
 mod boundary;
 mod clock;
+mod datagrams;
 mod descriptors;
 mod event;
 mod headers;
@@ -32,6 +33,7 @@ mod rule_hops;
 mod survey;
 mod table;
 mod trace_table;
+mod waiting_walks;
 mod walk;
 
 pub use self::live::Capture;

@@ -4,20 +4,22 @@
 //! the walk to the hook visit that a probe reported. The kernel queues a hook's messages before the packet moves on,
 //! so they are all here by the time its next sighting is.
 
-use std::collections::VecDeque;
 use std::io;
+use std::os::fd::AsFd;
 
-use rustix::io::Errno;
 use rustix::net::netlink::{NETFILTER, SocketAddrNetlink};
-use rustix::net::{RecvFlags, sockopt};
+use rustix::net::sockopt;
 
+use super::clock::monotonic;
+use super::datagrams::Datagrams;
 use super::headers;
 use super::trace_table::TABLE_PREFIX;
+use super::waiting_walks::{WaitingWalks, Walk};
 use super::walk::{self, Base, Step};
 use crate::inventory::netlink::{Netlink, messages};
 use crate::inventory::netns::Netns;
-use lasthop_model::{Family, Ip, Transport};
-use lasthop_rules::nla::Attributes;
+use lasthop_model::{Family, Ip};
+use lasthop_rules::nla::{Attributes, c_text};
 
 const TRACE_GROUP: u32 = 9;
 /// Room for the messages about all the events that may be queued. The kernel takes the memory only as messages wait.
@@ -38,42 +40,33 @@ mod attribute {
     pub const POLICY: u16 = 16;
 }
 
-/// One packet's walk through one base chain.
-#[derive(Debug)]
-pub struct Walk {
-    pub base: Base,
-    /// Each with the packet's mark after it.
-    pub steps: Vec<(Step, u32)>,
-    id: u32,
-    ip: Ip,
-    /// It has IPv6 extension headers, which a message leaves out, so its protocol is unknown.
-    extended: bool,
-}
+/// The attributes of one message, by their type. They are found in one pass, as a flow makes hundreds of messages.
+struct Fields<'a>([Option<&'a [u8]>; attribute::POLICY as usize + 1]);
 
-impl Walk {
-    pub fn drops(&self) -> bool {
-        self.steps.last().is_some_and(|step| step.0.drops())
+impl<'a> Fields<'a> {
+    fn new(attributes: Attributes<'a>) -> Self {
+        let mut fields = Self(Default::default());
+        for (kind, value) in attributes.iter() {
+            fields.0.get_mut(usize::from(kind)).into_iter().for_each(|field| *field = Some(value));
+        }
+        fields
     }
 
-    /// Whether its packet is the one that came to a hook as `ip`. NAT in that hook may have changed one end.
-    fn is_of(&self, ip: &Ip) -> bool {
-        if self.extended {
-            return self.ip.length == ip.length
-                && (self.ip.source == ip.source || self.ip.destination == ip.destination);
-        }
-        let same_transport = match (self.ip.transport, ip.transport) {
-            (Transport::Tcp(one), Transport::Tcp(other)) => (one.seq, one.ack) == (other.seq, other.ack),
-            _ => true,
-        };
-        let same_end = self.ip.from() == ip.from() || self.ip.to() == ip.to() || self.ip.ports().is_none();
-        same_transport && same_end && (self.ip.protocol, self.ip.id) == (ip.protocol, ip.id)
+    fn bytes(&self, kind: u16) -> Option<&'a [u8]> {
+        self.0[usize::from(kind)]
+    }
+
+    fn be32(&self, kind: u16) -> Option<u32> {
+        self.bytes(kind)?.first_chunk().copied().map(u32::from_be_bytes)
     }
 }
 
 #[derive(Debug)]
 pub struct TraceStream {
     socket: Netlink,
-    waiting: VecDeque<Walk>,
+    waiting: WaitingWalks,
+    /// Every message that was sent before this time, on the probes' clock, has been received.
+    received_until: u64,
     /// Times that the socket overflowed.
     pub overflows: u64,
 }
@@ -83,66 +76,63 @@ impl TraceStream {
         let socket = netns.netlink(Some(NETFILTER))?;
         sockopt::set_socket_recv_buffer_size_force(&socket, BUFFER_BYTES)?;
         rustix::net::bind(&socket, &SocketAddrNetlink::new(0, 1 << (TRACE_GROUP - 1)))?;
-        Ok(Self { socket, waiting: VecDeque::new(), overflows: 0 })
+        Ok(Self { socket, waiting: WaitingWalks::default(), received_until: 0, overflows: 0 })
     }
 
-    /// Reads the waiting messages, but no further ahead of the probes' events than there is room for.
-    pub fn receive(&mut self, make_room: bool) {
-        if make_room {
-            self.waiting.drain(..self.waiting.len().saturating_sub(MAX_WAITING / 2));
-        }
-        let mut buffer = [0; 4096];
-        while self.waiting.len() < MAX_WAITING {
-            match rustix::net::recv(&self.socket, &mut buffer, RecvFlags::DONTWAIT) {
-                Ok((length, _)) => messages(&buffer[..length]).for_each(|message| _ = self.add(message.body)),
-                Err(Errno::NOBUFS) => self.overflows += 1,
-                Err(_) => break,
+    /// Receives the messages that were sent up to `time`, and any later ones, for as long as there is room.
+    pub fn receive(&mut self, time: u64, datagrams: &mut Datagrams) {
+        while self.received_until <= time && !self.is_full() {
+            let before = monotonic();
+            match datagrams.receive(self.socket.as_fd()) {
+                Ok(()) => datagrams.iter().flat_map(messages).for_each(|message| _ = self.add(message.body)),
+                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => self.overflows += 1,
+                Err(_) => {
+                    self.received_until = before;
+                    break;
+                }
             }
         }
     }
 
     pub fn is_full(&self) -> bool {
-        self.waiting.len() >= MAX_WAITING
+        self.waiting.count() >= MAX_WAITING
+    }
+
+    /// Forgets the older of the waiting walks.
+    pub fn make_room(&mut self) {
+        self.waiting.forget_oldest(MAX_WAITING as u64 / 2);
     }
 
     fn add(&mut self, body: &[u8]) -> Option<()> {
-        let (family, attributes) = (Family::from_kernel(*body.first()?)?, Attributes::after(body, 4));
-        let table = attributes.text(attribute::TABLE).filter(|table| !table.starts_with(TABLE_PREFIX))?;
-        let id = attributes.be32(attribute::ID)?;
-        if let Some(network) = attributes.bytes(attribute::NETWORK_HEADER) {
-            let base =
-                Base { family, table: table.clone(), table_handle: None, chain: attributes.text(attribute::CHAIN)? };
-            let bytes = [network, attributes.bytes(attribute::TRANSPORT_HEADER).unwrap_or_default()].concat();
+        let attributes = Attributes::after(body, 4);
+        let table = attributes.bytes(attribute::TABLE).filter(|table| !table.starts_with(TABLE_PREFIX.as_bytes()))?;
+        let fields = Fields::new(attributes);
+        let id = fields.be32(attribute::ID)?;
+        if let Some(network) = fields.bytes(attribute::NETWORK_HEADER) {
+            let (family, chain) = (Family::from_kernel(*body.first()?)?, c_text(fields.bytes(attribute::CHAIN)?));
+            let base = Base { family, table: c_text(table), table_handle: None, chain };
+            let bytes = [network, fields.bytes(attribute::TRANSPORT_HEADER).unwrap_or_default()].concat();
             let extended = network.first()? >> 4 == 6 && matches!(network.get(6), Some(0 | 43 | 44 | 60));
-            self.waiting.push_back(Walk { base, steps: Vec::new(), id, ip: headers::decode(&bytes, 0)?.ip, extended });
+            self.waiting.push(Walk { base, steps: Vec::new(), id, ip: headers::decode(&bytes, 0)?.ip, extended });
         }
-        let step = if attributes.be32(attribute::KIND)? == walk::POLICY {
-            Step::Policy(walk::verdict(attributes.be32(attribute::POLICY)?.cast_signed(), String::new))
-        } else if let Some(handle) = attributes.be64(attribute::HANDLE) {
-            let verdict = attributes.nested(attribute::VERDICT)?;
+        let step = if fields.be32(attribute::KIND)? == walk::POLICY {
+            Step::Policy(walk::verdict(fields.be32(attribute::POLICY)?.cast_signed(), String::new))
+        } else if let Some(handle) = fields.bytes(attribute::HANDLE) {
+            let (handle, verdict) =
+                (u64::from_be_bytes(*handle.first_chunk()?), Attributes(fields.bytes(attribute::VERDICT)?));
             let target = || verdict.text(2).unwrap_or_default();
             Step::Rule { handle, verdict: walk::verdict(verdict.be32(1)?.cast_signed(), target) }
         } else {
             Step::EndOfChain
         };
-        let walk = self.waiting.iter_mut().rev().find(|walk| walk.id == id).filter(|walk| walk.base.table == table)?;
-        walk.steps.push((step, attributes.be32(attribute::MARK).unwrap_or(0)));
+        let table = String::from_utf8_lossy(table.strip_suffix(&[0]).unwrap_or(table));
+        let walk = self.waiting.latest(id).filter(|walk| walk.base.table == table)?;
+        walk.steps.push((step, fields.be32(attribute::MARK).unwrap_or(0)));
         Some(())
     }
 
-    /// Takes the oldest walks of a packet that `belongs` accepts, as far as they can be one visit to a hook.
-    pub fn take(&mut self, ip: &Ip, mut belongs: impl FnMut(&Walk) -> bool) -> Vec<Walk> {
-        let mut taken: Vec<Walk> = Vec::new();
-        let mut index = 0;
-        while let Some(walk) = self.waiting.get(index) {
-            if !walk.is_of(ip) || !belongs(walk) {
-                index += 1;
-            } else if taken.iter().any(|earlier| earlier.base == walk.base || earlier.drops()) {
-                break;
-            } else {
-                taken.extend(self.waiting.remove(index));
-            }
-        }
-        taken
+    /// See [`WaitingWalks::take`].
+    pub fn take(&mut self, ip: &Ip, belongs: impl FnMut(&Walk) -> bool) -> Vec<Walk> {
+        self.waiting.take(ip, belongs)
     }
 }

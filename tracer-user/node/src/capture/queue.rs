@@ -24,7 +24,7 @@ const QUEUE_TO_RING: usize = 8;
 /// Emptied chunks are kept for reuse, up to this many.
 const MAX_SPARE: usize = 16;
 /// The thread sleeps this long after each turn, so that it is woken once for many events.
-const PAUSE: Duration = Duration::from_millis(1);
+const PAUSE: Duration = Duration::from_millis(2);
 /// The thread does little, but must not wait for a processor behind the very programs whose traffic it reads.
 const NICENESS: i32 = -10;
 
@@ -56,7 +56,9 @@ impl Buffers {
         let Some(chunk) = self.queued.back_mut() else { return false };
         while !chunk.is_full() {
             let Some(bytes) = self.ring.next() else { return false };
-            chunk.events.extend(event::decode(&bytes));
+            if let Some(event) = event::decode(&bytes) {
+                chunk.events.push(event);
+            }
             chunk.bytes += bytes.len().max(size_of::<Event>());
         }
         true
@@ -100,7 +102,7 @@ impl EventQueue {
     }
 
     /// Hands on the oldest events, up to about `limit`. Returns whether more may be waiting.
-    pub fn read(&mut self, limit: usize, mut each: impl FnMut(Event)) -> bool {
+    pub fn read(&mut self, limit: usize, mut each: impl FnMut(&Event)) -> bool {
         if self.thread.is_some() {
             let _ = rustix::io::read(&self.readable, &mut [0; 8]);
         }
@@ -111,7 +113,8 @@ impl EventQueue {
                 let more = buffers.queued.front().is_some_and(Chunk::is_full) || buffers.move_chunk();
                 (buffers.queued.pop_front().unwrap_or_default().events, more)
             };
-            events.drain(..).for_each(&mut each);
+            events.iter().for_each(&mut each);
+            events.clear();
             let spare = &mut lock(&self.buffers).spare;
             spare.extend((spare.len() < MAX_SPARE).then_some(events));
             if !more {

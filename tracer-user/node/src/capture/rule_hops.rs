@@ -5,8 +5,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tracer_common::event::RuleEvent;
 
+use super::datagrams::Datagrams;
 use super::legacy::{LegacyProbe, Matched};
-use super::nft_trace::{TraceStream, Walk};
+use super::nft_trace::TraceStream;
+use super::waiting_walks::Walk;
 use super::walk::{Base, Step, Walker};
 use crate::inventory::netns::Netns;
 use crate::inventory::rules::{Engines, Rulesets};
@@ -22,6 +24,14 @@ pub struct RuleHops {
     streams: FxHashMap<NetnsId, TraceStream>,
     /// Walks that were forgotten for want of room.
     forgotten: u64,
+    datagrams: Datagrams,
+}
+
+/// When a packet came to a hook, and when it was next seen, on the probes' clock.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub start: u64,
+    pub end: u64,
 }
 
 impl RuleHops {
@@ -44,25 +54,25 @@ impl RuleHops {
         netns: &Netns,
         packet: &Candidate,
         after: Option<&Ip>,
-        time: u64,
+        span: Span,
         uncounted: &[String],
     ) -> Vec<Matched> {
         let traced = self.streams.contains_key(&netns.id());
         let counted = self.legacy.as_ref().is_some_and(|probe| probe.covers(packet.visit.family));
         let engines = Engines { nft: !self.probed && !traced, legacy: !counted || !uncounted.is_empty() };
-        let mut inferred = rulesets.infer_at(time, netns, engines, packet, after);
+        let mut inferred = rulesets.infer_at(span.start, netns, engines, packet, after);
         inferred.retain(|one| {
             !counted || one.rule.backend != Backend::IptablesLegacy || uncounted.contains(&one.rule.table)
         });
-        let inferred = inferred.into_iter().map(|rule| (rule, None));
         let hook = packet.visit.hook;
-        let observed = self.traced(rulesets, netns, packet, time, |rulesets, Walk { base, .. }| {
+        let observed = self.traced(rulesets, netns, packet, span, |rulesets, Walk { base, .. }| {
             matches!(base.family, Family::Ip | Family::Ip6 | Family::Inet)
-                && rulesets
-                    .base_chain(netns, base.family, &base.table, &base.chain)
-                    .is_some_and(|base| base.hook == hook)
+                && rulesets.hook_of(netns, base.family, &base.table, &base.chain) == Some(hook)
         });
-        inferred.chain(observed).collect()
+        if inferred.is_empty() {
+            return observed;
+        }
+        inferred.into_iter().map(|rule| (rule, None)).chain(observed).collect()
     }
 
     /// As [`Self::after_visit`], for a packet whose rules only the nftables probe can have seen.
@@ -85,9 +95,9 @@ impl RuleHops {
         rulesets: &mut Rulesets,
         netns: &Netns,
         packet: &Candidate,
-        time: u64,
+        span: Span,
     ) -> Vec<Matched> {
-        self.traced(rulesets, netns, packet, time, |_, walk| {
+        self.traced(rulesets, netns, packet, span, |_, walk| {
             matches!(walk.base.family, Family::Bridge | Family::Netdev) && walk.drops()
         })
     }
@@ -97,14 +107,15 @@ impl RuleHops {
         rulesets: &mut Rulesets,
         netns: &Netns,
         packet: &Candidate,
-        time: u64,
+        span: Span,
         belongs: impl Fn(&mut Rulesets, &Walk) -> bool,
     ) -> Vec<Matched> {
         let Some(stream) = self.streams.get_mut(&netns.id()) else { return Vec::new() };
-        stream.receive(false);
+        stream.receive(span.end, &mut self.datagrams);
         let mut walks = stream.take(&packet.ip, |walk| belongs(rulesets, walk));
         if walks.is_empty() && stream.is_full() {
-            stream.receive(true);
+            stream.make_room();
+            stream.receive(span.end, &mut self.datagrams);
             self.forgotten += 1;
             walks = stream.take(&packet.ip, |walk| belongs(rulesets, walk));
         }
@@ -112,7 +123,7 @@ impl RuleHops {
         for Walk { base, steps, .. } in walks {
             let mut walker = Walker::default();
             for (step, mark) in steps {
-                let hit = walker.step(&base, step, time);
+                let hit = walker.step(&base, step, span.start);
                 matches.extend(hit.map(|hit| (rulesets.resolve(Some(netns), &hit, packet), Some(mark))));
             }
         }

@@ -78,7 +78,7 @@ impl Walker {
             self.stack = vec![(base.chain.clone(), 0)];
         }
         let hit = |(chain, depth): (String, u8), handle: Option<u64>, verdict: NftVerdict| {
-            let Base { family, table, table_handle, .. } = base.clone();
+            let (family, table, table_handle) = (base.family, base.table.clone(), base.table_handle);
             Some(NftHit { family, table, table_handle, chain, handle, verdict, depth, time })
         };
         match step {

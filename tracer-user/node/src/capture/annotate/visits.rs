@@ -6,7 +6,7 @@ use tracer_common::event as raw;
 
 use super::followed::Followed;
 use crate::capture::legacy::Matched;
-use crate::capture::rule_hops::{self, RuleHops};
+use crate::capture::rule_hops::{self, RuleHops, Span};
 use crate::inventory::Inventory;
 use crate::kernel::layout::Layout;
 use lasthop_model::{Candidate, Family, HookVisit, PacketState, Record, Sighting, Stage};
@@ -66,16 +66,17 @@ impl Visits<'_> {
     pub fn finish(&mut self, followed: &mut Followed, next: &Sighting) -> Option<()> {
         let dropped = matches!(&next.stage, Stage::Dropped(discard) if discard.is_by_netfilter());
         let uncounted = std::mem::take(&mut followed.uncounted);
+        let span_from = |start| Span { start: start + self.began, end: next.time + self.began };
         let (arrival, matches) = match followed.visit.take() {
             Some((arrival, visit)) => {
                 let netns = self.inventory.namespaces.keep_open(arrival.namespace)?;
                 let mut packet = Candidate::new(&arrival, visit);
                 packet.conntrack = packet.conntrack.or(next.state.conntrack.map(|seen| seen.as_on_arrival()));
                 let after = (!dropped).then_some(&next.headers.ip);
-                let (rulesets, time) = (&mut self.inventory.rules, arrival.time + self.began);
+                let (rulesets, span) = (&mut self.inventory.rules, span_from(arrival.time));
                 let matches = match followed.untraced {
-                    true => self.rules.after_untraced_visit(rulesets, netns, &packet, after, time),
-                    false => self.rules.after_visit(rulesets, netns, &packet, after, time, &uncounted),
+                    true => self.rules.after_untraced_visit(rulesets, netns, &packet, after, span.start),
+                    false => self.rules.after_visit(rulesets, netns, &packet, after, span, &uncounted),
                 };
                 (arrival, matches)
             }
@@ -84,12 +85,14 @@ impl Visits<'_> {
                 let visit =
                     HookVisit { family: Family::Bridge, hook: lasthop_model::Hook::Forward, input: None, output: None };
                 let packet = Candidate::new(next, Arc::new(visit));
-                let time = followed.last.time + self.began;
-                (next.clone(), self.rules.dropped_elsewhere(&mut self.inventory.rules, netns, &packet, time))
+                let span = span_from(followed.last.time);
+                (next.clone(), self.rules.dropped_elsewhere(&mut self.inventory.rules, netns, &packet, span))
             }
             None => return None,
         };
-        self.record_rules(&Sighting { time: followed.last.time, ..arrival }, matches);
+        if !matches.is_empty() {
+            self.record_rules(&Sighting { time: followed.last.time, ..arrival }, matches);
+        }
         Some(())
     }
 

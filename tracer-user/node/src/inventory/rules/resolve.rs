@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use lasthop_model::{Action, Backend, Basis, Candidate, Family, Rule, RuleMatch};
+use lasthop_model::{Action, Backend, Basis, Candidate, Family, Hook, Rule, RuleMatch};
 use lasthop_rules::{self as rules, Source, Table};
 use rustc_hash::FxHashMap;
 
 use super::changes::Part;
 use super::reader::Reader;
-use super::{CHANGED, NftVerdict, Rulesets, UNOPENED};
+use super::{BaseChain, CHANGED, NftVerdict, Rulesets, UNOPENED};
 use crate::inventory::netns::Netns;
 
 /// With more resolved matches than this, all are forgotten.
@@ -35,6 +35,8 @@ pub struct Resolved {
     /// Keyed by handle, which is unique only within a table, and which a policy lacks.
     by_handle: FxHashMap<Option<u64>, Vec<(NftHit, Arc<RuleMatch>)>>,
     count: usize,
+    /// The base chains whose hooks have been asked for.
+    base_chains: Vec<BaseChain>,
 }
 
 impl Resolved {
@@ -65,6 +67,16 @@ struct Described {
 }
 
 impl Rulesets {
+    /// The hook that a base chain is on. Unlike [`Self::base_chain`], it allocates nothing for a chain that it has met.
+    pub(crate) fn hook_of(&mut self, netns: &Netns, family: Family, table: &str, chain: &str) -> Option<Hook> {
+        let known = &self.cache(netns.id()).objects.resolved.base_chains;
+        if let Some(known) = known.iter().find(|one| one.family == family && one.chain == chain && one.table == table) {
+            return Some(known.hook);
+        }
+        let base = self.base_chain(netns, family, table, chain)?;
+        Some(self.cache(netns.id()).objects.resolved.base_chains.push_mut(base).hook)
+    }
+
     /// Gives an observed match its rule's text and position. If those might be wrong, the result holds only what the
     /// kernel reported, and its `unread` says why.
     pub fn resolve(&mut self, netns: Option<&Netns>, hit: &NftHit, packet: &Candidate) -> Arc<RuleMatch> {
