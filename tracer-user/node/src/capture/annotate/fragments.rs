@@ -31,7 +31,11 @@ pub fn is_cut_from(now: &Ip, before: &Ip) -> bool {
 
 /// The packet that a buffer holds, now that it shows these headers: the one that it `held`, unless that was a later
 /// fragment which has become the whole datagram. Then it is the first fragment, if that is among the flow's `others`.
-pub fn packet_now_in(held: Followed, now: &Headers, others: &mut FxHashMap<u64, Followed>) -> Option<Followed> {
+pub fn packet_now_in(
+    held: Box<Followed>,
+    now: &Headers,
+    others: &mut FxHashMap<u64, Box<Followed>>,
+) -> Option<Box<Followed>> {
     let (part, namespace) = (held.last.headers.ip, held.last.namespace);
     let reassembled = part.fragment.is_some()
         && now.ip.fragment.is_none()

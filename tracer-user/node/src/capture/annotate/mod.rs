@@ -4,6 +4,7 @@ mod devices;
 mod direction;
 mod followed;
 mod fragments;
+mod last_headers;
 mod stages;
 mod visits;
 
@@ -15,6 +16,7 @@ use tracer_common::event::{self as raw, flag, stage};
 
 use self::devices::Devices;
 use self::followed::Followed;
+use self::last_headers::LastHeaders;
 use self::visits::Visits;
 use super::boundary::Boundary;
 use super::event::{self, Event};
@@ -53,6 +55,7 @@ pub struct Annotator {
     watching: bool,
     drops: stages::DropNames,
     devices: Devices,
+    last_headers: LastHeaders,
     connections: FxHashMap<u64, Connection>,
     open: FxHashMap<FlowId, u64>,
     ended: VecDeque<u64>,
@@ -79,6 +82,7 @@ impl Annotator {
             watching,
             drops: stages::DropNames::default(),
             devices: Devices::default(),
+            last_headers: LastHeaders::default(),
             connections: FxHashMap::default(),
             open: FxHashMap::default(),
             ended: VecDeque::new(),
@@ -173,11 +177,11 @@ impl Annotator {
             return None;
         }
         let card = self.boundary.as_mut().and_then(|boundary| boundary.card(&mut inventory.namespaces, event));
-        let headers = event::headers(event)?;
+        let headers = self.last_headers.decode(event)?;
         let mut known = None;
         if let Some(Connection { shed, packets, .. }) = self.connections.get_mut(&event.flow) {
             let moving = event.stage == stage::CONSUMED
-                && packets.get(&event.packet).is_some_and(fragments::may_move_to_another_buffer);
+                && packets.get(&event.packet).is_some_and(|held| fragments::may_move_to_another_buffer(held));
             if *shed || moving {
                 return None;
             }
@@ -204,7 +208,7 @@ impl Annotator {
             namespace: NetnsId(event.namespace),
             device: card.or_else(|| self.devices.get(event.namespace, &event.device)),
             stage: Stage::Consumed,
-            headers: shared(last.map(|last| &last.headers), headers),
+            headers: last.map(|last| &last.headers).filter(|last| **last == headers).cloned().unwrap_or(headers),
             state: shared(last.map(|last| &last.state), state),
         };
         let output = self.devices.get(event.namespace, &event.output);
