@@ -35,6 +35,16 @@ pub(crate) fn mask_with(words: &[String], rename: Rename<'_>) -> Vec<String> {
     if let Some(program) = words.first().filter(is_path).filter(|_| masked[0] == MASK) {
         masked[0] = rename(program);
     }
+    // A report warns that `kubectl exec` starts its command where it is not traced, whatever words surround these two.
+    let is_runner = |word: &String| {
+        programs::find(file_name(word)).is_some_and(|program| matches!(program.operands, Operands::Exec))
+    };
+    if let Some(runner) = words.iter().position(is_runner)
+        && let Some(exec) = (runner..words.len()).find(|&at| words[at] == "exec")
+    {
+        masked[runner] = file_name(&words[runner]).into();
+        masked[exec] = "exec".into();
+    }
     masked
 }
 
@@ -54,7 +64,7 @@ fn mask_command(words: &[String], rename: Rename<'_>) -> Vec<String> {
             masked.push(if is_variable(variable) { format!("{}={MASK}", rename(variable)) } else { MASK.into() });
             continue;
         }
-        let name = word.rsplit('/').next().unwrap_or(word);
+        let name = file_name(word);
         let Some(program) = programs::find(name) else { break };
         masked.push(name.to_owned());
         let mut arguments = Arguments { program, rename: &mut *rename, operands: 0, has_masked: false };
@@ -64,6 +74,10 @@ fn mask_command(words: &[String], rename: Rename<'_>) -> Vec<String> {
     }
     masked.resize(words.len(), MASK.into());
     masked
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn is_variable(name: &str) -> bool {
@@ -114,9 +128,7 @@ impl Arguments<'_> {
         let mut pending = Takes::Nothing;
         while let Some(word) = words.get(masked.len()) {
             let is_option = word.starts_with('-') && word != "-";
-            let shown = if matches!(self.program.operands, Operands::Exec) {
-                (word == "exec").then(|| word.clone())
-            } else if pending != Takes::Nothing {
+            let shown = if pending != Takes::Nothing {
                 let value = self.value(pending, word);
                 // Some values are optional, so this may have been an option with a value of its own.
                 pending = if is_option && value.is_none() { Takes::Secret } else { Takes::Nothing };

@@ -29,7 +29,7 @@ pub enum Operands {
     Command {
         after: usize,
     },
-    /// Only the word `exec` is kept: a report warns that such a command starts where it is not traced.
+    /// Only the subcommand `exec` is kept, which runs a command in a container.
     Exec,
 }
 

@@ -73,6 +73,10 @@ fn what_is_safe_stays() {
     for (line, shown) in [
         ("env A=b /usr/bin/curl -H 'A: b' http://me:pw@web/a?b", "env A=*** curl -H *** http://***@web/***"),
         ("sudo kubectl --context=a exec web -- id", "sudo kubectl *** exec *** *** ***"),
+        ("sudo -i kubectl exec web -- id", "sudo *** kubectl exec *** *** ***"),
+        ("minikube kubectl -- exec web", "minikube kubectl *** exec ***"),
+        ("timeout --foreground 5 /usr/bin/docker exec web", "timeout *** *** docker exec ***"),
+        ("unlisted --password docker", "unlisted *** ***"),
         ("mysql -hdb -P 3306 -ppw", "mysql -hdb -P 3306 -p***"),
         ("sh -c 'echo a|nc -u web 53'", "sh -c echo *** | nc -u web 53"),
     ] {
