@@ -125,8 +125,8 @@ impl TraceStream {
         } else {
             Step::EndOfChain
         };
-        let table = String::from_utf8_lossy(table.strip_suffix(&[0]).unwrap_or(table));
-        let walk = self.waiting.latest(id).filter(|walk| walk.base.table == table)?;
+        let is_table = |name: &str| table.strip_suffix(&[0]) == Some(name.as_bytes()) || name == c_text(table);
+        let walk = self.waiting.latest(id).filter(|walk| is_table(&walk.base.table))?;
         walk.steps.push((step, fields.be32(attribute::MARK).unwrap_or(0)));
         Some(())
     }

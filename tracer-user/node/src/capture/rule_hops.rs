@@ -24,7 +24,9 @@ pub struct RuleHops {
     streams: FxHashMap<NetnsId, TraceStream>,
     /// Walks that were forgotten for want of room.
     forgotten: u64,
+    /// These two are kept only so that their buffers are reused.
     datagrams: Datagrams,
+    walker: Walker,
 }
 
 /// When a packet came to a hook, and when it was next seen, on the probes' clock.
@@ -121,10 +123,10 @@ impl RuleHops {
         }
         let mut matches = Vec::new();
         for Walk { base, steps, .. } in walks {
-            let mut walker = Walker::default();
+            self.walker.restart();
             for (step, mark) in steps {
-                let hit = walker.step(&base, step, span.start);
-                matches.extend(hit.map(|hit| (rulesets.resolve(Some(netns), &hit, packet), Some(mark))));
+                let hit = self.walker.step(&base, step, span.start);
+                matches.extend(hit.map(|hit| (rulesets.resolve(Some(netns), hit, packet), Some(mark))));
             }
         }
         matches
@@ -150,7 +152,7 @@ pub fn probed_rule(
         base.table = netns.and_then(|netns| table_of(rulesets, netns, &base, event)).unwrap_or_else(|| "?".into());
     }
     let hit = walker.step(&base, Step::probed(event, layout), event.sighting.time)?;
-    Some(rulesets.resolve(netns, &hit, packet))
+    Some(rulesets.resolve(netns, hit, packet))
 }
 
 /// The one table that has such a base chain.

@@ -9,7 +9,7 @@
 //!     flags owner
 //!     chain prerouting {
 //!         type filter hook prerouting priority -2147482648; policy accept;
-//!         iifname != "/" # " xt match bpf meta nftrace set 1
+//!         iifname != "/" # " xt match bpf meta nftrace set 1 accept
 //! ```
 //!
 //! - nft cannot load an xt match, and no expression of its own can ask a BPF program. So the rule begins with a test
@@ -64,6 +64,15 @@ fn set_trace_flag(list: Body) -> Body {
     const NFTRACE: u32 = 12;
     let one = Body::default().be32(1, REGISTER).nested(2, Body::default().bytes(1, &[1]));
     expression(expression(list, "immediate", one), "meta", Body::default().be32(2, NFTRACE).be32(3, REGISTER))
+}
+
+/// Appends `accept`, which ends only this chain, as its policy would. The trace then has one message about the chain,
+/// and not two more about its end and its policy.
+fn accept(list: Body) -> Body {
+    const VERDICT_REGISTER: u32 = 0;
+    const NF_ACCEPT: u32 = 1;
+    let verdict = Body::default().nested(2, Body::default().be32(1, NF_ACCEPT));
+    expression(list, "immediate", Body::default().be32(1, VERDICT_REGISTER).nested(2, verdict))
 }
 
 /// A list of expressions that holds `iifname != BEGINS_A_COMMENT`, which is true of every packet.
@@ -129,7 +138,7 @@ pub fn flag_followed_packets(netns: &Netns, name: &str, program: BorrowedFd<'_>)
     for (chain, hook) in [("prerouting", 0), ("output", 3)] {
         let hook = Body::default().be32(1, hook).be32(2, PRIORITY.cast_unsigned());
         changes.push((NEW_CHAIN, table.clone().text(3, chain).nested(4, hook).text(7, "filter")));
-        let expressions = set_trace_flag(matching(begin_a_comment(), program));
+        let expressions = accept(set_trace_flag(matching(begin_a_comment(), program)));
         changes.push((NEW_RULE, table.clone().text(2, chain).nested(4, expressions)));
     }
     commit(&mut netlink, &changes)?;

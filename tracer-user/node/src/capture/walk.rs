@@ -66,42 +66,73 @@ impl Step {
 /// and never mistaken for another.
 #[derive(Debug, Default)]
 pub struct Walker {
-    base: Option<Base>,
-    /// The chains that will be returned to, and last the current one; each with its depth.
-    stack: Vec<(String, u8)>,
+    /// The name of the base chain that the walk began in.
+    base_chain: String,
+    /// The chains that will be returned to, and last the current one.
+    stack: Vec<Frame>,
+    /// The last match, which also names the walk's table. It is written over, so that a match allocates no names.
+    hit: Option<NftHit>,
+}
+
+#[derive(Debug)]
+struct Frame {
+    /// None for the base chain.
+    chain: Option<String>,
+    depth: u8,
 }
 
 impl Walker {
-    pub fn step(&mut self, base: &Base, step: Step, time: u64) -> Option<NftHit> {
-        if self.stack.is_empty() || self.base.as_ref() != Some(base) {
-            self.base = Some(base.clone());
-            self.stack = vec![(base.chain.clone(), 0)];
+    /// Makes the next step the first of a walk.
+    pub fn restart(&mut self) {
+        self.stack.clear();
+    }
+
+    /// Returns the match that a step is. The end of a chain is none.
+    pub fn step(&mut self, base: &Base, step: Step, time: u64) -> Option<&NftHit> {
+        let Base { family, table, table_handle, chain: base_chain } = base;
+        let hit = self.hit.get_or_insert_with(|| NftHit {
+            family: *family,
+            table: String::new(),
+            table_handle: None,
+            chain: String::new(),
+            handle: None,
+            verdict: NftVerdict::Continue,
+            depth: 0,
+            time,
+        });
+        let same_table = (&hit.family, &hit.table, &hit.table_handle) == (family, table, table_handle);
+        if self.stack.is_empty() || !same_table || self.base_chain != *base_chain {
+            (hit.family, hit.table_handle) = (*family, *table_handle);
+            hit.table.clone_from(table);
+            self.base_chain.clone_from(base_chain);
+            self.stack.clear();
+            self.stack.push(Frame { chain: None, depth: 0 });
         }
-        let hit = |(chain, depth): (String, u8), handle: Option<u64>, verdict: NftVerdict| {
-            let (family, table, table_handle) = (base.family, base.table.clone(), base.table_handle);
-            Some(NftHit { family, table, table_handle, chain, handle, verdict, depth, time })
-        };
         match step {
             Step::EndOfChain => {
                 self.stack.pop();
-                None
+                return None;
             }
             Step::Policy(verdict) => {
                 self.stack.clear();
-                hit((base.chain.clone(), 0), None, verdict)
+                hit.chain.clone_from(base_chain);
+                (hit.handle, hit.verdict, hit.depth, hit.time) = (None, verdict, 0, time);
             }
             Step::Rule { handle, verdict } => {
-                let here = self.stack.last()?.clone();
-                match &verdict {
+                let here = self.stack.last()?;
+                hit.chain.clone_from(here.chain.as_ref().unwrap_or(base_chain));
+                (hit.handle, hit.verdict, hit.depth, hit.time) = (Some(handle), verdict, here.depth, time);
+                let entered = |chain: &String| Frame { chain: Some(chain.clone()), depth: hit.depth.saturating_add(1) };
+                match &hit.verdict {
                     NftVerdict::Continue => {}
-                    NftVerdict::Jump(chain) => self.stack.push((chain.clone(), here.1.saturating_add(1))),
-                    NftVerdict::Goto(chain) => *self.stack.last_mut()? = (chain.clone(), here.1.saturating_add(1)),
+                    NftVerdict::Jump(chain) => self.stack.push(entered(chain)),
+                    NftVerdict::Goto(chain) => *self.stack.last_mut()? = entered(chain),
                     NftVerdict::Return => drop(self.stack.pop()),
                     _ => self.stack.clear(),
                 }
-                hit(here, Some(handle), verdict)
             }
         }
+        Some(hit)
     }
 }
 
@@ -124,8 +155,8 @@ mod tests {
             rule(NftVerdict::Drop),
         ];
         let mut walker = Walker::default();
-        let hits = steps.into_iter().filter_map(|step| walker.step(&base, step, 0));
-        let places: Vec<String> = hits.map(|hit| format!("{} {}", hit.chain, hit.depth)).collect();
+        let place = |step| walker.step(&base, step, 0).map(|hit| format!("{} {}", hit.chain, hit.depth));
+        let places: Vec<String> = steps.into_iter().filter_map(place).collect();
         assert_eq!(places, ["base 0", "a 1", "b 2", "base 0", "base 0", "base 0"]);
     }
 
