@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use rustix::net::sockopt::set_socket_linger;
+use rustix::net::sockopt::{set_socket_keepalive, set_socket_linger, set_tcp_keepidle, set_tcp_keepintvl};
 use serde_json::Value;
 use tests::lab::{Lab, Load, Talk};
 use tests::scenario::Expect::*;
@@ -22,8 +22,9 @@ pub fn all() -> Vec<Test> {
         "losses": a_repaired_loss_is_delivered, a_loss_with_no_drop_shows_by_its_retry, all_are_found_among_many,
         repeats_are_counted, each_rotated_file_is_whole, repaired_losses_are_told_apart_by_rule,
         a_dropped_one_way_datagram_is_a_failure, a_reset_after_a_full_exchange_is_no_loss,
-        a_reset_in_place_of_an_answer_is_a_refusal, two_drops_in_a_row_are_not_yet_a_failure,
+        a_reset_in_place_of_an_answer_gets_no_tick, two_drops_in_a_row_are_not_yet_a_failure,
         a_datagram_that_is_sent_again_is_repaired, data_is_sent_again_after_its_command_has_exited,
+        lost_answers_to_keepalive_probes_are_found, a_watch_that_ends_before_the_retransmission_blames_nothing,
     );
     anywhere.into_iter().chain(native.map(Test::native_only)).map(Test::alone).collect()
 }
@@ -274,14 +275,35 @@ fn a_reset_after_a_full_exchange_is_no_loss() -> Result<()> {
     Ok(())
 }
 
-fn a_reset_in_place_of_an_answer_is_a_refusal() -> Result<()> {
+fn a_reset_in_place_of_an_answer_gets_no_tick() -> Result<()> {
     let lab = cluster()?;
     serve_and_close(&lab, b"", true)?;
-    let end = lab.lasthop("trace --json http://10.43.0.80 --from client")?;
-    judge(
-        &lab,
-        &end.only_flow()?,
-        &[Outcome("rejected"), NoCause, EndsIn("web"), Says("reset the connection without")],
-    )?;
-    end.expect_status(1).map(drop)
+    let text = lab.lasthop("trace http://10.43.0.80 --from client -w a.hop")?.expect_status(0)?;
+    ensure!(text.starts_with("! Delivered to 10.42.2.10:8080 in web, but the server reset the connection"), "{text}");
+    lab.lasthop("export a.hop --html a.html")?.success()?;
+    let page = std::fs::read_to_string(tracer::file("a.html"))?;
+    ensure!(page.contains(r#"<h1 class="verdict unsure"><span class="sign unsure">!</span>"#), "{page}");
+    Ok(())
+}
+
+/// The probes come further apart than a pause that ends a healthy flow.
+fn lost_answers_to_keepalive_probes_are_found() -> Result<()> {
+    let lab = cluster()?;
+    let stream = lab.within("client", || TcpStream::connect("10.43.0.80:80"))?;
+    lab.run("node-b", "iptables-nft -A FORWARD -p tcp --sport 8080 -j DROP")?;
+    let watch = lab.attached("node-a", "watch", "--json -c 1 tcp and host 10.42.1.10")?;
+    set_tcp_keepidle(&stream, Duration::from_secs(1))?;
+    set_tcp_keepintvl(&stream, Duration::from_secs(2))?;
+    set_socket_keepalive(&stream, true)?;
+    judge(&lab, &watch.finish()?.only_flow()?, &[Outcome("dropped"), DecidingRule("node-b*FORWARD 1 "), Says("ACK")])
+}
+
+fn a_watch_that_ends_before_the_retransmission_blames_nothing() -> Result<()> {
+    let lab = cluster()?;
+    drop_once(&lab, "node-b", "FORWARD -p tcp --syn")?;
+    let watch = lab.attached("node-a", "watch", "--json tcp and host 10.42.1.10")?;
+    let address = "10.43.0.80:80".parse()?;
+    ensure!(lab.within("client", || TcpStream::connect_timeout(&address, Duration::from_millis(50))).is_err());
+    watch.interrupt()?;
+    judge(&lab, &watch.finish()?.only_flow()?, &[Outcome("unknown"), Says("before a retransmission was due")])
 }

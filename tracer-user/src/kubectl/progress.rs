@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use lasthop_cluster::Progress;
 use lasthop_view::safe;
-use lasthop_view::style::Sign;
+use lasthop_view::style::{Badge, Sign};
 
 pub struct StderrProgress {
     began: Instant,
@@ -58,7 +58,8 @@ impl Progress for StderrProgress {
 
     /// Shows only the first line of each verdict, since the joined paths are printed at the end.
     fn output(&self, node: &str, line: &str) {
-        if [Sign::Arrived, Sign::Lost, Sign::Unsure].iter().any(|sign| line.starts_with(sign.symbol())) {
+        let badges = [Sign::Arrived.into(), Sign::Lost.into(), Sign::Unsure.into(), Badge::CLOSED_EARLY];
+        if badges.iter().any(|badge| line.starts_with(badge.symbol)) {
             self.print(node, line);
         }
     }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use super::fold::{self, Kind, Line};
 use super::safe::html;
 use super::shortlist::{MAX_OTHERS, Shortlist};
-use super::style::Sign;
+use super::style::{Badge, Sign};
 use super::words;
 use lasthop_analysis::report::{Flow, Report};
 use lasthop_model::{Header, Mode};
@@ -49,7 +49,7 @@ pub fn write<T, F: Borrow<Flow>, E: From<io::Error>>(
     for flow in flows {
         let flow = flow?;
         let flow: &Flow = flow.borrow();
-        let (sign, addresses) = (sign(flow.verdict.outcome.into()), html(&words::addresses(flow)));
+        let (sign, addresses) = (sign(Badge::of(&flow.verdict)), html(&words::addresses(flow)));
         let (outcome, section) = (flow.verdict.outcome, section(flow, "h3"));
         writeln!(out, "<details><summary>{sign} <code>{addresses}</code> {outcome}</summary>{section}</details>")?;
     }
@@ -74,16 +74,17 @@ fn class(sign: Sign) -> &'static str {
     }
 }
 
-fn sign(sign: Sign) -> String {
-    format!("<span class=\"sign {}\">{}</span>", class(sign), sign.symbol())
+fn sign(sign: impl Into<Badge>) -> String {
+    let Badge { symbol, colour } = sign.into();
+    format!("<span class=\"sign {}\">{symbol}</span>", class(colour))
 }
 
 fn section(flow: &Flow, heading: &str) -> String {
-    let (verdict, end) = (&flow.verdict, Sign::from(flow.verdict.outcome));
+    let (verdict, end) = (&flow.verdict, Badge::of(&flow.verdict));
     let cause = verdict.cause.as_ref().map(|cause| format!(" <span class=\"cause\">{}</span>", html(cause)));
     let mut out = format!(
         "<{heading} class=\"verdict {}\">{} {}{}</{heading}>\n<p class=\"flow\"><code>{}</code>",
-        class(end),
+        class(end.colour),
         sign(end),
         html(&verdict.summary),
         cause.unwrap_or_default(),
@@ -107,7 +108,7 @@ fn section(flow: &Flow, heading: &str) -> String {
     out += "</dl>\n";
     for (index, packet) in flow.packets.iter().enumerate() {
         let (name, hops) = (html(&words::packet(packet)), words::count(packet.hops.len() as u64, "hop"));
-        let (sign, picture) = (sign(packet.fate.into()), picture(&fold::every_hop(flow, index)));
+        let (sign, picture) = (sign(Sign::from(packet.fate)), picture(&fold::every_hop(flow, index)));
         out += &format!("<details><summary>{sign} {name} <small>{hops}</small></summary>{picture}</details>\n");
     }
     out

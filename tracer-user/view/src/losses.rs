@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::style::{FAINT, PLAIN, STRONG, Sign, paint};
+use super::style::{Badge, FAINT, PLAIN, STRONG, Sign, paint};
 use super::text::{self, Options};
 use super::words;
 use lasthop_analysis::report::{Flow, Loss, Outcome};
@@ -71,7 +71,12 @@ impl Kind {
             let namespace = rule.map_or(&verdict.place.namespace, |rule| &rule.namespace);
             return [kind(&cause, namespace, rule.map(|rule| &*rule.matched), verdict.place.reason.as_ref())].into();
         }
-        let cause = if verdict.repaired_losses > 0 { "repaired" } else { "tolerated" };
+        // A report counts the repaired losses, but does not say which they were.
+        let cause = match verdict.repaired_losses {
+            0 => "tolerated",
+            repaired if repaired >= flow.losses().map(|loss| loss.count).sum() => "repaired",
+            _ => "partly repaired",
+        };
         let of_loss = |loss: Loss<'_>| {
             let reason = loss.discard.and_then(|discard| discard.reason.as_ref());
             kind(cause, loss.namespace, loss.rule.map(|rule| &**rule), reason)
@@ -92,7 +97,7 @@ impl Losses {
                 let when = humantime::format_duration(Duration::from_secs(flow.began / 1_000_000_000));
                 let what = paint(STRONG, &format!("Again, {count} times now: [{}]", kind.cause));
                 let latest = paint(PLAIN, &format!("{}   {}, after {when}", kind.place, words::addresses(flow)));
-                format!("{} {what} {latest}\n\n", Sign::from(flow.verdict.outcome).painted())
+                format!("{} {what} {latest}\n\n", Badge::of(&flow.verdict).painted())
             }
             Some(Notice::Nothing) if !options.verbose => String::new(),
             _ => text::flow(flow, options) + "\n",

@@ -147,7 +147,8 @@ impl Encoder {
 /// The comments that follow a hop's own: which packet this is, and the verdict at the hop that it is about.
 fn remarks(flow: &Flow, packet: usize, hop: usize) -> impl Iterator<Item = String> {
     let verdict = &flow.verdict;
-    let ending = ((verdict.place.packet, verdict.place.hop) == (Some(packet), Some(hop))).then(|| {
+    let last_hop = verdict.place.hop.or(flow.packets[packet].hops.len().checked_sub(1));
+    let ending = ((verdict.place.packet, last_hop) == (Some(packet), Some(hop))).then(|| {
         let cause = verdict.cause.as_ref().map(|cause| format!(" [{cause}]")).unwrap_or_default();
         format!("verdict: {}{cause}", verdict.summary)
     });

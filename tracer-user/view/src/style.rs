@@ -3,7 +3,7 @@
 use anstyle::{AnsiColor, Style};
 
 use super::safe;
-use lasthop_analysis::report::{Fate, Outcome};
+use lasthop_analysis::report::{Fate, Outcome, Verdict};
 
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().bold();
@@ -45,6 +45,32 @@ impl Sign {
 
     pub fn painted(self) -> String {
         paint(self.style(), self.symbol())
+    }
+}
+
+/// The symbol that begins a flow's verdict, and the sign whose colour it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Badge {
+    pub symbol: &'static str,
+    pub colour: Sign,
+}
+
+impl Badge {
+    /// The network delivered the flow, and the request failed all the same.
+    pub const CLOSED_EARLY: Self = Self { symbol: "!", colour: Sign::Unsure };
+
+    pub fn of(verdict: &Verdict) -> Self {
+        if verdict.closed_early() { Self::CLOSED_EARLY } else { Sign::from(verdict.outcome).into() }
+    }
+
+    pub fn painted(self) -> String {
+        paint(self.colour.style(), self.symbol)
+    }
+}
+
+impl From<Sign> for Badge {
+    fn from(sign: Sign) -> Self {
+        Self { symbol: sign.symbol(), colour: sign }
     }
 }
 

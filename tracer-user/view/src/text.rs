@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use unicode_width::UnicodeWidthStr;
 
 use super::fold::{self, Kind, Line};
-use super::style::{FAINT, NAME, PLAIN, STRONG, Sign, UNSURE, paint};
+use super::style::{Badge, FAINT, NAME, PLAIN, STRONG, Sign, UNSURE, paint};
 use super::{safe, words};
 use lasthop_analysis::report::{Fate, Flow, Outcome, Packet, Report};
 use lasthop_model::Direction;
@@ -76,8 +76,8 @@ pub fn flow(flow: &Flow, options: Options) -> String {
 
 /// The sign, the summary and the cause.
 pub fn headline(flow: &Flow) -> String {
-    let (verdict, sign) = (&flow.verdict, Sign::from(flow.verdict.outcome));
-    let cause = verdict.cause.as_ref().map(|cause| format!("   {}", paint(sign.style(), &format!("[{cause}]"))));
+    let (verdict, sign) = (&flow.verdict, Badge::of(&flow.verdict));
+    let cause = verdict.cause.as_ref().map(|cause| format!("   {}", paint(sign.colour.style(), &format!("[{cause}]"))));
     format!("{} {}{}", sign.painted(), paint(STRONG, &verdict.summary), cause.unwrap_or_default())
 }
 
@@ -196,7 +196,14 @@ fn other_flows(flows: &[&Flow]) -> String {
     for flow in flows {
         let (verdict, original) = (&flow.verdict, &flow.original);
         let blamed = verdict.deciding_rule.as_ref().map(|rule| &rule.matched);
-        let end = (verdict.outcome, &verdict.cause, &verdict.place.namespace, &verdict.place.reason, blamed);
+        let end = (
+            verdict.outcome,
+            verdict.closed_early(),
+            &verdict.cause,
+            &verdict.place.namespace,
+            &verdict.place.reason,
+            blamed,
+        );
         let at = *index.entry((&original.protocol, &original.destination, &flow.backend, end)).or_insert(kinds.len());
         match kinds.get_mut(at) {
             Some(kind) => kind.1 += 1,
@@ -216,7 +223,7 @@ fn other_flows(flows: &[&Flow]) -> String {
             "{times}{} {}{backend}   {}{place}{cause}",
             original.protocol, original.destination, verdict.outcome
         );
-        out += &format!("  {} {}\n", Sign::from(verdict.outcome).painted(), paint(PLAIN, &text));
+        out += &format!("  {} {}\n", Badge::of(verdict).painted(), paint(PLAIN, &text));
     }
     let unlisted: u64 = kinds.iter().skip(MAX_OTHERS).map(|kind| kind.1).sum();
     if unlisted > 0 {

@@ -106,17 +106,16 @@ fn verdict_of_node(cluster: &Cluster, origin: FlowAt, at: FlowAt, paths: &[Joine
 }
 
 fn delivered(cluster: &Cluster, group: &[FlowAt], paths: &[JoinedPath]) -> Verdict {
+    // The node of the end that closed early may be the only one to know.
+    if let Some(&at) = group.iter().find(|at| flow(&cluster.nodes, **at).verdict.closed_early()) {
+        return verdict_of_node(cluster, group[0], at, paths);
+    }
     let own = verdict_of_node(cluster, group[0], group[0], paths);
     let arrived = |path: &JoinedPath| path.packet.direction == Direction::Request && path.packet.fate == Fate::Arrived;
     let Some(index) = paths.iter().position(|path| arrived(path) && path.parts.len() > 1) else { return own };
     let mut verdict = at_end(&paths[index], index, Outcome::Delivered, String::new());
     let to = paths[index].packet.hops.last().map(|hop| hop.headers.own().to().to_string()).unwrap_or_default();
-    let answers = paths.iter().map(|path| &path.packet).filter(|packet| {
-        packet.direction == Direction::Reply && matches!(packet.kind(), Some(Kind::Data | Kind::Datagram))
-    });
-    let refused = answers.clone().next().is_some() && answers.clone().all(|answer| answer.fate == Fate::Dropped);
-    let end = if refused { "but the client had closed before the answer came" } else { "and the answer came back" };
-    verdict.summary = format!("Delivered to {to} in {}, {end}", verdict.place.namespace);
+    verdict.summary = format!("Delivered to {to} in {}, and the answer came back", verdict.place.namespace);
     let repaired = group.iter().map(|at| flow(&cluster.nodes, *at).verdict.repaired_losses).sum();
     let lost = paths.iter().filter(|path| path.packet.fate == Fate::Dropped).filter_map(|path| {
         let last = path.packet.hops.last()?;

@@ -4,6 +4,7 @@
 //! application got by: it tried again and was answered, or both ends talked on without a pause.
 
 use lasthop_model::{ConntrackState, Direction, Fate, Outcome, Transport};
+use rustc_hash::FxHashMap;
 
 use super::finding::{Judgement, Loss, last_known};
 use super::{EarlyClose, Finding, Journey, Kind, Remark, Trail};
@@ -22,8 +23,9 @@ enum Aftermath {
 }
 
 pub(super) fn judge<'a>(journey: &'a Journey<'a>) -> Option<Judgement<'a>> {
+    let passed = Passed::new(journey);
     let failures =
-        || lost(journey).filter(|(_, trail)| aftermath(journey, trail) == Aftermath::Nothing).map(|one| one.1);
+        || lost(journey).map(|(_, trail)| trail).filter(|trail| passed.aftermath(trail) == Aftermath::Nothing);
     let last_failure =
         |direction| failures().rfind(|trail| trail.direction() == direction && trail.kind != Kind::Fragment);
     // The first fragment of a datagram that never comes together just waits, so a later fragment must show the drop.
@@ -52,9 +54,9 @@ pub(super) fn judge<'a>(journey: &'a Journey<'a>) -> Option<Judgement<'a>> {
 }
 
 pub(super) fn losses(journey: &Journey<'_>) -> Vec<Loss> {
-    lost(journey)
-        .map(|(index, trail)| Loss { trail: index, repaired: aftermath(journey, trail) == Aftermath::Repaired })
-        .collect()
+    let passed = Passed::new(journey);
+    let loss = |(index, trail)| Loss { trail: index, repaired: passed.aftermath(trail) == Aftermath::Repaired };
+    lost(journey).map(loss).collect()
 }
 
 /// Whole datagrams and first fragments.
@@ -99,29 +101,51 @@ fn met_a_closed_client(journey: &Journey<'_>, reply: &Trail<'_>) -> bool {
     }
 }
 
-fn aftermath(journey: &Journey<'_>, lost: &Trail<'_>) -> Aftermath {
-    let through = |direction, since: u64| {
-        datagrams(journey, direction).filter(move |trail| trail.got_through() && trail.first().time >= since)
-    };
-    let (direction, time) = (lost.direction(), lost.first().time);
-    let due = time.saturating_add(SHORTEST_TIMEOUT);
-    // No payload is kept, so a datagram of the same size is taken for the same one. A later fragment does not show
-    // its datagram's size.
-    let mut again = through(direction, due).filter(|other| lost.kind == Kind::Fragment || size(other) == size(lost));
-    let answered = |again: &Trail<'_>| match direction {
-        Direction::Request => through(Direction::Reply, again.first().time).next().is_some(),
-        Direction::Reply => through(Direction::Request, due).any(|request| request.first().time < again.first().time),
-    };
-    if again.any(answered) {
-        return Aftermath::Repaired;
+/// When the datagrams that got through were sent.
+struct Passed {
+    /// In order, under their direction, and again under their direction and size.
+    times: FxHashMap<(Direction, Option<u32>), Vec<u64>>,
+    unreported: Option<u64>,
+}
+
+impl Passed {
+    fn new(journey: &Journey<'_>) -> Self {
+        let mut times: FxHashMap<_, Vec<u64>> = FxHashMap::default();
+        for direction in [Direction::Request, Direction::Reply] {
+            for trail in datagrams(journey, direction).filter(|trail| trail.got_through()) {
+                for size in [None, Some(size(trail))] {
+                    times.entry((direction, size)).or_default().push(trail.first().time);
+                }
+            }
+        }
+        times.values_mut().for_each(|times| times.sort_unstable());
+        Self { times, unreported: journey.unreported }
     }
-    // An end that waits for a lost datagram falls silent, and the flow with it.
-    let next = |direction, since: u64| through(direction, since).next().map(|trail| trail.first().time);
-    let talked_on = [direction.opposite(), direction, direction.opposite()]
-        .into_iter()
-        .try_fold(time, |since, sender| next(sender, since));
-    let unseen = journey.unreported.is_some_and(|since| since > time) && next(Direction::Reply, 0).is_some();
-    if talked_on.is_some() || unseen { Aftermath::Tolerated } else { Aftermath::Nothing }
+
+    /// When the first datagram since a time was sent, of any size or of the one given.
+    fn next(&self, direction: Direction, size: Option<u32>, since: u64) -> Option<u64> {
+        let times = self.times.get(&(direction, size))?;
+        times.get(times.partition_point(|&time| time < since)).copied()
+    }
+
+    fn aftermath(&self, lost: &Trail<'_>) -> Aftermath {
+        let (direction, time) = (lost.direction(), lost.first().time);
+        // No payload is kept, so a datagram of the same size is taken for the same one. A later fragment does not show
+        // its datagram's size.
+        let same_size = |going| (going == direction && lost.kind != Kind::Fragment).then(|| size(lost));
+        let retry = self.next(Direction::Request, same_size(Direction::Request), time.saturating_add(SHORTEST_TIMEOUT));
+        if retry.and_then(|retry| self.next(Direction::Reply, same_size(Direction::Reply), retry)).is_some() {
+            return Aftermath::Repaired;
+        }
+        // An end that waits for a lost datagram falls silent, and the flow with it.
+        let turns = [direction.opposite(), direction, direction.opposite()];
+        let talked_on = turns.into_iter().try_fold(time, |since, sender| self.next(sender, None, since)).is_some();
+        // Of a busy flow, only a few datagrams after each drop are reported. One that passes must do.
+        let went_on = self.unreported.is_some_and(|since| since > time)
+            && self.next(direction, None, time).is_some()
+            && self.next(Direction::Reply, None, 0).is_some();
+        if talked_on || went_on { Aftermath::Tolerated } else { Aftermath::Nothing }
+    }
 }
 
 /// The size of a datagram's payload, also if it is fragmented.

@@ -92,6 +92,23 @@ fn a_datagram_is_repaired_only_by_a_retry_that_is_answered() {
 }
 
 #[test]
+fn a_busy_flow_whose_datagrams_are_all_dropped_from_some_time_on_has_failed() {
+    let mut wire = Wire::default();
+    wire.send_datagram(Direction::Request, 40, End::Arrives);
+    wire.send_datagram(Direction::Reply, 90, End::Arrives);
+    (0..3).for_each(|_| wire.send_datagram(Direction::Request, 40, End::Dropped));
+    let mark = |wire: &mut Wire| {
+        let last = wire.sightings.last().unwrap().clone();
+        wire.sightings.push(Sighting { stage: Stage::Unreported, time: last.time + 1, ..last });
+    };
+    mark(&mut wire);
+    assert_eq!(wire.outcome(), Some(Outcome::Dropped));
+    wire.send_datagram(Direction::Request, 40, End::Arrives);
+    mark(&mut wire);
+    assert_eq!(wire.outcome(), Some(Outcome::Delivered));
+}
+
+#[test]
 fn a_datagram_for_a_client_that_has_closed_is_no_loss() {
     let mut wire = Wire::default();
     wire.send_datagram(Direction::Request, 40, End::Arrives);

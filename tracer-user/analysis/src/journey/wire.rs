@@ -150,6 +150,18 @@ impl Wire {
         }
     }
 
+    /// Leaves of these packets what the probes report of a busy flow's: a note that they go unreported, and their drops
+    /// on the way.
+    pub fn leave_unreported(&mut self, packets: &[PacketId]) {
+        self.sightings.retain_mut(|sighting| {
+            if packets.contains(&sighting.packet) && sighting.stage == Stage::Output {
+                sighting.stage = Stage::Unreported;
+                return true;
+            }
+            !packets.contains(&sighting.packet) || (sighting.discard().is_some() && sighting.namespace == NODE)
+        });
+    }
+
     pub fn outcome(&self) -> Option<Outcome> {
         Journey::new(&self.sightings).finding().map(|finding| finding.outcome)
     }

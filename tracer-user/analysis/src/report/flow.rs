@@ -28,6 +28,8 @@ pub enum Doubt {
     CutShort,
     /// lasthop stopped waiting before an answer could have come.
     TooEarly,
+    /// A watch ended after one drop of a segment, before TCP would have sent that again.
+    BeforeRetransmission,
 }
 
 /// None if no packet was seen.

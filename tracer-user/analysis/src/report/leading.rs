@@ -11,6 +11,7 @@ const DNS_PORT: u16 = 53;
 pub struct Rank {
     severity: u8,
     has_cause: bool,
+    closed_early: bool,
     is_no_lookup: bool,
     began: Reverse<u64>,
 }
@@ -28,6 +29,7 @@ impl Flow {
         Rank {
             severity: self.verdict.outcome.severity(),
             has_cause: self.verdict.cause.is_some(),
+            closed_early: self.verdict.closed_early(),
             is_no_lookup: self.original.to().is_none_or(|to| to.port != Some(DNS_PORT)),
             began: Reverse(self.began),
         }

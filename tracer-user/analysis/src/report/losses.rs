@@ -12,6 +12,8 @@ use crate::journey::Kind;
 #[non_exhaustive]
 pub struct Loss<'a> {
     pub namespace: &'a str,
+    /// How many packets.
+    pub count: u64,
     /// The rule or policy that dropped them.
     pub rule: Option<&'a Arc<RuleMatch>>,
     /// None if a bridge found no owner for their MAC.
@@ -53,5 +55,5 @@ fn loss(packet: &Packet) -> Option<Loss<'_>> {
     let mut rules =
         earlier.iter().rev().map_while(|hop| if let Step::Rule { rule } = &hop.step { Some(rule) } else { None });
     let rule = rules.find(|found| by_netfilter && matches!(found.rule.action, Action::Drop | Action::Reject));
-    Some(Loss { namespace: &last.namespace, rule, discard })
+    Some(Loss { namespace: &last.namespace, count: packet.count, rule, discard })
 }

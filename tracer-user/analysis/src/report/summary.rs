@@ -16,6 +16,7 @@ pub fn doubtful(case: &Case<'_>, packet: &Packet, doubt: Doubt) -> String {
         Doubt::LostEvents => "events were lost",
         Doubt::CutShort => "the recording ends before this flow does",
         Doubt::TooEarly => "lasthop stopped before an answer could come",
+        Doubt::BeforeRetransmission => "lasthop stopped before a retransmission was due",
     };
     format!("Unknown, as {why}: {}", last_seen(case, packet))
 }

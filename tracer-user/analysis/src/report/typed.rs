@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use lasthop_model::Endpoint;
 
-use super::{Original, Packet, Step};
+use super::{Original, Outcome, Packet, Step, Verdict};
 use crate::journey::{Kind, PacketType};
 
 /// The `prefix` of [`Step::Route`] for a default route, as `ip route` prints it.
@@ -18,6 +18,13 @@ impl Original {
     /// The destination.
     pub fn to(&self) -> Option<Endpoint> {
         self.destination.parse().ok()
+    }
+}
+
+impl Verdict {
+    /// Whether the network delivered the flow, but an end closed before the exchange was over. The summary says which.
+    pub fn closed_early(&self) -> bool {
+        self.outcome == Outcome::Delivered && self.place.packet.is_some() && self.place.hop.is_none()
     }
 }
 

@@ -109,6 +109,7 @@ pub struct Place {
     pub function: Option<String>,
     /// Its index in `packets`, and the index there of the hop. None if no packet was sent.
     pub packet: Option<usize>,
+    /// Also None if no hop ended the flow: the network delivered it, and an end closed before the exchange was over.
     pub hop: Option<usize>,
 }
 

@@ -5,10 +5,14 @@ use std::sync::Arc;
 use super::flow::{Doubt, Setting};
 use super::{Packet, Place, PlacedRule, Verdict, decisions, evidence, summary, untested};
 use crate::diagnosis::{self, Case, Diagnosis};
-use lasthop_model::{Basis, Fate, Outcome, Sighting};
+use crate::journey::Kind;
+use lasthop_model::{Basis, Fate, Mode, Outcome, Sighting};
 
 /// If lasthop waited less than this for an answer from beyond the node, the lack of one proves nothing.
 const SHORTEST_WAIT_NS: u64 = 200_000_000;
+/// Linux's first retransmission timeouts, for a SYN or SYN-ACK and for data, with the slack of its timers.
+const HANDSHAKE_TIMEOUT_NS: u64 = 1_100_000_000;
+const SHORTEST_TIMEOUT_NS: u64 = 250_000_000;
 
 pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[Packet]) -> Verdict {
     let packet = &packets[index];
@@ -19,6 +23,7 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
     let waited = setting.ended.saturating_sub(case.trail.first().time);
     let too_early = found == Outcome::LeftNode && case.finding.losses < 2 && waited < SHORTEST_WAIT_NS;
     let doubt = doubt.or(too_early.then_some(Doubt::TooEarly));
+    let doubt = doubt.or_else(|| awaits_retransmission(case, setting).then_some(Doubt::BeforeRetransmission));
     let (cause, mut diagnosis) = match (doubt, found) {
         (Some(doubt), _) => {
             (None, Diagnosis { summary: summary::doubtful(case, packet, doubt), ..Diagnosis::default() })
@@ -45,6 +50,7 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
     let shadowed_rule = shadowed
         .map(|(rule, deciding)| PlacedRule { matched: Arc::new(rule.clone()), namespace: deciding.namespace.clone() });
     let trail = case.trail;
+    let closed_early = doubt.is_none() && found == Outcome::Delivered && case.journey.early_close().is_some();
     Verdict {
         outcome: match found {
             _ if doubt.is_some() => Outcome::Unknown,
@@ -60,7 +66,7 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
             reason: trail.discard().and_then(|discard| discard.reason.clone()),
             function: trail.discard().and_then(|discard| discard.function.clone()),
             packet: Some(index),
-            hop: packet.hops.len().checked_sub(1),
+            hop: packet.hops.len().checked_sub(1).filter(|_| !closed_early),
         },
         last_rule: trail
             .dropping_rule()
@@ -74,6 +80,17 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
         untested: untested::untested(case, &setting.header.mode),
         next: diagnosis.next,
     }
+}
+
+/// Whether a watch ended so soon after a segment's only drop that the drop may have been chance.
+fn awaits_retransmission(case: &Case<'_>, setting: Setting<'_>) -> bool {
+    let (trail, finding) = (case.trail, case.finding);
+    let due = if matches!(trail.kind, Kind::Syn | Kind::SynAck) { HANDSHAKE_TIMEOUT_NS } else { SHORTEST_TIMEOUT_NS };
+    matches!(setting.header.mode, Mode::Watch { .. })
+        && (finding.outcome, finding.losses) == (Outcome::Dropped, 1)
+        && (trail.tcp().is_some() && finding.refusal.is_none() && finding.remark.is_none())
+        && setting.ended.saturating_sub(trail.first().time) < due
+        && !case.journey.is_closed()
 }
 
 /// The cause, if a check fits; then the clues; then the decisions on the packet's way.

@@ -25,6 +25,10 @@ pub struct Status {
     pub tcp: bool,
     /// An answer may still come.
     pub unanswered: bool,
+    /// An end's last segment is an ACK that was lost. Only its next one shows whether that matters.
+    pub ack_lost: bool,
+    /// An end closed before the exchange was over.
+    pub closed_early: bool,
     /// It lost a packet, even if a retransmission has repaired that.
     pub lossy: bool,
     /// Something other than a bare ACK, FIN, RST or ICMP error got through in each direction.
@@ -42,6 +46,10 @@ impl Status {
         let sent_data = |direction| {
             let mut trails = journey.going(direction).filter(|trail| trail.got_through());
             trails.any(|trail| !matches!(trail.kind, Kind::Ack | Kind::Fin | Kind::Reset | Kind::Error))
+        };
+        let ends_with_a_lost_ack = |direction| {
+            let last = journey.going(direction).next_back().filter(|last| last.kind == Kind::Ack);
+            last.and_then(|ack| ack.discard()).is_some_and(|discard| !discard.is_by_tcp())
         };
         let closed = journey.is_closed();
         let may_recover = match finding.subject.kind {
@@ -64,6 +72,8 @@ impl Status {
             closed,
             tcp,
             unanswered: matches!(finding.remark, Some(Remark::Unanswered | Remark::ReplyLeft)),
+            ack_lost: !closed && (ends_with_a_lost_ack(Direction::Request) || ends_with_a_lost_ack(Direction::Reply)),
+            closed_early: closed && journey.early_close().is_some(),
             lossy: journey.losses().next().is_some(),
             exchanged_data: sent_data(Direction::Request) && sent_data(Direction::Reply),
             socket: journey.socket,

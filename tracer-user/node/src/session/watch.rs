@@ -45,6 +45,7 @@ fn is_over(open: &OpenFlow, now: u64, timeout: u64) -> bool {
     let idle = now.saturating_sub(open.last);
     let Some(status) = open.status.filter(|_| !open.stale) else { return !open.stale && idle > timeout };
     match status.outcome {
+        Outcome::Delivered if status.ack_lost => idle > timeout,
         Outcome::Delivered => {
             let done = status.closed || (!status.tcp && !status.unanswered);
             // The first retry of a SYN comes after a second, and shows whether a reply that left has arrived.
@@ -70,7 +71,13 @@ impl Watch {
     /// Whether a flow that continues the flow `first` is worth reporting.
     fn has_new_outcome(&self, first: FlowId, status: &Status) -> bool {
         match (self.failed.get(&first), status.outcome) {
-            (None, Outcome::Delivered) => self.limits.losses && status.lossy,
+            (None, Outcome::Delivered) => {
+                if self.limits.losses {
+                    status.lossy
+                } else {
+                    status.closed_early
+                }
+            }
             (Some(_), Outcome::Delivered) => status.exchanged_data,
             (_, Outcome::Unknown) => false,
             (before, outcome) => before != Some(&outcome) && (status.repeated || status.final_loss),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use lasthop_analysis::report::{Flow, Original, Outcome, Rank};
 
+use crate::style::Badge;
 use crate::words;
 
 /// A watch may run for days on a node that is short of memory. A hop takes about 200 bytes.
@@ -21,6 +22,7 @@ pub struct ListedFlow {
     pub(super) original: Original,
     pub(super) service: Option<String>,
     pub(super) outcome: Outcome,
+    pub(super) badge: Badge,
     pub(super) cause: Option<String>,
     /// The namespace that the verdict is about.
     pub(super) namespace: String,
@@ -50,6 +52,7 @@ impl ListedFlow {
             original: flow.original.clone(),
             service: flow.service.clone(),
             outcome: verdict.outcome,
+            badge: Badge::of(verdict),
             cause: verdict.cause.clone(),
             namespace: verdict.place.namespace.clone(),
             repaired_losses: verdict.repaired_losses,

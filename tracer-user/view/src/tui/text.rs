@@ -4,7 +4,7 @@ use ratatui::style::Style;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::look::{self, FAINT, Look, PLAIN};
-use crate::style::Sign;
+use crate::style::{Badge, Sign};
 
 /// One line. Its strings may be unsafe: they are made safe as they are measured or drawn.
 #[derive(Clone, Debug, Default)]
@@ -20,7 +20,11 @@ impl Text {
     }
 
     pub fn sign(sign: Sign) -> Self {
-        Self::new(look::of_sign(sign), sign.symbol())
+        Self::badge(sign.into())
+    }
+
+    pub fn badge(badge: Badge) -> Self {
+        Self::new(look::of_sign(badge.colour), badge.symbol)
     }
 
     #[must_use]

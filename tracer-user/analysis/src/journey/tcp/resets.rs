@@ -45,11 +45,12 @@ pub fn was_accepted(connection: &Connection<'_>, reset: &Segment<'_>) -> bool {
 /// The lost segment for which a REJECT rule, or a host that the segment was not meant for, reset a connection in use.
 /// The segment itself may have been a duplicate, or a bare ACK.
 pub fn cause_of_forged_reset<'c, 'a>(connection: &'c Connection<'a>) -> Option<&'c Segment<'a>> {
+    let [client_left, server_left] = [Direction::Request, Direction::Reply].map(|end| stopped_reading(connection, end));
     connection.of_kind(Kind::Reset).find_map(|reset| {
+        let sender_left = if reset.sender() == Direction::Request { client_left } else { server_left };
+        sender_left.is_none_or(|time| time >= reset.sent).then_some(())?;
         let cause = provoked_by(connection, reset).filter(|cause| cause.lost && !cause.is(Kind::Fin))?;
-        let gone = |end| stopped_reading(connection, end).is_some_and(|time| time < reset.sent);
-        let over = closing::client_had_finished(connection, reset.sent) || gone(reset.sender());
-        (!over && was_accepted(connection, reset)).then_some(cause)
+        (was_accepted(connection, reset) && !closing::client_had_finished(connection, reset.sent)).then_some(cause)
     })
 }
 

@@ -1,6 +1,6 @@
 //! The judge against a simulated pair of TCP ends, and against exchanges that are written out.
 
-use lasthop_model::Direction::{Reply, Request};
+use lasthop_model::Direction::{self, Reply, Request};
 use lasthop_model::{Outcome, Stage};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -34,6 +34,10 @@ fn plans() -> impl Strategy<Value = Plan> {
     })
 }
 
+fn blocks() -> impl Strategy<Value = (usize, Direction)> {
+    (0..24_usize, prop::sample::select(vec![Request, Reply]))
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(13), ..ProptestConfig::default() })]
 
@@ -47,10 +51,8 @@ proptest! {
     }
 
     #[test]
-    fn a_lasting_drop_is_blamed_exactly_if_the_client_fails(
-        plan in plans(), first in 0..24_usize, way in prop::sample::select(vec![Request, Reply]),
-    ) {
-        let plan = Plan { blocked: Some((first, way)), ..plan };
+    fn a_lasting_drop_is_blamed_exactly_if_the_client_fails(plan in plans(), blocked in blocks()) {
+        let plan = Plan { blocked: Some(blocked), ..plan };
         let run = Simulation::run(&plan);
         let journey = Journey::new(&run.wire.sightings);
         let finding = journey.finding().unwrap();
@@ -72,10 +74,28 @@ proptest! {
     }
 
     #[test]
-    fn a_flow_is_delivered_though_its_server_is_on_another_machine(plan in plans()) {
-        let mut wire = Simulation::run(&plan).wire;
-        wire.hide_the_server();
-        prop_assert_eq!(wire.outcome(), Some(Outcome::Delivered), "{}", wire);
+    fn the_verdict_is_right_though_the_server_is_on_another_machine(plan in plans(), blocked in prop::option::of(blocks())) {
+        let plan = Plan { blocked, ..plan };
+        let mut run = Simulation::run(&plan);
+        run.wire.hide_the_server();
+        let expected = if run.client_succeeded { Outcome::Delivered } else { Outcome::Dropped };
+        prop_assert_eq!(run.wire.outcome(), Some(expected), "{}", run.wire);
+    }
+
+    #[test]
+    fn the_verdict_is_right_though_some_packets_go_unreported(
+        plan in plans(), blocked in prop::option::of(blocks()), first in 3..12_usize, count in 1..6_usize,
+    ) {
+        let plan = Plan { blocked, ..plan };
+        let mut run = Simulation::run(&plan);
+        let journey = Journey::new(&run.wire.sightings);
+        // The probes report every SYN, FIN and reset, and every packet after a pause.
+        let burst = journey.trails.iter().skip(first).take(count).filter(|trail| trail.first().time < 100 * MILLISECOND);
+        let unreported = burst.filter(|trail| matches!(trail.kind, Kind::Data | Kind::Ack));
+        let unreported: Vec<_> = unreported.map(|trail| trail.first().packet).collect();
+        run.wire.leave_unreported(&unreported);
+        let expected = if run.client_succeeded { Outcome::Delivered } else { Outcome::Dropped };
+        prop_assert_eq!(run.wire.outcome(), Some(expected), "{}", run.wire);
     }
 }
 
@@ -156,7 +176,7 @@ fn a_reset_in_place_of_an_answer_counts_only_if_the_client_accepts_it() {
     wire.send(Reply, RST | ACK, (501, 111), 0, End::Dropped);
     assert_eq!(wire.outcome(), Some(Outcome::Dropped));
     wire.send(Reply, RST | ACK, (501, 111), 0, End::Arrives);
-    assert_eq!(verdict(&wire), (Outcome::Rejected, Some(EarlyClose::ServerBeforeAnswer)));
+    assert_eq!(verdict(&wire), (Outcome::Delivered, Some(EarlyClose::ServerBeforeAnswer)));
     assert!(Journey::new(&wire.sightings).is_closed());
 }
 
@@ -184,12 +204,23 @@ fn data_counts_as_repaired_only_once_all_of_it_has_arrived() {
 }
 
 #[test]
-fn a_reset_in_place_of_a_later_answer_is_a_refusal_unless_the_message_may_need_none() {
-    for (size, outcome) in [(300, Outcome::Rejected), (60, Outcome::Delivered)] {
-        let mut wire = answered();
-        wire.send(Request, ACK, (111, 551), size, End::Arrives);
-        wire.send(Reply, RST | ACK, (551, 111 + size), 0, End::Arrives);
-        assert_eq!(verdict(&wire), (outcome, Some(EarlyClose::ServerBeforeAnswer)));
+fn a_request_of_the_size_of_the_end_of_tls_is_not_forgiven_after_a_pause() {
+    let mut wire = answered();
+    wire.send(Reply, FIN | ACK, (551, 111), 0, End::Arrives);
+    wire.wait(500 * MILLISECOND);
+    wire.send(Request, ACK, (111, 552), 31, End::Discarded(""));
+    wire.send(Reply, RST, (552, 0), 0, End::Arrives);
+    assert_eq!(verdict(&wire), (Outcome::Delivered, Some(EarlyClose::ServerBeforeRequest)));
+}
+
+#[test]
+fn a_firewall_that_resets_the_client_has_refused_it_though_the_server_carries_on() {
+    for (mut wire, next) in [(asked(), 501), (answered(), 551)] {
+        wire.send(Reply, RST | ACK, (next, 111), 0, End::Arrives);
+        wire.send(Reply, ACK, (next, 111), 200, End::Discarded("NO_SOCKET"));
+        wire.send(Request, RST, (111, 0), 0, End::Arrives);
+        wire.hide_the_server();
+        assert_eq!(wire.outcome(), Some(Outcome::Rejected), "{wire}");
     }
 }
 

@@ -3,6 +3,7 @@
 use ratatui::layout::Rect;
 
 use super::{hops, verdict};
+use crate::style::Badge;
 use crate::tui::app::{App, Pane};
 use crate::tui::canvas::{Canvas, ClickTarget, row, take_bottom, take_top};
 use crate::tui::comparison::{ComparisonView, Pair};
@@ -97,7 +98,7 @@ fn summary(look: Look, width: u16, comparison: &ComparisonView) -> Vec<Text> {
     paragraphs.add_all("Warning", BAD, &comparison.gaps);
     for (name, side) in comparison.names.iter().zip(comparison.pair().map_or(&[][..], |pair| &pair.sides)) {
         if let Some((flow, _)) = side {
-            paragraphs.add_after(name, Text::sign(flow.verdict.outcome.into()).and(PLAIN, " "), verdict::summary(flow));
+            paragraphs.add_after(name, Text::badge(Badge::of(&flow.verdict)).and(PLAIN, " "), verdict::summary(flow));
         }
     }
     paragraphs.add_all("Note", PLAIN, &comparison.notes);

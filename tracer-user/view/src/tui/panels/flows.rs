@@ -35,7 +35,7 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
     for (offset, &(index, flow)) in rows.iter().enumerate() {
         let original = &flow.original;
         let text = Text::new(FAINT, format!("{:>7} ", duration(flow.began)))
-            .then(Text::sign(flow.outcome.into()))
+            .then(Text::badge(flow.badge))
             .and(PLAIN, format!(" {:4} ", original.protocol))
             .then(Text::plain(&original.source).column(look, source.min(most)))
             .and(PLAIN, " → ")

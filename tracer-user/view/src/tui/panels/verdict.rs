@@ -1,6 +1,6 @@
 //! The answer, at the top of the screen.
 
-use crate::style::Sign;
+use crate::style::{Badge, Sign};
 use crate::tui::app::App;
 use crate::tui::look::{self, FAINT, PLAIN, STRONG};
 use crate::tui::text::Text;
@@ -15,7 +15,7 @@ pub fn lines(app: &App, width: u16) -> Vec<Text> {
         return Text::new(STRONG, app.without_flow()).wrapped(app.look, Text::plain(" "), width.into());
     };
     let flow = &selection.flow;
-    let margin = Text::plain(" ").then(Text::sign(flow.verdict.outcome.into())).and(PLAIN, " ");
+    let margin = Text::plain(" ").then(Text::badge(Badge::of(&flow.verdict))).and(PLAIN, " ");
     let mut lines = summary(flow).wrapped(app.look, margin, width.into());
     if lines.len() > MOST_LINES {
         lines.truncate(MOST_LINES);
