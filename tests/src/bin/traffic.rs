@@ -21,7 +21,9 @@ fn perform(arguments: &[&str]) -> Result<ExitCode> {
         ["record", folder, seed, flows, proxy, ref flags @ ..] if matches!(flags, [] | ["--losses"]) => {
             let (_, proxy) = PROXIES.into_iter().find(|&(name, _)| name == proxy).context("no such proxy mode")?;
             let (seed, flows) = (seed.parse().context("SEED")?, flows.parse().context("FLOWS")?);
-            traffic::record(Batch { seed, flows, proxy, losses: !flags.is_empty() }, &Folder(folder.into()))?;
+            let took =
+                traffic::record(Batch { seed, flows, proxy, losses: !flags.is_empty() }, &Folder(folder.into()))?;
+            println!("seed {seed}: the clients took {took:.1?}");
             Ok(ExitCode::SUCCESS)
         }
         ["judge", folder] => {

@@ -16,7 +16,7 @@ const EXAMPLES: usize = 8;
 enum Grade {
     Delivered,
     NotReported,
-    RetryDelivered,
+    Retried,
     DropNamed,
     Unknown,
     Blamed,
@@ -36,7 +36,7 @@ impl Grade {
         match self {
             Self::Delivered => "right: the client succeeded, and the flow is delivered",
             Self::NotReported => "right: the client succeeded, and --losses left the flow out",
-            Self::RetryDelivered => "right: a datagram's drop is named, and then its retry is delivered",
+            Self::Retried => "right: a datagram's drop is named, and the client's retry succeeded",
             Self::DropNamed => "right: the client failed, and the rule is named",
             Self::Unknown => "unknown: the client succeeded, and the verdict is unknown",
             Self::Blamed => "WRONG: the client succeeded, and the flow is blamed",
@@ -82,7 +82,10 @@ fn grade(client: &ClientResult, verdicts: &[&Reported], losses: bool) -> Grade {
         true if blames.is_empty() && verdicts.iter().any(|one| is(one, "unknown")) => Grade::Unknown,
         true if blames.is_empty() => Grade::Delivered,
         // UDP repairs nothing: this client's first request did fail, and `watch` cannot know that another will come.
-        true if client.original.protocol == "udp" && only_the_drop && is(last, "delivered") => Grade::RetryDelivered,
+        // `--losses` leaves out the retry, which lost nothing.
+        true if client.original.protocol == "udp" && only_the_drop && (losses || is(last, "delivered")) => {
+            Grade::Retried
+        }
         true => Grade::Blamed,
     }
 }
@@ -184,7 +187,7 @@ mod tests {
         assert_eq!(grade_of("tcp", true, &[]), Grade::Missing);
         assert_eq!(grade_of("tcp", true, &["delivered", "rejected"]), Grade::Blamed);
         assert_eq!(grade_of("tcp", true, &["dropped web drop-01", "delivered"]), Grade::Blamed);
-        assert_eq!(grade_of("udp", true, &["dropped web drop-01", "delivered"]), Grade::RetryDelivered);
+        assert_eq!(grade_of("udp", true, &["dropped web drop-01", "delivered"]), Grade::Retried);
         assert_eq!(grade_of("udp", true, &["dropped web drop-01"]), Grade::Blamed);
         assert_eq!(grade_of("udp", true, &["dropped web drop-02", "delivered"]), Grade::Blamed);
     }

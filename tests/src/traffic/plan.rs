@@ -10,9 +10,9 @@ use super::network::{Backend, Family, Route, Source, Target};
 use super::rules::{Rule, Selector, Site};
 use crate::lab::Proxy;
 
-/// A flow's source port is this plus its number, so a batch has fewer flows than there are ports above it.
-const FIRST_PORT: u16 = 10_000;
-pub const MAX_FLOWS: usize = 50_000;
+/// A flow's source port is the first of Linux's ephemeral ports, plus its number.
+const FIRST_PORT: u16 = 32_768;
+pub const MAX_FLOWS: usize = 28_000;
 
 #[derive(Clone, Debug)]
 pub struct Flow {
@@ -110,7 +110,7 @@ pub fn plan(batch: Batch) -> Vec<Flow> {
     while flows.len() < batch.flows {
         let (number, random) = (flows.len(), &mut random);
         let mut flow = match random.u8(..100) {
-            ..25 => udp(random, number),
+            ..25 => udp(random, number, batch.proxy),
             25..33 if number + 1 < batch.flows => {
                 let [first, second] = sharing_a_port(random, number);
                 flows.push(first);
@@ -142,13 +142,17 @@ fn flow(number: usize, route: Route, tcp: Option<Tcp>, exchanges: Vec<Exchange>)
     Flow { number, route, port: FIRST_PORT + number as u16, tcp, exchanges, fault: None, reuse: None }
 }
 
-fn udp(random: &mut Rng, number: usize) -> Flow {
+fn udp(random: &mut Rng, number: usize, proxy: Proxy) -> Flow {
     let targets = [Target::UdpService, Target::UdpService, Target::Pod(Backend::Local), Target::Pod(Backend::Web)];
-    let count = pick(random, &[1, 1, 1, 2]);
+    let (route, count) = (route(random, &targets), pick(random, &[1, 1, 1, 2]));
     // The pods' MTU is 1450, so one datagram in three is sent in fragments.
     let mut datagram = || vec![if random.u8(..3) == 0 { random.usize(1500..5000) } else { random.usize(200..1200) }];
-    let exchanges = (0..count).map(|_| Exchange { request: datagram(), reply: datagram() }).collect();
-    flow(number, route(random, &targets), None, exchanges)
+    let mut exchanges: Vec<_> = (0..count).map(|_| Exchange { request: datagram(), reply: datagram() }).collect();
+    // IPVS answers an IPv6 datagram that was reassembled on a bridge with Packet Too Big.
+    if (proxy, route.family, route.source, route.target) == (Proxy::Ipvs, Family::V6, Source::Pod, Target::UdpService) {
+        exchanges.iter_mut().for_each(|exchange| exchange.request[0] = exchange.request[0].min(1200));
+    }
+    flow(number, route, None, exchanges)
 }
 
 fn tcp(random: &mut Rng, number: usize) -> Flow {

@@ -44,7 +44,7 @@ pub enum Selector {
     Large,
     /// The server copies the DSCP of the SYN.
     SynAck,
-    /// The first packet that conntrack counts in the reply direction.
+    /// A connection's first packet in the reply direction.
     FirstReply,
 }
 
@@ -101,9 +101,7 @@ impl Rule {
             Selector::Any => String::new(),
             Selector::Large => format!("-m length --length {LARGE}:65535"),
             Selector::SynAck => "-p tcp --tcp-flags SYN,ACK SYN,ACK".into(),
-            Selector::FirstReply => {
-                "-m connbytes --connbytes 1:1 --connbytes-dir reply --connbytes-mode packets".into()
-            }
+            Selector::FirstReply => unreachable!("its one site is in nftables"),
         };
         format!("-I {chain} -m dscp --dscp {} {test} -m comment --comment {} -j DROP\n", self.dscp(), self.comment())
     }
@@ -113,7 +111,7 @@ impl Rule {
             Selector::Any => String::new(),
             Selector::Large => format!("meta length >= {LARGE}"),
             Selector::SynAck => "tcp flags & (syn | ack) == syn | ack".into(),
-            Selector::FirstReply => "ct direction reply ct reply packets 1".into(),
+            Selector::FirstReply => "ct direction reply ct mark 0 ct mark set 1".into(),
         };
         let header = if family == Family::V4 { "ip" } else { "ip6" };
         format!("{header} dscp {} {test} drop comment \"{}\"\n", self.dscp(), self.comment())
@@ -139,7 +137,6 @@ pub fn install(lab: &Lab) -> Result<()> {
     let raw = table("raw", "PREROUTING", Site::RawPrerouting, &delay);
     iptables("node-a", "nft", &(raw + &table("filter", "FORWARD", Site::Forward, "")))?;
     nftables("node-a", "postrouting", Site::Postrouting)?;
-    lab.sysctl("node-a", "netfilter/nf_conntrack_acct", "1")?;
     nftables("node-b", "forward", Site::FarForward)?;
     iptables("node-b", "legacy", &table("filter", "FORWARD", Site::FarLegacy, ""))?;
     for namespace in ["client", "fabric", "local", "web"] {

@@ -25,7 +25,9 @@ const BURST: usize = 8;
 const POLL: Duration = Duration::from_millis(3);
 
 /// Leaves the recording and the clients' results in `folder`. The calling thread stays in the batch's lab for good.
-pub fn record(batch: Batch, folder: &Folder) -> Result<()> {
+///
+/// Returns the time from the first flow's start to the last one's end.
+pub fn record(batch: Batch, folder: &Folder) -> Result<Duration> {
     ensure!((1..=plan::MAX_FLOWS).contains(&batch.flows), "a batch has from 1 to {} flows", plan::MAX_FLOWS);
     fs::create_dir_all(&folder.0).with_context(|| format!("cannot create {}", folder.0.display()))?;
     let shared = &Shared::new(plan::plan(batch));
@@ -43,6 +45,7 @@ pub fn record(batch: Batch, folder: &Folder) -> Result<()> {
     let (losses, timeout) = (if batch.losses { "--losses" } else { "" }, TIMEOUT.as_secs());
     let flags = format!("{losses} --despite-nfqueue --buffer 65536 --timeout {timeout}s -w watch.hop '{FILTER}'");
     let watch = lab.attached("node-a", "watch", &flags)?;
+    let began = Instant::now();
     let results = thread::scope(|scope| {
         let mut helpers = vec![scope.spawn(move || rules::delay(queue, &shared.stop))];
         for server::Sockets { listener, datagrams } in &servers {
@@ -53,6 +56,7 @@ pub fn record(batch: Batch, folder: &Folder) -> Result<()> {
         shared.stop.store(true, Ordering::Relaxed);
         helpers.into_iter().try_for_each(|helper| helper.join().expect("a server does not panic")).and(results)
     })?;
+    let took = began.elapsed();
 
     // Every flow then gets its verdict in the usual way, and none in the haste of an exit.
     sleep(TIMEOUT + Duration::from_millis(200));
@@ -61,7 +65,7 @@ pub fn record(batch: Batch, folder: &Folder) -> Result<()> {
     let end = watch.finish()?;
     ensure!(matches!(end.status, Some(0 | 1 | 3)), "`{}` ended with {:?}: {}", end.line, end.status, end.stderr);
     fs::copy(tracer::file("watch.hop"), folder.recording()).context("cannot keep the recording")?;
-    results::write(folder, batch, &results)
+    results::write(folder, batch, &results).map(|()| took)
 }
 
 fn run_clients(lab: &Lab, shared: &Shared, watch: &Process) -> Result<Vec<ClientResult>> {
