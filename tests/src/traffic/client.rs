@@ -10,10 +10,11 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags, Shutdown, sockopt};
 
+use super::network::{SOON_FORGOTTEN, Source};
 use super::plan::{Ending, Flow, Quirk, Reuse, Tcp, Victim};
 use super::stream::{self, Header, Shared};
 
-/// Longer than node-a's conntrack keeps a closed connection.
+/// Longer than node-a's conntrack keeps the first twin's connection.
 const CONNTRACK_FORGETS: Duration = Duration::from_millis(1300);
 /// Longer than the server waits before it probes a closed window.
 const READS_LATE: Duration = Duration::from_millis(500);
@@ -38,6 +39,9 @@ pub fn run(shared: &Shared, flow: &Flow) -> io::Result<()> {
     let socket = stream::socket(flow.route.family, flow.tcp.is_some())?;
     net::bind(&socket, &flow.source())?;
     let Some(tcp) = flow.tcp else { return exchange_datagrams(shared, flow, &socket) };
+    if matches!(flow.route.source, Source::Twin(_)) && flow.reuse.is_none() {
+        stream::set_dscp(&socket, flow.route.family, SOON_FORGOTTEN)?;
+    }
     let result = converse(shared, flow, tcp, &socket);
     match tcp.ending {
         Ending::ClientResets => stream::reset_on_close(&socket)?,

@@ -8,6 +8,9 @@ use crate::lab::{Lab, Proxy};
 
 pub const TCP_PORT: u16 = 8080;
 pub const UDP_PORT: u16 = 5353;
+/// Conntrack keeps a connection with this DSCP for only a second after it has closed. Masquerade can then give its port
+/// to another client while the server is still in TIME_WAIT, as it does on a busy node that is short of ports.
+pub const SOON_FORGOTTEN: u8 = 62;
 /// Matches every generated flow where it begins.
 pub const FILTER: &str = "(tcp or udp) and (net 10.42.0.0/15 or net 2001:db8::/32 or port 30080)";
 
@@ -119,9 +122,7 @@ pub fn build(proxy: Proxy) -> Result<Lab> {
     lab.proxy(proxy)?;
     add_addresses(&lab)?;
     add_ipv6_services(&lab, proxy)?;
-    lab.feed("node-a", "nft -f -", TWINS)?;
-    // The server's TIME_WAIT then outlasts the conntrack entry that keeps masquerade from reusing its port.
-    lab.sysctl("node-a", "netfilter/nf_conntrack_tcp_timeout_time_wait", "1")?;
+    masquerade_twins(&lab)?;
     for namespace in ["client", "fabric", "local", "web"] {
         // Fast Open for clients and for every listener.
         lab.sysctl(namespace, "ipv4/tcp_fastopen", "1027")?;
@@ -134,15 +135,27 @@ pub fn build(proxy: Proxy) -> Result<Lab> {
     Ok(lab)
 }
 
-/// Comes before kube-proxy's own masquerade rule, which picks a random port.
-const TWINS: &str = "table inet twins {
-    chain postrouting {
-        type nat hook postrouting priority 99
-        ip saddr 192.0.2.252/31 masquerade
-        ip6 saddr 2001:db8:0:2::fc/127 masquerade
-    }
+/// Masquerades the twins ahead of kube-proxy's own rule, which picks a random port.
+fn masquerade_twins(lab: &Lab) -> Result<()> {
+    let table = |family: &str, twins: &str| {
+        format!(
+            "table {family} twins {{
+                 ct timeout brief {{
+                     protocol tcp; l3proto {family}; policy = {{ time_wait: 1 }};
+                 }}
+                 chain prerouting {{
+                     type filter hook prerouting priority mangle
+                     {family} dscp {SOON_FORGOTTEN} ct state new ct timeout set \"brief\"
+                 }}
+                 chain postrouting {{
+                     type nat hook postrouting priority 99
+                     {family} saddr {twins} masquerade
+                 }}
+             }}\n"
+        )
+    };
+    lab.feed("node-a", "nft -f -", &(table("ip", "192.0.2.252/31") + &table("ip6", "2001:db8:0:2::fc/127"))).map(drop)
 }
-";
 
 fn add_addresses(lab: &Lab) -> Result<()> {
     for (node, own, peer) in [("node-a", 1, 2), ("node-b", 2, 1)] {
