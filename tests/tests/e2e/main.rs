@@ -18,6 +18,7 @@ mod saved_ruleset;
 mod slow_reader;
 mod staged;
 mod trace;
+mod traffic;
 mod tui;
 mod unfit_kernel;
 mod watch;
@@ -49,6 +50,7 @@ fn main() -> ExitCode {
         descriptors::all(),
         saved_ruleset::all(),
         slow_reader::all(),
+        traffic::all(),
         regression::all(),
         kernels::all(),
         unfit_kernel::all(),
