@@ -33,6 +33,7 @@ mod rule_hops;
 mod survey;
 mod table;
 mod trace_table;
+mod traced_packet;
 mod waiting_walks;
 mod walk;
 

@@ -12,8 +12,8 @@ use rustix::net::sockopt;
 
 use super::clock::monotonic;
 use super::datagrams::Datagrams;
-use super::headers;
 use super::trace_table::TABLE_PREFIX;
+use super::traced_packet::TracedPacket;
 use super::waiting_walks::{WaitingWalks, Walk};
 use super::walk::{self, Base, Step};
 use crate::inventory::netlink::{Netlink, messages};
@@ -108,12 +108,11 @@ impl TraceStream {
         let table = attributes.bytes(attribute::TABLE).filter(|table| !table.starts_with(TABLE_PREFIX.as_bytes()))?;
         let fields = Fields::new(attributes);
         let id = fields.be32(attribute::ID)?;
-        if let Some(network) = fields.bytes(attribute::NETWORK_HEADER) {
+        let (network, transport) = (fields.bytes(attribute::NETWORK_HEADER), fields.bytes(attribute::TRANSPORT_HEADER));
+        if network.or(transport).is_some() {
             let (family, chain) = (Family::from_kernel(*body.first()?)?, c_text(fields.bytes(attribute::CHAIN)?));
             let base = Base { family, table: c_text(table), table_handle: None, chain };
-            let bytes = [network, fields.bytes(attribute::TRANSPORT_HEADER).unwrap_or_default()].concat();
-            let extended = network.first()? >> 4 == 6 && matches!(network.get(6), Some(0 | 43 | 44 | 60));
-            self.waiting.push(Walk { base, steps: Vec::new(), id, ip: headers::decode(&bytes, 0)?.ip, extended });
+            self.waiting.push(Walk { base, steps: Vec::new(), id, packet: TracedPacket::decode(network, transport)? });
         }
         let step = if fields.be32(attribute::KIND)? == walk::POLICY {
             Step::Policy(walk::verdict(fields.be32(attribute::POLICY)?.cast_signed(), String::new))

@@ -8,6 +8,7 @@ use std::collections::hash_map::Entry;
 use lasthop_model::{Ip, Transport};
 use rustc_hash::FxHashMap;
 
+use super::traced_packet::{Shown, TracedPacket};
 use super::walk::{Base, Step};
 
 /// One packet's walk through one base chain.
@@ -18,28 +19,12 @@ pub struct Walk {
     pub steps: Vec<(Step, u32)>,
     /// The id that all of its messages carry. The kernel derives it from the skb's address.
     pub id: u32,
-    pub ip: Ip,
-    /// It has IPv6 extension headers, which a message leaves out, so its protocol is unknown.
-    pub extended: bool,
+    pub packet: TracedPacket,
 }
 
 impl Walk {
     pub fn drops(&self) -> bool {
         self.steps.last().is_some_and(|step| step.0.drops())
-    }
-
-    /// Whether its packet is the one that came to a hook as `ip`. NAT in that hook may have changed one end.
-    fn is_of(&self, ip: &Ip) -> bool {
-        if self.extended {
-            return self.ip.length == ip.length
-                && (self.ip.source == ip.source || self.ip.destination == ip.destination);
-        }
-        let same_transport = match (self.ip.transport, ip.transport) {
-            (Transport::Tcp(one), Transport::Tcp(other)) => (one.seq, one.ack) == (other.seq, other.ack),
-            _ => true,
-        };
-        let same_end = self.ip.from() == ip.from() || self.ip.to() == ip.to() || self.ip.ports().is_none();
-        same_transport && same_end && (self.ip.protocol, self.ip.id) == (ip.protocol, ip.id)
     }
 }
 
@@ -89,7 +74,10 @@ impl WaitingWalks {
     }
 
     pub fn push(&mut self, walk: Walk) {
-        let (key, number) = (if walk.extended { Key::OtherIpv6 } else { Key::of(&walk.ip) }, self.next_number);
+        let (key, number) = (
+            if walk.packet.shown == Shown::Whole { Key::of(&walk.packet.ip) } else { Key::OtherIpv6 },
+            self.next_number,
+        );
         self.latest.insert(walk.id, (key, number));
         self.by_key.entry(key).or_default().push(Numbered { number, walk });
         (self.next_number, self.count) = (number + 1, self.count + 1);
@@ -123,9 +111,11 @@ impl WaitingWalks {
     fn take_under(&mut self, key: Key, ip: &Ip, belongs: &mut impl FnMut(&Walk) -> bool) -> Vec<Walk> {
         let Entry::Occupied(mut walks) = self.by_key.entry(key) else { return Vec::new() };
         let mut taken: Vec<Walk> = Vec::new();
-        let mut index = 0;
+        // Another processor's similar packet may be ahead of this one in the trace, and behind it in the probes' events.
+        let exact = |Numbered { walk, .. }: &Numbered| walk.packet.is_exactly(ip) && belongs(walk);
+        let mut index = walks.get().iter().position(exact).unwrap_or(0);
         while let Some(Numbered { walk, .. }) = walks.get().get(index) {
-            if !walk.is_of(ip) || !belongs(walk) {
+            if !walk.packet.may_be(ip) || !belongs(walk) {
                 index += 1;
             } else if taken.iter().any(|earlier| earlier.base == walk.base || earlier.drops()) {
                 break;
@@ -142,5 +132,57 @@ impl WaitingWalks {
         }
         self.count -= taken.len();
         taken
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lasthop_model::Family;
+
+    use super::super::headers;
+    use super::*;
+
+    const UDP: u8 = 17;
+    const FRAGMENT: u8 = 44;
+
+    fn ipv6(next_header: u8) -> Vec<u8> {
+        [&[0x60, 0, 0, 0, 5, 0, next_header, 64][..], &[1; 16], &[2; 16]].concat()
+    }
+
+    fn udp(source_port: u8) -> Vec<u8> {
+        vec![0, source_port, 0, 53, 5, 0, 0, 0]
+    }
+
+    /// A walk for each pair of a message's headers, with its index as its id.
+    fn waiting(messages: &[(Option<&[u8]>, &[u8])]) -> WaitingWalks {
+        let mut waiting = WaitingWalks::default();
+        for (id, &(network, transport)) in (0..).zip(messages) {
+            let base = Base { family: Family::Ip6, table: "filter".into(), table_handle: None, chain: "INPUT".into() };
+            let packet = TracedPacket::decode(network, Some(transport)).unwrap();
+            waiting.push(Walk { base, steps: Vec::new(), id, packet });
+        }
+        waiting
+    }
+
+    fn taken(waiting: &mut WaitingWalks, packet: &[Vec<u8>]) -> Vec<u32> {
+        let ip = headers::decode(&packet.concat(), 0).unwrap().ip;
+        waiting.take(&ip, |_| true).iter().map(|walk| walk.id).collect()
+    }
+
+    #[test]
+    fn a_datagram_passes_over_the_walk_of_another_client() {
+        let mut waiting = waiting(&[(Some(&ipv6(UDP)), &udp(1)), (Some(&ipv6(UDP)), &udp(2))]);
+        assert_eq!(taken(&mut waiting, &[ipv6(UDP), udp(2)]), [1]);
+        assert_eq!(taken(&mut waiting, &[ipv6(UDP), udp(1)]), [0]);
+    }
+
+    #[test]
+    fn fragments_of_one_length_each_take_their_own_walk() {
+        let header = ipv6(FRAGMENT);
+        let at = |offset: u8| vec![UDP, 0, offset, 1, 0, 0, 0, 9];
+        let mut waiting = waiting(&[(Some(&header), &udp(1)), (Some(&header), &udp(2)), (None, &header[..20])]);
+        assert_eq!(taken(&mut waiting, &[header.clone(), at(5)]), [2]);
+        assert_eq!(taken(&mut waiting, &[header.clone(), at(0), udp(2)]), [1]);
+        assert_eq!(taken(&mut waiting, &[header.clone(), at(0), udp(1)]), [0]);
     }
 }
