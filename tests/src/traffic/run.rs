@@ -29,9 +29,10 @@ const POLL: Duration = Duration::from_millis(3);
 /// Returns the time from the first flow's start to the last one's end.
 pub fn record(batch: Batch, folder: &Folder) -> Result<Duration> {
     ensure!((1..=plan::MAX_FLOWS).contains(&batch.flows), "a batch has from 1 to {} flows", plan::MAX_FLOWS);
-    fs::create_dir_all(&folder.0).with_context(|| format!("cannot create {}", folder.0.display()))?;
     let shared = &Shared::new(plan::plan(batch));
     let lab = network::build(batch.proxy)?;
+    // Only now, since the folder may lie in the lab's own `/run`.
+    fs::create_dir_all(&folder.0).with_context(|| format!("cannot create {}", folder.0.display()))?;
     rules::install(&lab)?;
     let queue = rules::open_queue(&lab)?;
     let mut servers = Vec::new();
