@@ -118,8 +118,9 @@ impl Watch {
         self.limits.count.is_some_and(|count| self.reported >= count)
     }
 
-    /// Ends the flows that are over, or `all` of them. It stops after `budget` nanoseconds.
-    fn sweep(&mut self, session: &mut Session<'_>, all: bool, budget: u64) {
+    /// Ends the flows that are over, or `all` of them. It stops after `budget` nanoseconds, and returns whether that
+    /// left any waiting.
+    fn sweep(&mut self, session: &mut Session<'_>, all: bool, budget: u64) -> bool {
         session.update_statuses(all);
         let (now, timeout) = (session.read_until, self.limits.timeout.as_nanos() as u64);
         let over = session.flows.open.iter().filter(|(_, open)| all || is_over(open, now, timeout));
@@ -128,13 +129,14 @@ impl Watch {
             // The ring buffer must not fill up meanwhile, and Ctrl-C must not wait for thousands of verdicts.
             let out_of_time = session.capture.now() - began > budget;
             if self.has_enough() || (out_of_time && !all) {
-                break;
+                return out_of_time;
             } else if out_of_time {
                 session.flows.shed += 1;
             } else {
                 self.end(session, flow);
             }
         }
+        false
     }
 }
 
@@ -183,12 +185,12 @@ pub async fn run(mut session: Session<'_>, wakeups: &mut Wakeups, limits: Limits
     record_addresses(&mut session);
     let mut watch = Watch { limits, reported: 0, failed: BTreeMap::new() };
     let deadline = limits.duration.map_or(u64::MAX, |duration| duration.as_nanos() as u64);
-    let mut swept = 0;
+    let (mut swept, mut verdicts_wait) = (0, false);
     let interrupted = loop {
         let more = session.read();
         let now = session.capture.now();
-        if now - swept >= SWEEP {
-            watch.sweep(&mut session, false, SWEEP);
+        if now - swept >= SWEEP || (verdicts_wait && !more) {
+            verdicts_wait = watch.sweep(&mut session, false, SWEEP);
             swept = session.capture.now();
         }
         if watch.has_enough() || now >= deadline {
@@ -199,7 +201,7 @@ pub async fn run(mut session: Session<'_>, wakeups: &mut Wakeups, limits: Limits
         }
         // While flows are open, events are left to gather until the next sweep. A batch costs a wakeup and a check of
         // each namespace's rules, however few events it holds.
-        let timeout = session.poll_timeout(more).min(Duration::from_nanos(deadline - now));
+        let timeout = session.poll_timeout(more || verdicts_wait).min(Duration::from_nanos(deadline - now));
         let idle = session.flows.open.is_empty();
         if !(if idle { wakeups.wait(timeout).await } else { wakeups.sleep(timeout).await }) {
             break true;
