@@ -19,7 +19,7 @@ const FLOWS: usize = 20;
 const LARGEST_PIPE: usize = 1 << 20;
 
 pub fn all() -> Vec<Test> {
-    let tests = group!("slow_reader": text_is_whole, json_loses_only_whole_lines, a_stuck_reader_is_given_up);
+    let tests = group!("slow_reader": text_is_whole, json_loses_only_whole_lines, a_stuck_reader_is_given_up, a_stuck_reader_keeps_no_probe_in_place);
     tests.into_iter().map(Test::native_only).map(Test::alone).collect()
 }
 
@@ -92,4 +92,16 @@ fn a_stuck_reader_is_given_up() -> Result<()> {
     let kept = lab.lasthop("show --json kept.hop")?;
     ensure!(kept.flows()?.len() == 1 && !kept.stdout.contains(r#""incomplete":true"#), "the recording is cut short");
     Ok(())
+}
+
+fn a_stuck_reader_keeps_no_probe_in_place() -> Result<()> {
+    let lab = cluster()?;
+    let _pipe = full_pipe(&lab, 4096)?;
+    let mut watch = start(&lab, "watch --no-kprobes -c 1 --ready-file ready port 80 >pipe")?;
+    watch.until("the ready file", |_| Ok(tracer::file("ready").exists()))?;
+    let has_table = || Ok::<_, anyhow::Error>(lab.run("node-a", "nft list tables")?.contains("lasthop"));
+    assert!(has_table()?);
+    fetch(&lab, 1)?;
+    // This fails if lasthop ends first.
+    watch.until("the table to go", |_| Ok(!has_table()?))
 }

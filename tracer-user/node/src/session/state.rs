@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use lasthop_analysis::report::{Analysis, Coverage, Flow, Report};
-use lasthop_model::{End, FlowId, Header, NameOf, NetnsId, Question, Record};
+use lasthop_model::{End, FlowId, Header, Mode, NameOf, NetnsId, Question, Record};
 use rustc_hash::FxHashSet;
 
 use super::answers::Answers;
@@ -237,7 +237,9 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// Ends the recording, and hands the report to the observer if `wanted` accepts it. Then it removes the probes.
+    /// Ends the recording, and hands the report to the observer if `wanted` accepts it.
+    ///
+    /// A trace removes its probes only afterwards, so that its verdict is printed sooner.
     pub fn finish(mut self, interrupted: bool, wanted: impl FnOnce(&Report) -> bool) -> Result<()> {
         self.answer_questions(|analysis| analysis.not_sent(false));
         for record in self.capture.last_records() {
@@ -249,6 +251,10 @@ impl<'a> Session<'a> {
             self.analysis.feed(Record::Blind(Coverage::shed_note(self.shed_noted)));
         }
         self.record(Record::End(End { time: self.capture.now(), interrupted }));
+        // The reader of a watch may take any time over the rest, and the node must not carry the probes meanwhile.
+        if matches!(self.analysis.header().mode, Mode::Watch { .. }) {
+            drop((self.capture, self.inventory));
+        }
         let report = self.analysis.finish(self.ended);
         if wanted(&report) { self.observer.finished(report, interrupted) } else { Ok(()) }
     }
