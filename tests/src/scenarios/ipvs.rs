@@ -24,7 +24,7 @@ pub fn all() -> Vec<Scenario> {
         .expect([
             Outcome("left-node"),
             Cause("no-service-rule"),
-            Says("nothing of iptables, nftables or IPVS mode"),
+            Says("has no IPVS virtual server for the Service address"),
             Via("uplink"),
         ])
         .repair([

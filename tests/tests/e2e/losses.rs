@@ -25,6 +25,7 @@ pub fn all() -> Vec<Test> {
         a_reset_in_place_of_an_answer_gets_no_tick, two_drops_in_a_row_are_not_yet_a_failure,
         a_datagram_that_is_sent_again_is_repaired, data_is_sent_again_after_its_command_has_exited,
         lost_answers_to_keepalive_probes_are_found, a_watch_that_ends_before_the_retransmission_blames_nothing,
+        a_short_timeout_still_blames_the_drop,
     );
     anywhere.into_iter().chain(native.map(Test::native_only)).map(Test::alone).collect()
 }
@@ -306,4 +307,12 @@ fn a_watch_that_ends_before_the_retransmission_blames_nothing() -> Result<()> {
     ensure!(lab.within("client", || TcpStream::connect_timeout(&address, Duration::from_millis(50))).is_err());
     watch.interrupt()?;
     judge(&lab, &watch.finish()?.only_flow()?, &[Outcome("unknown"), Says("before a retransmission was due")])
+}
+
+fn a_short_timeout_still_blames_the_drop() -> Result<()> {
+    let lab = crate::cluster()?;
+    lab.run("web", crate::DROP_AT_WEB)?;
+    let watch = lab.attached("node-a", "watch", "--json -c 1 --timeout 0.3s port 80")?;
+    lab.start("client", "curl -s -m 0.5 10.43.0.80")?.finish()?;
+    judge(&lab, &watch.finish()?.only_flow()?, &[Outcome("dropped"), Cause("rule-drop")])
 }

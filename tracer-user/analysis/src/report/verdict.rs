@@ -5,14 +5,10 @@ use std::sync::Arc;
 use super::flow::{Doubt, Setting};
 use super::{Packet, Place, PlacedRule, Verdict, decisions, evidence, summary, untested};
 use crate::diagnosis::{self, Case, Diagnosis};
-use crate::journey::Kind;
 use lasthop_model::{Basis, Fate, Mode, Outcome, Sighting};
 
 /// If lasthop waited less than this for an answer from beyond the node, the lack of one proves nothing.
 const SHORTEST_WAIT_NS: u64 = 200_000_000;
-/// Linux's first retransmission timeouts, for a SYN or SYN-ACK and for data, with the slack of its timers.
-const HANDSHAKE_TIMEOUT_NS: u64 = 1_100_000_000;
-const SHORTEST_TIMEOUT_NS: u64 = 250_000_000;
 
 pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[Packet]) -> Verdict {
     let packet = &packets[index];
@@ -82,15 +78,12 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
     }
 }
 
-/// Whether a watch ended so soon after a segment's only drop that the drop may have been chance.
+/// Whether a watch stopped so soon after a segment's only drop that the drop may have been chance. The session records
+/// that by ending the flow at the time of that segment, since it could wait for nothing after it.
 fn awaits_retransmission(case: &Case<'_>, setting: Setting<'_>) -> bool {
-    let (trail, finding) = (case.trail, case.finding);
-    let due = if matches!(trail.kind, Kind::Syn | Kind::SynAck) { HANDSHAKE_TIMEOUT_NS } else { SHORTEST_TIMEOUT_NS };
     matches!(setting.header.mode, Mode::Watch { .. })
-        && (finding.outcome, finding.losses) == (Outcome::Dropped, 1)
-        && (trail.tcp().is_some() && finding.refusal.is_none() && finding.remark.is_none())
-        && setting.ended.saturating_sub(trail.first().time) < due
-        && !case.journey.is_closed()
+        && case.finding.outcome == Outcome::Dropped
+        && setting.ended == case.trail.first().time
 }
 
 /// The cause, if a check fits; then the clues; then the decisions on the packet's way.

@@ -150,12 +150,16 @@ impl<'a> Session<'a> {
 
     /// Ends a flow, and gives it its verdict. Returns whether it was reported.
     pub fn end(&mut self, flow: FlowId) -> bool {
+        self.end_at(flow, self.read_until)
+    }
+
+    /// As [`Self::end`], for a flow that lasthop waited for only until `time`.
+    pub fn end_at(&mut self, flow: FlowId, time: u64) -> bool {
         let Some(open) = self.close(flow) else { return false };
         if open.deferred {
             let sightings = self.analysis.sightings(flow).to_vec();
             sightings.into_iter().for_each(|sighting| self.write(&Record::Sighting(sighting)));
         }
-        let time = self.read_until;
         let preview = self.answer_questions(|analysis| analysis.preview(flow, time));
         self.write(&Record::FlowEnd { flow, time });
         let Some(ended) = self.analysis.end(flow, preview) else { return false };

@@ -3,10 +3,15 @@
 use lasthop_analysis::journey::{Journey, Kind, Remark};
 use lasthop_model::{Direction, Fate, Outcome, Sighting, SocketId};
 
+use super::clock::MILLISECOND;
+
 /// So many losses of one segment in a row are not chance.
 const LOST_SEGMENTS: usize = 4;
 /// The same for a handshake or a datagram, whose tries are a second or more apart.
 const LOST_REQUESTS: usize = 3;
+/// Linux's first retransmission timeouts, for a SYN or SYN-ACK and for data, with the slack of its timers.
+const HANDSHAKE_TIMEOUT: u64 = 1100 * MILLISECOND;
+const DATA_TIMEOUT: u64 = 250 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Status {
@@ -19,6 +24,8 @@ pub struct Status {
     pub repeated: bool,
     /// The sender has tried only a few times and may try again, so the losses so far may be chance.
     pub may_recover: bool,
+    /// If a TCP segment was dropped just once, the time by which its retransmission is due.
+    pub retry_due: Option<u64>,
     /// Its last packet is still on its way, as far as is known.
     pub in_flight: bool,
     pub closed: bool,
@@ -57,9 +64,14 @@ impl Status {
             Kind::Data | Kind::Ack | Kind::Fin => finding.losses < LOST_SEGMENTS,
             _ => !refusal_arrived && finding.losses < LOST_REQUESTS,
         };
+        let since = finding.subject.first().time;
+        let dropped_once = (finding.outcome, finding.losses) == (Outcome::Dropped, 1);
+        let will_retry = tcp && dropped_once && !closed && finding.refusal.is_none() && finding.remark.is_none();
+        let is_handshake = matches!(finding.subject.kind, Kind::Syn | Kind::SynAck);
         Some(Self {
             outcome: finding.outcome,
-            since: finding.subject.first().time,
+            since,
+            retry_due: will_retry.then(|| since + if is_handshake { HANDSHAKE_TIMEOUT } else { DATA_TIMEOUT }),
             final_loss: match finding.outcome {
                 Outcome::Rejected => true,
                 // An ICMP error ends a `connect`, but an established connection ignores it and retransmits.

@@ -84,7 +84,7 @@ impl Watch {
         }
     }
 
-    fn end(&mut self, session: &mut Session<'_>, flow: FlowId) {
+    fn end(&mut self, session: &mut Session<'_>, flow: FlowId, stopping: bool) {
         let (status, first) =
             (session.flows.open.get(&flow).and_then(|open| open.status), session.capture.continues(flow));
         let Some(status) = status else { return session.discard(flow) };
@@ -111,7 +111,9 @@ impl Watch {
         if self.failed.len() > MAX_FAILED {
             self.failed.pop_first();
         }
-        self.reported += u64::from(session.end(flow));
+        // One drop may be chance. If the watch stops before the retransmission, the verdict is left unknown.
+        let too_soon = stopping && status.retry_due.is_some_and(|due| session.read_until < due);
+        self.reported += u64::from(if too_soon { session.end_at(flow, status.since) } else { session.end(flow) });
     }
 
     fn has_enough(&self) -> bool {
@@ -133,7 +135,7 @@ impl Watch {
             } else if out_of_time {
                 session.flows.shed += 1;
             } else {
-                self.end(session, flow);
+                self.end(session, flow, all);
             }
         }
         false
