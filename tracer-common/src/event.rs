@@ -10,6 +10,22 @@ pub mod kind {
     pub const LEGACY: u8 = 4;
     /// A [`super::Recalled`].
     pub const RECALLED: u8 = 5;
+    /// A [`super::Payload`].
+    pub const PAYLOAD: u8 = 6;
+    /// A [`super::Server`].
+    pub const SERVER: u8 = 7;
+}
+
+/// Values of [`Server::action`].
+pub mod action {
+    /// The process holds the accepted socket of the flow.
+    pub const ACCEPTED: u8 = 1;
+    /// It has read a request of the flow.
+    pub const READ: u8 = 2;
+    /// It has opened the flow, soon after it accepted or read another.
+    pub const OPENED: u8 = 3;
+    /// It has read from a flow that is not followed, soon after it accepted or read one that is.
+    pub const READ_ANOTHER: u8 = 4;
 }
 
 /// Values of [`Sighting::stage`], and what `args` then holds.
@@ -202,6 +218,53 @@ pub struct Recalled {
     pub flow: u64,
 }
 
+/// The most bytes that are copied from each of a buffer's two parts. The verifier needs a mask for a bound.
+pub const PAYLOAD_BYTES: usize = 0x3ff;
+
+/// The start of a TCP or UDP packet's data. User space looks for an answer in it, and keeps none of the bytes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Payload {
+    pub kind: u8,
+    /// `flag::REPLY`, or 0.
+    pub flags: u8,
+    pub protocol: u8,
+    pub _pad: u8,
+    pub fingerprint: u32,
+    pub time: u64,
+    pub flow: u64,
+    /// TCP's sequence and acknowledgement numbers.
+    pub seq: u32,
+    pub ack: u32,
+    /// How many bytes of data the packet has, and how many of them are in `bytes`.
+    pub length: u32,
+    pub captured: u32,
+    pub bytes: [u8; 2 * (PAYLOAD_BYTES + 1)],
+}
+
+/// Something that the process at the server's end of a followed flow did.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Server {
+    pub kind: u8,
+    /// One of [`action`].
+    pub action: u8,
+    /// For `OPENED`: 1 if the flow would have been followed anyway, for its socket or by the filter.
+    pub selected: u8,
+    pub _pad: [u8; 5],
+    pub time: u64,
+    pub flow: u64,
+    /// The ids of the process and the thread, in the machine's first PID namespace.
+    pub process: u32,
+    pub thread: u32,
+    /// When the process, and the thread, last read from a flow that is not followed. 0 if never. Another task may
+    /// share the slot that holds this time, so it can be too late, but never too early.
+    pub process_read_another: u64,
+    pub thread_read_another: u64,
+    pub name: [u8; NAME_BYTES],
+}
+
+const _: () = assert!(size_of::<Payload>() == 40 + 2048 && size_of::<Server>() == 64);
 const _: () = assert!(size_of::<Recalled>() == 16);
 const _: () = assert!(size_of::<Device>() == 44 && size_of::<Route>() == 44);
 const _: () = assert!(size_of::<Sighting>() == 76 + 3 * 44 + 12 + HEADER_BYTES + 4);

@@ -12,7 +12,7 @@ pub struct Settings {
     pub watch: u32,
     /// How many events each processor's history holds: a power of two under `watch --losses`, and otherwise 0.
     pub history: u32,
-    /// Under `watch`, new flows are shed while this many bytes wait in the ring.
+    /// While this many bytes wait in the ring, `watch` sheds new flows, and no server's own flows are followed.
     pub busy_bytes: u32,
     /// 1 if the `kfree_skb` tracepoint has a reason. Reading one that is not there fails the attach.
     pub drop_reasons: u32,
@@ -20,6 +20,8 @@ pub struct Settings {
     pub nft_layout: u32,
     /// The offset, within a rule, of the word that holds its handle.
     pub nft_rule_word: u32,
+    /// 1 if the start of each packet's data is reported.
+    pub payloads: u32,
     pub filter_length: u32,
     pub filter: [Test; MAX_TESTS],
 }
@@ -33,6 +35,7 @@ impl Settings {
         drop_reasons: 0,
         nft_layout: nft_layout::ARGUMENTS,
         nft_rule_word: 0,
+        payloads: 0,
         filter_length: 0,
         filter: [Test { kind: 0, on_true: 0, on_false: 0, _pad: 0, low: 0, high: 0, address: [0; 4], mask: [0; 4] };
             MAX_TESTS],
@@ -63,6 +66,11 @@ pub struct Counters {
     pub learnt: u64,
 }
 
+/// For how many nanoseconds after a process has accepted or read a followed flow its own new flows are followed too.
+pub const SERVING_NS: u64 = 5_000_000_000;
+/// How many such flows are followed, for each time that it accepts or reads.
+pub const ONWARD_FLOWS: u32 = 8;
+
 /// How many tuples of reported flows are kept.
 pub const TUPLES: u32 = 32_768;
 
@@ -78,4 +86,4 @@ pub const fn site(stage: u8, argument: u8) -> u16 {
     u16::from_le_bytes([stage, argument])
 }
 
-const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 28 + MAX_TESTS * size_of::<Test>());
+const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 32 + MAX_TESTS * size_of::<Test>());

@@ -21,6 +21,8 @@ const INTERVAL: u64 = 50 * MILLISECOND;
 const PAUSE: u64 = 2 * INTERVAL;
 /// How many packets are reported after an unreported one was dropped, or went a new way.
 const A_FEW_MORE: u64 = 3;
+/// A handshake, a request, an answer, and their ACKs.
+const AN_EXCHANGE: u64 = 8;
 /// A segment that comes again this late is a retry, not a copy. TCP waits twice as long.
 const TCP_RETRY: u64 = 100 * MILLISECOND;
 const DATAGRAM_RETRY: u64 = 900 * MILLISECOND;
@@ -216,6 +218,12 @@ impl Flow {
         let allowed = self.allowance > 0 || tcp_flags & (SYN | FIN | RST) != 0;
         self.allowance = self.allowance.saturating_sub(1);
         allowed
+    }
+
+    /// Cuts a new flow's allowance to one short exchange.
+    #[inline(always)]
+    pub fn allow_only_an_exchange(&mut self) {
+        (self.allowance, self.last_packet) = (AN_EXCHANGE, now());
     }
 
     /// A fragment uses up allowance too, but leaves a little, so that the answer to one huge datagram is reported.

@@ -4,16 +4,23 @@
 
 #![allow(unsafe_code)]
 
-use crate::kernel::Skb;
+use crate::kernel::{Ids, Skb};
 use crate::shared::add;
 
 const BUFFER_BITS: u32 = 14;
 const SITE_BITS: u32 = 11;
+const TASK_BITS: u32 = 11;
 
 #[repr(C)]
 struct Hints {
     /// Not 0 once any flow is followed, or any traced process has a socket.
     active: u64,
+    /// Not 0 once any process has served a followed flow.
+    has_servers: u64,
+    /// Not 0 if a process whose id hashes to this slot may be serving a followed flow.
+    servers: [u8; 1 << TASK_BITS],
+    /// When a process, and a thread, whose id hashes to this slot last read from a flow that is not followed.
+    other_reads: [[u64; 2]; 1 << TASK_BITS],
     /// Each probed function's address, with its `settings::site` in the upper 16 bits.
     sites: [u64; 1 << SITE_BITS],
     /// How many followed buffers have an address that hashes to this slot.
@@ -23,8 +30,15 @@ struct Hints {
 }
 
 #[unsafe(no_mangle)]
-static mut HINTS: Hints =
-    Hints { active: 0, sites: [0; 1 << SITE_BITS], buffers: [0; 1 << BUFFER_BITS], ports: [[0; 2]; 1 << 16] };
+static mut HINTS: Hints = Hints {
+    active: 0,
+    has_servers: 0,
+    servers: [0; 1 << TASK_BITS],
+    other_reads: [[0; 2]; 1 << TASK_BITS],
+    sites: [0; 1 << SITE_BITS],
+    buffers: [0; 1 << BUFFER_BITS],
+    ports: [[0; 2]; 1 << 16],
+};
 
 #[inline(always)]
 fn hints() -> &'static mut Hints {
@@ -76,6 +90,32 @@ pub fn may_be_known(both: [u32; 2]) -> [bool; 2] {
 #[inline(always)]
 pub fn note_ports(both: [u32; 2], background: bool) {
     ports(both)[usize::from(background)] = 1;
+}
+
+#[inline(always)]
+pub fn has_servers() -> bool {
+    hints().has_servers != 0
+}
+
+#[inline(always)]
+pub fn may_serve(process: u32) -> bool {
+    hints().servers[slot(process.into(), TASK_BITS)] != 0
+}
+
+/// Clearing a slot that two servers share costs the other its onward flows, until it next reads.
+#[inline(always)]
+pub fn set_serves(process: u32, serves: bool) {
+    (hints().has_servers, hints().servers[slot(process.into(), TASK_BITS)]) = (1, serves.into());
+}
+
+#[inline(always)]
+pub fn last_other_read_by_process(ids: Ids) -> &'static mut u64 {
+    &mut hints().other_reads[slot(ids.process.into(), TASK_BITS)][0]
+}
+
+#[inline(always)]
+pub fn last_other_read_by_thread(ids: Ids) -> &'static mut u64 {
+    &mut hints().other_reads[slot(ids.thread.into(), TASK_BITS)][1]
 }
 
 /// Caches the result of `find` for the function at this address.

@@ -13,7 +13,8 @@
 //! |---|---|
 //! | `probes` | The programs that user space attaches |
 //! | `follow` | Deciding which flow a buffer belongs to |
-//! | `emit`, `prefilter` | Filling in events; ruling out other traffic cheaply |
+//! | `emit`, `payload`, `prefilter` | Filling in events; copying the start of the data; ruling out other traffic cheaply |
+//! | `servers` | The processes that serve followed flows, whose own flows are followed too |
 //! | `packets`, `place` | The followed buffers; where a probe met one |
 //! | `flows` | The flows, their tuples, and how much of each is reported |
 //! | `history`, `select` | Events that are held back; which packets open a flow |
@@ -35,11 +36,13 @@ mod hints;
 mod history;
 mod kernel;
 mod packets;
+mod payload;
 mod place;
 mod prefilter;
 mod probes;
 mod ring;
 mod select;
+mod servers;
 mod shared;
 
 /// The kernel lets only GPL-compatible programs read its memory.

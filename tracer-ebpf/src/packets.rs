@@ -21,6 +21,12 @@ pub mod last_seen {
     pub const CARD: u8 = 4;
 }
 
+/// What is reported only once for each buffer.
+pub mod done {
+    pub const PAYLOAD: u8 = 1;
+    pub const READ: u8 = 2;
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Packet {
@@ -41,10 +47,19 @@ pub struct Packet {
     pub reporting: u8,
     /// One of [`last_seen`].
     pub last_seen: u8,
-    pub _pad: u8,
+    /// Bits of [`done`].
+    pub done: u8,
 }
 
 impl Packet {
+    /// Notes one of [`done`], and returns whether that is the first time.
+    #[inline(always)]
+    pub fn is_first(&mut self, what: u8) -> bool {
+        let before = self.done;
+        self.done |= what;
+        before & what == 0
+    }
+
     /// Whether each of its hops makes an event, for the ring or for a history.
     #[inline(always)]
     pub fn emits_events(&self) -> bool {

@@ -9,23 +9,36 @@ use super::parsed::Parsed;
 use crate::flows::{self, reporting};
 use crate::headers::{ACK, RST, Role, SYN, TCP};
 use crate::kernel::{Device, Skb, hide_from_verifier, read};
-use crate::packets::{self, Packet, forget, last_seen};
+use crate::packets::{self, Packet, done, forget, last_seen};
 use crate::place::Place;
-use crate::shared::{only_losses, watching};
-use crate::{emit, hints, prefilter};
+use crate::shared::{only_losses, setting, watching};
+use crate::{emit, hints, payload, prefilter, servers};
+
+/// What a probe that classifies does besides. Each is a constant, so that no other program carries its code.
+pub mod duty {
+    pub const NONE: u8 = 0;
+    /// It may run in the sender's own task, and so can tell a server's onward flows.
+    pub const ONWARD_FLOWS: u8 = 1;
+    /// It reports the start of the packet's data.
+    pub const PAYLOADS: u8 = 2;
+}
 
 /// Reports the buffer if it holds a followed packet, if it belongs to a known flow, or if it opens a new flow.
 ///
 /// `arriving` says that the kernel has not set its network header yet.
 #[inline(always)]
-pub fn classify(skb: Skb, arriving: bool, may_open: impl Fn() -> bool, place: impl FnOnce() -> Place) {
+pub fn classify<const DUTY: u8>(skb: Skb, arriving: bool, may_open: impl Fn() -> bool, place: impl FnOnce() -> Place) {
     let following = hints::active();
     if !(following || watching()) {
         return;
     }
     if !(following && hints::may_be_followed(skb)) {
         let may_open = may_open();
-        if !(following || may_open) || !prefilter::may_matter(skb.network_header(arriving), following, may_open) {
+        if !(following || may_open) {
+            return;
+        }
+        let from_a_server = DUTY == duty::ONWARD_FLOWS && following && may_open && servers::may_be_serving();
+        if !from_a_server && !prefilter::may_matter(skb.network_header(arriving), following, may_open) {
             return;
         }
     }
@@ -34,12 +47,12 @@ pub fn classify(skb: Skb, arriving: bool, may_open: impl Fn() -> bool, place: im
     let mut parsed = Parsed::default();
     if skb.is_ip() && parsed.read(skb.network_header(arriving)) && (hints::active() || parsed.selected) {
         parsed.selected = may_open() && if watching() { parsed.selected } else { !parsed.tunnelled };
-        track(skb, &mut place(), &mut parsed);
+        track::<DUTY>(skb, &mut place(), &mut parsed);
     }
 }
 
 #[inline(always)]
-fn track(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
+fn track<const DUTY: u8>(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
     hide_from_verifier(parsed);
     if place.stage == stage::DROPPED && (is_route_query(skb) || fragments::was_absorbed(skb, parsed)) {
         return forget(skb);
@@ -52,7 +65,8 @@ fn track(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
         forget(skb);
         known = None;
     }
-    let Some(packet) = (if known.is_some() { known } else { start_following(skb, place, parsed) }) else { return };
+    let packet = if known.is_some() { known } else { start_following(skb, place, parsed, DUTY == duty::ONWARD_FLOWS) };
+    let Some(packet) = packet else { return };
 
     hide_from_verifier(parsed);
     let dropped = place.stage == stage::DROPPED;
@@ -88,6 +102,13 @@ fn track(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
     }
     if only_losses() && parsed.suspects_loss && flows::start_reporting(flow) && !dropped {
         (packet.reporting, packet.learnt) = (reporting::FULL, 0);
+    }
+    if DUTY == duty::PAYLOADS && setting!(payloads) != 0 {
+        hide_from_verifier(parsed);
+        let readable = packet.reporting == reporting::FULL && packet.flags & flag::ENCRYPTED == 0 && !parsed.error;
+        if readable && packet.is_first(done::PAYLOAD) {
+            payload::report(skb, packet, &parsed.own);
+        }
     }
 }
 

@@ -10,11 +10,12 @@ use crate::kernel::{Skb, random_id};
 use crate::packets::{self, Packet, last_seen};
 use crate::place::Place;
 use crate::select::opening_socket;
+use crate::servers;
 use crate::shared::{only_losses, watching};
 
-/// Starts to follow a buffer, if it belongs to a flow or opens one.
+/// Starts to follow a buffer, if it belongs to a flow or opens one. With `onward`, a server's packet may open one.
 #[inline(always)]
-pub fn start_following(skb: Skb, place: &mut Place, parsed: &mut Parsed) -> Option<&'static mut Packet> {
+pub fn start_following(skb: Skb, place: &mut Place, parsed: &mut Parsed, onward: bool) -> Option<&'static mut Packet> {
     if place.namespace == 0 {
         return None;
     }
@@ -23,7 +24,7 @@ pub fn start_following(skb: Skb, place: &mut Place, parsed: &mut Parsed) -> Opti
         Some(datagram) => {
             (Member::new(datagram.flow, datagram.reply.into()), (!parsed.error).then_some(datagram.reporting))
         }
-        None => (member_of(place, parsed).or_else(|| open(skb, place, parsed))?, None),
+        None => (member_of(place, parsed).or_else(|| open(skb, place, parsed, onward))?, None),
     };
     let flow = flows::find(member.flow)?;
     let mut packet = Packet {
@@ -83,19 +84,22 @@ fn reentry_scope(fingerprint: u32) -> u32 {
 }
 
 #[inline(always)]
-fn open(skb: Skb, place: &mut Place, parsed: &Parsed) -> Option<Member> {
+fn open(skb: Skb, place: &mut Place, parsed: &Parsed, onward: bool) -> Option<Member> {
     let own = &parsed.own;
     let cannot_be_lost = only_losses() && (own.empty_ack || own.tcp_flags & RST != 0);
-    if !parsed.selected || parsed.error || own.role == Role::LaterFragment || cannot_be_lost {
+    if !(parsed.selected || onward) || parsed.error || own.role == Role::LaterFragment || cannot_be_lost {
         return None;
     }
-    if !watching() {
+    if !watching() && parsed.selected {
         place.socket = opening_socket(skb, own);
-        if place.socket == 0 {
-            return None;
-        }
     }
-    flows::open(own)
+    let selected = if watching() { parsed.selected } else { place.socket != 0 };
+    let onward = onward && !parsed.tunnelled && servers::opens_onward_flow(skb, own);
+    let member = (selected || onward).then(|| flows::open(own))??;
+    if onward {
+        servers::note_opened(member.flow, selected);
+    }
+    Some(member)
 }
 
 /// Notes the tuple of a buffer that is consumed in the middle of the stack, where a clone may carry the packet on.

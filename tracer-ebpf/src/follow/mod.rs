@@ -10,8 +10,8 @@
 //! can first appear call [`classify`], which parses the packet and checks its fingerprint. All other probes call
 //! [`pass`], which trusts the address; user space checks the headers that those report.
 //!
-//! Blind spots: headers outside a buffer's linear part, VLAN tags that were not offloaded, tunnels other than
-//! vxlan, geneve, IPIP and WireGuard, and a proxy, which opens another flow.
+//! Blind spots: headers outside a buffer's linear part, VLAN tags that were not offloaded, and tunnels other than
+//! vxlan, geneve, IPIP and WireGuard.
 
 mod classify;
 mod fragments;
@@ -19,5 +19,5 @@ mod membership;
 mod parsed;
 mod pass;
 
-pub use self::classify::classify;
-pub use self::pass::{consume, pass};
+pub use self::classify::{classify, duty};
+pub use self::pass::{consume, pass, read_by_a_process};

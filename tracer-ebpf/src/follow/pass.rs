@@ -1,12 +1,14 @@
 //! The probes that report a buffer which is followed already, and trust its address.
 
-use tracer_common::event::stage;
+use tracer_common::event::{action, flag, stage};
 
 use super::membership::learn_for_a_clone;
-use crate::emit;
+use crate::flows::reporting;
+use crate::headers::Layer;
 use crate::kernel::{Device, Skb};
-use crate::packets::{followed, forget, last_seen};
+use crate::packets::{done, followed, forget, last_seen};
 use crate::place::Place;
+use crate::{emit, servers};
 
 /// Reports the buffer at this place, if its address is that of a followed packet.
 #[inline(always)]
@@ -38,4 +40,21 @@ pub fn consume(skb: Skb) {
     }
     learn_for_a_clone(skb, packet);
     forget(skb);
+}
+
+/// Notes that the current process is copying a buffer's data out of its socket.
+#[inline(always)]
+pub fn read_by_a_process(skb: Skb) {
+    if !skb.is_ip() {
+        return;
+    }
+    let Some(packet) = followed(skb) else { return servers::note_other_read() };
+    // TCP frees buffers without a tracepoint, so the address alone may be that of an earlier packet.
+    let mut layer = Layer::default();
+    if !layer.parse(skb.network_header(false)) || layer.fingerprint != packet.fingerprint {
+        return servers::note_other_read();
+    }
+    if packet.reporting == reporting::FULL && packet.flags & flag::REPLY == 0 && packet.is_first(done::READ) {
+        servers::note_served(action::READ, packet.flow, layer.tuple.destination_port as u16);
+    }
 }

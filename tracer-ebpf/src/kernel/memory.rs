@@ -126,6 +126,13 @@ pub fn read_into<T: Plain>(value: &mut T, address: u64) {
     }
 }
 
+/// Fills a slice whose length is known only when the program runs. Returns whether it could be read.
+#[inline(always)]
+pub fn read_bytes(bytes: &mut [u8], address: u64) -> bool {
+    // SAFETY: the helper checks the address, and writes exactly the slice.
+    unsafe { helper::bpf_probe_read_kernel(bytes.as_mut_ptr().cast(), bytes.len() as u32, address as *const _) == 0 }
+}
+
 #[inline(always)]
 pub fn read_user_into<T: Plain>(value: &mut T, address: u64) {
     // SAFETY: the helper checks the address, and any bytes are a `T`.

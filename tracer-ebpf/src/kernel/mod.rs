@@ -7,7 +7,8 @@ mod memory;
 use aya_ebpf::helpers::generated as helper;
 
 pub use self::memory::{
-    Window, address_of, fetch, field, field_into, hide_from_verifier, read, read_into, read_text, read_user_into,
+    Window, address_of, fetch, field, field_into, hide_from_verifier, read, read_bytes, read_into, read_text,
+    read_user_into,
 };
 use crate::shared::offset;
 
@@ -21,6 +22,22 @@ pub fn now() -> u64 {
 pub fn random_id() -> u64 {
     // SAFETY: the helper takes nothing.
     unsafe { u64::from(helper::bpf_get_prandom_u32()) << 32 | u64::from(helper::bpf_get_prandom_u32()) }
+}
+
+/// The ids of the current process and thread.
+#[derive(Clone, Copy)]
+pub struct Ids {
+    pub process: u32,
+    pub thread: u32,
+}
+
+impl Ids {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper takes nothing.
+        let both = unsafe { helper::bpf_get_current_pid_tgid() };
+        Self { process: (both >> 32) as u32, thread: both as u32 }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -78,6 +95,18 @@ impl Skb {
         field(self.0, offset!(skb_data))
     }
 
+    /// The end of the data in the buffer's linear part.
+    #[inline(always)]
+    pub fn tail(self) -> u64 {
+        self.head() + u64::from(field::<u32>(self.0, offset!(skb_tail)))
+    }
+
+    /// Its `skb_shared_info`.
+    #[inline(always)]
+    pub fn shared_info(self) -> u64 {
+        self.head() + u64::from(field::<u32>(self.0, offset!(skb_end)))
+    }
+
     #[inline(always)]
     pub fn device(self) -> Device {
         Device(field(self.0, offset!(skb_dev)))
@@ -122,14 +151,19 @@ impl Sock {
     /// Its file's inode number, which unlike its address is not reused at once. 0 if it has no file.
     #[inline(always)]
     pub fn inode(self) -> u64 {
+        field(field(self.file(), offset!(file_inode)), offset!(inode_number))
+    }
+
+    /// Its `struct file`. 0 if it has none, as before it is accepted.
+    #[inline(always)]
+    pub fn file(self) -> u64 {
         // These two are only the head of a socket.
         const TIME_WAIT: u8 = 6;
         const NEW_SYN_RECV: u8 = 12;
         if self.0 == 0 || matches!(self.state(), TIME_WAIT | NEW_SYN_RECV) {
             return 0;
         }
-        let file: u64 = field(field(self.0, offset!(sk_socket)), offset!(socket_file));
-        field(field(file, offset!(file_inode)), offset!(inode_number))
+        field(field(self.0, offset!(sk_socket)), offset!(socket_file))
     }
 }
 
@@ -143,16 +177,28 @@ impl Task {
         Self(unsafe { helper::bpf_get_current_task() })
     }
 
+    /// The `struct file` that a descriptor names, or 0.
+    #[inline(always)]
+    pub fn file(self, descriptor: u32) -> u64 {
+        let table: u64 = field(field(self.0, offset!(task_files)), offset!(files_table));
+        if descriptor >= field(table, offset!(table_size)) {
+            return 0;
+        }
+        read(field::<u64>(table, offset!(table_files)) + u64::from(descriptor) * 8)
+    }
+
+    /// The address of its array of open files, which always has at least 64.
+    #[inline(always)]
+    pub fn files(self) -> u64 {
+        field(field(field(self.0, offset!(task_files)), offset!(files_table)), offset!(table_files))
+    }
+
     /// The IPv4 or IPv6 socket that a file descriptor names.
     #[inline(always)]
     pub fn ip_socket(self, descriptor: u32) -> Option<Sock> {
         const TYPE_BITS: u16 = 0o170_000;
         const SOCKET: u16 = 0o140_000;
-        let table: u64 = field(field(self.0, offset!(task_files)), offset!(files_table));
-        if descriptor >= field(table, offset!(table_size)) {
-            return None;
-        }
-        let file: u64 = read(field::<u64>(table, offset!(table_files)) + u64::from(descriptor) * 8);
+        let file = self.file(descriptor);
         if field::<u16>(field(file, offset!(file_inode)), offset!(inode_mode)) & TYPE_BITS != SOCKET {
             return None;
         }

@@ -6,7 +6,7 @@ use aya_ebpf::macros::{classifier, raw_tracepoint};
 use aya_ebpf::programs::{RawTracePointContext, TcContext};
 use tracer_common::event::stage;
 
-use crate::follow::{classify, pass};
+use crate::follow::{classify, duty, pass};
 use crate::hints::active;
 use crate::kernel::{Device, Skb, address_of};
 use crate::place::Place;
@@ -19,7 +19,7 @@ const TCX_NEXT: i32 = -1;
 #[inline(always)]
 pub fn lasthop_receive(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    classify(skb, true, watching, || Place::new(stage::RECEIVE, skb.device()));
+    classify::<{ duty::PAYLOADS }>(skb, true, watching, || Place::new(stage::RECEIVE, skb.device()));
 }
 
 /// In a namespace that has no hook programs, a sent packet is first seen here.
@@ -27,14 +27,19 @@ pub fn lasthop_receive(context: RawTracePointContext) {
 #[inline(always)]
 pub fn lasthop_queue(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    classify(skb, false, || true, || Place::new(stage::QUEUE, skb.device()));
+    classify::<{ duty::ONWARD_FLOWS }>(skb, false, || true, || Place::new(stage::QUEUE, skb.device()));
 }
 
 /// It classifies, because software segmentation makes new buffers just before it.
 #[raw_tracepoint]
 #[inline(always)]
 pub fn lasthop_transmit(context: RawTracePointContext) {
-    classify(Skb(context.arg(0)), false, || false, || Place::new(stage::TRANSMIT, Device(context.arg(1))));
+    classify::<{ duty::PAYLOADS }>(
+        Skb(context.arg(0)),
+        false,
+        || false,
+        || Place::new(stage::TRANSMIT, Device(context.arg(1))),
+    );
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use tracer_common::event::stage;
 
-use crate::follow::{classify, consume};
+use crate::follow::{classify, consume, duty};
 use crate::kernel::Skb;
 use crate::place::Place;
 use crate::shared::{setting, watching};
@@ -13,7 +13,7 @@ use crate::shared::{setting, watching};
 #[inline(always)]
 pub fn lasthop_drop(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    classify(skb, false, watching, || {
+    classify::<{ duty::NONE }>(skb, false, watching, || {
         let mut place = Place::new(stage::DROPPED, skb.device());
         place.args[0] = context.arg(1);
         if setting!(drop_reasons) != 0 {

@@ -6,7 +6,7 @@ use aya_ebpf::programs::{ProbeContext, SkBuffContext};
 use tracer_common::event::stage;
 
 use super::stage_kprobe::stage_kprobe;
-use crate::follow::{classify, pass};
+use crate::follow::{classify, duty, pass};
 use crate::hints::active;
 use crate::kernel::{Device, Net, Skb, address_of, field, read};
 use crate::packets::reported;
@@ -37,7 +37,7 @@ fn opens(state: u64) -> bool {
 
 #[inline(always)]
 pub fn at_hook(skb: Skb, state: u64) {
-    classify(skb, false, || opens(state), || place(stage::HOOK, state));
+    classify::<{ duty::ONWARD_FLOWS }>(skb, false, || opens(state), || place(stage::HOOK, state));
 }
 
 #[kprobe]

@@ -10,7 +10,7 @@ use tracer_common::event::stage;
 use tracer_common::settings::SITE_CALL;
 
 use super::{hooks, nft, stack};
-use crate::follow::{classify, pass};
+use crate::follow::pass;
 use crate::hints::{self, active};
 use crate::kernel::{Skb, Sock, read};
 use crate::place::Place;
@@ -50,7 +50,7 @@ pub fn lasthop_entry(context: FEntryContext) -> u32 {
             let [skb, state] = read(arguments);
             hooks::at_hook(Skb(skb), state);
         }
-        stage::OUTPUT => classify(Skb(read(arguments + 16)), false, || true, || stack::output(read(arguments))),
+        stage::OUTPUT => stack::at_output(Skb(read(arguments + 16)), || read(arguments)),
         _ if !active() => {}
         stage::RULE => nft::at_rule(read(arguments), || read(arguments)),
         _ => at((site as u16).to_le_bytes(), read(arguments)),

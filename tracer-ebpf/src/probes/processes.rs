@@ -9,11 +9,11 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use tracer_common::event::{Call, kind};
 
-use crate::hints::activate;
+use crate::hints::{activate, active};
 use crate::kernel::{Net, Sock, Task, field, now, read, read_user_into};
-use crate::ring;
 use crate::select::SOCKETS;
-use crate::shared::{count_lost, entry, offset};
+use crate::shared::{count_lost, entry, offset, watching};
+use crate::{payload, ring, servers};
 
 /// x86-64's system calls, and where `pt_regs` keeps their number and arguments.
 mod syscall {
@@ -78,6 +78,15 @@ pub fn lasthop_verify(context: *mut core::ffi::c_void) -> u32 {
     sock.map_or(0, |sock| sock.inode() as u32 ^ Net(field(sock.0, offset!(sk_net))).inode())
 }
 
+/// Never attached. User space runs it with the arguments of [`payload::find_pages`], until it returns 1.
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub fn lasthop_pages(context: *mut core::ffi::c_void) -> u32 {
+    let context = RawTracePointContext::new(context);
+    payload::find_pages(context.arg(0), context.arg(1), context.arg(2)).into()
+}
+
 #[raw_tracepoint]
 pub fn lasthop_fork(context: RawTracePointContext) {
     if entry(&TASKS, &context.arg(0)).is_some() {
@@ -90,12 +99,21 @@ pub fn lasthop_exit(context: RawTracePointContext) {
     let _ = TASKS.remove(context.arg::<u64>(0));
 }
 
-/// Finds the TCP connections that are opened without a native `connect` call, as through io_uring.
+/// Finds the TCP connections that are opened without a native `connect` call, as through io_uring, and the servers
+/// that connect before they read.
 #[raw_tracepoint]
 pub fn lasthop_state(context: RawTracePointContext) {
+    const ESTABLISHED: u32 = 1;
     const SYN_SENT: u32 = 2;
-    if context.arg::<u32>(2) == SYN_SENT && entry(&TASKS, &Task::current().0).is_some() {
-        trace_socket(Sock(context.arg(0)).inode());
+    const SYN_RECV: u32 = 3;
+    let (sock, old, new): (Sock, u32, u32) = (Sock(context.arg(0)), context.arg(1), context.arg(2));
+    if new == SYN_SENT && !watching() && entry(&TASKS, &Task::current().0).is_some() {
+        trace_socket(sock.inode());
+    }
+    if new == SYN_SENT && active() {
+        servers::note_connecting();
+    } else if (old, new) == (SYN_RECV, ESTABLISHED) && active() {
+        servers::note_established(sock);
     }
 }
 

@@ -5,26 +5,25 @@ use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 use tracer_common::event::stage;
 
 use super::stage_kprobe::stage_kprobe;
-use crate::follow::{classify, pass};
+use crate::follow::{classify, duty, pass, read_by_a_process};
 use crate::headers::TCP;
 use crate::hints::active;
 use crate::kernel::{Device, Net, Skb, Sock, field};
 use crate::place::Place;
-use crate::shared::offset;
+use crate::shared::{offset, watching};
 
 /// The first sight of a sent packet in a namespace without netfilter hooks.
 #[kprobe]
 #[inline(always)]
 pub fn lasthop_output(context: ProbeContext) -> u32 {
-    classify(Skb(context.arg(2).unwrap_or(0)), false, || true, || output(context.arg(0).unwrap_or(0)));
+    at_output(Skb(context.arg(2).unwrap_or(0)), || context.arg(0).unwrap_or(0));
     0
 }
 
 #[inline(always)]
-pub fn output(net: u64) -> Place {
-    let mut place = Place::new(stage::OUTPUT, Device::NONE);
-    place.net = Net(net);
-    place
+pub fn at_output(skb: Skb, net: impl FnOnce() -> u64) {
+    let place = || Place { net: Net(net()), ..Place::new(stage::OUTPUT, Device::NONE) };
+    classify::<{ duty::ONWARD_FLOWS }>(skb, false, || true, place);
 }
 
 stage_kprobe!(lasthop_neighbour, 1, NEIGHBOUR);
@@ -57,5 +56,13 @@ pub fn lasthop_queued(context: RawTracePointContext) {
     let sock = Sock(context.arg(0));
     if active() && sock.protocol() != u16::from(TCP) {
         pass(Skb(field(sock.0, offset!(sk_queue_tail))), || socket(sock));
+    }
+}
+
+/// Under `trace` it runs from the start, so that a server is known to be busy before the traced flow reaches it.
+#[raw_tracepoint]
+pub fn lasthop_read(context: RawTracePointContext) {
+    if active() || !watching() {
+        read_by_a_process(Skb(context.arg(0)));
     }
 }

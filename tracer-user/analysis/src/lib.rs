@@ -14,3 +14,4 @@ pub mod join;
 pub mod journey;
 pub mod owners;
 pub mod report;
+pub mod request;

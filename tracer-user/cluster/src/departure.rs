@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use lasthop_analysis::report::{Fate, Flow, Outcome, Report, Step};
-use lasthop_model::target::{Scheme, Target};
+use lasthop_model::target::{RequestOptions, Scheme, Target};
 use lasthop_model::{Direction, Endpoint, Ip};
 
 pub struct Departure<'a> {
@@ -59,13 +59,26 @@ impl<'a> Departure<'a> {
         let to = self.packet.to();
         // The flow that failed may be the DNS lookup of the target's name, and not the connection to the target.
         let is_target = target.protocol(to.address) == self.packet.protocol && target.port() == self.sent_to.port;
-        match Scheme::of(target) {
-            Scheme::Http if is_target => format!("http://{to}{}", target.path()),
-            Scheme::Https if is_target => format!("https://{to}{}", target.path()),
-            _ if to.port.is_none() => format!("icmp://{to}"),
-            _ => format!("{}://{to}", self.packet.protocol),
+        let options = target.options().clone();
+        match (Scheme::of(target), target.question()) {
+            (scheme @ (Scheme::Http | Scheme::Https), _) if is_target => {
+                let prefix = if scheme == Scheme::Http { "http" } else { "https" };
+                // The name is kept, for the Host header and for TLS. An address is another than the certificate is for.
+                let (authority, pins, insecure) = match target.address() {
+                    None => {
+                        let authority = format!("{}:{}", target.host(), to.port.unwrap_or(0));
+                        let pin = format!("{authority}:{}", to.address).parse()?;
+                        (authority, vec![pin], options.insecure)
+                    }
+                    Some(_) => (to.to_string(), Vec::new(), scheme == Scheme::Https),
+                };
+                let direct: Target = format!("{prefix}://{authority}{}", target.path()).parse()?;
+                direct.with_options(RequestOptions { pins, insecure, ..options })
+            }
+            (_, Some(_)) if is_target => format!("dns://{to}{}", target.path()).parse(),
+            _ if to.port.is_none() => format!("icmp://{to}").parse(),
+            _ => format!("{}://{to}", self.packet.protocol).parse(),
         }
-        .parse()
     }
 }
 

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
 use lasthop_analysis::report::Report;
 use lasthop_model::Ip;
-use lasthop_model::target::Target;
+use lasthop_model::target::{RequestOptions, Target};
 use serde_json::Value;
 
 use crate::api::Cluster;
@@ -39,6 +39,7 @@ pub struct Request {
     pub target: String,
     /// A pod as `[NAMESPACE/]NAME`, or `node/NAME`.
     pub from: String,
+    pub options: RequestOptions,
     /// How many connections one probe opens.
     pub repeat: u32,
     pub pods: PodSettings,
@@ -73,7 +74,7 @@ impl<'a> Plan<'a> {
         let pods = &request.pods;
         let source = Source::find(cluster, &request.from).await?;
         source.node.check().with_context(|| source.node.name.clone())?;
-        let target = destination::parse(&request.target, &cluster.namespace)?;
+        let target = destination::parse(&request.target, &cluster.namespace)?.with_options(request.options.clone())?;
         let destination = Destination::find(cluster, target, source.pod.as_ref().map(|pod| &*pod.namespace)).await?;
 
         let chosen = pods.user_chose_nodes();
@@ -235,6 +236,10 @@ impl Trace<'_> {
         let mut arguments = self.request.probes.arguments("trace");
         arguments.extend(self.source.pod.iter().map(|pod| format!("--from={pod}")));
         arguments.extend(self.destination.cluster_ip.map(|address| format!("--service-cidr={}", IpNet::from(address))));
+        let options = probe.target.options();
+        arguments.extend(options.headers.iter().map(|header| format!("--header={header}")));
+        arguments.extend(options.pins.iter().map(|pin| format!("--resolve={pin}")));
+        arguments.extend(options.insecure.then(|| "--insecure".into()));
         arguments.extend([format!("--repeat={}", probe.repeat), probe.target.to_string()]);
         arguments
     }

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ApiService, Candidate, Covering, Endpoint, Holders, IfIndex, IpsecPolicy, Link, Listener, Mac, Namespace, NearMiss,
-    Neighbour, NetnsId, Overlay, Protocol, Proxy, ProxyProcess, Routing, RuleMatch, ServiceHint, ServicePort, TcFilter,
-    VirtualServer,
+    Neighbour, NetnsId, Overlay, Protocol, Proxy, ProxyProcess, Routing, RuleMatch, ServerSocket, ServiceHint,
+    ServicePort, TcFilter, VirtualServer,
 };
 use crate::redact::walk;
 
@@ -86,6 +86,8 @@ questions! {
     PeersOf { namespace: NetnsId, device: IfIndex, mac: Mac } -> Vec<IpAddr>;
     /// The sockets that listen on a port, at any address of either family.
     ListenersOn { namespace: NetnsId, protocol: Protocol, port: u16 } -> Vec<Listener>;
+    /// The socket at `local` that takes what `remote` sends. None if there is no such socket, and no listener.
+    ServerSocketAt { namespace: NetnsId, protocol: Protocol, local: Endpoint, remote: Endpoint } -> Option<ServerSocket>;
     VirtualServerAt { namespace: NetnsId, protocol: Protocol, endpoint: Endpoint } -> Option<VirtualServer>;
     /// A value under `/proc/sys`, by a path such as `net/ipv4/conf/eth0/rp_filter`.
     Sysctl { namespace: NetnsId, path: String as SysctlPath } -> Option<String> as SysctlValue;

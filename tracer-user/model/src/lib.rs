@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 pub mod command_line;
+pub mod dns;
 pub mod errno;
 pub mod quoted;
 pub mod recording;
@@ -28,6 +29,7 @@ mod node;
 mod outcome;
 mod private;
 mod record;
+mod request;
 mod rule;
 mod state;
 
@@ -43,5 +45,6 @@ pub use node::*;
 pub use outcome::*;
 pub use private::*;
 pub use record::*;
+pub use request::*;
 pub use rule::*;
 pub use state::*;

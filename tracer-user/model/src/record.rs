@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Fact, FlowId, Question, Sighting};
+use super::{Call, Exit, Fact, FlowId, Observation, Question, Sighting};
 
 /// Where, when and how a recording was made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -66,6 +66,11 @@ pub enum Record {
     },
     /// The last record. A recording without it was cut short.
     End(End),
+    Observation(Box<Observation>),
+    /// COMMAND has ended.
+    Exit(Exit),
+    /// lasthop's own client found no address for the target's name, and opened no connection to it.
+    Unresolved,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,6 +6,8 @@
 
 pub mod capture;
 pub mod client;
+mod cryptography;
+mod dns_message;
 pub mod inventory;
 pub mod kernel;
 mod released;

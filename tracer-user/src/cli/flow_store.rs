@@ -112,6 +112,7 @@ impl PackedFlow {
                 backend: flow.backend.clone(),
                 verdict: flow.verdict.clone(),
                 packets: flow.packets.iter().map(without_hops).collect(),
+                request: flow.request.clone(),
             },
             hops: Vec::new(),
             namespaces: Table::new(),

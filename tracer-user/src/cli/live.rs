@@ -14,7 +14,7 @@ use super::recording_file::{self, Prepared, Recorder};
 use super::stall::Watchdog;
 use lasthop_analysis::report::{Coverage, Flow, Report};
 use lasthop_model::{Header, Mode, Record};
-use lasthop_node::capture;
+use lasthop_node::capture::{self, Payloads};
 use lasthop_node::inventory::kubernetes;
 use lasthop_node::session::{self, Job, Observer, Plan, Progress, Stop};
 
@@ -38,6 +38,12 @@ pub struct Common {
     /// How long a packet may go unanswered; a neighbour takes 3s to fail
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = super::duration::parse)]
     pub timeout: Duration,
+    /// Exit with 4, and not 0, if a request failed though its packets arrived
+    #[arg(long, conflicts_with = "tui")]
+    pub fail: bool,
+    /// Read no packet's data: no HTTP status, DNS question or TLS alert is then seen or recorded
+    #[arg(long)]
+    pub no_payload: bool,
     /// The cluster's Service range, to know a Service address that has no rule
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = service_range, help_heading = "Kubernetes")]
     pub service_cidr: Vec<IpNet>,
@@ -110,6 +116,14 @@ impl Common {
         Format::new(self.json, self.every_hop || self.verbose)
     }
 
+    pub(super) fn payloads(&self) -> Payloads {
+        if self.no_payload { Payloads::Skip } else { Payloads::Read }
+    }
+
+    pub(super) fn manner(&self) -> Manner {
+        Manner { payloads: self.payloads(), fail: self.fail, is_test: false }
+    }
+
     pub fn plan(&self, job: Job) -> Plan {
         let connections = if let Job::Target { repeat, .. } = job { repeat } else { 1 };
         let capture = capture::Options { ring_bytes: self.probes.ring_bytes(connections), ..self.probes.options() };
@@ -131,6 +145,16 @@ impl Common {
     }
 }
 
+/// How a session is run, besides its plan.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Manner {
+    pub payloads: Payloads,
+    /// `--fail` was given.
+    pub fail: bool,
+    /// The caller goes on to print a test's result, and to exit with the test's status.
+    pub is_test: bool,
+}
+
 /// The end of a session.
 pub struct Ended {
     /// A watch's report lacks the flows that were printed as they ended.
@@ -140,11 +164,10 @@ pub struct Ended {
 
 /// Runs a session, records it if `recording` is given, and prints its report.
 pub fn run(plan: &Plan, format: Format, recording: Option<Prepared>) -> Result<Ended> {
-    run_as(plan, format, recording, false)
+    run_as(plan, format, recording, Manner::default())
 }
 
-/// As [`run`]. If it `is_test`, the caller goes on to print the test's result, and to exit with the test's status.
-pub(super) fn run_as(plan: &Plan, format: Format, recording: Option<Prepared>, is_test: bool) -> Result<Ended> {
+pub(super) fn run_as(plan: &Plan, format: Format, recording: Option<Prepared>, manner: Manner) -> Result<Ended> {
     let to_stderr = recording.as_ref().is_some_and(Prepared::is_stdout);
     // Only `trace TARGET` gets a spinner: COMMAND writes to the terminal too, and a watch prints as it goes.
     let spinner = matches!(plan.job, Job::Target { .. }) && std::io::stderr().is_terminal();
@@ -155,7 +178,7 @@ pub(super) fn run_as(plan: &Plan, format: Format, recording: Option<Prepared>, i
     recording.iter().filter_map(Prepared::existing).for_each(|file| watchdog.watch(file));
     let mut live = Live {
         watchdog,
-        is_test,
+        manner,
         format,
         to_stderr,
         prepared: recording,
@@ -164,7 +187,7 @@ pub(super) fn run_as(plan: &Plan, format: Format, recording: Option<Prepared>, i
         spinner,
         ended: None,
     };
-    let result = session::run(plan, &mut live, Stop::default());
+    let result = session::run_with(plan, manner.payloads, &mut live, Stop::default());
     live.spinner.iter().for_each(ProgressBar::finish_and_clear);
     result?;
     live.ended.ok_or_else(|| anyhow!("the session ended without a report"))
@@ -172,7 +195,7 @@ pub(super) fn run_as(plan: &Plan, format: Format, recording: Option<Prepared>, i
 
 struct Live {
     watchdog: Watchdog,
-    is_test: bool,
+    manner: Manner,
     format: Format,
     to_stderr: bool,
     prepared: Option<Prepared>,
@@ -237,15 +260,16 @@ impl Observer for Live {
             (None, Some(header)) => PrintThread::start(self.format, header.clone(), self.to_stderr)?,
             (None, None) => return Ok(()),
         };
-        let status = printer.exit_status(&report);
-        if !self.is_test {
+        let failed = printer.request_failed || report.request_failed();
+        let status = output::with_fail(printer.exit_status(&report), self.manner.fail && failed);
+        if !self.manner.is_test {
             self.watchdog.set_status(status);
         }
         let recorded = self.recorder.take().map_or(Ok(()), Recorder::finish);
         self.watchdog.unwatch_all();
         let warnings = printer.finish(report.clone(), &self.watchdog)?;
         self.watchdog.watch(std::io::stderr());
-        if self.is_test {
+        if self.manner.is_test {
             self.watchdog.watch(std::io::stdout());
         }
         warnings.iter().for_each(|warning| output::warn(warning));

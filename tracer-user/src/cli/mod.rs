@@ -17,6 +17,7 @@ mod print_thread;
 pub mod recording_file;
 pub mod redact;
 pub mod replay;
+pub mod request_flags;
 pub mod rotation;
 mod show;
 mod spool;

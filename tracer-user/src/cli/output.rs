@@ -7,7 +7,7 @@ use anstream::stream::RawStream;
 use anyhow::{Result, anyhow};
 use serde::Serialize;
 
-use lasthop_analysis::report::{Coverage, Flow, Outcome, Report, SCHEMA};
+use lasthop_analysis::report::{self, Coverage, Flow, Outcome, REQUEST_FAILED, Report, SCHEMA};
 use lasthop_model::{Header, Mode};
 use lasthop_view::losses::Losses;
 use lasthop_view::text::{self, Options};
@@ -38,6 +38,8 @@ pub struct Printer {
     /// The coverage that the last JSON line gave.
     last_coverage: Option<Coverage>,
     closed: bool,
+    /// Something was printed whose first line has no ✓.
+    request_failed: bool,
 }
 
 /// A [`Report`] that borrows its parts.
@@ -71,6 +73,7 @@ impl Printer {
             losses: None,
             last_coverage: None,
             closed: false,
+            request_failed: false,
         }
     }
 
@@ -90,19 +93,29 @@ impl Printer {
         self.closed
     }
 
+    /// Whether a request failed, of those that it has printed.
+    pub fn request_failed(&self) -> bool {
+        self.request_failed
+    }
+
     /// Takes a flow that has just ended.
     pub fn flow(&mut self, flow: &Flow, coverage: &Coverage) -> Result<()> {
-        if !self.streams() {
-            return Ok(());
+        match flow.has_onward_flows() {
+            true => self.story(&flow.clone().into_story(), coverage),
+            false => self.story(std::slice::from_ref(flow), coverage),
         }
-        for (outcome, count) in Outcome::ALL.iter().zip(&mut self.tally) {
-            *count += u64::from(*outcome == flow.verdict.outcome);
-        }
+    }
+
+    /// Takes a client's flow that has just ended, and its onward flows.
+    pub(super) fn story(&mut self, flows: &[Flow], coverage: &Coverage) -> Result<()> {
+        let Some(leading) = Flow::leading(flows).filter(|_| self.streams()) else { return Ok(()) };
+        count(&mut self.tally, flows);
+        self.request_failed |= !leading.succeeded();
         match self.format {
-            Format::Json => self.json_line(std::slice::from_ref(flow), coverage, &[]),
+            Format::Json => self.json_line(flows, coverage, &[]),
             Format::Text { verbose } => {
-                let grouped = self.losses.as_mut().map(|losses| losses.add(flow, Options { verbose }));
-                self.text(&grouped.unwrap_or_else(|| text::flow(flow, Options { verbose }) + "\n"))
+                let grouped = self.losses.as_mut().map(|losses| losses.add(leading, Options { verbose }));
+                self.text(&grouped.unwrap_or_else(|| text::story(flows, Options { verbose })))
             }
         }
     }
@@ -120,13 +133,14 @@ impl Printer {
     /// Prints the rest, and gives the exit status of all that was printed.
     pub fn finish(&mut self, report: &Report) -> Result<u8> {
         if !self.streams() {
+            self.request_failed = report.request_failed();
             match self.format {
                 Format::Json => self.print(|out| json::write(out, report, true))?,
                 Format::Text { verbose } => self.text(&text::report(report, Options { verbose }))?,
             }
             return Ok(report.exit_status());
         }
-        report.flows.iter().try_for_each(|flow| self.flow(flow, &report.coverage))?;
+        report::stories(report.flows.clone()).iter().try_for_each(|story| self.story(story, &report.coverage))?;
         if self.format != Format::Json {
             let losses = self.losses.as_ref().map(Losses::summary).unwrap_or_default();
             self.text(&format!("{losses}{}\n{}", self.sum(), text::footer(report)))?;
@@ -177,6 +191,18 @@ impl Printer {
         }
         Ok(())
     }
+}
+
+/// Adds flows to a count for each outcome, in the order of [`Outcome::ALL`].
+pub(super) fn count(counts: &mut [u64; Outcome::ALL.len()], flows: &[Flow]) {
+    for (outcome, count) in Outcome::ALL.iter().zip(counts) {
+        *count += flows.iter().filter(|flow| flow.verdict.outcome == *outcome).count() as u64;
+    }
+}
+
+/// The exit status, with 0 turned into 4 if `--fail` was given and a request has `failed`.
+pub fn with_fail(status: u8, failed: bool) -> u8 {
+    if status == 0 && failed { REQUEST_FAILED } else { status }
 }
 
 /// Keeps or strips styles as suits the stream, and gathers the pieces into one write for each flush.

@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use lasthop_analysis::report::{Coverage, Flow, Outcome, Report};
 use lasthop_model::{Header, Mode};
 
-use super::output::{self, Format, Printer};
+use super::output::{self, Format, Printer, count};
 use super::stall::{self, LARGEST_PIPE, Watchdog};
 
 /// Verdicts that may wait for a slow reader. Further ones are only recorded, and counted.
@@ -22,12 +22,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A count of flows for each outcome, in the order of [`Outcome::ALL`].
 type Counts = [u64; Outcome::ALL.len()];
 
-fn count(counts: &mut Counts, outcome: Outcome) {
-    Outcome::ALL.iter().zip(counts).for_each(|(one, count)| *count += u64::from(*one == outcome));
-}
-
 enum Message {
-    Flow(Box<Flow>, Coverage),
+    Story(Vec<Flow>, Coverage),
     /// The final report, and the flows that did not fit in the queue.
     Finish(Report, Counts),
 }
@@ -50,6 +46,8 @@ pub struct PrintThread {
     pub streams: bool,
     /// The reader has closed the pipe, or a write has failed.
     pub has_ended: bool,
+    /// A story that was offered has a first line without ✓.
+    pub request_failed: bool,
     offered: Counts,
     not_queued: Counts,
 }
@@ -65,16 +63,28 @@ impl PrintThread {
             let _ = send_result.send(print_all(printer, &messages, &on_thread));
         })?;
         let (offered, not_queued) = Default::default();
-        Ok(Self { queue, result, shared, to_stderr, streams, has_ended: false, offered, not_queued })
+        Ok(Self {
+            queue,
+            result,
+            shared,
+            to_stderr,
+            streams,
+            has_ended: false,
+            request_failed: false,
+            offered,
+            not_queued,
+        })
     }
 
-    /// Queues a flow of a watch, if there is room.
+    /// Queues a flow of a watch and its onward flows, if there is room.
     pub fn offer(&mut self, flow: Flow, coverage: &Coverage) {
-        let outcome = flow.verdict.outcome;
-        count(&mut self.offered, outcome);
-        match self.queue.try_send(Message::Flow(Box::new(flow), coverage.clone())) {
+        let story = flow.into_story();
+        count(&mut self.offered, &story);
+        self.request_failed |= Flow::leading(&story).is_some_and(|leading| !leading.succeeded());
+        match self.queue.try_send(Message::Story(story, coverage.clone())) {
             Ok(()) => {}
-            Err(TrySendError::Full(_)) => count(&mut self.not_queued, outcome),
+            Err(TrySendError::Full(Message::Story(story, _))) => count(&mut self.not_queued, &story),
+            Err(TrySendError::Full(Message::Finish(..))) => {}
             Err(TrySendError::Disconnected(_)) => self.has_ended = true,
         }
     }
@@ -134,12 +144,10 @@ fn print_all(mut printer: Printer, messages: &Receiver<Message>, shared: &Shared
     let mut skipped = Counts::default();
     for message in messages {
         match message {
-            Message::Flow(flow, _) if shared.skip_queued.load(Ordering::Relaxed) => {
-                count(&mut skipped, flow.verdict.outcome)
-            }
-            Message::Flow(flow, coverage) => {
-                printer.flow(&flow, &coverage)?;
-                shared.printed.fetch_add(1, Ordering::Relaxed);
+            Message::Story(story, _) if shared.skip_queued.load(Ordering::Relaxed) => count(&mut skipped, &story),
+            Message::Story(story, coverage) => {
+                printer.story(&story, &coverage)?;
+                shared.printed.fetch_add(story.len() as u64, Ordering::Relaxed);
             }
             Message::Finish(report, not_queued) => {
                 printer.count_unprinted(not_queued);

@@ -15,6 +15,9 @@ use lasthop_model::{Header, Mode, Record};
 /// The most recordings in one join.
 const MAX_JOINED: usize = 1024;
 
+/// How many of a command's flows are held for the end of the analysis, where the rest are not kept.
+const MAX_WEIGHED: usize = 64;
+
 /// An open recording.
 pub struct Replay {
     name: String,
@@ -69,17 +72,17 @@ impl Replay {
     /// Gives each flow to `take`, in no particular order, and returns the report without them. Only the flows that are
     /// open at one time are in memory.
     pub(super) fn flows(self, mut take: impl FnMut(Flow) -> Result<()>) -> Result<Report> {
-        // The end of the analysis needs to see some: all of `--repeat` to sum them up, and whether a command had any.
+        // The end of the analysis weighs a trace's flows against each other, and sums up those of `--repeat`.
         let needed = match self.header().mode {
             Mode::Target { .. } => usize::MAX,
-            Mode::Command { .. } => 1,
+            Mode::Command { .. } => MAX_WEIGHED,
             Mode::Watch { .. } => 0,
         };
         let (mut analysis, mut held) = (Analysis::new(self.header().clone()), Vec::new());
         self.records(|record| {
             match analysis.feed(record) {
                 Some(flow) if held.len() < needed => held.push(flow),
-                Some(flow) => take(flow)?,
+                Some(flow) => flow.into_story().into_iter().try_for_each(&mut take)?,
                 None => {}
             }
             Ok(true)

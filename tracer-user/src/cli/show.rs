@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::output::{Format, Printer};
+use super::output::{self, Format, Printer};
 use super::replay::{Files, Replay};
 
 /// Explain recordings; several nodes' files become one path
@@ -28,18 +28,23 @@ pub struct Args {
     /// Show every flow, packet, hop and rule
     #[arg(short, long)]
     pub verbose: bool,
+    /// Exit with 4, and not 0, if a request failed though its packets arrived
+    #[arg(long, conflicts_with = "tui")]
+    pub fail: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let format = Format::new(args.json, args.verbose);
-    let status = if args.tui {
-        super::tui::show(&args.files, format)?
-    } else if let [path] = &args.files.paths[..] {
+    if args.tui {
+        return Ok(super::tui::show(&args.files, format)?.into());
+    }
+    let (status, printer) = if let [path] = &args.files.paths[..] {
         let replay = Replay::open(path)?;
         let mut printer = Printer::new(format, replay.header());
-        replay.print(&mut printer)?
+        (replay.print(&mut printer)?, printer)
     } else {
-        Printer::whole(format).finish(&args.files.report()?)?
+        let mut printer = Printer::whole(format);
+        (printer.finish(&args.files.report()?)?, printer)
     };
-    Ok(status.into())
+    Ok(output::with_fail(status, args.fail && printer.request_failed()).into())
 }

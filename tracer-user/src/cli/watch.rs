@@ -57,9 +57,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         recording = recording.map(|file| file.rotating(Rotation { bytes, keep: args.keep })).transpose()?;
     }
     let ended = if args.common.tui {
-        super::tui::live(&plan, format, recording, None)?
+        super::tui::live_with(&plan, args.common.payloads(), format, recording, None)?
     } else {
-        live::run(&plan, format, recording)?
+        live::run_as(&plan, format, recording, args.common.manner())?
     };
     Ok(ended.status.into())
 }

@@ -92,6 +92,9 @@ pub struct Probes {
     /// How long a packet may go unanswered; a neighbour takes 3s to fail
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = duration::parse)]
     pub timeout: Duration,
+    /// Read no packet's data: no HTTP status, DNS question or TLS alert is then seen or recorded
+    #[arg(long)]
+    no_payload: bool,
     /// Never add an nftables trace table; without kprobes, rules are then inferred
     #[arg(long)]
     read_only: bool,
@@ -109,6 +112,7 @@ pub struct Probes {
 impl Probes {
     pub fn settings(&self) -> ProbeSettings {
         let switches = [
+            (self.no_payload, "--no-payload"),
             (self.read_only, "--read-only"),
             (self.no_kprobes, "--no-kprobes"),
             (self.despite_nfqueue, "--despite-nfqueue"),

@@ -8,7 +8,7 @@ use lasthop::cli::output::{self, Format, Printer};
 use lasthop::cli::replay::Replay;
 use lasthop::cli::{NO_VERDICT, recording_file, tui};
 use lasthop_analysis::join;
-use lasthop_analysis::report::Report;
+use lasthop_analysis::report::{self, Report};
 use lasthop_cluster::{Collected, NodeRecording};
 use lasthop_model::Mode;
 use lasthop_view::json;
@@ -27,6 +27,9 @@ pub struct Output {
     /// Show every flow, packet, hop and rule
     #[arg(short, long)]
     verbose: bool,
+    /// Exit with 4, and not 0, if a request failed though its packets arrived
+    #[arg(long, conflicts_with = "tui")]
+    fail: bool,
     /// Keep the first node's recording here, and each other's as FILE.NODE.hop
     #[arg(short, long, value_name = "FILE.hop")]
     write: Option<PathBuf>,
@@ -91,6 +94,7 @@ impl Output {
         report.coverage.blind.splice(..0, collected.failures.into_iter().chain(collected.left_out));
 
         let (format, status) = (Format::new(self.json, self.verbose), report.exit_status());
+        let failed = self.fail && report.request_failed();
         match format {
             _ if self.tui => drop(tui::joined(report, format)?),
             Format::Json if watched => json_lines(report)?,
@@ -101,19 +105,19 @@ impl Output {
             let words = words.chain(collected.overlapping.then_some("--overlapping"));
             output::warn(&format!("saved; to see it again: lasthop show {}", shlex::try_join(words)?));
         }
-        Ok(if node_missing && status == 0 { NO_VERDICT } else { status })
+        Ok(if node_missing && status == 0 { NO_VERDICT } else { output::with_fail(status, failed) })
     }
 }
 
-/// As `lasthop watch --json` prints: a document for each flow, or one without any.
+/// As `lasthop watch --json` prints: a document for each flow with its onward flows, or one without any.
 fn json_lines(mut report: Report) -> Result<()> {
-    let mut flows = std::mem::take(&mut report.flows).into_iter().peekable();
+    let mut stories = report::stories(std::mem::take(&mut report.flows)).into_iter().peekable();
     loop {
-        report.flows = flows.next().into_iter().collect();
+        report.flows = stories.next().unwrap_or_default();
         let mut line = Vec::new();
         json::write(&mut line, &report, false)?;
         Printer::whole(Format::Json).text(&String::from_utf8_lossy(&line))?;
-        if flows.peek().is_none() {
+        if stories.peek().is_none() {
             return Ok(());
         }
     }

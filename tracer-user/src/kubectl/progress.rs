@@ -58,7 +58,7 @@ impl Progress for StderrProgress {
 
     /// Shows only the first line of each verdict, since the joined paths are printed at the end.
     fn output(&self, node: &str, line: &str) {
-        let badges = [Sign::Arrived.into(), Sign::Lost.into(), Sign::Unsure.into(), Badge::CLOSED_EARLY];
+        let badges = [Sign::Arrived.into(), Sign::Lost.into(), Sign::Unsure.into(), Badge::TROUBLED];
         if badges.iter().any(|badge| line.starts_with(badge.symbol)) {
             self.print(node, line);
         }

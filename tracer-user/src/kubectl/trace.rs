@@ -1,6 +1,7 @@
 //! `kubectl lasthop trace`
 
 use anyhow::{Context, Result};
+use lasthop::cli::request_flags::RequestFlags;
 use lasthop_cluster::trace::{Plan, Request};
 use lasthop_cluster::{Access, Cluster, Collected};
 use lasthop_model::target::Target;
@@ -21,7 +22,7 @@ use crate::{present, signals};
   kubectl lasthop trace -n shop http://web/large --from client -w incident.hop
   kubectl lasthop trace 192.0.2.2:30080 --from node/node-a --node node-b")]
 pub struct Args {
-    /// svc/[NAMESPACE/]NAME[:PORT], HOST:PORT, [IPV6]:PORT, a URL, udp://HOST:PORT or icmp://HOST
+    /// svc/[NAMESPACE/]NAME[:PORT], HOST:PORT, [IPV6]:PORT, a URL, udp://HOST:PORT, dns://SERVER/NAME or icmp://HOST
     target: String,
     /// Start in this pod, as [NAMESPACE/]NAME, or on a node, as node/NAME [default: the first --node]
     #[arg(long, value_name = "SOURCE")]
@@ -30,6 +31,8 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
     repeat: u32,
     #[command(flatten)]
+    request: RequestFlags,
+    #[command(flatten)]
     pub common: Common,
 }
 
@@ -37,11 +40,13 @@ pub struct Args {
 pub async fn run(access: &Access, args: &Args) -> Result<Option<Collected>> {
     let Common { pods, probes, .. } = &args.common;
     // A mistyped target is reported even if the cluster cannot be reached.
-    args.target.parse::<Target>()?;
+    let options = args.request.options()?;
+    args.target.parse::<Target>()?.with_options(options.clone())?;
     let from = args.from.clone().or_else(|| Some(format!("node/{}", pods.nodes.first()?)));
     let request = Request {
         target: args.target.clone(),
         from: from.context("say where the connection starts: --from NAMESPACE/POD, or --from node/NAME")?,
+        options,
         repeat: args.repeat,
         pods: pods.settings(),
         probes: probes.settings(),

@@ -79,7 +79,7 @@ fn flows(pair: &Pair, verbose: bool) -> String {
                 + &rule("Bad only", divergence.bad_rule.as_ref())
         }
         None => {
-            let text = format!("The verdicts differ: {}, and then {}", good.verdict.outcome, bad.verdict.outcome);
+            let text = format!("The verdicts differ: {}, and then {}", good.verdict.result(), bad.verdict.result());
             title(&text) + &rule("Decided by", bad.verdict.deciding_rule.as_ref())
         }
     };

@@ -67,6 +67,17 @@ pub fn every_hop(flow: &Flow, packet: usize) -> Vec<Line> {
     flow.packets[packet].hops.iter().enumerate().map(line).collect()
 }
 
+/// As [`every_hop`], each after the time since the hop before it.
+pub(crate) fn timed_hops(flow: &Flow, packet: usize) -> Vec<Line> {
+    let hops = &flow.packets[packet].hops;
+    let timed = |line: Line| {
+        let gap = line.hop.checked_sub(1).map(|before| hops[line.hop].time.saturating_sub(hops[before].time));
+        let gap = gap.map(|gap| format!("+{}", words::duration(gap))).unwrap_or_default();
+        Line { text: format!("{gap:>8}  {}", line.text), ..line }
+    };
+    every_hop(flow, packet).into_iter().map(timed).collect()
+}
+
 /// The path of `flow.packets[packet]` in a few lines.
 pub fn folded(flow: &Flow, packet: usize) -> Vec<Line> {
     let hops = &flow.packets[packet].hops;

@@ -7,8 +7,8 @@ use super::fold::{self, Kind, Line};
 use super::safe::html;
 use super::shortlist::{MAX_OTHERS, Shortlist};
 use super::style::{Badge, Sign};
-use super::words;
-use lasthop_analysis::report::{Flow, Report};
+use super::{request, words};
+use lasthop_analysis::report::{Flow, Leg, Report};
 use lasthop_model::{Header, Mode};
 
 const STYLE: &str = include_str!("page.css");
@@ -31,7 +31,7 @@ pub fn write<T, F: Borrow<Flow>, E: From<io::Error>>(
     let (total, mut flows) = (shortlist.added(), shortlist.into_flows().map(fetch));
     let leading = flows.next().transpose()?;
     let leading: Option<&Flow> = leading.as_ref().map(F::borrow);
-    let title = html(leading.map_or("No flow was seen", |flow| &flow.verdict.summary));
+    let title = html(&leading.map_or("No flow was seen".into(), |flow| flow.verdict.headline()));
     let first =
         leading.map_or_else(|| format!("<h1 class=\"verdict unsure\">{title}</h1>"), |flow| section(flow, "h1"));
     write!(
@@ -50,7 +50,7 @@ pub fn write<T, F: Borrow<Flow>, E: From<io::Error>>(
         let flow = flow?;
         let flow: &Flow = flow.borrow();
         let (sign, addresses) = (sign(Badge::of(&flow.verdict)), html(&words::addresses(flow)));
-        let (outcome, section) = (flow.verdict.outcome, section(flow, "h3"));
+        let (outcome, section) = (html(&flow.verdict.result()), section(flow, "h3"));
         writeln!(out, "<details><summary>{sign} <code>{addresses}</code> {outcome}</summary>{section}</details>")?;
     }
     if total > MAX_OTHERS + 1 {
@@ -83,11 +83,12 @@ fn section(flow: &Flow, heading: &str) -> String {
     let (verdict, end) = (&flow.verdict, Badge::of(&flow.verdict));
     let cause = verdict.cause.as_ref().map(|cause| format!(" <span class=\"cause\">{}</span>", html(cause)));
     let mut out = format!(
-        "<{heading} class=\"verdict {}\">{} {}{}</{heading}>\n<p class=\"flow\"><code>{}</code>",
+        "<{heading} class=\"verdict {}\">{} {}{}</{heading}>\n{}<p class=\"flow\"><code>{}</code>",
         class(end.colour),
         sign(end),
-        html(&verdict.summary),
+        html(&verdict.headline()),
         cause.unwrap_or_default(),
+        legs(flow),
         html(&words::addresses(flow)),
     );
     out += &match flow.shown_packet() {
@@ -102,16 +103,25 @@ fn section(flow: &Flow, heading: &str) -> String {
         let text = text.map(|text| format!("<pre>{}</pre>", html(&text))).unwrap_or_default();
         out += &format!("<dt>{label}</dt><dd><p>{}</p>{text}</dd>\n", html(&place));
     }
+    request::rows(flow).iter().for_each(|(label, lines)| out += &row(label, lines, "p"));
     out += &(row("Evidence", &verdict.evidence, "p")
         + &row("Not tested", &verdict.untested, "p")
         + &row("Next", &verdict.next, "pre"));
     out += "</dl>\n";
     for (index, packet) in flow.packets.iter().enumerate() {
         let (name, hops) = (html(&words::packet(packet)), words::count(packet.hops.len() as u64, "hop"));
-        let (sign, picture) = (sign(Sign::from(packet.fate)), picture(&fold::every_hop(flow, index)));
+        let (sign, picture) = (sign(Sign::from(packet.fate)), picture(&fold::timed_hops(flow, index)));
         out += &format!("<details><summary>{sign} {name} <small>{hops}</small></summary>{picture}</details>\n");
     }
     out
+}
+
+/// The flows of its story, each indented under the one that led to it.
+fn legs(flow: &Flow) -> String {
+    let line = |leg: &Leg| {
+        format!("<p style=\"margin-left:{}em\">{} {}</p>\n", 2 * leg.depth, sign(leg.standing), html(&leg.text))
+    };
+    flow.request.story.iter().map(line).collect()
 }
 
 fn row(label: &str, items: &[String], tag: &str) -> String {

@@ -12,6 +12,7 @@ pub mod html;
 pub mod json;
 pub mod losses;
 pub mod pcapng;
+mod request;
 pub mod safe;
 pub mod shortlist;
 pub mod style;

@@ -150,7 +150,7 @@ fn remarks(flow: &Flow, packet: usize, hop: usize) -> impl Iterator<Item = Strin
     let last_hop = verdict.place.hop.or(flow.packets[packet].hops.len().checked_sub(1));
     let ending = ((verdict.place.packet, last_hop) == (Some(packet), Some(hop))).then(|| {
         let cause = verdict.cause.as_ref().map(|cause| format!(" [{cause}]")).unwrap_or_default();
-        format!("verdict: {}{cause}", verdict.summary)
+        format!("verdict: {}{cause}", verdict.headline())
     });
     (hop == 0).then(|| words::packet(&flow.packets[packet])).into_iter().chain(ending)
 }

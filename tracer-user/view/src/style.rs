@@ -3,7 +3,7 @@
 use anstyle::{AnsiColor, Style};
 
 use super::safe;
-use lasthop_analysis::report::{Fate, Outcome, Verdict};
+use lasthop_analysis::report::{Fate, Outcome, Standing, Verdict};
 
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().bold();
@@ -56,15 +56,26 @@ pub struct Badge {
 }
 
 impl Badge {
-    /// The network delivered the flow, and the request failed all the same.
-    pub const CLOSED_EARLY: Self = Self { symbol: "!", colour: Sign::Unsure };
+    /// The network delivered the flow and the request failed all the same, or the client got by without the flow.
+    pub const TROUBLED: Self = Self { symbol: "!", colour: Sign::Unsure };
 
     pub fn of(verdict: &Verdict) -> Self {
-        if verdict.closed_early() { Self::CLOSED_EARLY } else { Sign::from(verdict.outcome).into() }
+        verdict.standing().into()
     }
 
     pub fn painted(self) -> String {
         paint(self.colour.style(), self.symbol)
+    }
+}
+
+impl From<Standing> for Badge {
+    fn from(standing: Standing) -> Self {
+        match standing {
+            Standing::Succeeded => Sign::Arrived.into(),
+            Standing::Troubled => Self::TROUBLED,
+            Standing::Lost => Sign::Lost.into(),
+            Standing::Unknown => Sign::Unsure.into(),
+        }
     }
 }
 

@@ -9,8 +9,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::fold::{self, Kind, Line};
 use super::style::{Badge, FAINT, NAME, PLAIN, STRONG, Sign, UNSURE, paint};
-use super::{safe, words};
-use lasthop_analysis::report::{Fate, Flow, Outcome, Packet, Report};
+use super::{request, safe, words};
+use lasthop_analysis::report::{Fate, Flow, Leg, Outcome, Packet, Report};
 use lasthop_model::Direction;
 
 /// Rule walks are broken to stay within this.
@@ -35,7 +35,10 @@ pub fn report(report: &Report, options: Options) -> String {
         let gap = if rest.is_empty() { "" } else { "\n" };
         return format!("{} {}\n{gap}{rest}", Sign::Unsure.painted(), paint(STRONG, headline));
     };
-    let others: Vec<&Flow> = report.flows.iter().filter(|other| !std::ptr::eq(*other, leading)).collect();
+    // The rest of the leading flow's story is listed with it.
+    let lead = report.flows.iter().position(|flow| std::ptr::eq(flow, leading)).unwrap_or(0);
+    let is_other = |index: &usize| *index != lead && (options.verbose || !report.share_a_story(*index, lead));
+    let others: Vec<&Flow> = (0..report.flows.len()).filter(is_other).map(|index| &report.flows[index]).collect();
     let mut out = flow(leading, options);
     if others.is_empty() {
         return out + &footer(report);
@@ -49,14 +52,23 @@ pub fn report(report: &Report, options: Options) -> String {
     if footer.is_empty() { out } else { format!("{out}\n{footer}") }
 }
 
+/// A client's flow and its onward flows: the leading one, which lists the others, or else each of them.
+pub fn story(flows: &[Flow], options: Options) -> String {
+    let shown = Flow::leading(flows).into_iter().flat_map(|leading| {
+        std::iter::once(leading)
+            .chain(flows.iter().filter(move |other| options.verbose && !std::ptr::eq(*other, leading)))
+    });
+    shown.map(|one| flow(one, options) + "\n").collect()
+}
+
 /// One flow's verdict, path and reasons.
 pub fn flow(flow: &Flow, options: Options) -> String {
     let verdict = &flow.verdict;
-    let mut out = format!("{}\n\n{}", headline(flow), paint(PLAIN, &words::addresses(flow)));
+    let mut out = format!("{}\n\n{}{}", headline(flow), legs(flow), paint(PLAIN, &words::addresses(flow)));
     if options.verbose {
         out += "\n";
         for (index, packet) in flow.packets.iter().enumerate() {
-            out += &format!("\n{}\n{}", paint(STRONG, &words::packet(packet)), path(&fold::every_hop(flow, index)));
+            out += &format!("\n{}\n{}", paint(STRONG, &words::packet(packet)), path(&fold::timed_hops(flow, index)));
         }
     } else if let Some(index) = flow.shown_packet() {
         out += &format!("   {}\n\n", paint(PLAIN, &words::packet(&flow.packets[index])));
@@ -68,17 +80,27 @@ pub fn flow(flow: &Flow, options: Options) -> String {
     if !options.verbose {
         rows += &packets(flow);
     }
+    request::rows(flow).iter().for_each(|(label, lines)| rows += &labelled(label, PLAIN, lines));
     rows += &labelled("Evidence", PLAIN, &verdict.evidence);
     rows += &labelled("Not tested", PLAIN, &verdict.untested);
     rows += &labelled("Next", STRONG, &verdict.next);
     if rows.is_empty() { out } else { format!("{out}\n{rows}") }
 }
 
+/// A line for each flow of its story, indented under the flow that led to it, and an empty line. Or nothing.
+fn legs(flow: &Flow) -> String {
+    let line = |leg: &Leg| {
+        format!("{}{} {}\n", "  ".repeat(leg.depth + 1), Badge::from(leg.standing).painted(), paint(PLAIN, &leg.text))
+    };
+    let lines: String = flow.request.story.iter().map(line).collect();
+    if lines.is_empty() { lines } else { lines + "\n" }
+}
+
 /// The sign, the summary and the cause.
 pub fn headline(flow: &Flow) -> String {
     let (verdict, sign) = (&flow.verdict, Badge::of(&flow.verdict));
     let cause = verdict.cause.as_ref().map(|cause| format!("   {}", paint(sign.colour.style(), &format!("[{cause}]"))));
-    format!("{} {}{}", sign.painted(), paint(STRONG, &verdict.summary), cause.unwrap_or_default())
+    format!("{} {}{}", sign.painted(), paint(STRONG, &verdict.headline()), cause.unwrap_or_default())
 }
 
 /// The report's notes and coverage, or nothing.
@@ -197,8 +219,9 @@ fn other_flows(flows: &[&Flow]) -> String {
         let (verdict, original) = (&flow.verdict, &flow.original);
         let blamed = verdict.deciding_rule.as_ref().map(|rule| &rule.matched);
         let end = (
-            verdict.outcome,
-            verdict.closed_early(),
+            verdict.standing(),
+            verdict.result(),
+            flow.request.questions.last().map(|question| (&question.name, &question.code)),
             &verdict.cause,
             &verdict.place.namespace,
             &verdict.place.reason,
@@ -219,8 +242,13 @@ fn other_flows(flows: &[&Flow]) -> String {
         let cause = verdict.cause.as_ref().map(|cause| format!("   [{cause}]")).unwrap_or_default();
         let namespace = &verdict.place.namespace;
         let place = if namespace.is_empty() { String::new() } else { format!(" in {namespace}") };
+        let answer = verdict.answer.as_ref().filter(|_| verdict.outcome == Outcome::Delivered);
+        let answer = answer
+            .filter(|answer| !answer.ok || flow.is_lookup())
+            .map(|answer| format!(": {answer}"))
+            .unwrap_or_default();
         let text = format!(
-            "{times}{} {}{backend}   {}{place}{cause}",
+            "{times}{} {}{backend}   {}{place}{answer}{cause}",
             original.protocol, original.destination, verdict.outcome
         );
         out += &format!("  {} {}\n", Badge::of(verdict).painted(), paint(PLAIN, &text));

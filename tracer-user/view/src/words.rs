@@ -7,6 +7,17 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// At most seven columns, up to a day.
+pub fn duration(nanoseconds: u64) -> String {
+    match nanoseconds / 1000 {
+        micros @ ..1000 => format!("{micros}µs"),
+        micros @ ..99_990 => format!("{:.2}ms", micros as f64 / 1e3),
+        micros @ ..999_900 => format!("{:.1}ms", micros as f64 / 1e3),
+        micros @ ..99_999_000 => format!("{:.3}s", micros as f64 / 1e6),
+        micros => format!("{}s", micros / 1_000_000),
+    }
+}
+
 /// What is uncertain about these rules, as ` (inferred)`, or nothing.
 fn caveats(rules: &[&RuleMatch]) -> String {
     let inferred = rules.iter().any(|matched| matched.basis == Basis::Inferred).then(|| "inferred".to_owned());

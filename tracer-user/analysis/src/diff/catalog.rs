@@ -34,6 +34,8 @@ pub(super) struct Profile {
     pub backend: Option<String>,
     pub outcome: Outcome,
     pub cause: Option<String>,
+    /// How the request failed, if it did so though it was delivered.
+    pub failure: Option<String>,
     /// The hash of the [`Path`] of each of the [`compared_packets`].
     pub paths: [Option<u64>; 4],
 }
@@ -79,6 +81,7 @@ impl Catalog {
             backend: flow.backend.clone(),
             outcome: flow.verdict.outcome,
             cause: flow.verdict.cause.clone(),
+            failure: flow.verdict.failure(),
             paths,
         });
         let group = *self.group_of.entry(profile.clone()).or_insert(self.groups.len());

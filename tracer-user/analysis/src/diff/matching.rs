@@ -126,7 +126,8 @@ impl<'a> Matching<'a> {
         let divergence = both.take(if other_backend { 1 } else { usize::MAX }).enumerate().find_map(|(packet, ids)| {
             Some((packet, self.good.paths[&ids.0].divergence(&self.bad.paths[&ids.1], other_backend)?))
         });
-        let differs = divergence.is_some() || (good.outcome, &good.cause) != (bad.outcome, &bad.cause);
+        let differs = divergence.is_some()
+            || (good.outcome, &good.cause, &good.failure) != (bad.outcome, &bad.cause, &bad.failure);
         Distance { other_backend, differs, divergence: divergence.map(Reverse) }
     }
 }

@@ -79,7 +79,7 @@ pub struct Pair<'a> {
 
 impl Pair<'_> {
     pub fn is_equal(&self) -> bool {
-        let end = |flow: &Flow| (flow.verdict.outcome, flow.verdict.cause.clone());
+        let end = |flow: &Flow| (flow.verdict.outcome, flow.verdict.cause.clone(), flow.verdict.failure());
         self.parting.is_none() && self.good.is_some() && self.good.map(end) == self.bad.map(end)
     }
 }

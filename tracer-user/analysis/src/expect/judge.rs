@@ -10,7 +10,7 @@ use lasthop_model::Endpoint;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Expectation;
-use crate::report::{Coverage, Flow, Hop, Outcome, Report, Step};
+use crate::report::{Coverage, Effect, Flow, Hop, Outcome, Report, Step};
 
 const MAX_LISTED: usize = 40;
 
@@ -147,10 +147,13 @@ impl<'a> Checker<'a> {
     }
 
     fn observed(&self, expectation: usize, leading: &Flow) -> Observed {
-        let severity = leading.verdict.outcome.severity();
-        let worst = self.verdicts.iter().filter(|(outcome, _)| outcome.severity() == severity);
+        let severity = self.verdicts.iter().map(|(outcome, _)| outcome.severity()).max();
+        let worst = self.verdicts.iter().filter(|(outcome, _)| Some(outcome.severity()) == severity);
         let mut observed = Observed::default();
         match &self.expectations[expectation] {
+            Expectation::Outcome(Outcome::Delivered) if leading.verdict.effect() == Effect::Unresolved => {
+                observed.add("a name that did not resolve", false);
+            }
             Expectation::Outcome(expected) => {
                 worst.for_each(|(outcome, _)| observed.add(&outcome.to_string(), outcome == expected));
             }

@@ -16,8 +16,9 @@ pub use node::{Node, Witness};
 
 use self::clock::Clocks;
 use self::crossing::Crossings;
-use crate::report::{Coverage, Report, SCHEMA};
+use crate::report::{self, Coverage, Flow, OpenedBy, Report};
 use lasthop_model::Mode;
+use rustc_hash::FxHashMap;
 
 /// A flow, by its node's index and its own.
 type FlowAt = (usize, usize);
@@ -51,13 +52,27 @@ pub fn join(mut nodes: Vec<Node>, options: Options) -> Report {
     // decide the answer.
     let traced = |node: usize| !matches!(nodes[node].header().mode, Mode::Watch { .. });
     let any_traced = (0..nodes.len()).any(traced);
-    let (groups, unrelated): (Vec<_>, Vec<_>) = cluster
-        .crossings
-        .groups(nodes)
-        .into_iter()
-        .partition(|group| !any_traced || group.iter().any(|at| traced(at.0)));
-    let mut flows: Vec<_> = groups.iter().map(|group| verdict::joined_flow(&cluster, group)).collect();
-    flows.sort_by_key(|flow| flow.began);
+    let groups = cluster.crossings.groups(nodes);
+    let group_of: FxHashMap<FlowAt, usize> =
+        groups.iter().enumerate().flat_map(|(index, group)| group.iter().map(move |at| (*at, index))).collect();
+    let parent = |index: usize| {
+        let at = groups[index][0];
+        group_of.get(&(at.0, crossing::flow(nodes, at).parent()?)).copied()
+    };
+    // A proxy on a watched node opens its onward flows for the trace too.
+    let is_wanted = |index: &usize| {
+        let mut ancestry = std::iter::successors(Some(*index), |&index| parent(index)).take(groups.len());
+        !any_traced || ancestry.any(|index| groups[index].iter().any(|at| traced(at.0)))
+    };
+    let (wanted, unrelated): (Vec<usize>, Vec<usize>) = (0..groups.len()).partition(is_wanted);
+    let joined = |index: usize| {
+        let mut flow = verdict::joined_flow(&cluster, &groups[index]);
+        let opened_by = flow.request.opened_by.take().zip(parent(index));
+        flow.request.opened_by = opened_by.map(|(opened, flow)| OpenedBy { flow, ..opened });
+        (index, flow)
+    };
+    let mut flows: Vec<(usize, Flow)> = wanted.into_iter().map(joined).collect();
+    flows.sort_by_key(|(_, flow)| flow.began);
 
     let mut notes: Vec<String> = nodes.iter().flat_map(|node| node.report.notes.clone()).collect();
     if cluster.crossings.is_empty() {
@@ -69,7 +84,14 @@ pub fn join(mut nodes: Vec<Node>, options: Options) -> Report {
         notes.push(format!("left out: {flows} that the trace did not send; show the watch's recording alone"));
     }
     let recordings = nodes.iter().map(|node| node.header().clone()).collect();
-    Report { schema: SCHEMA, recordings, flows, coverage: coverage(nodes), notes }
+    let mut report = Report {
+        flows: report::rearrange(flows),
+        command: nodes.iter().find_map(|node| node.report.command),
+        unresolved: nodes.iter().any(|node| node.report.unresolved),
+        ..Report::empty(recordings, coverage(nodes), notes)
+    };
+    report::conclude(&mut report);
+    report
 }
 
 fn coverage(nodes: &[Node]) -> Coverage {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::report::{Flow, Report};
+use crate::report::{self, Flow, Report};
 use lasthop_model::{Answer, FlowId, Header, Mac, Record, Stage};
 
 /// What a join needs from a recording that its report does not keep.
@@ -84,9 +84,9 @@ pub(super) fn remove_duplicate_flows(nodes: &mut [Node]) {
     let mut known = FxHashMap::default();
     for (index, node) in nodes.iter_mut().enumerate() {
         let host = &node.header.host;
-        node.report
-            .flows
-            .retain(|flow| identity(host, flow).is_none_or(|key| *known.entry(key).or_insert(index) == index));
+        let mut flows: Vec<(usize, Flow)> = std::mem::take(&mut node.report.flows).into_iter().enumerate().collect();
+        flows.retain(|(_, flow)| identity(host, flow).is_none_or(|key| *known.entry(key).or_insert(index) == index));
+        node.report.flows = report::rearrange(flows);
     }
 }
 

@@ -14,7 +14,14 @@ pub fn joined_flow(cluster: &Cluster, group: &[FlowAt]) -> Flow {
     let parts = || group.iter().map(|at| flow(&cluster.nodes, *at));
     let origin = flow(&cluster.nodes, group[0]);
     let mut paths = joined_paths(cluster, group);
-    let verdict = decide(cluster, group, &mut paths);
+    let mut verdict = decide(cluster, group, &mut paths);
+    // Only the client's node knows what the client got. The server's node may know more of why it got nothing.
+    if verdict.failed_answer().is_none() || origin.verdict.failed_answer().is_none() {
+        verdict.answer =
+            origin.verdict.answer.clone().or(verdict.answer.filter(|_| origin.verdict.outcome == Outcome::Delivered));
+    }
+    let mut request = origin.request.clone();
+    request.served_by = parts().rev().find_map(|part| part.request.served_by.clone());
     Flow {
         original: origin.original.clone(),
         began: u64::try_from(cluster.clocks.convert(origin.began, group[0].0, 0)).unwrap_or(0),
@@ -22,6 +29,7 @@ pub fn joined_flow(cluster: &Cluster, group: &[FlowAt]) -> Flow {
         backend: parts().rev().find_map(|part| part.backend.clone()),
         verdict,
         packets: paths.into_iter().map(|path| path.packet).collect(),
+        request,
     }
 }
 
@@ -106,6 +114,13 @@ fn verdict_of_node(cluster: &Cluster, origin: FlowAt, at: FlowAt, paths: &[Joine
 }
 
 fn delivered(cluster: &Cluster, group: &[FlowAt], paths: &[JoinedPath]) -> Verdict {
+    let failure = |at: &FlowAt| flow(&cluster.nodes, *at).verdict.failed_answer().map(|answer| answer.kind);
+    if let Some(kind) = failure(&group[0]) {
+        let agrees = |at: &&FlowAt| {
+            failure(at) == Some(kind) && flow(&cluster.nodes, **at).verdict.outcome == Outcome::Delivered
+        };
+        return verdict_of_node(cluster, group[0], *group.iter().rfind(agrees).unwrap_or(&group[0]), paths);
+    }
     // The node of the end that closed early may be the only one to know.
     if let Some(&at) = group.iter().find(|at| flow(&cluster.nodes, **at).verdict.closed_early()) {
         return verdict_of_node(cluster, group[0], at, paths);
@@ -171,6 +186,8 @@ fn at_end(path: &JoinedPath, index: usize, outcome: Outcome, summary: String) ->
         outcome,
         cause: None,
         summary,
+        answer: None,
+        context: None,
         place,
         last_rule: last_rule(hops),
         deciding_rule: None,

@@ -14,6 +14,7 @@ mod wire;
 
 pub use finding::{EarlyClose, Finding, Remark};
 pub use packet_type::PacketType;
+pub(crate) use tcp::may_close_tls;
 pub use trail::{Kind, Rewrite, Trail};
 
 use lasthop_model::{Direction, Facts, Fate, Ip, Outcome, Protocol, Sighting, SocketId, Stage};

@@ -1,11 +1,15 @@
 //! Replays records into a report. A live trace feeds it the same records that it writes, so a replay says the same.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use super::flow::{self, Doubt, Setting};
-use super::{Coverage, Flow, Report, SCHEMA, not_sent, notes};
+use super::{CommandResult, Coverage, Flow, Report, conclusion, not_sent, notes, story};
 use crate::journey::Journey;
-use lasthop_model::{Call, Facts, FlowId, Header, Mode, Protocol, Record, Sighting, SocketId};
+use lasthop_model::{
+    Call, Exit, Facts, FlowId, Header, Mode, Observation, Observed, PacketId, Protocol, Record, Sighting, SocketId,
+};
 
 /// Beyond this many sockets that have sent nothing, further calls are ignored.
 const MAX_CALLS: usize = 65_536;
@@ -15,6 +19,18 @@ struct OpenFlow {
     sightings: Vec<Sighting>,
     /// Events were lost while it was open.
     damaged: bool,
+    observations: Vec<Observation>,
+    /// The flows that were opened for it, and have ended.
+    onward: Vec<Flow>,
+}
+
+impl OpenFlow {
+    /// The flow that it was opened for.
+    fn parent(&self) -> Option<FlowId> {
+        self.observations
+            .iter()
+            .find_map(|one| if let Observed::OpenedFor(origin) = &one.what { Some(origin.flow) } else { None })
+    }
 }
 
 #[derive(Debug)]
@@ -30,6 +46,8 @@ pub struct Analysis {
     opened: FxHashMap<FlowId, Call>,
     coverage: Coverage,
     ended: bool,
+    command: Option<CommandResult>,
+    unresolved: bool,
 }
 
 impl Analysis {
@@ -43,6 +61,8 @@ impl Analysis {
             opened: FxHashMap::default(),
             coverage: Coverage::default(),
             ended: false,
+            command: None,
+            unresolved: false,
         }
     }
 
@@ -58,7 +78,7 @@ impl Analysis {
         self.coverage.clone()
     }
 
-    /// Returns the flow that this record ends.
+    /// Returns the flow that this record ends. An onward flow is not returned, but held by the flow that led to it.
     pub fn feed(&mut self, record: Record) -> Option<Flow> {
         let once = |list: &mut Vec<String>, text: String| {
             if !list.contains(&text) {
@@ -84,15 +104,35 @@ impl Analysis {
             }
             Record::FlowEnd { flow, time } => return self.end(flow, self.preview(flow, time)),
             Record::End(_) => self.ended = true,
+            Record::Observation(observation) => {
+                self.open
+                    .get_mut(&observation.flow)
+                    .into_iter()
+                    .for_each(|open| open.observations.push((*observation).clone()));
+            }
+            Record::Exit(Exit { status, signal, duration }) => {
+                self.command = Some(CommandResult { status, signal, duration })
+            }
+            Record::Unresolved => self.unresolved = true,
         }
         None
     }
 
     /// Ends a flow as its [`Record::FlowEnd`] does, for a caller that has just made its [`Self::preview`].
     pub fn end(&mut self, flow: FlowId, preview: Option<Flow>) -> Option<Flow> {
-        self.discard(flow);
+        self.opened.remove(&flow);
+        let (open, mut ended) = (self.open.remove(&flow)?, preview?);
+        let parent = open.parent();
+        // Each flow is taken from the map before it is held by another, so no damaged recording can make a circle.
+        if open.onward.iter().all(|onward| onward.depth() < story::MAX_DEPTH) {
+            ended.request.onward = open.onward;
+        }
+        if let Some(parent) = parent.and_then(|parent| self.open.get_mut(&parent)) {
+            parent.onward.push(ended);
+            return None;
+        }
         let all = !matches!(self.header.mode, Mode::Watch { losses: true, .. });
-        preview.filter(|ended| all || ended.lost_a_packet())
+        Some(ended).filter(|ended| all || ended.lost_a_packet())
     }
 
     fn call(&mut self, call: Call) {
@@ -109,6 +149,20 @@ impl Analysis {
         self.open.get(&flow).map_or(&[], |open| &open.sightings)
     }
 
+    /// What has been learnt of an open flow's request so far.
+    pub fn observations(&self, flow: FlowId) -> &[Observation] {
+        self.open.get(&flow).map_or(&[], |open| &open.observations)
+    }
+
+    /// Keeps only the packets of an open flow that were last seen within these times. A connection from a proxy's pool
+    /// carries other clients' requests before and after the one that is traced.
+    pub fn restrict(&mut self, flow: FlowId, times: Range<u64>) {
+        let Some(open) = self.open.get_mut(&flow) else { return };
+        let last_seen: FxHashMap<PacketId, u64> = open.sightings.iter().map(|one| (one.packet, one.time)).collect();
+        open.sightings.retain(|sighting| times.contains(&last_seen[&sighting.packet]));
+        open.observations.retain(|observation| times.contains(&observation.time));
+    }
+
     pub fn is_damaged(&self, flow: FlowId) -> bool {
         self.open.get(&flow).is_some_and(|open| open.damaged)
     }
@@ -119,7 +173,16 @@ impl Analysis {
     }
 
     fn report(&self, flow: FlowId, ended: u64, doubt: Option<Doubt>) -> Option<Flow> {
-        let setting = Setting { header: &self.header, facts: &self.facts, call: self.opened.get(&flow), ended, doubt };
+        let setting = Setting {
+            header: &self.header,
+            facts: &self.facts,
+            call: self.opened.get(&flow),
+            ended,
+            doubt,
+            observations: self.observations(flow),
+            has_onward_flows: self.open.get(&flow).is_some_and(|open| !open.onward.is_empty()),
+            command_failed: self.command.is_some_and(|command| command.status != Some(0)),
+        };
         flow::flow(&Journey::with_facts(self.sightings(flow), &self.facts), setting)
     }
 
@@ -145,13 +208,27 @@ impl Analysis {
         self.coverage.incomplete = !self.ended;
         // In a whole recording, a flow without an end is one that `watch -c` had no use for.
         if !self.ended {
-            flows.extend(self.open.keys().filter_map(|&flow| self.report(flow, 0, Some(Doubt::CutShort))));
+            let mut unfinished: Vec<FlowId> = self.open.keys().copied().collect();
+            // An onward flow is newer than the flow that is to hold it.
+            unfinished.sort_unstable_by(|one, other| other.cmp(one));
+            for flow in unfinished {
+                flows.extend(self.end(flow, self.report(flow, 0, Some(Doubt::CutShort))));
+            }
         } else if self.coverage.lost_events == 0 {
             // A lost event may have been the packet.
             flows.extend(self.not_sent(!flows.is_empty()));
         }
-        flows.sort_by(|one, other| (one.began, &one.original.source).cmp(&(other.began, &other.original.source)));
+        let mut all = Vec::with_capacity(flows.len());
+        flows.into_iter().for_each(|flow| story::flatten(flow, None, &mut all));
+        let mut all: Vec<(usize, Flow)> = all.into_iter().enumerate().collect();
+        all.sort_by(|(_, one), (_, other)| {
+            (one.began, &one.original.source).cmp(&(other.began, &other.original.source))
+        });
+        let flows = story::rearrange(all);
         let notes = notes::notes(&self.header.mode, &flows, self.ended);
-        Report { schema: SCHEMA, recordings: vec![self.header], flows, coverage: self.coverage, notes }
+        let empty = Report::empty(vec![self.header], self.coverage, notes);
+        let mut report = Report { flows, command: self.command, unresolved: self.unresolved, ..empty };
+        conclusion::conclude(&mut report);
+        report
     }
 }

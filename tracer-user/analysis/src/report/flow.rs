@@ -1,10 +1,11 @@
 //! One flow's part of the report.
 
 use super::hops::{self, Context};
-use super::{Flow, Original, Packet, verdict};
+use super::{AnswerKind, Flow, OpenedBy, Original, Packet, Request, Verdict, verdict};
 use crate::diagnosis::{self, Case, words};
 use crate::journey::{Journey, Trail};
-use lasthop_model::{Call, Direction, Facts, Header, IpvsStep};
+use crate::request::{self, Exchange};
+use lasthop_model::{Basis, Call, Direction, Facts, Header, IpvsStep, LinkedBy, Observation, Observed, Outcome};
 
 /// Enough to find a packet in another node's recording even if its first tries were missed.
 const MAX_FINGERPRINTS: usize = 16;
@@ -20,6 +21,10 @@ pub struct Setting<'a> {
     pub ended: u64,
     /// Why a loss cannot be concluded from what was seen.
     pub doubt: Option<Doubt>,
+    pub observations: &'a [Observation],
+    pub has_onward_flows: bool,
+    /// COMMAND had ended by then, and had failed.
+    pub command_failed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,8 +73,10 @@ pub fn flow(journey: &Journey<'_>, setting: Setting<'_>) -> Option<Flow> {
     let direct = request.and_then(|request| request.ipvs(IpvsStep::Direct).and(request.last_route()?.0.gateway));
     let backend = request.map(|request| request.final_ip().to()).filter(|&backend| backend != destination);
 
+    let (verdict, served_by) = verdict::verdict(&case, setting, subject, &packets);
     Some(Flow {
-        verdict: verdict::verdict(&case, setting, subject, &packets),
+        request: request_part(Exchange::new(journey, setting.observations), setting, &verdict, served_by),
+        verdict,
         original: Original {
             protocol: original.protocol.to_string(),
             source: original.from().to_string(),
@@ -80,4 +87,29 @@ pub fn flow(journey: &Journey<'_>, setting: Setting<'_>) -> Option<Flow> {
         backend: backend.map(|backend| backend.to_string()).or(direct.map(|server| server.to_string())),
         packets,
     })
+}
+
+fn request_part(exchange: Exchange<'_>, setting: Setting<'_>, verdict: &Verdict, served_by: Option<String>) -> Request {
+    let opened_by = setting.observations.iter().find_map(|one| {
+        let Observed::OpenedFor(origin) = &one.what else { return None };
+        let basis = if origin.linked_by == LinkedBy::Timing { Basis::Inferred } else { Basis::Observed };
+        // The index is set when the flow gets its place in a list.
+        Some(OpenedBy { process: origin.process.clone(), flow: 0, linked_by: origin.linked_by, basis })
+    });
+    let delivered = verdict.outcome == Outcome::Delivered;
+    let hung = verdict
+        .failed_answer()
+        .is_some_and(|answer| !matches!(answer.kind, AnswerKind::Http | AnswerKind::Dns | AnswerKind::Tls));
+    let mut timing = request::timing(exchange, hung.then_some(setting.ended));
+    // How long a lost flow lasted depends only on when lasthop stopped.
+    timing.total = timing.total.filter(|_| delivered);
+    let delays = if delivered { request::delays(exchange) } else { Vec::new() };
+    Request {
+        opened_by,
+        served_by,
+        questions: request::questions(setting.observations),
+        timing,
+        delays,
+        ..Request::default()
+    }
 }

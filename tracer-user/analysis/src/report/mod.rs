@@ -1,6 +1,7 @@
 //! Verdicts and hops, ready to be shown.
 
 mod analysis;
+mod conclusion;
 mod coverage;
 mod decisions;
 mod evidence;
@@ -10,7 +11,10 @@ mod leading;
 mod losses;
 mod not_sent;
 mod notes;
+mod request_types;
+mod standing;
 mod step_text;
+mod story;
 mod summary;
 mod typed;
 mod types;
@@ -18,6 +22,11 @@ mod untested;
 mod verdict;
 
 pub use analysis::Analysis;
+pub(crate) use conclusion::conclude;
 pub use leading::Rank;
 pub use losses::Loss;
+pub use request_types::*;
+pub use standing::REQUEST_FAILED;
+pub(crate) use story::rearrange;
+pub use story::stories;
 pub use types::*;

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use super::{Flow, Original, Place, Verdict};
+use super::{Flow, Original, Place, Request, Verdict};
 use crate::diagnosis::{self, clues, commands, words};
 use lasthop_model::{Call, Endpoint, Facts, IpsecFor, IpsecWay, Outcome, RouteTo, errno};
 
@@ -47,6 +47,8 @@ pub fn flow(call: &Call, errno: i32, facts: &Facts) -> Flow {
             outcome: Outcome::NotSent,
             cause: no_route.then(|| "no-route".to_owned()),
             summary,
+            answer: None,
+            context: None,
             place: Place { namespace: place, ..Place::default() },
             last_rule: None,
             deciding_rule: None,
@@ -57,5 +59,6 @@ pub fn flow(call: &Call, errno: i32, facts: &Facts) -> Flow {
             next: no_route.then(|| commands::within(facts, namespace, &route_get)).into_iter().collect(),
         },
         packets: Vec::new(),
+        request: Request::default(),
     }
 }

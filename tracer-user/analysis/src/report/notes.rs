@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Flow, Outcome};
+use crate::request::words;
 use lasthop_model::Mode;
 
 /// Programs whose `exec` starts a command through a daemon, outside the traced processes.
@@ -25,21 +26,32 @@ pub fn notes(mode: &Mode, flows: &[Flow], whole: bool) -> Vec<String> {
     }
 }
 
+/// A line for each backend: how its connections ended, what they lost and got over, and how long they took.
 fn by_backend(flows: &[Flow]) -> Vec<String> {
-    let mut tally: BTreeMap<&str, [usize; Outcome::ALL.len()]> = BTreeMap::new();
-    let target = flows.last().map(|flow| &flow.original.destination);
-    for flow in flows.iter().filter(|flow| Some(&flow.original.destination) == target) {
-        let counts = tally.entry(flow.backend.as_ref().unwrap_or(&flow.original.destination)).or_default();
-        for (outcome, count) in Outcome::ALL.iter().zip(counts) {
-            *count += usize::from(*outcome == flow.verdict.outcome);
-        }
+    let own = flows.iter().filter(|flow| flow.request.opened_by.is_none());
+    let target = own.clone().next_back().map(|flow| &flow.original.destination);
+    let mut backends: BTreeMap<&str, Vec<&Flow>> = BTreeMap::new();
+    for flow in own.filter(|flow| Some(&flow.original.destination) == target) {
+        backends.entry(flow.backend.as_ref().unwrap_or(&flow.original.destination)).or_default().push(flow);
     }
-    let line = |(backend, counts): (&str, [usize; Outcome::ALL.len()])| {
-        let seen = Outcome::ALL.iter().zip(counts).filter(|(_, count)| *count > 0);
-        format!(
-            "{backend}: {}",
-            seen.map(|(outcome, count)| format!("{count} {outcome}")).collect::<Vec<String>>().join(", ")
-        )
-    };
-    tally.into_iter().map(line).collect()
+    backends.into_iter().map(|(backend, flows)| format!("{backend}: {}", sum_up(&flows))).collect()
+}
+
+fn sum_up(flows: &[&Flow]) -> String {
+    let mut results: BTreeMap<(Option<usize>, String), usize> = BTreeMap::new();
+    for verdict in flows.iter().map(|flow| &flow.verdict) {
+        let place = Outcome::ALL.iter().position(|outcome| *outcome == verdict.outcome);
+        *results.entry((place, verdict.result())).or_default() += 1;
+    }
+    let mut line =
+        results.iter().map(|((_, result), count)| format!("{count} {result}")).collect::<Vec<_>>().join(", ");
+    if let repaired @ 1.. = flows.iter().map(|flow| flow.verdict.repaired_losses).sum::<u64>() {
+        line += &format!("; {repaired} lost packet{} repaired", if repaired == 1 { "" } else { "s" });
+    }
+    let mut times: Vec<f64> = flows.iter().filter_map(|flow| flow.request.timing.total).collect();
+    times.sort_by(f64::total_cmp);
+    if let (Some(&median), Some(&slowest)) = (times.get(times.len() / 2), times.last()) {
+        line += &format!("; median {}, slowest {}", words::milliseconds(median), words::milliseconds(slowest));
+    }
+    line
 }

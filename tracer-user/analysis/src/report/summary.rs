@@ -6,6 +6,9 @@ use crate::diagnosis::{Case, Diagnosis, commands, words};
 use crate::journey::{EarlyClose, Kind, Remark, Trail};
 use lasthop_model::{Direction, Fate, Outcome};
 
+/// Stands for a server whose process is not known.
+pub const ANY_SERVER: &str = "the server";
+
 fn last_seen(case: &Case<'_>, packet: &Packet) -> String {
     let hop = packet.hops.last().map(|hop| format!(", at: {}", hop.step)).unwrap_or_default();
     format!("{} was last seen in {}{hop}", case.packet(), case.place())
@@ -26,15 +29,15 @@ fn device<'a>(case: &Case<'a>) -> &'a str {
     case.trail.last_device().map_or("an unknown device", |device| &device.name)
 }
 
-pub fn plain<'a>(case: &Case<'a>, packet: &Packet) -> Diagnosis<'a> {
+pub fn plain<'a>(case: &Case<'a>, packet: &Packet, server: &str) -> Diagnosis<'a> {
     let (trail, place, what) = (case.trail, case.place(), case.packet());
     let to = trail.last().headers.ip.to();
     let refusal = case.finding.refusal.map(|refusal| (words::label(refusal), refusal.ip().source));
     let summary = match (case.finding.outcome, trail.fate, refusal) {
-        (Outcome::Delivered, ..) => delivered(case),
+        (Outcome::Delivered, ..) => delivered(case, server),
         // What lies beyond a card may be a firewall as well as the server.
         (Outcome::Rejected, fate, _) if fate != Fate::Left && case.journey.early_close().is_some() => {
-            reset_by_server(case)
+            reset_by_server(case, server)
         }
         (_, Fate::Dropped, _) => {
             let spot = match (trail.fatal_visit(), trail.last_device()) {
@@ -77,23 +80,37 @@ pub fn why_dropped(trail: &Trail<'_>) -> String {
     format!("the bridge found no host with its destination MAC{mac}")
 }
 
-fn reset_by_server(case: &Case<'_>) -> String {
+fn reset_by_server(case: &Case<'_>, server: &str) -> String {
     let what = match case.journey.early_close() {
         Some(EarlyClose::ServerBeforeRequest) => "no longer had the connection when the request came, and reset it",
         _ => "got the request, and reset the connection without an answer",
     };
-    format!("{}: the server on {} {what}", case.headline(), case.trail.final_ip().to())
+    format!("{}: {server} on {} {what}", case.headline(), case.trail.final_ip().to())
 }
 
-fn delivered(case: &Case<'_>) -> String {
+/// For a flow whose packets arrived, and whose server did what `predicate` says.
+pub fn failed_request<'a>(case: &Case<'a>, server: &str, predicate: &str) -> Diagnosis<'a> {
+    let link = match case.trail.fate {
+        _ if case.finding.remark == Some(Remark::Unanswered) => ", but no answer came:",
+        Fate::Arrived => ", where",
+        _ => ", and",
+    };
+    Diagnosis { summary: format!("{}{link} {server} {predicate}", reached(case)), ..Diagnosis::default() }
+}
+
+fn reached(case: &Case<'_>) -> String {
     let to = case.trail.final_ip().to();
-    let reached = match case.trail.fate {
+    match case.trail.fate {
         Fate::Arrived => format!("Delivered to {to} in {}", case.place()),
         Fate::Left => {
             format!("Delivered to {to}, beyond {} in {} (the far side is unseen)", device(case), case.place())
         }
         Fate::Dropped | Fate::Unknown => format!("Delivered to {to}"),
-    };
+    }
+}
+
+fn delivered(case: &Case<'_>, server: &str) -> String {
+    let reached = reached(case);
     let reply_device = || {
         case.journey.going(Direction::Reply).find_map(|reply| reply.last_device().filter(|_| reply.fate == Fate::Left))
     };
@@ -103,7 +120,7 @@ fn delivered(case: &Case<'_>) -> String {
             EarlyClose::ClientBeforeAnswer => "the client had closed before the answer came",
             EarlyClose::ClientDuringAnswer => "the client had closed before the server's last data came",
             EarlyClose::ServerBeforeRequest | EarlyClose::ServerBeforeAnswer => {
-                "the server reset the connection without an answer to the client's last data"
+                &format!("{server} reset the connection without an answer to the client's last data")
             }
         };
         return format!("{reached}, but {what}");

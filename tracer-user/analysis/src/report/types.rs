@@ -14,6 +14,8 @@ use lasthop_model::{
 };
 pub use lasthop_model::{Fate, Outcome};
 
+use super::{Answer, CommandResult, Context, Delay, Leg, OpenedBy, Question, Timing};
+
 /// The version of the JSON document. Fields are added without changing it.
 pub const SCHEMA: u32 = 1;
 
@@ -27,9 +29,20 @@ pub struct Report {
     pub coverage: Coverage,
     /// Remarks on the whole: that the command opened no flow, how repeats fared by backend.
     pub notes: Vec<String>,
+    /// How COMMAND ended, if there was one and it did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<CommandResult>,
+    /// The target's name did not resolve, so the flows are only its look-up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unresolved: bool,
 }
 
 impl Report {
+    /// A report with no flows.
+    pub fn empty(recordings: Vec<Header>, coverage: Coverage, notes: Vec<String>) -> Self {
+        Self { schema: SCHEMA, recordings, flows: Vec::new(), coverage, notes, command: None, unresolved: false }
+    }
+
     /// The worst flow's exit status. It is 3 in place of 0 if flows were shed or events lost, and for a trace that
     /// saw no flow, since that explained nothing.
     pub fn exit_status(&self) -> u8 {
@@ -62,6 +75,33 @@ pub struct Flow {
     pub verdict: Verdict,
     /// In the order of their first sending. Packets of one kind that went the same way are one entry.
     pub packets: Vec<Packet>,
+    #[serde(flatten)]
+    pub request: Request,
+}
+
+/// What is known of a flow's request besides its answer. In JSON, these are fields of the flow.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Request {
+    /// Set on an onward flow: one that a proxy or a resolver opened for another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub opened_by: Option<OpenedBy>,
+    /// The process that took the flow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub served_by: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub questions: Vec<Question>,
+    pub timing: Timing,
+    /// Where the time went, if the flow was slow.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub delays: Vec<Delay>,
+    /// If the request passed through a proxy: the client's flow and each onward flow, this one among them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub story: Vec<Leg>,
+    /// The onward flows of a flow that has just ended. [`Flow::into_story`] takes them out, and in a report this is empty.
+    #[serde(skip)]
+    pub(crate) onward: Vec<Flow>,
 }
 
 /// A flow as its sender addressed it.
@@ -80,6 +120,11 @@ pub struct Verdict {
     pub cause: Option<String>,
     /// The answer, in one sentence.
     pub summary: String,
+    /// What the request got. None if nothing was asked, or if the answer is encrypted or in another protocol.
+    #[serde(default)]
+    pub answer: Option<Answer>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<Context>,
     pub place: Place,
     /// The last rule that the packet, or the tunnel packet around it, matched. Never a policy.
     pub last_rule: Option<PlacedRule>,

@@ -1,19 +1,24 @@
 //! What a trace did not test.
 
+use super::flow::Setting;
 use crate::diagnosis::Case;
 use crate::journey::Kind;
-use lasthop_model::{Direction, IpvsStep, Mode, Outcome, RouteKind, ServicesAt, VirtualServerAt};
+use lasthop_model::{Direction, IpvsStep, Mode, Observed, Outcome, RouteKind, ServicesAt, VirtualServerAt};
 
-pub fn untested(case: &Case<'_>, mode: &Mode) -> Vec<String> {
+/// `server` is the process that took the flow.
+pub fn untested(case: &Case<'_>, setting: Setting<'_>, server: Option<&str>) -> Vec<String> {
+    let (mode, mut untested) = (&setting.header.mode, Vec::from_iter(unlinked(setting, server)));
     let (handshake_only, single) = match mode {
-        Mode::Watch { .. } => return Vec::new(),
+        Mode::Watch { .. } => return untested,
         Mode::Target { handshake_only, repeat, .. } => (*handshake_only, *repeat == 1),
         Mode::Command { .. } => (false, true),
     };
-    let mut untested = Vec::new();
-    if handshake_only && case.finding.outcome == Outcome::Delivered && case.trail.kind == Kind::Syn {
-        untested
-            .push("only the handshake; give a URL to follow a request and its response, which finds MTU faults".into());
+    let is_last_leg = !setting.has_onward_flows;
+    if handshake_only && is_last_leg && case.finding.outcome == Outcome::Delivered && case.trail.kind == Kind::Syn {
+        let proof = server.map(|server| format!(", which proves only that {server} listens")).unwrap_or_default();
+        untested.push(format!(
+            "only the handshake{proof}; give a URL to follow a request and its response, which finds MTU faults"
+        ));
     }
     if let Some(count) = backends(case).filter(|&count| single && count > 1) {
         let how = if matches!(mode, Mode::Target { .. }) { "try --repeat 20" } else { "try trace TARGET --repeat 20" };
@@ -23,6 +28,19 @@ pub fn untested(case: &Case<'_>, mode: &Mode) -> Vec<String> {
         format!("a port tried from its own node takes another way than from outside; for that, run: lasthop watch port {port}")
     }));
     untested
+}
+
+/// Says that the server opened flows that may have been for this one, if it did.
+fn unlinked(setting: Setting<'_>, server: Option<&str>) -> Option<String> {
+    let unlinked = |one: &lasthop_model::Observation| {
+        if let Observed::Unlinked { failed } = one.what { Some(failed) } else { None }
+    };
+    let (failed, server) = (setting.observations.iter().find_map(unlinked)?, server?);
+    let failures = if failed > 0 { format!(", and {failed} of those failed") } else { String::new() };
+    Some(format!(
+        "what lies behind {server}: it opened flows meanwhile{failures}, but it has other clients, and none is known to be \
+         for this request; the handshake proves only that it listens"
+    ))
 }
 
 /// How many backends the flow's Service has.

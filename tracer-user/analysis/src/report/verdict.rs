@@ -5,12 +5,14 @@ use std::sync::Arc;
 use super::flow::{Doubt, Setting};
 use super::{Packet, Place, PlacedRule, Verdict, decisions, evidence, summary, untested};
 use crate::diagnosis::{self, Case, Diagnosis};
+use crate::request::{self, Circumstances, Exchange, Judged};
 use lasthop_model::{Basis, Fate, Mode, Outcome, Sighting};
 
 /// If lasthop waited less than this for an answer from beyond the node, the lack of one proves nothing.
 const SHORTEST_WAIT_NS: u64 = 200_000_000;
 
-pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[Packet]) -> Verdict {
+/// The verdict, and the process that took the flow.
+pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[Packet]) -> (Verdict, Option<String>) {
     let packet = &packets[index];
     let found = case.finding.outcome;
     // A lost event may have been the retransmission that repaired a loss, so lost events put a failure in doubt. A
@@ -20,13 +22,18 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
     let too_early = found == Outcome::LeftNode && case.finding.losses < 2 && waited < SHORTEST_WAIT_NS;
     let doubt = doubt.or(too_early.then_some(Doubt::TooEarly));
     let doubt = doubt.or_else(|| awaits_retransmission(case, setting).then_some(Doubt::BeforeRetransmission));
+    let (judged, server) = answer(case, setting, if doubt.is_some() { Outcome::Unknown } else { found });
+    let name = server.as_deref().unwrap_or(summary::ANY_SERVER);
     let (cause, mut diagnosis) = match (doubt, found) {
         (Some(doubt), _) => {
             (None, Diagnosis { summary: summary::doubtful(case, packet, doubt), ..Diagnosis::default() })
         }
-        (None, Outcome::Delivered) => (None, summary::plain(case, packet)),
+        (None, Outcome::Delivered) => match judged.as_ref().and_then(|judged| judged.predicate.as_ref()) {
+            Some(predicate) => (None, summary::failed_request(case, name, predicate)),
+            None => (None, summary::plain(case, packet, name)),
+        },
         // The network did its part, so no check applies.
-        (None, Outcome::Rejected) if case.journey.early_close().is_some() => (None, summary::plain(case, packet)),
+        (None, Outcome::Rejected) if case.journey.early_close().is_some() => (None, summary::plain(case, packet, name)),
         (None, _) => explain(case, packet, &packets[0]),
     };
     if doubt.is_none() {
@@ -47,7 +54,7 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
         .map(|(rule, deciding)| PlacedRule { matched: Arc::new(rule.clone()), namespace: deciding.namespace.clone() });
     let trail = case.trail;
     let closed_early = doubt.is_none() && found == Outcome::Delivered && case.journey.early_close().is_some();
-    Verdict {
+    let verdict = Verdict {
         outcome: match found {
             _ if doubt.is_some() => Outcome::Unknown,
             Outcome::Unknown if diagnosis.drops_silently => Outcome::Dropped,
@@ -55,6 +62,8 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
         },
         cause,
         summary: diagnosis.summary,
+        answer: judged.map(|judged| judged.answer),
+        context: None,
         place: Place {
             namespace: case.place(),
             device: trail.last_device().map(|device| device.name.clone()),
@@ -73,9 +82,25 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
         shadowed_rule,
         evidence: diagnosis.evidence,
         repaired_losses: if found == Outcome::Delivered { case.journey.repaired_losses().count() as u64 } else { 0 },
-        untested: untested::untested(case, &setting.header.mode),
+        untested: untested::untested(case, setting, server.as_deref()),
         next: diagnosis.next,
-    }
+    };
+    (verdict, server)
+}
+
+/// What the request got, and the process that took it.
+fn answer(case: &Case<'_>, setting: Setting<'_>, outcome: Outcome) -> (Option<Judged>, Option<String>) {
+    let exchange = Exchange::new(case.journey, setting.observations);
+    let ended = Some(setting.ended).filter(|_| setting.doubt.is_none());
+    let judged = request::judge(
+        exchange,
+        Circumstances { facts: case.facts, outcome, ended, command_failed: setting.command_failed },
+    );
+    // Finding a socket's process takes a search of /proc, which a healthy flow is worth only if it proves little else.
+    let handshake_only = matches!(setting.header.mode, Mode::Target { handshake_only: true, repeat: 1, .. });
+    let failed = judged.as_ref().is_some_and(|judged| !judged.answer.ok);
+    let worth_a_search = matches!(outcome, Outcome::Delivered | Outcome::Rejected) && (failed || handshake_only);
+    (judged, request::server_process(exchange, Some(case.facts).filter(|_| worth_a_search)))
 }
 
 /// Whether a watch stopped so soon after a segment's only drop that the drop may have been chance. The session records
@@ -121,7 +146,7 @@ fn explain<'a>(case: &Case<'a>, packet: &Packet, request: &Packet) -> (Option<St
     });
     add_new(&mut combined.evidence, way);
     if combined.summary.is_empty() {
-        combined.summary = summary::plain(case, packet).summary;
+        combined.summary = summary::plain(case, packet, summary::ANY_SERVER).summary;
     }
     (cause, combined)
 }

@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv6Addr};
 use super::{MASK, Rename};
 
 #[rustfmt::skip]
-const SCHEMES: [&str; 17] = [
-    "ftp", "grpc", "http", "https", "icmp", "mysql", "postgres", "postgresql", "redis", "rediss", "socks5", "socks5h",
-    "tcp", "telnet", "udp", "ws", "wss",
+const SCHEMES: [&str; 18] = [
+    "dns", "ftp", "grpc", "http", "https", "icmp", "mysql", "postgres", "postgresql", "redis", "rediss", "socks5",
+    "socks5h", "tcp", "telnet", "udp", "ws", "wss",
 ];
 
 /// None unless `word` is a URL, an address or a host's name. A name without a scheme counts only with `bare_names`.

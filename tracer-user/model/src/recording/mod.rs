@@ -23,7 +23,7 @@ pub use writer::Writer;
 /// Raised only by a change that older releases cannot skip. Later releases go on reading every earlier major.
 pub const MAJOR: u8 = 1;
 /// Raised when an entry kind, a field or a variant is added.
-pub const MINOR: u8 = 0;
+pub const MINOR: u8 = 1;
 
 /// The most bytes in one entry.
 const MAX_ENTRY: usize = 4 << 20;

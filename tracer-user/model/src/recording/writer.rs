@@ -47,7 +47,8 @@ impl<W: Write> Writer<W> {
             entries::SIGHTING
         } else {
             entries::put_value(&mut self.body, record)?;
-            let note = matches!(record, Record::Fact(_) | Record::Forget(_) | Record::Added(_));
+            let note = matches!(record, Record::Fact(_) | Record::Forget(_) | Record::Added(_))
+                || matches!(record, Record::Observation(_) | Record::Exit(_) | Record::Unresolved);
             if note { entries::NOTE } else { entries::EVENT }
         };
         entries::put(&mut self.blocks.block, kind, &self.body)?;

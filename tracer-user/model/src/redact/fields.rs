@@ -25,7 +25,7 @@ structs! {
 enums! {
     Record {
         Sighting(sighting), Call(call), Fact(fact), Forget(question), Blind(note: Message), Added(note: Message),
-        Lost(count), FlowEnd { flow, time }, End(end),
+        Lost(count), FlowEnd { flow, time }, End(end), Observation(observation), Exit(exit), Unresolved,
     }
     Stage {
         Opened(socket), Hook(visit), HookPassed(hook), Rule(rule), Confirm, Ipvs(step), Output, Neighbour, TcEgress,
@@ -59,6 +59,31 @@ impl Redact for Mode {
             }
         }
     }
+}
+
+// A request, and its answer.
+structs! {
+    Observation { time, flow, what }
+    Body { start, length }
+    DnsQuestion { name, kind }
+    DnsResponse { question, code, empty, truncated }
+    Origin { flow, process: Process, linked_by }
+    Attempted { ending, reply, refused, partial_body, certificate, tls, first_byte }
+    PartialBody { received, expected }
+    Exit { status, signal, duration }
+    ServerSocket { process: Process, accepted, unread }
+}
+
+enums! {
+    Observed {
+        HttpRequest, HttpResponse { status, body }, TlsHello, TlsAlert { sender, code }, DnsQuery(question),
+        DnsResponse(response), Taken { process: Process, read }, OpenedFor(origin), Unlinked { failed },
+        Attempted(attempted),
+    }
+    LinkedBy { Token, Question, Thread, Destination, Timing }
+    ClientEnding { Answered, Closed, Reset, TimedOut, OtherProtocol, TlsFailed, Failed }
+    Reply { Http { status }, Dns(response), TlsAlert { code } }
+    CertificateFault { Expired, NotYetValid, OtherName, UnknownIssuer, Invalid }
 }
 
 // A packet.

@@ -92,8 +92,9 @@ pub const NAMESPACE_FOLDERS: [&str; 5] =
 
 /// Programs that run on many nodes, besides those that `command_line` knows.
 pub static PROCESSES: Words = Words::new(
-    "antrea-agent cilium-agent containerd coredns dockerd envoy k3s-agent k3s-server kube-proxy kube-router kubelet \
-    kubelite lasthop nginx ovnkube pause systemd",
+    "antrea-agent cilium-agent containerd coredns dnsmasq docker-proxy dockerd envoy haproxy k3s-agent k3s-server \
+    kube-proxy kube-router kubelet kubelite lasthop linkerd2-proxy nginx node-cache ovnkube pause systemd \
+    systemd-resolve traefik ztunnel",
 );
 
 pub static KERNEL_BUILDS: Words = Words::new(

@@ -1,5 +1,6 @@
 //! The target of `lasthop trace`, in each form that people type: `HOST:PORT`, a URL, or a Service's name.
 
+mod options;
 mod service;
 
 use std::fmt::{self, Write};
@@ -8,12 +9,12 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+pub use self::options::{HeaderLine, Pin, RequestOptions};
 pub use self::service::{ServiceName, choose_port};
-use crate::{Protocol, ServicePort};
+use crate::{DnsQuestion, Private, Protocol, ServicePort, dns};
 
 const LONGEST: usize = 4096;
-const FORMS: &str =
-    "write HOST:PORT, svc/NAMESPACE/NAME, or a URL that starts with http://, https://, tcp://, udp:// or icmp://";
+const FORMS: &str = "write HOST:PORT, svc/NAMESPACE/NAME, or a URL that starts with http://, https://, tcp://, udp://, dns:// or icmp://";
 
 /// What lasthop speaks to a target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +23,7 @@ pub enum Scheme {
     Http,
     Https,
     Udp,
+    Dns,
     Icmp,
 }
 
@@ -36,6 +38,9 @@ pub struct Target {
     /// A URL's path and query, escaped for an HTTP request line.
     path: String,
     service: Option<ServiceName>,
+    /// What a `dns://` target asks.
+    question: Option<DnsQuestion>,
+    options: RequestOptions,
 }
 
 impl Target {
@@ -55,6 +60,34 @@ impl Target {
         let scheme = if port.protocol == Protocol::UDP { Scheme::Udp } else { Scheme::Tcp };
         let host = port.address.map(|address| address.to_string()).unwrap_or_default();
         Self { scheme, host, port: Some(port.port), service: None, ..self.clone() }
+    }
+
+    /// This target, to be requested with these options. Fails if one of them could have no effect.
+    pub fn with_options(self, options: RequestOptions) -> Result<Self> {
+        let is_url = matches!(self.scheme, Scheme::Http | Scheme::Https);
+        ensure!(is_url || options.headers.is_empty(), "-H needs a target that starts with http:// or https://");
+        let target = Self { options, ..self };
+        ensure!(
+            target.options.pins.is_empty() || target.pinned_address().is_some(),
+            "no --resolve is for the target's host and port; write {}:{}:ADDRESS",
+            target.host,
+            target.port.unwrap_or(0)
+        );
+        Ok(target)
+    }
+
+    pub fn options(&self) -> &RequestOptions {
+        &self.options
+    }
+
+    /// The address that `--resolve` gives for its host.
+    pub fn pinned_address(&self) -> Option<IpAddr> {
+        let pin = self.options.pins.iter().rfind(|pin| pin.covers(&self.host, self.port.unwrap_or(0)))?;
+        Some(pin.address.to_canonical())
+    }
+
+    pub fn question(&self) -> Option<&DnsQuestion> {
+        self.question.as_ref()
     }
 
     pub fn path(&self) -> &str {
@@ -79,7 +112,7 @@ impl Target {
     pub fn protocol(&self, address: IpAddr) -> Protocol {
         match self.scheme {
             Scheme::Tcp | Scheme::Http | Scheme::Https => Protocol::TCP,
-            Scheme::Udp => Protocol::UDP,
+            Scheme::Udp | Scheme::Dns => Protocol::UDP,
             Scheme::Icmp if address.to_canonical().is_ipv4() => Protocol::ICMP,
             Scheme::Icmp => Protocol::ICMPV6,
         }
@@ -106,6 +139,7 @@ impl Scheme {
             "http" => Self::Http,
             "https" => Self::Https,
             "udp" => Self::Udp,
+            "dns" => Self::Dns,
             "icmp" => Self::Icmp,
             _ => bail!("lasthop does not speak {name:?}; {FORMS}, or trace your own client: lasthop trace -- COMMAND"),
         })
@@ -115,6 +149,7 @@ impl Scheme {
         match self {
             Self::Http => Some(80),
             Self::Https => Some(443),
+            Self::Dns => Some(dns::PORT),
             Self::Tcp | Self::Udp | Self::Icmp => None,
         }
     }
@@ -134,8 +169,8 @@ impl FromStr for Target {
         ensure!(!text.is_empty(), "the target is empty; {FORMS}");
         ensure!(text.len() <= LONGEST, "the target is longer than {LONGEST} bytes; shorten its path");
         if let service @ Some(_) = ServiceName::parse(text)? {
-            let (text, path) = (text.into(), "/".into());
-            return Ok(Self { text, scheme: Scheme::Tcp, host: String::new(), port: None, path, service });
+            let (text, path, (host, question, options)) = (text.into(), "/".into(), Default::default());
+            return Ok(Self { text, scheme: Scheme::Tcp, host, port: None, path, service, question, options });
         }
         let (prefix, rest) = text.split_once("://").map_or((None, text), |(name, rest)| (Some(name), rest));
         let scheme = prefix.map_or(Ok(Scheme::Tcp), Scheme::named)?;
@@ -148,11 +183,13 @@ impl FromStr for Target {
         );
         let port = port.map(parse_port).transpose()?.or(scheme.default_port());
         let shown = bracketed(&host);
+        let question = (scheme == Scheme::Dns).then(|| parse_question(path)).transpose()?;
+        let (text, path, options) = (text.into(), request_path(path), RequestOptions::default());
         match (scheme, port) {
             (Scheme::Icmp, Some(_)) => bail!("an echo has no port; write icmp://{shown}"),
             (Scheme::Udp, None) => bail!("the target has no port; add one, as in udp://{shown}:53"),
             (Scheme::Tcp, None) => bail!("the target has no port; add one, as in {shown}:80, or write icmp://{shown}"),
-            _ => Ok(Self { text: text.into(), scheme, host, port, path: request_path(path), service: None }),
+            _ => Ok(Self { text, scheme, host, port, path, service: None, question, options }),
         }
     }
 }
@@ -196,6 +233,22 @@ fn check_host(host: &str) -> Result<()> {
     Ok(())
 }
 
+/// `/NAME` or `/NAME?type=TYPE`, as in RFC 4501.
+fn parse_question(path: &str) -> Result<DnsQuestion> {
+    let path = path.trim_start_matches('/').to_ascii_lowercase();
+    let (name, kind) =
+        path.split_once('?').map_or((&*path, "a"), |(name, query)| (name, query.trim_start_matches("type=")));
+    let name = name.trim_end_matches(['/', '.']);
+    ensure!(
+        !name.is_empty(),
+        "the target names no question; write dns://SERVER/NAME, as in dns://192.0.2.53/web.example"
+    );
+    check_host(name)?;
+    let kind =
+        dns::type_named(kind).with_context(|| format!("{kind:?} is not a record type, such as ?type=AAAA or SRV"))?;
+    Ok(DnsQuestion { name: Private(name.to_owned()), kind })
+}
+
 fn parse_port(text: &str) -> Result<u16> {
     let port = text.parse().ok().filter(|&port| port != 0);
     port.with_context(|| format!("{text:?} is not a port; write a number from 1 to 65535"))
@@ -231,6 +284,7 @@ mod tests {
             ("http://web:81?a=b c#top", Scheme::Http, "web", Some(81), "/?a=b%20c"),
             ("https://[2001:db8::1]/a\r\nb", Scheme::Https, "2001:db8::1", Some(443), "/a%0D%0Ab"),
             ("udp://192.0.2.1:53", Scheme::Udp, "192.0.2.1", Some(53), "/"),
+            ("dns://192.0.2.53/Web.Shop.?type=srv", Scheme::Dns, "192.0.2.53", Some(53), "/Web.Shop.?type=srv"),
             ("icmp://2001:db8::1", Scheme::Icmp, "2001:db8::1", None, "/"),
         ] {
             let target: Target = text.parse().unwrap();
@@ -256,6 +310,8 @@ mod tests {
             ("icmp://web:80", "write icmp://web"),
             ("http://me:secret@web/", "no credentials"),
             ("curl web:80", "put -- before"),
+            ("dns://web.shop", "dns://SERVER/NAME"),
+            ("dns://192.0.2.53/web?type=X", "not a record type"),
             (":80", "no host"),
         ] {
             let error = text.parse::<Target>().unwrap_err().to_string();

@@ -22,6 +22,8 @@ pub enum Event {
     Legacy(Box<raw::LegacyEvent>, Vec<u8>),
     Call(raw::Call),
     Recalled(raw::Recalled),
+    Payload(Box<raw::Payload>),
+    Server(raw::Server),
 }
 
 impl Event {
@@ -30,7 +32,7 @@ impl Event {
             Self::Sighting(sighting) => Some(sighting),
             Self::Rule(rule) => Some(&rule.sighting),
             Self::Legacy(walk, _) => Some(&walk.sighting),
-            Self::Call(_) | Self::Recalled(_) => None,
+            Self::Call(_) | Self::Recalled(_) | Self::Payload(_) | Self::Server(_) => None,
         }
     }
 
@@ -47,6 +49,8 @@ impl Raw for raw::RuleEvent {}
 impl Raw for raw::LegacyEvent {}
 impl Raw for raw::Call {}
 impl Raw for raw::Recalled {}
+impl Raw for raw::Payload {}
+impl Raw for raw::Server {}
 
 #[allow(unsafe_code)]
 fn read<T: Raw>(bytes: &[u8]) -> Option<T> {
@@ -62,6 +66,8 @@ pub fn decode(bytes: &[u8]) -> Option<Event> {
         kind::LEGACY => Some(Event::Legacy(Box::new(read(bytes)?), bytes[size_of::<raw::LegacyEvent>()..].to_vec())),
         kind::CALL => read(bytes).map(Event::Call),
         kind::RECALLED => read(bytes).map(Event::Recalled),
+        kind::PAYLOAD => read(bytes).map(|event| Event::Payload(Box::new(event))),
+        kind::SERVER => read(bytes).map(Event::Server),
         _ => None,
     }
 }

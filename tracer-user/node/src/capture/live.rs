@@ -6,11 +6,13 @@ use anyhow::{Context, Result, bail};
 use aya_log::EbpfLogger;
 use lasthop_model::{FlowId, ProbeSet, Record};
 
+use super::activity::Activity;
 use super::annotate::Annotator;
 use super::attach::{self, Attached};
 use super::clock::monotonic;
 use super::history::Histories;
 use super::options::Options;
+use super::payload::Payloads;
 use super::privileges::{check_privileges, raise_limits};
 use super::programs::{Adopter, Programs};
 use super::queue::EventQueue;
@@ -45,6 +47,11 @@ pub struct Capture {
 
 impl Capture {
     pub fn start(options: &Options, inventory: &mut Inventory) -> Result<Self> {
+        Self::start_with(options, Payloads::Read, inventory)
+    }
+
+    /// Under `watch --losses`, no payload is read in either case.
+    pub fn start_with(options: &Options, payloads: Payloads, inventory: &mut Inventory) -> Result<Self> {
         if !cfg!(target_arch = "x86_64") {
             bail!("the probes are built for x86-64 only; `lasthop show` works here");
         }
@@ -53,15 +60,16 @@ impl Capture {
         descriptors::check()?;
         let layout = Layout::with_functions(options.kernel_btf.as_deref(), &table::busy_functions())?;
         let mut settings = layout.settings;
+        settings.busy_bytes = options.ring_bytes / 2;
+        settings.payloads = u32::from(payloads == Payloads::Read && !options.losses);
         if let Some(filter) = &options.filter {
             let tests = filter.program();
             settings.filter.get_mut(..tests.len()).context("the filter is too long")?.copy_from_slice(&tests);
             (settings.watch, settings.filter_length) = (1, tests.len() as u32);
-            settings.busy_bytes = options.ring_bytes / 2;
             settings.history = if options.losses { object::history_events() } else { 0 };
         }
         log::debug!("read the kernel's layout");
-        let mut annotator = Annotator::new(layout, options.filter.is_some());
+        let mut annotator = Annotator::new(layout, options.filter.clone());
         let (attached, mut programs) = loop {
             let mut programs = Programs::load(&settings, options.ring_bytes, annotator.layout.cast)?;
             log::debug!("created the maps");
@@ -70,13 +78,18 @@ impl Capture {
             {
                 bail!("{} is another kernel's BTF; give the BTF or vmlinux of this very build", file.display());
             }
+            if settings.payloads != 0 && !programs.find_pages(&settings.offsets) {
+                annotator
+                    .records
+                    .push(Record::Blind("most answers over TCP: this kernel's pages cannot be read".into()));
+            }
             annotator.boundary = options.own_node.then(Default::default);
             let attached = attach::attach(&mut programs, &mut annotator, inventory, options);
             if !programs.refused || annotator.layout.cast.take().is_none() {
                 break (attached?, programs);
             }
             log::debug!("starting again, with probes that read through a helper");
-            annotator = Annotator::new(annotator.layout, options.filter.is_some());
+            annotator = Annotator::new(annotator.layout, options.filter.clone());
         };
         let counters = programs.counters()?;
         let (ring, log) = programs.take_rings()?;
@@ -143,6 +156,16 @@ impl Capture {
             records.push(Record::Lost(lost - std::mem::replace(&mut self.lost, lost)));
         }
         (self.horizon, more)
+    }
+
+    /// What serving processes did, in the events that have been read since the last call.
+    pub(crate) fn take_activity(&mut self) -> Vec<Activity> {
+        std::mem::take(&mut self.annotator.activity)
+    }
+
+    /// Whether an open flow is followed only because a process opened it while it served another.
+    pub(crate) fn is_unselected(&self, flow: FlowId) -> bool {
+        self.annotator.is_unselected(flow)
     }
 
     /// How many flows the probes have shed, because events were not read in time.

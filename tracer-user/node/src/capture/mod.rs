@@ -8,10 +8,12 @@
 //! | `live` | Starting a capture, and reading its ring buffer |
 //! | `attach` | Attaching what this kernel offers |
 //! | `annotate` | From events to records |
+//! | `activity`, `payload` | What serving processes did; requests and answers in packets' data |
 //! | `rule_hops`, `boundary`, `history`, `programs` | Matched rules; nodes that share a kernel; `--losses`; loading |
 //! | `nft_trace`, `legacy`, `event`, `object` | The two sources of rule matches; raw events; the compiled probes |
 //! | `trace_table`, `walk`, `headers`, `table`, and the rest | Our nftables tables; chains; headers; attach points |
 
+mod activity;
 mod annotate;
 mod attach;
 mod boundary;
@@ -26,6 +28,7 @@ mod live;
 mod nft_trace;
 mod object;
 mod options;
+mod payload;
 mod privileges;
 mod programs;
 mod queue;
@@ -37,8 +40,11 @@ mod traced_packet;
 mod waiting_walks;
 mod walk;
 
+pub(crate) use self::activity::{Activity, Task};
 pub use self::live::Capture;
 pub use self::options::Options;
+pub(crate) use self::payload::Mark;
+pub use self::payload::Payloads;
 pub use self::privileges::check_privileges;
 pub use self::programs::Adopter;
 pub use self::survey::{Survey, survey};

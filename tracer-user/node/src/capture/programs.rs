@@ -7,7 +7,7 @@
 //! therefore share their maps.
 
 use std::collections::HashSet;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -20,6 +20,7 @@ use aya::programs::{
 };
 use aya_log::EbpfLogger;
 use rustix::net::{AddressFamily, SocketType};
+use tracer_common::offsets::{ABSENT, Offsets};
 use tracer_common::settings::Settings;
 
 use super::{descriptors, object};
@@ -136,6 +137,30 @@ impl Programs {
         let mut options = RawTracePointRunOptions::new();
         options.args[0] = socket.as_raw_fd() as u64;
         Ok(program.test_run(options)?.return_value == rustix::fs::fstat(&socket)?.st_ino as u32 ^ namespace.0)
+    }
+
+    /// Has the probes find where the kernel maps its pages, as `tracer-ebpf/src/payload.rs` explains. Returns whether
+    /// they did.
+    pub fn find_pages(&mut self, offsets: &Offsets) -> bool {
+        /// The most gigabytes between two pages of one machine.
+        const FURTHEST: i64 = 8192;
+        const PROOF: [u8; 8] = *b"lasthop!";
+        let needed = [offsets.shinfo_frags, offsets.pipe_buffers, offsets.mm_page_table, offsets.page_table_owner];
+        let mut search = || -> Result<bool> {
+            let (reader, mut writer) = io::pipe()?;
+            writer.write_all(&PROOF)?;
+            let program = self.loaded("lasthop_pages", RawTracePoint::load)?;
+            for step in (0..=FURTHEST).flat_map(|distance| [distance, -distance - 1]) {
+                let mut options = RawTracePointRunOptions::new();
+                options.args[..3].copy_from_slice(&[reader.as_raw_fd() as u64, u64::from_ne_bytes(PROOF), step as u64]);
+                if program.test_run(options)?.return_value == 1 {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        };
+        !needed.contains(&ABSENT)
+            && search().inspect_err(|error| log::debug!("cannot find pages: {error}")).unwrap_or(false)
     }
 
     pub fn load_adopter(&mut self) -> Result<Adopter> {

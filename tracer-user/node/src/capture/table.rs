@@ -11,6 +11,8 @@ pub enum When {
     Always,
     /// Under `trace`, which finds flows through processes.
     Processes,
+    /// Unless only losses are watched.
+    Servers,
     WithoutKprobes,
 }
 
@@ -33,9 +35,10 @@ pub const TRACEPOINTS: &[Tracepoint] = &[
     tracepoint("lasthop_receive", "netif_receive_skb", When::Always),
     tracepoint("lasthop_tcp", "tcp_probe", When::WithoutKprobes),
     tracepoint("lasthop_queued", "sk_data_ready", When::WithoutKprobes),
+    tracepoint("lasthop_read", "skb_copy_datagram_iovec", When::Servers),
+    tracepoint("lasthop_state", "inet_sock_set_state", When::Servers),
     tracepoint("lasthop_exit", "sched_process_exit", When::Processes),
     tracepoint("lasthop_fork", "sched_process_fork", When::Processes),
-    tracepoint("lasthop_state", "inet_sock_set_state", When::Processes),
     tracepoint("lasthop_call", "sys_enter", When::Processes),
     tracepoint("lasthop_return", "sys_exit", When::Processes),
 ];

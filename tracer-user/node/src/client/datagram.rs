@@ -2,18 +2,22 @@
 
 use std::net::IpAddr;
 
+use lasthop_model::target::Target;
+use lasthop_model::{
+    DnsQuestion, Private,
+    dns::{A, PORT},
+};
 use rustix::net::{SocketType, ipproto, sockopt};
 
 use super::socket::{Deadline, Socket};
-use super::{Ending, Target, dns, random};
+use super::{dns, ending::Ending, random::random};
 
-const DNS_PORT: u16 = 53;
 const GREETING: &[u8] = b"lasthop\n";
 
 pub fn ask(socket: &Socket<'_>, target: &Target) -> Result<(), Ending> {
     // A DNS server ignores anything but a query. It can answer one for `localhost` without asking another server.
-    let query = dns::Query::new("localhost", dns::A).filter(|_| target.port() == Some(DNS_PORT));
-    socket.send(query.as_ref().map_or(GREETING, dns::Query::bytes))?;
+    let query = dns::Query::new(&DnsQuestion { name: Private("localhost".into()), kind: A });
+    socket.send(query.as_ref().filter(|_| target.port() == Some(PORT)).map_or(GREETING, |query| &query.bytes))?;
     socket.receive(&mut [0; 512]).map(drop)
 }
 

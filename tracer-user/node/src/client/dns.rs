@@ -1,95 +1,88 @@
-//! A DNS query for an address, and what its response says.
+//! DNS queries to one server: over UDP, and again over TCP if a response is truncated.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use super::random;
+use lasthop_model::{DnsQuestion, DnsResponse};
+use simple_dns::Packet;
+use simple_dns::rdata::RData;
 
-pub const A: u16 = 1;
-pub const AAAA: u16 = 28;
-const HEADER: usize = 12;
-const LONGEST_NAME: usize = 253;
-const NO_SUCH_NAME: u8 = 3;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reply {
-    Address(IpAddr),
-    /// The name has no address of that kind.
-    Empty,
-    NoSuchName,
-    /// The server failed or refused, or truncated its response before the first address.
-    Failure,
-}
+use super::ending::Ending;
+use super::random::random;
+use super::socket::Socket;
+use crate::dns_message;
 
 pub struct Query {
-    bytes: Vec<u8>,
-    kind: u16,
+    id: u16,
+    question: DnsQuestion,
+    pub bytes: Vec<u8>,
+    pub response: Option<DnsResponse>,
+    /// The first address in the response.
+    pub address: Option<IpAddr>,
 }
 
 impl Query {
     /// Returns None if the name, or one of its labels, is too long or empty.
-    pub fn new(name: &str, kind: u16) -> Option<Self> {
-        // Recursion is desired, and one question follows.
-        let mut bytes = [&random::<2>()[..], &[1, 0, 0, 1, 0, 0, 0, 0, 0, 0]].concat();
-        for label in name.split('.') {
-            bytes.push(u8::try_from(label.len()).ok().filter(|length| (1..=63).contains(length))?);
-            bytes.extend(label.bytes());
-        }
-        bytes.extend([&[0][..], &kind.to_be_bytes(), &[0, 1]].concat());
-        (name.len() <= LONGEST_NAME).then_some(Self { bytes, kind })
+    pub fn new(question: &DnsQuestion) -> Option<Self> {
+        let id = u16::from_ne_bytes(random());
+        Some(Self {
+            id,
+            question: question.clone(),
+            bytes: dns_message::query(id, question)?,
+            response: None,
+            address: None,
+        })
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    /// What `message` says. Returns None if it is not the response to this query.
-    pub fn reply(&self, message: &[u8]) -> Option<Reply> {
-        let &[_, _, flags, code, _, _, high, low] = message.first_chunk()?;
-        if message[..2] != self.bytes[..2] || flags & 0x80 == 0 {
-            return None;
-        }
-        match code & 0xf {
-            0 => {}
-            NO_SUCH_NAME => return Some(Reply::NoSuchName),
-            _ => return Some(Reply::Failure),
-        }
-        let (question, answers) = message.split_at_checked(self.bytes.len())?;
-        if !question[HEADER..].eq_ignore_ascii_case(&self.bytes[HEADER..]) {
-            return None;
-        }
-        let truncated = flags & 0x02 != 0;
-        let none = if truncated { Reply::Failure } else { Reply::Empty };
-        Some(self.first_address(answers, u16::from_be_bytes([high, low])).map_or(none, Reply::Address))
-    }
-
-    /// The first address among the answer records. CNAME records before it are skipped.
-    fn first_address(&self, mut records: &[u8], count: u16) -> Option<IpAddr> {
-        for _ in 0..count {
-            let (&[k0, k1, .., l0, l1], rest) = after_name(records)?.split_first_chunk::<10>()?;
-            let (data, rest) = rest.split_at_checked(u16::from_be_bytes([l0, l1]).into())?;
-            match u16::from_be_bytes([k0, k1]) {
-                kind if kind != self.kind => records = rest,
-                A => return <[u8; 4]>::try_from(data).ok().map(IpAddr::from),
-                _ => return <[u8; 16]>::try_from(data).ok().map(IpAddr::from),
-            }
-        }
-        None
+    /// Takes a message as its response, if it is that.
+    fn offer(&mut self, bytes: &[u8]) {
+        let is_mine = |message: &dns_message::Message| (message.id, &message.question) == (self.id, &self.question);
+        let Some(response) = dns_message::parse(bytes).filter(is_mine).and_then(|message| message.response) else {
+            return;
+        };
+        let records = Packet::parse(bytes).map(|packet| packet.answers).unwrap_or_default();
+        self.response = Some(response);
+        self.address = records.iter().find_map(|record| match &record.rdata {
+            RData::A(a) => Some(Ipv4Addr::from(a.address).into()),
+            RData::AAAA(aaaa) => Some(Ipv6Addr::from(aaaa.address).to_canonical()),
+            _ => None,
+        });
     }
 }
 
-fn after_name(mut bytes: &[u8]) -> Option<&[u8]> {
+/// Sends all the queries at once, as the C libraries do, and waits for each one's response.
+pub fn ask(socket: &Socket<'_>, server: SocketAddr, queries: &mut [Query]) -> Result<(), Ending> {
+    queries.iter().try_for_each(|query| socket.send(&query.bytes))?;
+    let mut buffer = vec![0; 1 << 16];
+    while queries.iter().any(|query| query.response.is_none()) {
+        let message = socket.receive(&mut buffer)?;
+        queries.iter_mut().for_each(|query| query.offer(message));
+    }
+    for query in queries.iter_mut().filter(|query| query.response.as_ref().is_some_and(|response| response.truncated)) {
+        let stream = socket.stream_to(server)?;
+        stream.send(&[&(query.bytes.len() as u16).to_be_bytes(), &*query.bytes].concat())?;
+        query.offer(&sized_message(&stream, &mut buffer)?);
+    }
+    Ok(())
+}
+
+/// The message that follows two bytes of length, or as much of it as came before the connection closed.
+fn sized_message(stream: &Socket<'_>, buffer: &mut [u8]) -> Result<Vec<u8>, Ending> {
+    let mut received = Vec::new();
     loop {
-        match *bytes.first()? {
-            0 => return bytes.get(1..),
-            // A compression pointer ends the name.
-            0xc0.. => return bytes.get(2..),
-            length => bytes = bytes.get(1 + usize::from(length)..)?,
+        let bytes = stream.receive(buffer)?;
+        received.extend(bytes);
+        let Some((&length, message)) = received.split_first_chunk() else {
+            if bytes.is_empty() { return Ok(Vec::new()) } else { continue }
+        };
+        if bytes.is_empty() || message.len() >= u16::from_be_bytes(length).into() {
+            return Ok(message.to_vec());
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use lasthop_model::{Private, dns};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -99,12 +92,14 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
-        fn any_records_give_a_reply(records in prop::collection::vec(prop_oneof![0u8..5, any::<u8>()], 0..80)) {
-            let query = Query::new("web.example", A).unwrap();
-            let mut message = [query.bytes(), &records].concat();
-            prop_assert_eq!(query.reply(&message), None);
-            (message[2], message[7]) = (0x81, 200);
-            prop_assert!(matches!(query.reply(&message), Some(Reply::Empty | Reply::Address(IpAddr::V4(_)))));
+        fn any_records_give_a_response(records in prop::collection::vec(prop_oneof![0u8..5, any::<u8>()], 0..80), count in 1u8..3) {
+            let mut query = Query::new(&DnsQuestion { name: Private("web.example".into()), kind: dns::A }).unwrap();
+            let mut message = [query.bytes.clone(), records].concat();
+            query.offer(&message);
+            prop_assert_eq!(&query.response, &None);
+            (message[2], message[7]) = (0x81, count);
+            query.offer(&message);
+            prop_assert!(query.response.is_some_and(|response| !response.empty));
         }
     }
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
@@ -54,11 +55,15 @@ pub struct ResolvConf {
     pub servers: Vec<SocketAddr>,
     pub search: Vec<String>,
     pub ndots: usize,
+    /// How long to wait for one server, and how many times to go round them all.
+    pub timeout: Duration,
+    pub attempts: usize,
 }
 
 impl ResolvConf {
     pub fn parse(text: &str) -> Self {
-        let mut conf = Self { servers: Vec::new(), search: Vec::new(), ndots: 1 };
+        let mut conf =
+            Self { servers: Vec::new(), search: Vec::new(), ndots: 1, timeout: Duration::from_secs(5), attempts: 2 };
         for mut words in lines(text) {
             match words.next() {
                 Some("nameserver") => {
@@ -69,8 +74,15 @@ impl ResolvConf {
                     conf.search.retain(|domain| !domain.is_empty());
                 }
                 Some("options") => {
-                    let ndots = words.filter_map(|word| word.strip_prefix("ndots:")?.parse().ok()).next_back();
-                    conf.ndots = ndots.unwrap_or(conf.ndots);
+                    // The limits are those of glibc.
+                    for (option, value) in words.filter_map(|word| word.split_once(':')) {
+                        match (option, value.parse::<usize>()) {
+                            ("ndots", Ok(dots)) => conf.ndots = dots.min(15),
+                            ("timeout", Ok(seconds)) => conf.timeout = Duration::from_secs(seconds.clamp(1, 30) as u64),
+                            ("attempts", Ok(attempts)) => conf.attempts = attempts.clamp(1, 5),
+                            _ => {}
+                        }
+                    }
                 }
                 _ => {}
             }
@@ -99,8 +111,10 @@ mod tests {
 
     #[test]
     fn ndots_decides_whether_the_search_list_comes_first() {
-        let conf =
-            ResolvConf::parse("domain old\r\nsearch a.test b.test. .\r\nnameserver 192.0.2.53 # x\noptions ndots:2");
+        let conf = ResolvConf::parse(
+            "domain old\r\nsearch a.test b.test. .\r\nnameserver 192.0.2.53 # x\noptions ndots:2 timeout:3 attempts:9",
+        );
+        assert_eq!((conf.timeout.as_secs(), conf.attempts), (3, 5));
         assert_eq!(conf.servers, ["192.0.2.53:53".parse().unwrap()]);
         assert_eq!(conf.candidates("web.shop"), ["web.shop.a.test", "web.shop.b.test", "web.shop"]);
         assert_eq!(conf.candidates("x.y.z"), ["x.y.z", "x.y.z.a.test", "x.y.z.b.test"]);

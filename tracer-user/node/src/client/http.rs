@@ -1,135 +1,56 @@
 //! One GET, and its whole response.
 
-use super::socket::Socket;
-use super::{Ending, Target};
+use std::time::Instant;
 
-const MAX_HEADERS: usize = 200;
-const LONGEST_HEAD: usize = 256 * 1024;
+use lasthop_model::target::Target;
+use lasthop_model::{Attempted, ClientEnding, Reply};
 
-pub fn get(socket: &Socket<'_>, target: &Target) -> Result<(), Ending> {
-    let request = format!(
-        "GET {} HTTP/1.1\r\nHost: {}\r\nUser-Agent: lasthop/{}\r\nAccept: */*\r\nConnection: close\r\n\r\n",
-        target.path(),
-        target.authority(),
-        env!("CARGO_PKG_VERSION"),
-    );
-    socket.send(request.as_bytes())?;
-    let mut response = Response::default();
-    let mut buffer = vec![0; 64 * 1024];
-    loop {
-        let bytes = socket.receive(&mut buffer)?;
-        if bytes.is_empty() || response.ends_with(bytes) {
-            return Ok(());
-        }
-    }
-}
+use super::ending::Ending;
+use super::random::random;
+use super::response::Response;
+use super::socket::Stream;
 
-/// The part of a response that comes next.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Part {
-    #[default]
-    Head,
-    Body(u64),
-    ChunkSize,
-    /// This many bytes of a chunk, counting the CRLF after it.
-    Chunk(u64),
-    Trailer,
-    UntilClose,
-    /// The response is over. An answer that is not HTTP ends at once, since nothing tells how long it will be.
-    End,
-}
+/// Carries a random token, by which the request is known again when a proxy passes it on.
+pub const TOKEN_HEADER: &str = "X-Lasthop-Token";
 
-/// Finds where a response ends, and keeps none of its body.
-#[derive(Default)]
-struct Response {
-    next: Part,
-    unread: Vec<u8>,
-}
-
-impl Response {
-    fn ends_with(&mut self, bytes: &[u8]) -> bool {
-        self.unread.extend(bytes);
-        let mut rest = self.unread.as_slice();
-        while let Some((used, next)) = step(self.next, rest) {
-            (rest, self.next) = (&rest[used..], next);
-        }
-        self.unread = rest.to_vec();
-        self.next == Part::End || self.unread.len() > LONGEST_HEAD
-    }
-}
-
-/// Returns how many of the bytes belong to `part`, and the part that follows. Returns None if more are needed.
-fn step(part: Part, bytes: &[u8]) -> Option<(usize, Part)> {
-    bytes.first()?;
-    let here = bytes.len() as u64;
-    Some(match part {
-        Part::Head => head(bytes)?,
-        Part::Body(left) if left > here => (bytes.len(), Part::Body(left - here)),
-        Part::Body(left) => (left as usize, Part::End),
-        Part::Chunk(left) if left > here => (bytes.len(), Part::Chunk(left - here)),
-        Part::Chunk(left) => (left as usize, Part::ChunkSize),
-        Part::ChunkSize => match httparse::parse_chunk_size(bytes) {
-            Ok(httparse::Status::Partial) => return None,
-            Ok(httparse::Status::Complete((used, 0))) => (used, Part::Trailer),
-            Ok(httparse::Status::Complete((used, size))) => (used, Part::Chunk(size.saturating_add(2))),
-            Err(_) => (0, Part::UntilClose),
-        },
-        Part::Trailer => {
-            let length = bytes.iter().position(|&byte| byte == b'\n')?;
-            (length + 1, if length <= 1 { Part::End } else { Part::Trailer })
-        }
-        Part::UntilClose => (bytes.len(), Part::UntilClose),
-        Part::End => return None,
-    })
-}
-
-fn head(bytes: &[u8]) -> Option<(usize, Part)> {
-    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-    let mut response = httparse::Response::new(&mut headers);
-    let used = match response.parse(bytes) {
-        Ok(httparse::Status::Partial) => return None,
-        Ok(httparse::Status::Complete(used)) => used,
-        Err(_) => return Some((0, if bytes.starts_with(b"HTTP/") { Part::UntilClose } else { Part::End })),
-    };
-    let value = |name: &str| {
-        let header = response.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
-        Some(String::from_utf8_lossy(header.value).trim().to_ascii_lowercase())
-    };
-    let length = value("content-length").and_then(|length| length.parse().ok());
-    let next = match (response.code, value("transfer-encoding"), length) {
-        (Some(101 | 204 | 304), ..) | (Some(200..), None, Some(0)) => Part::End,
-        (Some(100..200), ..) => Part::Head,
-        (_, Some(encoding), _) if encoding.ends_with("chunked") => Part::ChunkSize,
-        (_, None, Some(length)) => Part::Body(length),
-        _ => Part::UntilClose,
-    };
-    Some((used, next))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_response_ends_at_its_last_byte_however_it_is_cut() {
-        for text in [
-            "HTTP/1.1 200 OK\r\ncontent-LENGTH: 5\r\n\r\nhello",
-            "HTTP/1.1 301 Moved\r\nContent-Length: 0\r\n\r\n",
-            "HTTP/1.1 304 Not Modified\r\nContent-Length: 9\r\n\r\n",
-            "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\nx",
-            "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, Chunked\r\n\r\n5;a=b\r\n0\r\n\r\n\r\n0\r\nSum: 1\r\n\r\n",
-        ] {
-            for size in 1..=text.len() {
-                let mut response = Response::default();
-                let ends: Vec<bool> = text.as_bytes().chunks(size).map(|piece| response.ends_with(piece)).collect();
-                assert_eq!(ends.iter().position(|&ends| ends), Some(ends.len() - 1), "{text:?} by {size}");
+pub fn get(stream: &mut impl Stream, target: &Target, seen: &mut Attempted) -> Result<(), Ending> {
+    stream.send(request(target).as_bytes())?;
+    let (sent, mut response, mut buffer) = (Instant::now(), Response::default(), vec![0; 64 * 1024]);
+    let whole = loop {
+        match stream.receive(&mut buffer) {
+            Ok([]) => break Ok(response.lasts_until_close()),
+            Ok(bytes) => {
+                seen.first_byte.get_or_insert(sent.elapsed().as_nanos() as u64);
+                if response.ends_with(bytes) {
+                    break Ok(true);
+                }
             }
+            Err(ending) => break Err(ending),
         }
-    }
+    };
+    seen.reply = response.status.map(|status| Reply::Http { status });
+    seen.partial_body = response.body_so_far().filter(|_| whole != Ok(true));
+    seen.ending = match whole? {
+        true if response.status.is_none() => ClientEnding::OtherProtocol,
+        true => ClientEnding::Answered,
+        false => ClientEnding::Closed,
+    };
+    Ok(())
+}
 
-    #[test]
-    fn only_http_without_a_length_waits_for_the_close() {
-        assert!(!Response::default().ends_with(b"HTTP/1.0 200 OK\r\n\r\nhello"));
-        assert!(Response::default().ends_with(b"SSH-2.0-OpenSSH\r\n"));
-    }
+/// A header that `-H` names takes the place of lasthop's own.
+fn request(target: &Target) -> String {
+    let given = &target.options().headers;
+    let own = [
+        ("Host", target.authority()),
+        (TOKEN_HEADER, format!("{:016x}", u64::from_ne_bytes(random()))),
+        ("User-Agent", concat!("lasthop/", env!("CARGO_PKG_VERSION")).into()),
+        ("Accept", "*/*".into()),
+        ("Connection", "close".into()),
+    ];
+    let own = own.iter().filter(|(name, _)| !given.iter().any(|header| header.name.eq_ignore_ascii_case(name)));
+    let given = given.iter().filter_map(|header| Some((&*header.name, header.value.as_ref()?)));
+    let lines =
+        own.map(|(name, value)| (*name, value)).chain(given).map(|(name, value)| format!("{name}: {value}\r\n"));
+    format!("GET {} HTTP/1.1\r\n{}\r\n", target.path(), lines.collect::<String>())
 }

@@ -1,37 +1,34 @@
-//! lasthop's own client: it opens the one connection that `trace TARGET` explains.
+//! lasthop's own client: it makes the one request that `trace TARGET` explains.
 //!
 //! Everything here blocks, and runs in the network namespace of the calling thread.
 
 mod datagram;
 mod dns;
+mod ending;
 mod etc;
 mod http;
+mod random;
 mod resolver;
+mod response;
 mod socket;
+#[cfg(test)]
+mod tests;
 mod tls;
 
-use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+pub use ending::Ending;
+pub(crate) use http::TOKEN_HEADER;
 use lasthop_model::target::Scheme;
 pub use lasthop_model::target::{ServiceName, Target};
+use lasthop_model::{Attempted, ClientEnding, Reply, dns::NOERROR};
+pub(crate) use resolver::Unresolved;
 pub use resolver::{resolve, resolve_service};
 use rustix::net::SocketType;
 use socket::{Deadline, Socket};
-
-/// How a connection ended, as the client saw it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    /// The server sent its whole answer, or closed the connection cleanly.
-    Answered,
-    /// A system call failed with this errno.
-    Failed(i32),
-    TimedOut,
-    Cancelled,
-}
 
 #[derive(Debug)]
 pub struct Attempt {
@@ -42,38 +39,48 @@ pub struct Attempt {
 
 /// Opens one connection to `address`, and waits until it is answered, `timeout` passes or `cancel` is set.
 pub fn open(target: &Target, address: IpAddr, timeout: Duration, cancel: &AtomicBool) -> Attempt {
-    let address = address.to_canonical();
+    request(target, address, timeout, cancel).0
+}
+
+/// As [`open`], and also tells what the server answered.
+pub fn request(target: &Target, address: IpAddr, timeout: Duration, cancel: &AtomicBool) -> (Attempt, Attempted) {
+    let peer = SocketAddr::new(address.to_canonical(), target.port().unwrap_or(0));
     let deadline = Deadline::new(timeout, cancel);
     let socket = match Scheme::of(target) {
-        Scheme::Tcp | Scheme::Http | Scheme::Https => Socket::new(address, SocketType::STREAM, None, deadline),
-        Scheme::Udp => Socket::new(address, SocketType::DGRAM, None, deadline),
-        Scheme::Icmp => datagram::echo_socket(address, deadline),
+        Scheme::Tcp | Scheme::Http | Scheme::Https => Socket::new(peer.ip(), SocketType::STREAM, None, deadline),
+        Scheme::Udp | Scheme::Dns => Socket::new(peer.ip(), SocketType::DGRAM, None, deadline),
+        Scheme::Icmp => datagram::echo_socket(peer.ip(), deadline),
     };
-    match socket {
-        Ok(socket) => Attempt {
-            ending: exchange(&socket, target, address).err().unwrap_or(Ending::Answered),
-            socket: Some(socket.into()),
-        },
-        Err(ending) => Attempt { ending, socket: None },
-    }
+    let mut seen = Attempted::default();
+    let result = socket.as_ref().map_err(|ending| *ending).and_then(|socket| exchange(socket, target, peer, &mut seen));
+    seen.ending = match result {
+        Ok(()) => seen.ending,
+        Err(Ending::TimedOut) => ClientEnding::TimedOut,
+        Err(Ending::Failed(libc::ECONNRESET | libc::EPIPE)) => ClientEnding::Reset,
+        Err(_) => ClientEnding::Failed,
+    };
+    seen.refused = match &seen.reply {
+        Some(Reply::Http { status }) => *status >= 400,
+        Some(Reply::Dns(response)) => response.code != NOERROR || response.empty,
+        Some(_) => true,
+        None => false,
+    };
+    (Attempt { ending: result.err().unwrap_or(Ending::Answered), socket: socket.ok().map(OwnedFd::from) }, seen)
 }
 
-fn exchange(socket: &Socket<'_>, target: &Target, address: IpAddr) -> Result<(), Ending> {
-    socket.connect(SocketAddr::new(address, target.port().unwrap_or(0)))?;
+fn exchange(socket: &Socket<'_>, target: &Target, peer: SocketAddr, seen: &mut Attempted) -> Result<(), Ending> {
+    socket.connect(peer)?;
     match Scheme::of(target) {
         Scheme::Tcp => Ok(()),
-        Scheme::Http => http::get(socket, target),
-        Scheme::Https => tls::hello(socket, target),
+        Scheme::Http => http::get(&mut &*socket, target, seen),
+        Scheme::Https => tls::get(socket, target, seen),
         Scheme::Udp => datagram::ask(socket, target),
-        Scheme::Icmp => datagram::echo(socket, address),
+        Scheme::Dns => {
+            let mut queries: Vec<dns::Query> = target.question().and_then(dns::Query::new).into_iter().collect();
+            let result = dns::ask(socket, peer, &mut queries);
+            seen.reply = queries.pop().and_then(|query| query.response).map(Reply::Dns);
+            result
+        }
+        Scheme::Icmp => datagram::echo(socket, peer.ip()),
     }
 }
-
-/// Random bytes for ids and nonces. They are not fit for cryptography.
-fn random<const N: usize>() -> [u8; N] {
-    let keys = RandomState::new();
-    std::array::from_fn(|index| keys.hash_one(index) as u8)
-}
-
-#[cfg(test)]
-mod tests;

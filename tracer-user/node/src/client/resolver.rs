@@ -1,27 +1,40 @@
 //! Turns a target's name into an address as its source would, without the C library: a static binary has no NSS,
 //! and the library would read the host's files in place of the source's.
 
-use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::{fmt, io};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::Result;
+use lasthop_model::dns::{A, AAAA, NOERROR, NXDOMAIN};
+use lasthop_model::target::Target;
+use lasthop_model::{DnsQuestion, Private};
 use rustix::net::SocketType;
 
-use super::dns::{A, AAAA, Query, Reply};
+use super::dns::{self, Query};
+use super::ending::Ending;
 use super::etc::{self, ResolvConf};
 use super::socket::{Deadline, Socket};
-use super::{Ending, Target};
 
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// The error of a look-up that was made and gave no address.
+#[derive(Debug)]
+pub struct Unresolved(String);
+
+impl fmt::Display for Unresolved {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "cannot resolve {}", self.0)
+    }
+}
+
+impl std::error::Error for Unresolved {}
 
 /// The target's address. If a name has both an IPv4 and an IPv6 address, it takes the IPv4 one. `etc` is the folder of
-/// the source's `hosts` and `resolv.conf`.
+/// the source's `hosts` and `resolv.conf`. No one query waits longer than `timeout`, whatever those say.
 pub fn resolve(target: &Target, etc: Option<&Path>, timeout: Duration) -> Result<IpAddr> {
     let name = target.host();
-    if let Some(address) = target.address() {
+    if let Some(address) = target.pinned_address().or(target.address()) {
         return Ok(address);
     }
     if let Some(address) = etc::in_hosts(&etc::read(etc, "hosts")?, name) {
@@ -43,86 +56,81 @@ pub fn resolve_service(
     let mut search = ResolvConf::parse(&etc::read(etc, "resolv.conf")?).search.into_iter();
     let domain = search.find(|domain| domain.starts_with("svc.")).unwrap_or_else(|| "svc.cluster.local".into());
     let (namespace, name) = service.split_once('/').unwrap_or(("default", service));
-    by_dns(&format!("{name}.{namespace}.{domain}."), &ResolvConf { servers, search: Vec::new(), ndots: 1 }, timeout)
+    let conf = ResolvConf { servers, timeout: timeout / 2, ..ResolvConf::parse("") };
+    by_dns(&format!("{name}.{namespace}.{domain}."), &conf, timeout)
 }
 
 pub(super) fn by_dns(name: &str, conf: &ResolvConf, timeout: Duration) -> Result<IpAddr> {
-    let mut servers = Servers { order: conf.servers.clone(), began: Instant::now(), timeout };
-    let candidates = conf.candidates(name);
+    let (candidates, timeout) = (conf.candidates(name), timeout.min(conf.timeout));
     let mut failed = None;
     for candidate in &candidates {
-        for query in [A, AAAA].into_iter().filter_map(|kind| Query::new(candidate, kind)) {
-            match servers.ask(&query).map_err(|ending| no_answer(name, conf.servers[0], ending))? {
-                Reply::Address(address) => return Ok(address.to_canonical()),
-                Reply::Empty => continue,
-                Reply::NoSuchName => {}
-                Reply::Failure => failed = Some(candidate),
-            }
-            break;
+        match ask_each_server(candidate, conf, timeout).map_err(|ending| no_answer(name, conf.servers[0], ending))? {
+            Found::Address(address) => return Ok(address),
+            Found::Nothing => {}
+            Found::Failure => failed = Some(candidate),
         }
     }
-    let server = servers.order[0].ip();
-    if let Some(candidate) = failed {
-        bail!("cannot resolve {name}: nameserver {server} failed or refused to look up {candidate:?}; give an address");
-    }
-    bail!(
-        "cannot resolve {name}: nameserver {server} has no address for any of {candidates:?}; check the spelling, \
-         give an address, or use --from for a name that only a pod knows"
-    )
+    let server = conf.servers[0].ip();
+    Err(Unresolved(match failed {
+        Some(candidate) => format!("{name}: nameserver {server} failed or refused to look up {candidate:?}; give an address"),
+        None => format!(
+            "{name}: nameserver {server} has no address for any of {candidates:?}; check the spelling, give an address, \
+             or use --from for a name that only a pod knows"
+        ),
+    })
+    .into())
 }
 
-fn no_answer(name: &str, server: SocketAddr, ending: Ending) -> anyhow::Error {
+fn no_answer(name: &str, server: SocketAddr, ending: Ending) -> Unresolved {
     let what = match ending {
         Ending::Failed(errno) => format!("cannot be reached: {}", io::Error::from_raw_os_error(errno).kind()),
         _ => "does not answer".into(),
     };
-    anyhow!(
-        "cannot resolve {name}: nameserver {} {what}; give an address, or find out why by tracing udp://{server} from \
-         the same source",
+    Unresolved(format!(
+        "{name}: nameserver {} {what}; give an address, or find out why by tracing udp://{server} from the same source",
         server.ip()
-    )
+    ))
 }
 
-struct Servers {
-    /// The servers in the order in which they are tried. The one that last answered is first.
-    order: Vec<SocketAddr>,
-    began: Instant,
-    timeout: Duration,
+enum Found {
+    Address(IpAddr),
+    /// The name does not exist, or has no address.
+    Nothing,
+    /// The server failed or refused.
+    Failure,
 }
 
-impl Servers {
-    /// Asks each server in turn, and starts again as long as one of them has timed out and there is time left.
-    fn ask(&mut self, query: &Query) -> Result<Reply, Ending> {
-        loop {
-            let mut endings = Vec::new();
-            for _ in 0..self.order.len() {
-                let left = self.timeout.saturating_sub(self.began.elapsed());
-                match exchange(self.order[0], query, left.min(RETRY_AFTER)) {
-                    Ok(Reply::Failure) => endings.push(Ending::Answered),
-                    Ok(reply) => return Ok(reply),
-                    Err(ending) => endings.push(ending),
-                }
-                self.order.rotate_left(1);
-            }
-            if endings.contains(&Ending::Answered) {
-                return Ok(Reply::Failure);
-            }
-            if !endings.contains(&Ending::TimedOut) || self.began.elapsed() >= self.timeout {
-                return Err(endings[0]);
+/// Asks each server in turn until one knows, and goes round again if one has timed out and attempts are left.
+fn ask_each_server(name: &str, conf: &ResolvConf, timeout: Duration) -> Result<Found, Ending> {
+    let mut results = Vec::new();
+    for _ in 0..conf.attempts {
+        for &server in &conf.servers {
+            match ask(name, server, timeout) {
+                Ok(Found::Failure) => results.push(Ending::Answered),
+                Ok(found) => return Ok(found),
+                Err(ending) => results.push(ending),
             }
         }
+        if results.contains(&Ending::Answered) {
+            return Ok(Found::Failure);
+        } else if !results.contains(&Ending::TimedOut) {
+            break;
+        }
     }
+    Err(results.first().copied().unwrap_or(Ending::TimedOut))
 }
 
-fn exchange(server: SocketAddr, query: &Query, timeout: Duration) -> Result<Reply, Ending> {
-    let never = AtomicBool::new(false);
+fn ask(name: &str, server: SocketAddr, timeout: Duration) -> Result<Found, Ending> {
+    let question = |kind| Query::new(&DnsQuestion { name: Private(name.to_ascii_lowercase()), kind });
+    let (mut queries, never): (Vec<Query>, _) =
+        ([A, AAAA].into_iter().filter_map(question).collect(), AtomicBool::new(false));
     let socket = Socket::new(server.ip(), SocketType::DGRAM, None, Deadline::new(timeout, &never))?;
     socket.connect(server)?;
-    socket.send(query.bytes())?;
-    let mut buffer = [0; 4096];
-    loop {
-        if let Some(reply) = query.reply(socket.receive(&mut buffer)?) {
-            return Ok(reply);
-        }
+    let result = dns::ask(&socket, server, &mut queries);
+    if let Some(address) = queries.iter().find_map(|query| query.address) {
+        return Ok(Found::Address(address));
     }
+    let mut responses = queries.iter().filter_map(|query| query.response.as_ref());
+    let failed = responses.any(|response| response.truncated || !matches!(response.code, NOERROR | NXDOMAIN));
+    result.map(|()| if failed { Found::Failure } else { Found::Nothing })
 }

@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
 
-use super::Ending;
+use super::ending::Ending;
 
 /// How often a wait checks whether it has been cancelled.
 const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 4_000_000 };
@@ -35,9 +35,20 @@ impl<'a> Deadline<'a> {
     }
 }
 
-impl From<Errno> for Ending {
-    fn from(errno: Errno) -> Self {
-        Self::Failed(errno.raw_os_error())
+/// A connection that carries bytes: a socket, or TLS over one.
+pub trait Stream {
+    fn send(&mut self, bytes: &[u8]) -> Result<(), Ending>;
+    /// Returns the bytes that were received, or none at the end of the stream.
+    fn receive<'b>(&mut self, buffer: &'b mut [u8]) -> Result<&'b [u8], Ending>;
+}
+
+impl Stream for &Socket<'_> {
+    fn send(&mut self, bytes: &[u8]) -> Result<(), Ending> {
+        Socket::send(self, bytes)
+    }
+
+    fn receive<'b>(&mut self, buffer: &'b mut [u8]) -> Result<&'b [u8], Ending> {
+        Socket::receive(self, buffer)
     }
 }
 
@@ -89,15 +100,10 @@ impl<'a> Socket<'a> {
         }
     }
 
-    /// Whether nothing arrives for a while.
-    pub fn stays_quiet(&self, period: Duration) -> Result<bool, Ending> {
-        let began = Instant::now();
-        while began.elapsed() < period {
-            if self.is_ready(PollFlags::IN)? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+    /// A new TCP socket with the same deadline, connected to `peer`.
+    pub fn stream_to(&self, peer: SocketAddr) -> Result<Self, Ending> {
+        let socket = Self::new(peer.ip(), SocketType::STREAM, None, self.deadline)?;
+        socket.connect(peer).map(|()| socket)
     }
 
     fn wait(&self, events: PollFlags) -> Result<(), Ending> {

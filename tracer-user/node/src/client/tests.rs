@@ -84,7 +84,8 @@ fn nameserver() -> SocketAddr {
 fn names_are_searched_past_a_silent_server() {
     let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
     let search = vec!["a.test".into(), "b.test".into()];
-    let mut conf = ResolvConf { servers: vec![silent.local_addr().unwrap()], search, ndots: 5 };
+    let mut conf =
+        ResolvConf { servers: vec![silent.local_addr().unwrap()], search, ndots: 5, timeout: SHORT * 10, attempts: 2 };
     let error = resolver::by_dns("web", &conf, SHORT).unwrap_err().to_string();
     assert!(error.contains("does not answer") && error.contains("tracing udp://127.0.0.1:"), "{error}");
 

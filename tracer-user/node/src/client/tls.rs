@@ -1,119 +1,189 @@
-//! A TLS ClientHello, and the server's first flight.
-//!
-//! That flight holds the certificates, so it is large enough to meet an MTU fault. The handshake is never finished:
-//! no key is made and nothing is verified.
+//! A GET over TLS. The handshake accepts any certificate, so that the rest of the path is tested too, and the
+//! certificate is judged afterwards.
 
-use std::time::Duration;
+use std::io::{ErrorKind, Read, Write};
+use std::net::Ipv4Addr;
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
 
-use super::socket::Socket;
-use super::{Ending, Target, random};
+use lasthop_model::target::Target;
+use lasthop_model::{Attempted, CertificateFault, ClientEnding, Reply};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{Resumption, verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{
+    CertificateError, ClientConfig, ClientConnection, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
 
-const CHANGE_CIPHER_SPEC: u8 = 20;
-const HANDSHAKE: u8 = 22;
-const ENCRYPTED: u8 = 23;
-const CLIENT_HELLO: u8 = 1;
-const SERVER_HELLO: u8 = 2;
-const SERVER_HELLO_DONE: u8 = 14;
-const X25519: u16 = 0x001d;
-/// The start of the fixed "random" that makes a ServerHello a HelloRetryRequest.
-const RETRY_REQUEST: [u8; 8] = [0xcf, 0x21, 0xad, 0x74, 0xe5, 0x9a, 0x61, 0x11];
-/// The three cipher suites of TLS 1.3, then ECDHE and RSA with GCM, ChaCha20 and CBC.
-const CIPHERS: [u16; 13] =
-    [0x1301, 0x1302, 0x1303, 0xc02b, 0xc02f, 0xc02c, 0xc030, 0xcca9, 0xcca8, 0xc013, 0xc014, 0x009c, 0x002f];
-const SIGNATURES: [u16; 10] = [0x0403, 0x0503, 0x0603, 0x0807, 0x0804, 0x0805, 0x0806, 0x0401, 0x0501, 0x0601];
-/// A certificate and its signature take at least this many bytes.
-const MIN_CERTIFICATE: usize = 300;
-const LONGEST_FLIGHT: usize = 256 * 1024;
-const QUIET: Duration = Duration::from_millis(50);
+use super::ending::Ending;
+use super::http;
+use super::socket::{Socket, Stream};
+use crate::cryptography::provider;
 
-pub fn hello(socket: &Socket<'_>, target: &Target) -> Result<(), Ending> {
-    let name = target.address().is_none().then(|| target.host().trim_end_matches('.'));
-    socket.send(&client_hello(name))?;
-    let mut flight = Vec::new();
-    let mut buffer = vec![0; 16 * 1024];
-    loop {
-        let bytes = socket.receive(&mut buffer)?;
-        flight.extend(bytes);
-        let ended = match progress(&flight) {
-            Flight::Whole => true,
-            Flight::PerhapsWhole => socket.stays_quiet(QUIET)?,
-            Flight::Partial => false,
-        };
-        if ended || bytes.is_empty() || flight.len() > LONGEST_FLIGHT {
-            return Ok(());
+/// The authorities that this node trusts, or those that `SSL_CERT_FILE` or `SSL_CERT_DIR` names.
+static ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+});
+
+pub fn get(socket: &Socket<'_>, target: &Target, seen: &mut Attempted) -> Result<(), Ending> {
+    // For an address, no server name is sent. The same goes for a host's name that TLS does not allow.
+    let name = ServerName::try_from(target.host().trim_end_matches('.').to_owned());
+    let name = name.unwrap_or_else(|_| Ipv4Addr::UNSPECIFIED.into());
+    let connection = connection(name.clone()).map_err(|_| Ending::Failed(libc::EPROTO))?;
+    let (mut tls, began) = (Tls { socket, connection, error: None }, Instant::now());
+    let result = tls.handshake().and_then(|done| {
+        if done {
+            seen.tls = Some(began.elapsed().as_nanos() as u64);
+            return http::get(&mut tls, target, seen);
+        }
+        seen.ending = ClientEnding::Closed;
+        Ok(())
+    });
+    match tls.error.filter(|_| seen.reply.is_none()) {
+        Some(Error::AlertReceived(alert)) => seen.reply = Some(Reply::TlsAlert { code: alert.into() }),
+        Some(Error::InvalidMessage(_)) if seen.tls.is_none() => seen.ending = ClientEnding::OtherProtocol,
+        Some(_) => seen.ending = ClientEnding::TlsFailed,
+        None => {}
+    }
+    let chain = tls.connection.peer_certificates().filter(|_| !target.options().insecure);
+    seen.certificate = chain.and_then(|chain| fault(chain, &name));
+    result
+}
+
+fn connection(name: ServerName<'static>) -> Result<ClientConnection, Error> {
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider())).with_safe_default_protocol_versions()?;
+    let mut config = builder.dangerous().with_custom_certificate_verifier(Arc::new(AcceptAny)).with_no_client_auth();
+    config.resumption = Resumption::disabled();
+    ClientConnection::new(Arc::new(config), name)
+}
+
+fn fault(chain: &[CertificateDer<'_>], name: &ServerName<'_>) -> Option<CertificateFault> {
+    let (own, intermediates) = chain.split_first()?;
+    let algorithms = provider().signature_verification_algorithms.all;
+    let verified = ParsedCertificate::try_from(own).and_then(|parsed| {
+        verify_server_cert_signed_by_trust_anchor(&parsed, &ROOTS, intermediates, UnixTime::now(), algorithms)
+            .or_else(|error| if is_trusted_itself(own, &error) { Ok(()) } else { Err(error) })?;
+        verify_server_name(&parsed, name)
+    });
+    let Error::InvalidCertificate(error) = verified.err()? else { return Some(CertificateFault::Invalid) };
+    Some(match error {
+        CertificateError::Expired | CertificateError::ExpiredContext { .. } => CertificateFault::Expired,
+        CertificateError::NotValidYet | CertificateError::NotValidYetContext { .. } => CertificateFault::NotYetValid,
+        CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
+            CertificateFault::OtherName
+        }
+        // A self-signed certificate is refused earlier, for calling itself an authority.
+        CertificateError::UnknownIssuer | CertificateError::Other(_) => CertificateFault::UnknownIssuer,
+        _ => CertificateFault::Invalid,
+    })
+}
+
+/// Whether the only objection is that the server shows a trusted authority's own certificate. OpenSSL allows that.
+fn is_trusted_itself(certificate: &CertificateDer<'_>, error: &Error) -> bool {
+    let mut alone = RootCertStore::empty();
+    matches!(error, Error::InvalidCertificate(CertificateError::Other(_)))
+        && alone.add(certificate.clone()).is_ok()
+        && alone.roots.iter().all(|root| ROOTS.roots.contains(root))
+}
+
+struct Tls<'a> {
+    socket: &'a Socket<'a>,
+    connection: ClientConnection,
+    /// What ended the session, if TLS itself did.
+    error: Option<Error>,
+}
+
+impl Tls<'_> {
+    /// Returns whether it was completed.
+    fn handshake(&mut self) -> Result<bool, Ending> {
+        while self.connection.is_handshaking() {
+            if !self.exchange()? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn flush(&mut self) -> Result<(), Ending> {
+        let mut records = Vec::new();
+        while self.connection.write_tls(&mut records).is_ok_and(|written| written > 0) {}
+        self.socket.send(&records)
+    }
+
+    /// Sends what is waiting, and takes in what comes next. Returns false if nothing more can come.
+    fn exchange(&mut self) -> Result<bool, Ending> {
+        self.flush()?;
+        // rustls takes this much at once.
+        let mut buffer = [0; 4096];
+        let mut bytes = self.socket.receive(&mut buffer)?;
+        let open = !bytes.is_empty();
+        while self.error.is_none()
+            && !bytes.is_empty()
+            && self.connection.read_tls(&mut bytes).is_ok_and(|read| read > 0)
+        {
+            self.error = self.connection.process_new_packets().err();
+        }
+        Ok(open && self.error.is_none())
+    }
+}
+
+impl Stream for Tls<'_> {
+    fn send(&mut self, bytes: &[u8]) -> Result<(), Ending> {
+        self.connection.set_buffer_limit(None);
+        self.connection.writer().write_all(bytes).map_err(|_| Ending::Failed(libc::EPROTO))?;
+        self.flush()
+    }
+
+    fn receive<'b>(&mut self, buffer: &'b mut [u8]) -> Result<&'b [u8], Ending> {
+        let mut open = self.error.is_none();
+        loop {
+            match self.connection.reader().read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock && open => open = self.exchange()?,
+                read => return Ok(&buffer[..read.unwrap_or(0)]),
+            }
         }
     }
 }
 
-enum Flight {
-    Partial,
-    /// Enough has come to be the whole flight. TLS 1.3 encrypts its last message, so only a pause can confirm that.
-    PerhapsWhole,
-    /// The flight has ended. An alert, or an answer that is not TLS, counts as that too.
-    Whole,
-}
+#[derive(Debug)]
+struct AcceptAny;
 
-fn progress(mut records: &[u8]) -> Flight {
-    let (mut handshake, mut encrypted) = (Vec::<u8>::new(), 0);
-    while let Some(&kind) = records.first() {
-        if ![CHANGE_CIPHER_SPEC, HANDSHAKE, ENCRYPTED].contains(&kind) {
-            return Flight::Whole;
-        }
-        let Some((&[_, _, _, high, low], rest)) = records.split_first_chunk() else { return Flight::Partial };
-        let Some((body, rest)) = rest.split_at_checked(u16::from_be_bytes([high, low]).into()) else {
-            return Flight::Partial;
-        };
-        match kind {
-            HANDSHAKE => handshake.extend(body),
-            ENCRYPTED => encrypted += body.len(),
-            _ => {}
-        }
-        records = rest;
+impl ServerCertVerifier for AcceptAny {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        Ok(ServerCertVerified::assertion())
     }
-    let mut messages = handshake.as_slice();
-    while let Some((&[kind, a, b, c], rest)) = messages.split_first_chunk() {
-        if kind == SERVER_HELLO_DONE || kind == SERVER_HELLO && rest.get(2..10) == Some(&RETRY_REQUEST) {
-            return Flight::Whole;
-        }
-        messages = rest.get(u32::from_be_bytes([0, a, b, c]) as usize..).unwrap_or_default();
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Ok(HandshakeSignatureValid::assertion())
     }
-    if encrypted >= MIN_CERTIFICATE { Flight::PerhapsWhole } else { Flight::Partial }
-}
 
-fn client_hello(name: Option<&str>) -> Vec<u8> {
-    let extension = |kind: u16, body: &[u8]| [numbers(&[kind]), sized(2, body)].concat();
-    let server_name = |name: &str| extension(0, &sized(2, &[vec![0], sized(2, name.as_bytes())].concat()));
-    let groups = extension(10, &sized(2, &numbers(&[X25519, 0x0017, 0x0018])));
-    let point_formats = extension(11, &sized(1, &[0]));
-    let signatures = extension(13, &sized(2, &numbers(&SIGNATURES)));
-    let protocols = extension(16, &sized(2, &[sized(1, b"h2"), sized(1, b"http/1.1")].concat()));
-    let extended_master_secret = extension(23, &[]);
-    let versions = extension(43, &sized(1, &numbers(&[0x0304, 0x0303])));
-    // Any 32 bytes are an X25519 public key.
-    let key_share = extension(51, &sized(2, &[numbers(&[X25519]), sized(2, &random::<32>())].concat()));
-    let renegotiation = extension(0xff01, &[0]);
-    let extensions = [
-        name.map(server_name).unwrap_or_default(),
-        groups,
-        point_formats,
-        signatures,
-        protocols,
-        extended_master_secret,
-        versions,
-        key_share,
-        renegotiation,
-    ];
-    let (version, session, no_compression) = (numbers(&[0x0303]), sized(1, &random::<32>()), sized(1, &[0]));
-    let ciphers = sized(2, &numbers(&CIPHERS));
-    let hello = [version, random::<32>().to_vec(), session, ciphers, no_compression, sized(2, &extensions.concat())];
-    [vec![HANDSHAKE, 3, 1], sized(2, &[vec![CLIENT_HELLO], sized(3, &hello.concat())].concat())].concat()
-}
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
 
-fn numbers(values: &[u16]) -> Vec<u8> {
-    values.iter().flat_map(|value| value.to_be_bytes()).collect()
-}
-
-/// Prefixes `bytes` with their length, written in `width` bytes.
-fn sized(width: usize, bytes: &[u8]) -> Vec<u8> {
-    [&(bytes.len() as u32).to_be_bytes()[4 - width..], bytes].concat()
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        let mut schemes = provider().signature_verification_algorithms.supported_schemes();
+        schemes.push(SignatureScheme::ECDSA_NISTP521_SHA512);
+        schemes
+    }
 }

@@ -22,6 +22,7 @@ mod questions;
 mod routes;
 mod rtnetlink;
 pub mod rules;
+mod server_socket;
 mod sockets;
 mod source;
 mod tc;

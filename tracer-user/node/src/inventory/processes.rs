@@ -19,6 +19,19 @@ pub fn name(pid: u32) -> Option<String> {
     Some(fs::read_to_string(format!("/proc/{pid}/comm")).ok()?.trim_end().to_owned())
 }
 
+/// The name of a process in this namespace that has the socket with this inode open.
+pub fn holder_of_socket(namespace: NetnsId, inode: u32) -> Option<String> {
+    /// A busy proxy has a descriptor for each connection, and its listeners are among the first.
+    const MAX_DESCRIPTORS: usize = 4096;
+    let socket = format!("socket:[{inode}]");
+    let holds = |pid: &u32| {
+        let mut descriptors =
+            fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten().take(MAX_DESCRIPTORS);
+        descriptors.any(|entry| fs::read_link(entry.path()).is_ok_and(|target| target.as_os_str() == &*socket))
+    };
+    all().filter(|&pid| namespace_of(pid) == Some(namespace)).find(holds).and_then(name)
+}
+
 /// lasthop's children and their descendants, at most `limit` of them.
 pub fn descendants(limit: usize) -> Vec<u32> {
     let children = |process: &str| -> Vec<u32> {

@@ -9,7 +9,7 @@ use lasthop_model::{Answer, Question};
 use super::kubernetes::Cluster;
 use super::namespaces::Namespaces;
 use super::rules::Rulesets;
-use super::{devices, ipsec, ipvs, neighbours, procfs, routes, sockets, tc};
+use super::{devices, ipsec, ipvs, neighbours, procfs, routes, server_socket, sockets, tc};
 
 /// Reads the answer from the node. Returns None if it cannot be read, which is not the same as the answer "no".
 pub fn answer(
@@ -57,6 +57,7 @@ fn read(
         Question::ListenersOn(q) => {
             sockets::listeners(&open(q.namespace)?, q.protocol, q.port).map(Answer::ListenersOn)
         }
+        Question::ServerSocketAt(q) => server_socket::find(&open(q.namespace)?, q).map(Answer::ServerSocketAt),
         Question::VirtualServerAt(q) => {
             ipvs::virtual_server(&open(q.namespace)?, q.protocol, q.endpoint).map(Answer::VirtualServerAt)
         }

@@ -25,23 +25,34 @@ pub fn listeners(netns: &Netns, protocol: Protocol, port: u16) -> io::Result<Vec
 }
 
 fn by_netlink(netns: &Netns, protocol: Protocol, state: u8, port: u16) -> io::Result<Vec<Listener>> {
+    let on_the_port = |message: &[u8]| parse(message, protocol).filter(|listener| listener.local.port == Some(port));
+    dump(netns, protocol, StateFlags::from_bits_truncate(1 << state), port, on_the_port)
+}
+
+/// What `parse` gives for each socket of either family that has this local port and one of these states.
+pub(super) fn dump<T>(
+    netns: &Netns,
+    protocol: Protocol,
+    states: StateFlags,
+    port: u16,
+    parse: impl Fn(&[u8]) -> Option<T>,
+) -> io::Result<Vec<T>> {
     let mut netlink = netns.netlink(Some(rustix::net::netlink::SOCK_DIAG))?;
-    let mut listeners = Vec::new();
+    let mut found = Vec::new();
     for (family, any_socket) in [(INET, SocketId::new_v4()), (INET6, SocketId::new_v6())] {
+        let socket_id = SocketId { source_port: port, ..any_socket };
         let request = InetRequest {
             family,
             protocol: protocol.0,
             extensions: ExtensionFlags::empty(),
-            states: StateFlags::from_bits_truncate(1 << state),
-            socket_id: SocketId { source_port: port, ..any_socket },
+            states: states.clone(),
+            socket_id,
         };
         let mut body = Body(vec![0; request.buffer_len()]);
         request.emit(&mut body.0);
-        listeners.extend(collect(&mut netlink, SOCK_DIAG_BY_FAMILY, &body, |message| {
-            parse(message, protocol).filter(|listener| listener.local.port == Some(port))
-        })?);
+        found.extend(collect(&mut netlink, SOCK_DIAG_BY_FAMILY, &body, &parse)?);
     }
-    Ok(listeners)
+    Ok(found)
 }
 
 /// Each attribute is parsed alone, so that one whose form differs on this kernel does not hide the socket.

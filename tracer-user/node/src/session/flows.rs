@@ -4,15 +4,19 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use lasthop_analysis::report::Analysis;
-use lasthop_model::FlowId;
+use lasthop_model::{FlowId, Sighting, TcpFlags, Transport};
 use rustc_hash::FxHashSet;
 
+use super::clock::{MILLISECOND, SECOND};
+use super::links::{Links, OpenFlows};
 use super::status::Status;
 use crate::capture::Capture;
 
 /// Beyond either of these, new flows are shed whole, and counted.
 const MAX_OPEN_FLOWS: usize = 20_000;
 const MAX_SIGHTINGS: usize = 2_000_000;
+/// A server's flow may show whose it is only with its request, after a SYN that was sent three times.
+const UNLINKED_LIFE: u64 = 4 * SECOND;
 
 #[derive(Debug)]
 pub struct OpenFlow {
@@ -25,10 +29,13 @@ pub struct OpenFlow {
     pub stale: bool,
     /// Its sightings are written to the recording only when it ends, and only if it is reported.
     pub deferred: bool,
+    /// It is followed only because a server opened it, and is reported only as part of another flow's story.
+    pub unselected: bool,
     /// The value of [`Capture::learnt`] at its last sighting.
     pub learnt: u64,
     /// When `status` was last computed.
     updated_at: u64,
+    sightings: usize,
 }
 
 /// The moment from which new flows are no part of the session.
@@ -41,7 +48,8 @@ struct Stopped {
 #[derive(Default)]
 pub struct Flows {
     pub open: BTreeMap<FlowId, OpenFlow>,
-    /// Defer every flow's sightings. Otherwise only those of a flow that continues an earlier one are deferred.
+    pub links: Links,
+    /// Defer every flow's sightings. Otherwise only those of an unselected flow are, or of one that continues another.
     pub defer_all: bool,
     /// How many flows the session has shed. The probes keep a count of their own.
     pub shed: u64,
@@ -66,30 +74,64 @@ impl Flows {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(_) if self.stopped.is_some_and(|stopped| time > stopped.time) => return None,
             Entry::Vacant(_) if is_full || self.newly_shed.contains(&flow) => {
-                self.shed += u64::from(self.newly_shed.insert(flow));
+                self.shed += u64::from(self.newly_shed.insert(flow) && !capture.is_unselected(flow));
                 return None;
             }
             Entry::Vacant(place) => {
-                let deferred = self.defer_all || capture.continues(flow).is_some();
+                let unselected = capture.is_unselected(flow);
+                let deferred = self.defer_all || unselected || capture.continues(flow).is_some();
                 place.insert(OpenFlow {
                     first: time,
                     last: time,
                     status: None,
                     stale: true,
                     deferred,
+                    unselected,
                     learnt: 0,
                     updated_at: 0,
+                    sightings: 0,
                 })
             }
         };
         (open.last, open.learnt, open.stale) = (open.last.max(time), self.learnt, true);
+        open.unselected = open.unselected && capture.is_unselected(flow);
+        open.sightings += 1;
         self.sightings += 1;
         Some(open)
     }
 
-    /// Tells the capture to ignore the flows that [`Self::admit`] has shed since the last call.
-    pub fn finish_batch(&mut self, capture: &mut Capture) {
+    /// Tells the capture to ignore the flows that [`Self::admit`] has shed since the last call, and updates the links.
+    pub fn finish_batch(&mut self, capture: &mut Capture, analysis: &Analysis) {
         self.newly_shed.drain().for_each(|flow| capture.shed_flow(flow));
+        let open = Lookup { open: &self.open, analysis };
+        capture.take_activity().into_iter().for_each(|activity| self.links.take(activity, &open));
+    }
+
+    /// Whether it stands alone, or begins a story. Any other flow ends with the one that it is linked to.
+    pub fn is_root(&self, flow: FlowId) -> bool {
+        self.open.get(&flow).is_some_and(|open| !open.unselected) && self.links.parent(flow).is_none()
+    }
+
+    /// A flow, and all the flows that are linked to it directly or through others.
+    pub fn story(&self, root: FlowId) -> Vec<(FlowId, &OpenFlow)> {
+        let mut story = Vec::from_iter(self.open.get(&root).map(|open| (root, open)));
+        let mut next = 0;
+        while let Some(&(flow, _)) = story.get(next) {
+            story.extend(self.links.onward(flow).filter_map(|onward| Some((onward, self.open.get(&onward)?))));
+            next += 1;
+        }
+        story
+    }
+
+    /// The unselected flows that are part of no story, and will not come to be.
+    pub fn strangers(&self, now: u64) -> Vec<FlowId> {
+        let is_spent = |open: &OpenFlow| {
+            let closed =
+                open.status.is_some_and(|status| status.closed) && now.saturating_sub(open.last) > 50 * MILLISECOND;
+            closed || now.saturating_sub(open.first) > UNLINKED_LIFE
+        };
+        let spent = self.open.iter().filter(|(_, open)| open.unselected && is_spent(open)).map(|(&flow, _)| flow);
+        spent.filter(|&flow| !self.links.ancestry(flow).any(|ancestor| self.is_root(ancestor))).collect()
     }
 
     /// From now on, a new flow is neither followed nor counted as shed. Returns the time.
@@ -109,14 +151,34 @@ impl Flows {
         for (&flow, open) in self.open.iter_mut().filter(|(_, open)| open.stale) {
             let sightings = analysis.sightings(flow);
             if all || now.saturating_sub(open.updated_at) >= sightings.len() as u64 * INTERVAL_PER_SIGHTING {
-                (open.status, open.updated_at, open.stale) = (Status::of(sightings), now, false);
+                (open.status, open.updated_at, open.stale) =
+                    (Status::of(sightings, analysis.observations(flow)), now, false);
             }
         }
     }
 
-    /// Removes a flow. Call it while the analysis still holds the flow's sightings.
-    pub fn remove(&mut self, flow: FlowId, analysis: &Analysis) -> Option<OpenFlow> {
-        self.sightings -= analysis.sightings(flow).len();
-        self.open.remove(&flow)
+    pub fn remove(&mut self, flow: FlowId) -> Option<OpenFlow> {
+        self.links.remove(flow);
+        self.open.remove(&flow).inspect(|open| self.sightings -= open.sightings)
+    }
+}
+
+struct Lookup<'a> {
+    open: &'a BTreeMap<FlowId, OpenFlow>,
+    analysis: &'a Analysis,
+}
+
+impl OpenFlows for Lookup<'_> {
+    fn is_unselected(&self, flow: FlowId) -> Option<bool> {
+        self.open.get(&flow).map(|open| open.unselected)
+    }
+
+    fn was_answered(&self, flow: FlowId, from: u64, until: u64) -> bool {
+        let answers = |sighting: &Sighting| match sighting.headers.own().transport {
+            Transport::Tcp(tcp) => tcp.payload > 0 || tcp.flags.has(TcpFlags::FIN) || tcp.flags.has(TcpFlags::RST),
+            _ => true,
+        };
+        let mut replies = self.analysis.sightings(flow).iter().filter(|sighting| sighting.direction.is_reply());
+        replies.any(|reply| (from..until).contains(&reply.time) && answers(reply))
     }
 }

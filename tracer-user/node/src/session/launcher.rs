@@ -11,12 +11,13 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use lasthop_model::Attempted;
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::{CommandOutput, Job, source_files};
 use crate::capture::Adopter;
-use crate::client::{self, Attempt, Target};
+use crate::client::{self, Attempt, Target, Unresolved};
 use crate::inventory::Source;
 
 /// Each repeat starts when the one before it has ended, or after this long if that one hangs.
@@ -26,7 +27,9 @@ const MAX_GAP: Duration = Duration::from_millis(50);
 pub enum Update {
     /// The target's address is known, and the first connection is about to open.
     Resolved,
-    Attempted(Attempt),
+    /// The look-up of its name gave no address.
+    Unresolved,
+    Attempted(Attempt, Attempted),
     Spawned(Child),
     Failed(anyhow::Error),
 }
@@ -59,7 +62,10 @@ pub fn launch(job: Job, source: Option<Source>, adopter: Adopter, timeout: Durat
             let etc = source.as_ref().and_then(|source| source.etc.as_deref());
             match &job {
                 Job::Target { target, repeat, .. } => {
-                    let address = client::resolve(target, etc, timeout)?;
+                    let address = match client::resolve(target, etc, timeout) {
+                        Err(error) if error.is::<Unresolved>() => return Ok(drop(tell.send(Update::Unresolved))),
+                        resolved => resolved?,
+                    };
                     let _ = tell.send(Update::Resolved);
                     connect(target, address, *repeat, timeout, &cancel, &tell)
                 }
@@ -92,7 +98,8 @@ fn connect(
         for _ in (0..repeat).take_while(|_| !cancel.load(Ordering::Relaxed)) {
             let (done, wait) = mpsc::channel::<()>();
             thread::Builder::new().spawn_scoped(scope, move || {
-                let _ = tell.send(Update::Attempted(client::open(target, address, timeout, cancel)));
+                let (attempt, seen) = client::request(target, address, timeout, cancel);
+                let _ = tell.send(Update::Attempted(attempt, seen));
                 drop(done);
             })?;
             let _ = wait.recv_timeout(MAX_GAP);

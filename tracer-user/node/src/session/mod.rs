@@ -5,7 +5,8 @@ mod answers;
 mod clock;
 mod flows;
 mod launcher;
-
+mod links;
+mod onward;
 mod progress;
 mod source_files;
 mod state;
@@ -26,7 +27,7 @@ use tokio::sync::Notify;
 
 pub use self::progress::Progress;
 use self::state::Session;
-use crate::capture::{self, Capture};
+use crate::capture::{self, Capture, Payloads};
 use crate::client::Target;
 use crate::inventory::namespaces::Namespaces;
 use crate::inventory::{Inventory, Source, kubernetes};
@@ -74,7 +75,7 @@ pub trait Observer {
     }
     /// Called after the last record of a full recording. The records that follow make a complete new one.
     fn rotate(&mut self, _header: &Header) {}
-    /// A flow has ended. Returning it keeps it for the final report.
+    /// A flow has ended, with the onward flows that it holds. Returning it keeps it for the final report.
     fn flow(&mut self, flow: Flow, coverage: &Coverage) -> Option<Flow>;
     /// Called before the probes are removed, which takes a while.
     fn finished(&mut self, report: Report, interrupted: bool) -> Result<()>;
@@ -154,6 +155,11 @@ impl Job {
 
 /// Runs a session to its end on the calling thread. It also ends at SIGINT, SIGTERM and SIGHUP.
 pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
+    run_with(plan, Payloads::Read, observer, stop)
+}
+
+/// As [`run`], with the choice of reading no payload.
+pub fn run_with(plan: &Plan, payloads: Payloads, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         capture::check_privileges()?;
@@ -175,7 +181,7 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
             source: source.as_ref().map(|source| source.netns.clone()),
             ..plan.capture.clone()
         };
-        let capture = Capture::start(&options, &mut inventory)?;
+        let capture = Capture::start_with(&options, payloads, &mut inventory)?;
         let plan = &with_service_found(plan, &mut inventory, source.as_ref())?;
 
         // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is registered.
@@ -197,7 +203,7 @@ pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
                     watch::Limits { losses: *losses, count: *count, duration: *duration, timeout: plan.timeout };
                 watch::run(session, &mut wakeups, limits).await
             }
-            _ => trace::run(session, &mut wakeups, plan, source).await,
+            _ => trace::run(session, &mut wakeups, plan, payloads, source).await,
         }
     })
 }

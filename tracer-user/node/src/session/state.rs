@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use lasthop_analysis::report::{Analysis, Coverage, Flow, Report};
-use lasthop_model::{End, FlowId, Header, Mode, NameOf, NetnsId, Question, Record};
+use lasthop_model::{End, FlowId, Header, Mode, NameOf, NetnsId, Observation, Observed, Question, Record};
 use rustc_hash::FxHashSet;
 
 use super::answers::Answers;
 use super::clock::MILLISECOND;
 use super::flows::{Flows, OpenFlow};
+use super::onward::{self, Onward};
 use super::{Observer, Progress};
 use crate::capture::Capture;
 use crate::inventory::Inventory;
@@ -78,8 +79,17 @@ impl<'a> Session<'a> {
     }
 
     /// Writes a record, and feeds it to the analysis.
-    fn record(&mut self, record: Record) {
+    pub fn record(&mut self, record: Record) {
         self.write(&record);
+        self.analysis.feed(record);
+    }
+
+    /// Records something about an open flow's request.
+    pub fn observe(&mut self, flow: FlowId, what: Observed) {
+        let record = Record::Observation(Box::new(Observation { time: self.read_until, flow, what }));
+        if self.flows.open.get(&flow).is_some_and(|open| !open.deferred) {
+            self.write(&record);
+        }
         self.analysis.feed(record);
     }
 
@@ -99,6 +109,13 @@ impl<'a> Session<'a> {
                     self.inventory.cluster.notice(call);
                     (Some(call.namespace), false)
                 }
+                Record::Observation(observation) => match self.flows.open.get_mut(&observation.flow) {
+                    Some(open) => {
+                        open.stale = true;
+                        (None, open.deferred)
+                    }
+                    None => continue,
+                },
                 _ => (None, false),
             };
             // The name is read at once, since the namespace may have been deleted by the time its flow ends.
@@ -111,7 +128,7 @@ impl<'a> Session<'a> {
             self.analysis.feed(record);
         }
         self.batch = records;
-        self.flows.finish_batch(&mut self.capture);
+        self.flows.finish_batch(&mut self.capture, &self.analysis);
         more
     }
 
@@ -148,17 +165,24 @@ impl<'a> Session<'a> {
         analyse(&self.analysis)
     }
 
-    /// Ends a flow, and gives it its verdict. Returns whether it was reported.
+    /// Ends a flow and its onward flows, and gives them their verdicts. Returns whether it was reported.
     pub fn end(&mut self, flow: FlowId) -> bool {
         self.end_at(flow, self.read_until)
     }
 
     /// As [`Self::end`], for a flow that lasthop waited for only until `time`.
     pub fn end_at(&mut self, flow: FlowId, time: u64) -> bool {
+        let (onward, unlinked) = onward::confirm(flow, &self.flows, &self.analysis);
+        unlinked.into_iter().for_each(|unlinked| self.observe(flow, unlinked));
         let Some(open) = self.close(flow) else { return false };
         if open.deferred {
-            let sightings = self.analysis.sightings(flow).to_vec();
-            sightings.into_iter().for_each(|sighting| self.write(&Record::Sighting(sighting)));
+            records_of(&self.analysis, flow).collect::<Vec<Record>>().iter().for_each(|record| self.write(record));
+        }
+        // Each ends while this flow is still open in the analysis, which gives it to this flow to hold.
+        for Onward { flow, origin, times } in onward {
+            self.analysis.restrict(flow, times.clone());
+            self.observe(flow, Observed::OpenedFor(origin));
+            self.end_at(flow, time.min(times.end));
         }
         let preview = self.answer_questions(|analysis| analysis.preview(flow, time));
         self.write(&Record::FlowEnd { flow, time });
@@ -179,7 +203,7 @@ impl<'a> Session<'a> {
 
     fn close(&mut self, flow: FlowId) -> Option<OpenFlow> {
         self.capture.end_flow(flow);
-        self.flows.remove(flow, &self.analysis)
+        self.flows.remove(flow)
     }
 
     /// Does the periodic work, if it is due. Returns false if the observer wants the session to stop.
@@ -190,6 +214,7 @@ impl<'a> Session<'a> {
         }
         self.last_tick = now;
         self.inventory.refresh();
+        self.flows.strangers(self.read_until).into_iter().for_each(|flow| self.discard(flow));
         self.capture.release_deleted_namespaces(&mut self.inventory);
         for question in self.answers.expire(now) {
             self.record(Record::Forget(Box::new(question)));
@@ -197,9 +222,10 @@ impl<'a> Session<'a> {
         if self.may_rotate && self.observer.is_full() {
             self.rotate();
         }
-        let waiting = self.flows.open.values().find_map(|open| open.status).map(|status| status.waiting_for());
+        let selected = self.flows.open.values().filter(|open| !open.unselected);
+        let waiting = selected.clone().find_map(|open| open.status).map(|status| status.waiting_for());
         let (elapsed, coverage) = (Duration::from_nanos(now), self.analysis.coverage());
-        self.observer.tick(&Progress { elapsed, open: self.flows.open.len(), waiting, coverage })
+        self.observer.tick(&Progress { elapsed, open: selected.count(), waiting, coverage })
     }
 
     /// Notes in a recording that is about to end how many flows were shed while it was written.
@@ -222,7 +248,7 @@ impl<'a> Session<'a> {
         let sightings = |damaged: bool| {
             let (analysis, flows) = (&self.analysis, self.flows.open.iter());
             let flows = flows.filter(move |(flow, open)| !open.deferred && analysis.is_damaged(**flow) == damaged);
-            flows.flat_map(|(&flow, _)| analysis.sightings(flow)).cloned().map(Record::Sighting)
+            flows.flat_map(|(&flow, _)| records_of(analysis, flow))
         };
         // `Lost` marks every flow that is open at that point, so the flows that lost events go before it.
         let lost = sightings(true).next().map(|_| Record::Lost(0));
@@ -262,4 +288,10 @@ impl<'a> Session<'a> {
         let report = self.analysis.finish(self.ended);
         if wanted(&report) { self.observer.finished(report, interrupted) } else { Ok(()) }
     }
+}
+
+/// All that is known of an open flow, as records.
+fn records_of(analysis: &Analysis, flow: FlowId) -> impl Iterator<Item = Record> {
+    let observations = analysis.observations(flow).iter().map(|one| Record::Observation(Box::new(one.clone())));
+    analysis.sightings(flow).iter().cloned().map(Record::Sighting).chain(observations)
 }

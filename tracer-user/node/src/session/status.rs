@@ -1,7 +1,8 @@
 //! A summary of an open flow's journey so far. The session decides from it when the flow is over.
 
 use lasthop_analysis::journey::{Journey, Kind, Remark};
-use lasthop_model::{Direction, Fate, Outcome, Sighting, SocketId};
+use lasthop_analysis::request::Exchange;
+use lasthop_model::{Action, Direction, Fate, Observation, Outcome, Sighting, SocketId};
 
 use super::clock::MILLISECOND;
 
@@ -12,6 +13,10 @@ const LOST_REQUESTS: usize = 3;
 /// Linux's first retransmission timeouts, for a SYN or SYN-ACK and for data, with the slack of its timers.
 const HANDSHAKE_TIMEOUT: u64 = 1100 * MILLISECOND;
 const DATA_TIMEOUT: u64 = 250 * MILLISECOND;
+
+/// How long a proxy may take from a handshake to its own. A rule that redirects the flow shows that there is a proxy.
+const SHORTEST_PROXY_WAIT: u64 = 20 * MILLISECOND;
+const LONGEST_PROXY_WAIT: u64 = 500 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Status {
@@ -41,11 +46,19 @@ pub struct Status {
     /// Something other than a bare ACK, FIN, RST or ICMP error got through in each direction.
     pub exchanged_data: bool,
     pub socket: Option<SocketId>,
+    /// Since when the client has been waiting for an answer, or for the rest of one.
+    pub awaited_since: Option<u64>,
+    /// Its last request was recognised, and has had no response.
+    pub asking: bool,
+    /// Its last response says that the request failed.
+    pub refused: bool,
+    /// If it reached a socket on this node and has carried no data: for how long its server may yet open a flow for it.
+    pub proxy_wait: Option<u64>,
 }
 
 impl Status {
     /// Returns None if no packet was seen.
-    pub fn of(sightings: &[Sighting]) -> Option<Self> {
+    pub fn of(sightings: &[Sighting], observations: &[Observation]) -> Option<Self> {
         let journey = Journey::new(sightings);
         let finding = journey.finding()?;
         let (tcp, repeated) = (finding.subject.tcp().is_some(), finding.losses >= 2);
@@ -68,7 +81,12 @@ impl Status {
         let dropped_once = (finding.outcome, finding.losses) == (Outcome::Dropped, 1);
         let will_retry = tcp && dropped_once && !closed && finding.refusal.is_none() && finding.remark.is_none();
         let is_handshake = matches!(finding.subject.kind, Kind::Syn | Kind::SynAck);
+        let exchange = Exchange::new(&journey, observations);
         Some(Self {
+            awaited_since: exchange.awaited_since().filter(|_| !closed),
+            asking: exchange.ends_with_a_request(),
+            refused: exchange.is_refused(),
+            proxy_wait: proxy_wait(&journey, exchange).filter(|_| finding.outcome == Outcome::Delivered),
             outcome: finding.outcome,
             since,
             retry_due: will_retry.then(|| since + if is_handshake { HANDSHAKE_TIMEOUT } else { DATA_TIMEOUT }),
@@ -100,4 +118,19 @@ impl Status {
             Outcome::Unknown | Outcome::NotSent => "waiting to see where it ends",
         }
     }
+}
+
+fn proxy_wait(journey: &Journey<'_>, exchange: Exchange<'_>) -> Option<u64> {
+    /// A slow machine needs as many handshakes' time to start a thread or a process.
+    const HANDSHAKES: u64 = 20;
+    exchange.data(Direction::Request).chain(exchange.data(Direction::Reply)).next().is_none().then_some(())?;
+    let syn = journey.of_kind(Kind::Syn).rfind(|syn| syn.fate == Fate::Arrived)?;
+    let handshake = journey.of_kind(Kind::SynAck).next()?.last().time.saturating_sub(syn.first().time);
+    let redirected =
+        syn.sightings.iter().filter_map(|sighting| sighting.rule()).any(|found| found.rule.action == Action::Redirect);
+    Some(if redirected {
+        LONGEST_PROXY_WAIT
+    } else {
+        (HANDSHAKES * handshake).clamp(SHORTEST_PROXY_WAIT, LONGEST_PROXY_WAIT)
+    })
 }

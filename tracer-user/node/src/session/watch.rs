@@ -11,7 +11,7 @@ use anyhow::Result;
 
 use super::Wakeups;
 use super::clock::{MILLISECOND, SECOND};
-use super::flows::OpenFlow;
+use super::flows::{Flows, OpenFlow};
 use super::state::Session;
 use super::status::Status;
 use crate::inventory::devices;
@@ -37,15 +37,18 @@ pub struct Limits {
 struct Watch {
     limits: Limits,
     reported: u64,
-    /// The connections whose last reported outcome was not `delivered`, each under the id of its first flow.
+    /// The outcomes of the connections whose last reported verdict was a failure, each under the id of its first flow.
     failed: BTreeMap<FlowId, Outcome>,
 }
 
 fn is_over(open: &OpenFlow, now: u64, timeout: u64) -> bool {
     let idle = now.saturating_sub(open.last);
     let Some(status) = open.status.filter(|_| !open.stale) else { return !open.stale && idle > timeout };
+    let awaited_since = status.awaited_since.filter(|_| now.saturating_sub(open.first) < 3 * timeout);
     match status.outcome {
         Outcome::Delivered if status.ack_lost => idle > timeout,
+        // The answer may yet come, and be dropped.
+        Outcome::Delivered if awaited_since.is_some() => now.saturating_sub(awaited_since.unwrap_or(0)) > timeout,
         Outcome::Delivered => {
             let done = status.closed || (!status.tcp && !status.unanswered);
             // The first retry of a SYN comes after a second, and shows whether a reply that left has arrived.
@@ -67,17 +70,37 @@ fn is_over(open: &OpenFlow, now: u64, timeout: u64) -> bool {
     }
 }
 
+/// Whether a flow is over, and each of its onward flows has its verdict too.
+fn is_story_over(flows: &Flows, root: FlowId, now: u64, timeout: u64) -> bool {
+    let is_served = |open: &OpenFlow| {
+        open.status.is_some_and(|status| status.outcome == Outcome::Delivered && status.awaited_since.is_none())
+    };
+    flows.story(root).into_iter().all(|(flow, open)| is_over(open, now, timeout) || (flow != root && is_served(open)))
+}
+
+/// Whether the request on a flow failed, as far as its own answer and its onward flows show.
+fn has_failed_request(session: &Session<'_>, flow: FlowId) -> bool {
+    session.flows.story(flow).into_iter().filter_map(|(member, open)| Some((member, open.status?))).any(
+        |(member, status)| {
+            let silent = status.asking && status.awaited_since.is_some_and(|since| since + SECOND < session.read_until);
+            status.refused || silent || (member != flow && status.final_loss)
+        },
+    )
+}
+
 impl Watch {
     /// Whether a flow that continues the flow `first` is worth reporting.
-    fn has_new_outcome(&self, first: FlowId, status: &Status) -> bool {
+    fn has_new_outcome(&self, first: FlowId, status: &Status, request_failed: bool) -> bool {
         match (self.failed.get(&first), status.outcome) {
             (None, Outcome::Delivered) => {
                 if self.limits.losses {
                     status.lossy
                 } else {
-                    status.closed_early
+                    status.closed_early || request_failed
                 }
             }
+            // A late answer to a request that was reported as unanswered, or the next failure of many, is no news.
+            (Some(Outcome::Delivered), Outcome::Delivered) => false,
             (Some(_), Outcome::Delivered) => status.exchanged_data,
             (_, Outcome::Unknown) => false,
             (before, outcome) => before != Some(&outcome) && (status.repeated || status.final_loss),
@@ -89,13 +112,18 @@ impl Watch {
             (session.flows.open.get(&flow).and_then(|open| open.status), session.capture.continues(flow));
         let Some(status) = status else { return session.discard(flow) };
         let lossless = status.outcome == Outcome::Delivered && !status.lossy;
-        if first.is_some_and(|first| !self.has_new_outcome(first, &status))
+        let request_failed = !self.limits.losses && has_failed_request(session, flow);
+        if first.is_some_and(|first| !self.has_new_outcome(first, &status, request_failed))
             || (self.limits.losses && lossless && first.is_none())
         {
+            if let Some(first) = first.filter(|_| lossless && status.exchanged_data && !request_failed) {
+                self.failed.remove(&first);
+            }
             return session.discard(flow);
         }
         // Deferred sightings are written after any `Lost` record, so a replay could not tell that they have gaps.
-        let damaged = (first.is_some() || self.limits.losses) && session.analysis.is_damaged(flow);
+        let damaged =
+            session.flows.open.get(&flow).is_some_and(|open| open.deferred) && session.analysis.is_damaged(flow);
         // If the probes' table has evicted the flow, a retry that got through was taken for another flow.
         let forgotten =
             session.flows.open.get(&flow).is_some_and(|open| session.capture.may_have_forgotten(open.learnt));
@@ -103,7 +131,7 @@ impl Watch {
             session.flows.shed += 1;
             return session.discard(flow);
         }
-        if status.outcome == Outcome::Delivered {
+        if status.outcome == Outcome::Delivered && !request_failed {
             self.failed.remove(&first.unwrap_or(flow));
         } else {
             self.failed.insert(first.unwrap_or(flow), status.outcome);
@@ -125,7 +153,11 @@ impl Watch {
     fn sweep(&mut self, session: &mut Session<'_>, all: bool, budget: u64) -> bool {
         session.update_statuses(all);
         let (now, timeout) = (session.read_until, self.limits.timeout.as_nanos() as u64);
-        let over = session.flows.open.iter().filter(|(_, open)| all || is_over(open, now, timeout));
+        let flows = &session.flows;
+        let is_due = |flow: FlowId, open: &OpenFlow| {
+            is_over(open, now, timeout) && flows.is_root(flow) && is_story_over(flows, flow, now, timeout)
+        };
+        let over = flows.open.iter().filter(|(flow, open)| if all { !open.unselected } else { is_due(**flow, open) });
         let began = session.capture.now();
         for flow in over.map(|(&flow, _)| flow).collect::<Vec<FlowId>>() {
             // The ring buffer must not fill up meanwhile, and Ctrl-C must not wait for thousands of verdicts.
@@ -133,7 +165,7 @@ impl Watch {
             if self.has_enough() || (out_of_time && !all) {
                 return out_of_time;
             } else if out_of_time {
-                session.flows.shed += 1;
+                session.flows.shed += u64::from(session.flows.open.contains_key(&flow));
             } else {
                 self.end(session, flow, all);
             }
@@ -164,7 +196,7 @@ fn record_addresses(session: &mut Session<'_>) {
 async fn read_remaining_events(session: &mut Session<'_>, stopped: u64) {
     let is_unanswered = |open: &OpenFlow| {
         let undecided = open.status.is_none_or(|status| matches!(status.outcome, Outcome::Unknown | Outcome::LeftNode));
-        undecided && open.last + LAST_ANSWERS > stopped
+        undecided && !open.unselected && open.last + LAST_ANSWERS > stopped
     };
     loop {
         let more = session.read();

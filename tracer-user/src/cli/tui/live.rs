@@ -16,6 +16,7 @@ use lasthop_analysis::diff;
 use lasthop_analysis::report::{Coverage, Flow, Report};
 use lasthop_model::recording::Writer;
 use lasthop_model::{Header, Mode, Record};
+use lasthop_node::capture::Payloads;
 use lasthop_node::session::{self, CommandOutput, Job, Observer, Plan, Progress, Stop};
 use lasthop_view::tui::{self, App, ComparisonView, Feed, Host, Update};
 
@@ -24,6 +25,17 @@ use lasthop_view::tui::{self, App, ComparisonView, Feed, Host, Update};
 /// `good`, or else with the run before it.
 pub fn run(
     plan: &Plan,
+    format: Format,
+    recording: Option<Prepared>,
+    good: Option<(Report, diff::Options)>,
+) -> Result<Ended> {
+    run_with(plan, Payloads::Read, format, recording, good)
+}
+
+/// As [`run`], with the choice of reading no payload.
+pub fn run_with(
+    plan: &Plan,
+    payloads: Payloads,
     format: Format,
     recording: Option<Prepared>,
     good: Option<(Report, diff::Options)>,
@@ -41,7 +53,7 @@ pub fn run(
         tell_ready: Some(tell),
         ..Run::new(feed.clone(), RecordingBuffer::default())
     };
-    let mut runs = Runs { plan, feed, buffer: first.buffer.clone(), stop: Stop::default(), thread: None };
+    let mut runs = Runs { plan, payloads, feed, buffer: first.buffer.clone(), stop: Stop::default(), thread: None };
     runs.start(move || first);
     // If the session fails to start, the screen never opens, and the error is printed as it is without `--tui`.
     let shown = ready.recv().map_or(Ok(()), |()| tui::run(App::new(tui::look()), inbox, &mut runs));
@@ -69,6 +81,7 @@ fn relay_output(feed: Feed) -> io::Result<CommandOutput> {
 /// The runs of one plan, one after another. Dropping it ends the current one in good order, also in a panic.
 struct Runs {
     plan: Plan,
+    payloads: Payloads,
     feed: Feed,
     buffer: RecordingBuffer,
     stop: Stop,
@@ -78,10 +91,10 @@ struct Runs {
 impl Runs {
     fn start(&mut self, prepare: impl FnOnce() -> Run + Send + 'static) {
         self.stop = Stop::default();
-        let (plan, stop) = (self.plan.clone(), self.stop.clone());
+        let (plan, payloads, stop) = (self.plan.clone(), self.payloads, self.stop.clone());
         self.thread = Some(thread::spawn(move || {
             let mut run = prepare();
-            if let Err(error) = session::run(&plan, &mut run, stop) {
+            if let Err(error) = session::run_with(&plan, payloads, &mut run, stop) {
                 run.feed.send(Update::Failed(format!("{error:#}")));
                 run.failure = Some(error);
             }
@@ -204,10 +217,12 @@ impl Observer for Run {
     fn flow(&mut self, flow: Flow, coverage: &Coverage) -> Option<Flow> {
         self.update_coverage(coverage);
         let kept = (!self.is_watch()).then(|| flow.clone());
-        if self.is_watch() {
-            self.tally.add(&flow);
+        for flow in flow.into_story() {
+            if self.is_watch() {
+                self.tally.add(&flow);
+            }
+            self.feed.send(Update::Flow(flow.into()));
         }
-        self.feed.send(Update::Flow(flow.into()));
         kept
     }
 

@@ -8,6 +8,7 @@ mod tally;
 use anyhow::{Result, bail};
 
 pub use self::live::run as live;
+pub(super) use self::live::run_with as live_with;
 use super::output::Format;
 use super::replay::Files;
 use lasthop_analysis::diff;

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use lasthop_analysis::report::{Coverage, Outcome, Report, SCHEMA};
+use lasthop_analysis::report::{Coverage, Outcome, Report};
 use lasthop_model::{Header, Mode};
 use lasthop_view::tui::{self, App, Feed, Host, Update};
 
@@ -133,14 +133,7 @@ pub fn explore(report: Report, host: &mut dyn Host, format: Format) -> Result<u8
     let printed_on_exit = match report.recordings.as_slice() {
         [header] if matches!(header.mode, Mode::Watch { .. }) => {
             report.flows.iter().for_each(|flow| tally.add(flow));
-            let Report { schema, recordings, coverage, notes, .. } = &report;
-            Report {
-                schema: *schema,
-                recordings: recordings.clone(),
-                flows: Vec::new(),
-                coverage: coverage.clone(),
-                notes: notes.clone(),
-            }
+            Report::empty(report.recordings.clone(), report.coverage.clone(), report.notes.clone())
         }
         _ => report.clone(),
     };
@@ -171,8 +164,6 @@ fn read_watch(replay: Replay, feed: &Feed, shared: &Shared) {
 /// The user left before the end of the recording, so a failed flow may be among those that were not read.
 fn print_unfinished(tally: &Tally, header: Header, format: Format) -> Result<u8> {
     let notes = vec!["the screen was closed before the whole recording was read; these are its first flows".into()];
-    let coverage = Coverage::default();
-    let status = tally
-        .print(&Report { schema: SCHEMA, recordings: vec![header], flows: Vec::new(), coverage, notes }, format)?;
+    let status = tally.print(&Report::empty(vec![header], Coverage::default(), notes), format)?;
     Ok(if status == 0 { Outcome::Unknown.exit_status() } else { status })
 }

@@ -21,7 +21,7 @@ impl Tally {
             self.losses.add(flow, Default::default());
         }
         let counted = match &self.worst {
-            Some(worst) if worst.verdict.outcome.severity() >= outcome.severity() => Some(outcome),
+            Some(worst) if worst.rank() >= flow.rank() => Some(outcome),
             _ => self.worst.replace(flow.clone()).map(|former| former.verdict.outcome),
         };
         for (outcome, count) in Outcome::ALL.into_iter().zip(&mut self.counts) {

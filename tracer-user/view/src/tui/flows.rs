@@ -23,7 +23,8 @@ pub struct ListedFlow {
     pub(super) service: Option<String>,
     pub(super) outcome: Outcome,
     pub(super) badge: Badge,
-    pub(super) cause: Option<String>,
+    /// The cause, or else the outcome and how the request failed.
+    pub(super) result: String,
     /// The namespace that the verdict is about.
     pub(super) namespace: String,
     pub(super) repaired_losses: u64,
@@ -40,7 +41,7 @@ impl ListedFlow {
     /// For a flow that is kept outside memory. `load` fetches it whenever it is selected.
     pub fn stored(flow: &Flow, load: impl Fn() -> Result<Arc<Flow>> + Send + Sync + 'static) -> Self {
         let verdict = &flow.verdict;
-        let mut words = format!("{} {} {}", words::addresses(flow), verdict.outcome, verdict.summary);
+        let mut words = format!("{} {} {}", words::addresses(flow), verdict.outcome, verdict.headline());
         let rules = words::verdict_rules(flow)
             .into_iter()
             .flat_map(|(_, rule)| [&rule.matched.rule.chain, &rule.matched.rule.text]);
@@ -53,7 +54,7 @@ impl ListedFlow {
             service: flow.service.clone(),
             outcome: verdict.outcome,
             badge: Badge::of(verdict),
-            cause: verdict.cause.clone(),
+            result: verdict.cause.clone().unwrap_or_else(|| verdict.result()),
             namespace: verdict.place.namespace.clone(),
             repaired_losses: verdict.repaired_losses,
             words: words.to_ascii_lowercase().into(),

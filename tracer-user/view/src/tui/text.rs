@@ -1,5 +1,6 @@
 //! Styled text: measuring, shortening and wrapping it.
 
+pub use crate::words::duration;
 use ratatui::style::Style;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
@@ -148,16 +149,5 @@ impl Paragraphs {
         for (index, item) in items.iter().enumerate() {
             self.add(if index == 0 { label } else { "" }, Text::new(style, item));
         }
-    }
-}
-
-/// At most seven columns, up to a day.
-pub fn duration(nanoseconds: u64) -> String {
-    match nanoseconds / 1000 {
-        micros @ ..1000 => format!("{micros}µs"),
-        micros @ ..99_990 => format!("{:.2}ms", micros as f64 / 1e3),
-        micros @ ..999_900 => format!("{:.1}ms", micros as f64 / 1e3),
-        micros @ ..99_999_000 => format!("{:.3}s", micros as f64 / 1e6),
-        micros => format!("{}s", micros / 1_000_000),
     }
 }

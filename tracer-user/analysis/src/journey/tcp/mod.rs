@@ -31,6 +31,7 @@ use std::cmp::Reverse;
 use lasthop_model::{Direction, Fate, Outcome};
 
 use self::connection::Connection;
+pub(crate) use self::segment::may_close_tls;
 pub(super) use self::segment::refuses_segment;
 use self::stream::Stream;
 use super::finding::{Judgement, Loss};

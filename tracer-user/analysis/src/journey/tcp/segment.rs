@@ -31,6 +31,12 @@ pub fn refuses_segment(reset: &Tcp, segment: &Tcp) -> bool {
     reset.flags.has(TcpFlags::ACK) && reset.ack.wrapping_sub(segment.seq).wrapping_sub(1) <= segment.payload
 }
 
+/// Whether a segment has the size of the record with which TLS ends a connection. Nothing waits for that record, and it
+/// routinely meets an end that has closed already.
+pub fn may_close_tls(tcp: &Tcp) -> bool {
+    TLS_CLOSE_SIZES.contains(&tcp.payload)
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Segment<'a> {
     pub trail: &'a Trail<'a>,
@@ -98,9 +104,7 @@ impl<'a> Segment<'a> {
         self.trail.first().discard().is_none()
     }
 
-    /// Whether it has the size of the record with which TLS ends a connection. Nothing waits for that record, and it
-    /// routinely meets an end that has closed already.
     pub fn may_close_tls(&self) -> bool {
-        TLS_CLOSE_SIZES.contains(&self.tcp.payload)
+        may_close_tls(self.tcp)
     }
 }

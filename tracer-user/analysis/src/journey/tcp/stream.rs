@@ -115,14 +115,19 @@ impl<'c, 'a> Stream<'c, 'a> {
     }
 }
 
-/// Whether a lost segment was sent again and arrived. The loss of a duplicate needs no repair, and gets none.
+/// Whether all of a lost segment was sent again and arrived. The loss of a duplicate needs no repair, and gets none.
 pub fn was_repaired(connection: &Connection<'_>, lost: &Segment<'_>) -> bool {
-    let mut through =
-        connection.sent_by(lost.sender()).filter(|other| other.trail.got_through() && other.contains(lost.tcp.seq));
-    let mut acknowledgements = connection.sent_by(lost.sender().opposite()).filter_map(Segment::ack);
-    match through.next_back() {
-        Some(last) => last.index > lost.index,
-        // The retransmission went unreported, or the kernel merged it with another segment.
-        None => acknowledgements.any(|next| after(next, lost.tcp.seq)),
+    let through = || connection.sent_by(lost.sender()).filter(|other| other.trail.got_through());
+    if through().rfind(|other| other.contains(lost.tcp.seq)).is_some_and(|last| last.index < lost.index) {
+        return false;
     }
+    // A retransmission may have gone unreported, or have been cut or merged. The acknowledgement covers those.
+    let acknowledged = connection.sent_by(lost.sender().opposite()).filter_map(Segment::ack).fold(lost.tcp.seq, later);
+    // What left by a card may yet be lost. What arrived here needs no acknowledgement, which may not have been sent yet.
+    let is_sure = |other: &&Segment<'_>| other.trail.fate == Fate::Arrived || !other.has_data();
+    let mut next = acknowledged;
+    while let Some(other) = through().filter(is_sure).find(|other| other.contains(next)) {
+        next = other.end();
+    }
+    !after(lost.end(), next)
 }

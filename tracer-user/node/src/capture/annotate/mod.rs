@@ -5,6 +5,7 @@ mod direction;
 mod followed;
 mod fragments;
 mod last_headers;
+mod requests;
 mod stages;
 mod visits;
 
@@ -18,8 +19,10 @@ use self::devices::Devices;
 use self::followed::Followed;
 use self::last_headers::LastHeaders;
 use self::visits::Visits;
+use super::activity::Activity;
 use super::boundary::Boundary;
 use super::event::{self, Event};
+use super::payload::Conversation;
 use super::rule_hops::RuleHops;
 use super::walk::Walker;
 use crate::inventory::Inventory;
@@ -28,6 +31,7 @@ use crate::kernel::layout::Layout;
 use lasthop_model::{
     Call, Direction, FlowId, Headers, NetnsId, PacketId, PacketState, Protocol, Record, Sighting, SocketId, Stage,
 };
+use lasthop_rules::filter::Filter;
 use lasthop_rules::nla::c_text;
 
 /// How many ended flows are remembered, in case more of their packets come.
@@ -40,6 +44,11 @@ struct Connection {
     /// The first packet that the probes saw was a reply, so the directions that they report are swapped.
     reversed: bool,
     shed: bool,
+    /// It is followed only because a process opened it while it served a followed flow.
+    unselected: bool,
+    /// The time of its latest sighting.
+    last_seen: u64,
+    conversation: Conversation,
     packets: FxHashMap<u64, Box<Followed>>,
 }
 
@@ -52,7 +61,11 @@ pub struct Annotator {
     /// When the capture began, on the probes' clock.
     pub began: u64,
     pub records: Vec<Record>,
-    watching: bool,
+    pub activity: Vec<Activity>,
+    /// That of a watch.
+    filter: Option<Filter>,
+    /// The flows that a server has opened, until their first sighting.
+    unseen: FxHashMap<u64, raw::Server>,
     drops: stages::DropNames,
     devices: Devices,
     last_headers: LastHeaders,
@@ -71,7 +84,7 @@ fn shared<T: PartialEq>(old: Option<&Arc<T>>, new: T) -> Arc<T> {
 }
 
 impl Annotator {
-    pub fn new(layout: Layout, watching: bool) -> Self {
+    pub fn new(layout: Layout, filter: Option<Filter>) -> Self {
         Self {
             layout,
             rules: RuleHops::default(),
@@ -79,7 +92,9 @@ impl Annotator {
             boundary: None,
             began: 0,
             records: Vec::new(),
-            watching,
+            activity: Vec::new(),
+            filter,
+            unseen: FxHashMap::default(),
             drops: stages::DropNames::default(),
             devices: Devices::default(),
             last_headers: LastHeaders::default(),
@@ -128,12 +143,18 @@ impl Annotator {
         Some(self.connections.get(self.open.get(&flow)?)?.first).filter(|&first| first != flow)
     }
 
+    pub fn is_unselected(&self, flow: FlowId) -> bool {
+        self.open.get(&flow).and_then(|key| self.connections.get(key)).is_some_and(|connection| connection.unselected)
+    }
+
     pub fn take(&mut self, inventory: &mut Inventory, event: &Event) {
         match event {
             Event::Sighting(sighting) => self.sighting(inventory, sighting, event),
             Event::Rule(rule) => self.sighting(inventory, &rule.sighting, event),
             Event::Legacy(walk, _) => self.sighting(inventory, &walk.sighting, event),
             Event::Call(call) => self.call(call),
+            Event::Payload(payload) => self.payload(payload),
+            Event::Server(server) => self.server(server),
             Event::Recalled(_) => None,
         };
     }
@@ -158,11 +179,25 @@ impl Annotator {
     /// The id under which an event's connection is being recorded, and whether its directions are swapped.
     fn flow(&mut self, event: &raw::Sighting, headers: &Headers, state: &PacketState) -> (FlowId, bool) {
         let (key, next) = (event.flow, FlowId(self.last_flow + 1));
-        let reversed = self.watching
+        let reversed = self.filter.is_some()
             && !headers.own().is_icmp_error()
             && direction::is_reply(headers, state).is_some_and(|reply| reply != (event.flags & flag::REPLY != 0));
-        let new = || Connection { first: next, open: None, reversed, shed: false, packets: FxHashMap::default() };
-        let connection = self.connections.entry(key).or_insert_with(new);
+        let unselected = !self.unseen.is_empty() && self.note_opener(key, next);
+        let connection = self.connections.entry(key).or_insert_with(|| Connection {
+            first: next,
+            open: None,
+            reversed: reversed && !unselected,
+            shed: false,
+            unselected,
+            last_seen: 0,
+            conversation: Conversation::default(),
+            packets: FxHashMap::default(),
+        });
+        // The filter may match only after a translation, when the probes no longer ask it.
+        if let Some(filter) = self.filter.as_ref().filter(|_| connection.unselected) {
+            connection.unselected = !filter.matches(&headers.ip) && !filter.matches(headers.own());
+        }
+        connection.last_seen = event.time.saturating_sub(self.began);
         let flow = *connection.open.get_or_insert_with(|| {
             self.last_flow = next.0;
             self.open.insert(next, key);

@@ -60,6 +60,7 @@ fn tracepoints(work: &mut Attaching<'_>, set: ProbeSet) -> Result<()> {
     let wanted = table::TRACEPOINTS.iter().filter(|probe| match probe.when {
         When::Always => true,
         When::Processes => work.options.filter.is_none(),
+        When::Servers => !work.options.losses,
         When::WithoutKprobes => set == ProbeSet::Hooks,
     });
     work.programs.preload(&wanted.clone().map(|probe| probe.program).collect::<Vec<_>>());

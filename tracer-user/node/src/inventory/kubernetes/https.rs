@@ -107,9 +107,7 @@ impl Resolver for ServerResolver {
 }
 
 fn tls(config: &Kubeconfig) -> Result<TlsConfig> {
-    // ring has no post-quantum key exchange. The provider that has one takes minutes to build.
-    #[allow(deprecated)]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(crate::cryptography::provider());
     let client = config.certificate.as_ref().map(|pem| client_certificate(pem, config.key.as_deref(), &provider));
     let settings = TlsConfig::builder().client_cert(client.transpose()?).unversioned_rustls_crypto_provider(provider);
     if config.insecure {

@@ -40,7 +40,7 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
             .then(Text::plain(&original.source).column(look, source.min(most)))
             .and(PLAIN, " → ")
             .then(Text::plain(&original.destination).column(look, destination.min(most)))
-            .and(STRONG, format!("  {}", flow.cause.clone().unwrap_or_else(|| flow.outcome.to_string())))
+            .and(STRONG, format!("  {}", flow.result))
             .and(PLAIN, if flow.namespace.is_empty() { "" } else { " in " })
             .and(PLAIN, &flow.namespace)
             .and(

@@ -1,6 +1,6 @@
 //! The answer, at the top of the screen.
 
-use crate::style::{Badge, Sign};
+use crate::style::Badge;
 use crate::tui::app::App;
 use crate::tui::look::{self, FAINT, PLAIN, STRONG};
 use crate::tui::text::Text;
@@ -28,10 +28,10 @@ pub fn lines(app: &App, width: u16) -> Vec<Text> {
 }
 
 pub fn summary(flow: &Flow) -> Text {
-    let summary = Text::new(STRONG, &flow.verdict.summary);
+    let summary = Text::new(STRONG, flow.verdict.headline());
     match &flow.verdict.cause {
         Some(cause) => {
-            summary.and(PLAIN, "  ").and(look::of_sign(Sign::from(flow.verdict.outcome)), format!("[{cause}]"))
+            summary.and(PLAIN, "  ").and(look::of_sign(Badge::of(&flow.verdict).colour), format!("[{cause}]"))
         }
         None => summary,
     }

@@ -4,7 +4,7 @@ use super::{detail, verdict};
 use crate::tui::app::App;
 use crate::tui::look::{BAD, PLAIN, STRONG};
 use crate::tui::text::{Paragraphs, Text};
-use crate::words;
+use crate::{request, words};
 
 const LABEL: usize = 11;
 
@@ -13,11 +13,16 @@ pub fn lines(app: &App, width: u16) -> Vec<Text> {
     paragraphs.add_all("Error", BAD, app.failure.as_slice());
     if let Some(flow) = app.selection.as_ref().map(|selection| &selection.flow) {
         let verdict = &flow.verdict;
+        for (index, leg) in flow.request.story.iter().enumerate() {
+            let lead = Text::plain(" ".repeat(leg.depth)).then(Text::badge(leg.standing.into())).and(PLAIN, " ");
+            paragraphs.add_after(if index == 0 { "Request" } else { "" }, lead, Text::plain(&leg.text));
+        }
         for (label, rule) in words::verdict_rules(flow) {
             let repeated = words::repeats_deciding_rule(flow, rule);
             detail::named_rule(&mut paragraphs, label, Some(rule).filter(|_| !repeated));
         }
         paragraphs.add_list("Evidence", &verdict.evidence);
+        request::rows(flow).iter().for_each(|(label, lines)| paragraphs.add_all(label, PLAIN, lines));
         paragraphs.add_list("Not tested", &verdict.untested);
         paragraphs.add_all("Next", STRONG, &verdict.next);
         paragraphs.add_all("Backend", PLAIN, flow.backend.as_slice());

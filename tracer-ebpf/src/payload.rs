@@ -1,0 +1,108 @@
+//! Copies the start of a packet's data, in which user space looks for an HTTP status, a DNS code or a TLS alert.
+//!
+//! TCP keeps its data in pages, outside the buffer's linear part, and a tracing program has no helper that reads those.
+//! But the kernel maps all memory at a fixed distance from its `struct page`s, so one number turns a page into an
+//! address. KASLR changes that number at each boot, and the symbols that hold it may be hidden; [`find_pages`] finds it.
+
+#![allow(unsafe_code)]
+
+use tracer_common::event::{PAYLOAD_BYTES, Payload, flag, kind};
+
+use crate::headers::{Layer, Role, TCP, UDP};
+use crate::kernel::{Skb, Task, fetch, field, now, read, read_bytes};
+use crate::packets::Packet;
+use crate::ring;
+use crate::shared::offset;
+
+/// A page has 4,096 bytes and its `struct page` 64, so addresses grow this many times as fast.
+const PAGE_TO_STRUCT: u64 = 64;
+const PAGE: u64 = 4096;
+const UDP_HEADER: u32 = 8;
+
+/// A page's address, less [`PAGE_TO_STRUCT`] times that of its `struct page`. 0 until it has been found.
+#[unsafe(no_mangle)]
+static mut PAGE_BASE: u64 = 0;
+
+#[inline(always)]
+fn page_base() -> &'static mut u64 {
+    // SAFETY: it is one integer, which is written before any probe that reads it is attached.
+    unsafe { &mut *core::ptr::addr_of_mut!(PAGE_BASE) }
+}
+
+/// Tries one value for [`PAGE_BASE`], and keeps it if it is right. `pipe` holds the eight bytes of `proof`.
+///
+/// KASLR moves memory and the `struct page`s by whole gigabytes. So the `struct page` of our own page table is known
+/// but for its gigabyte, which is `step` from that of the pipe's page. The right one points back at our `mm_struct`.
+/// Until then only `struct page`s are read, since a read of memory that a confidential guest has not accepted kills it.
+#[inline(always)]
+pub fn find_pages(pipe: u32, proof: u64, step: u64) -> bool {
+    const GIGABYTE: u64 = 1 << 30;
+    const ITS_STRUCTS: u64 = GIGABYTE / PAGE_TO_STRUCT;
+    let task = Task::current();
+    let buffers: u64 = field(field(task.file(pipe), offset!(file_private)), offset!(pipe_buffers));
+    let (page, mm): (u64, u64) = (field(buffers, offset!(pipe_buffer_page)), field(task.0, offset!(task_mm)));
+    let table = field::<u64>(mm, offset!(mm_page_table)) & !(PAGE - 1);
+    let gigabyte = (page & !(ITS_STRUCTS - 1)).wrapping_add(step.wrapping_mul(ITS_STRUCTS));
+    let candidate = gigabyte + table % GIGABYTE / PAGE_TO_STRUCT;
+    if mm == 0 || field::<u64>(candidate, offset!(page_table_owner)) != mm {
+        return false;
+    }
+    let base = table.wrapping_sub(candidate.wrapping_mul(PAGE_TO_STRUCT));
+    let found = fetch::<u64>(page.wrapping_mul(PAGE_TO_STRUCT).wrapping_add(base)) == proof;
+    *page_base() = if found { base } else { 0 };
+    found
+}
+
+/// Reports the start of the data of the packet whose own header is `layer`, if it has any.
+#[inline(always)]
+pub fn report(skb: Skb, packet: &Packet, layer: &Layer) {
+    let protocol = layer.tuple.protocol as u8;
+    if layer.role != Role::Plain || !matches!(protocol, TCP | UDP) {
+        return;
+    }
+    let [_, seq, ack, control]: [u32; 4] = read(layer.next);
+    let header = if protocol == TCP { (u32::from_be(control) >> 28) * 4 } else { UDP_HEADER };
+    let start = layer.next + u64::from(header);
+    let (length, linear) = (u32::from(layer.length).wrapping_sub(header), skb.tail().wrapping_sub(start));
+    if length.cast_signed() <= 0 || linear.cast_signed() < 0 {
+        return;
+    }
+    ring::event(
+        #[inline(always)]
+        |event: &mut Payload| {
+            (event.kind, event.flags, event.protocol) = (kind::PAYLOAD, packet.flags & flag::REPLY, protocol);
+            (event.time, event.flow, event.fingerprint) = (now(), packet.flow, packet.fingerprint);
+            (event.seq, event.ack, event.length) = (u32::from_be(seq), u32::from_be(ack), length);
+            let copied = copy(&mut event.bytes, start, linear);
+            event.captured = copied as u32;
+            if copied as u64 == linear {
+                let (address, size) = first_page(skb);
+                event.captured += copy(&mut event.bytes[copied & PAYLOAD_BYTES..], address, size) as u32;
+            }
+        },
+    );
+}
+
+/// Copies up to [`PAYLOAD_BYTES`], and returns how many.
+#[inline(always)]
+fn copy(to: &mut [u8], address: u64, available: u64) -> usize {
+    // The compiler would leave out the mask, which the verifier needs.
+    let count = core::hint::black_box(available.min(PAYLOAD_BYTES as u64)) as usize & PAYLOAD_BYTES;
+    let copied = to.get_mut(..count).is_some_and(|to| read_bytes(to, address));
+    core::hint::black_box(if copied { count } else { 0 }) & PAYLOAD_BYTES
+}
+
+/// The address and size of the data in the buffer's first page. The size is 0 if there is none that can be read.
+#[inline(always)]
+fn first_page(skb: Skb) -> (u64, u64) {
+    // Memory on a device, such as a GPU, is marked so. It has no address.
+    const NOT_A_PAGE: u64 = 1;
+    let (info, base) = (skb.shared_info(), *page_base());
+    // Each kernel's `skb_frag_t` is a page, a size and an offset.
+    let [page, size_and_offset]: [u64; 2] = field(info, offset!(shinfo_frags));
+    if base == 0 || field::<u8>(info, offset!(shinfo_frag_count)) == 0 || page & NOT_A_PAGE != 0 {
+        return (0, 0);
+    }
+    let address = page.wrapping_mul(PAGE_TO_STRUCT).wrapping_add(base).wrapping_add(size_and_offset >> 32);
+    (address, u64::from(size_and_offset as u32))
+}

@@ -1,0 +1,192 @@
+//! Weighs a trace's flows against each other and against the client's own result.
+//!
+//! A flow's outcome never changes here. It gains a [`Context`], which decides its sign and whether it leads the report.
+//! Running this again, as a join does, starts from the outcomes afresh.
+
+use lasthop_model::{Basis, Mode, dns};
+
+use super::{CommandResult, Context, Effect, Flow, Outcome, Report, Standing, story};
+use crate::request::words;
+
+/// A client that falls back to another address has begun that connection within this many nanoseconds, or once the
+/// first has timed out.
+const FALLBACK: u64 = 1_000_000_000;
+
+pub fn conclude(report: &mut Report) {
+    let mode =
+        report.recordings.iter().map(|header| &header.mode).find(|mode| !matches!(mode, Mode::Watch { .. })).cloned();
+    let flows = &mut report.flows;
+    within_stories(flows);
+    // A watch's flows have different clients.
+    if let Some(mode) = mode {
+        let roots: Vec<usize> = (0..flows.len()).filter(|&index| flows[index].parent().is_none()).collect();
+        add_lookup_times(flows, &roots);
+        excuse_failures(flows, &roots, report.command);
+        add_client_failure(report, &mode);
+    }
+    story::tell(&mut report.flows);
+}
+
+fn set(flow: &mut Flow, effect: Effect, text: String) {
+    flow.verdict.context = Some(Context { effect, text });
+}
+
+/// Says for each failed onward flow whose it was, and whether its proxy did without it.
+pub(super) fn within_stories(flows: &mut [Flow]) {
+    flows.iter_mut().for_each(|flow| flow.verdict.context = None);
+    for index in 0..flows.len() {
+        let (flow, Some(opened)) = (&flows[index], &flows[index].request.opened_by) else { continue };
+        if flow.succeeded() {
+            continue;
+        }
+        let ancestors = || story::ancestry(flows, index).skip(1).map(|index| &flows[index]);
+        let is_retry =
+            |other: &Flow| other.parent() == flow.parent() && other.began >= flow.began && !other.is_lookup();
+        let retried = flows.iter().any(|other| is_retry(other) && other.succeeded());
+        let answered = ancestors().any(|ancestor| ancestor.verdict.answer.as_ref().is_some_and(|answer| answer.ok));
+        let inferred = if opened.basis == Basis::Inferred { " (the link is inferred)" } else { "" };
+        let request = ancestors().last().map_or("", |root| &root.original.destination);
+        let whose = format!("{} opened this flow for the request to {request}{inferred}", flow.origin());
+        if flow.is_lookup() && flow.verdict.outcome == Outcome::Delivered && (retried || answered) {
+            set(&mut flows[index], Effect::Expected, whose);
+        } else if retried || answered {
+            set(&mut flows[index], Effect::GotBy, format!("{whose}, and got by without it"));
+        } else {
+            set(&mut flows[index], Effect::None, whose);
+        }
+    }
+}
+
+/// Gives each connection the time of the look-ups between it and the connection before.
+fn add_lookup_times(flows: &mut [Flow], roots: &[usize]) {
+    let mut lookups: Option<(f64, f64)> = None;
+    for &index in roots {
+        let (is_lookup, began) = (flows[index].is_lookup(), flows[index].began as f64 / 1e6);
+        let timing = &mut flows[index].request.timing;
+        if is_lookup {
+            let (first, last) = lookups.unwrap_or((began, began));
+            lookups = Some((first, last.max(began + timing.total.unwrap_or(0.0))));
+        } else if let Some((first, last)) = lookups.take().filter(|_| timing.dns.is_none()) {
+            let rounded = |time: f64| (time * 1e3).round() / 1e3;
+            let dns = rounded(last.min(began) - first);
+            (timing.dns, timing.total) = (Some(dns), timing.total.map(|total| rounded(total + dns)));
+        }
+    }
+}
+
+/// Marks the failed flows that did not make the client fail, and their onward flows with them.
+fn excuse_failures(flows: &mut [Flow], roots: &[usize], command: Option<CommandResult>) {
+    let succeeded = command.is_some_and(|command| command.status == Some(0));
+    let own = || roots.iter().map(|&index| &flows[index]);
+    let excuses: Vec<Option<(Effect, &str)>> = flows
+        .iter()
+        .map(|flow| match flow.parent() {
+            None if flow.succeeded() => None,
+            None if flow.is_lookup() => excuse_for_lookup(flow, own()),
+            None if command.is_some() && own().any(|other| is_fallback(flow, other)) => {
+                Some((Effect::GotBy, "the client fell back to the other address family"))
+            }
+            _ => None,
+        })
+        .collect();
+    for index in 0..flows.len() {
+        let inherited = story::ancestry(flows, index).last().and_then(|root| excuses[root]);
+        let lost = flows[index].verdict.standing() == Standing::Lost;
+        let excuse = inherited.or((succeeded && lost).then_some((Effect::GotBy, "the command succeeded all the same")));
+        if let Some((effect, text)) = excuse.filter(|_| !flows[index].succeeded()) {
+            let before = flows[index].verdict.context.take().map(|context| context.text + "; ").unwrap_or_default();
+            set(&mut flows[index], effect, before + text);
+        }
+    }
+}
+
+fn excuse_for_lookup<'a>(
+    flow: &Flow,
+    others: impl Iterator<Item = &'a Flow> + Clone,
+) -> Option<(Effect, &'static str)> {
+    let later = || others.clone().filter(|other| other.began > flow.began);
+    let Some(question) =
+        flow.request.questions.last().filter(|last| last.code.is_some() && flow.verdict.outcome == Outcome::Delivered)
+    else {
+        let resolved =
+            later().any(|other| other.is_lookup() && other.succeeded()) && later().any(|other| !other.is_lookup());
+        return resolved.then_some((Effect::GotBy, "a later look-up succeeded"));
+    };
+    let first_label = |name: &'_ str| name.split('.').next().map(str::to_owned);
+    let names = |other: &'a Flow| other.request.questions.iter().map(|asked| &*asked.name);
+    let is_stem = |name: &str| question.name.strip_prefix(name).is_some_and(|suffix| suffix.starts_with('.'));
+    let resolved = others.clone().filter(|other| other.succeeded()).any(|other| {
+        let has_records = other.request.questions.iter().any(|asked| !asked.empty);
+        has_records && names(other).any(|name| first_label(name) == first_label(&question.name))
+    });
+    let is_negative = [dns::NXDOMAIN, dns::NOERROR].into_iter().any(|code| question.code == Some(dns::code_name(code)));
+    match is_negative {
+        true if resolved || others.clone().flat_map(names).any(is_stem) => {
+            Some((Effect::Expected, "that is a step of the search path"))
+        }
+        // The name was found elsewhere, such as in `hosts`, or it was not the one that the client needed.
+        true if later().any(|other| !other.is_lookup()) => Some((Effect::Expected, "the client went on to connect")),
+        _ => resolved.then_some((Effect::GotBy, "another look-up succeeded")),
+    }
+}
+
+/// Whether `other` is the connection that a client made in place of `failed`, to the same port in the other family.
+fn is_fallback(failed: &Flow, other: &Flow) -> bool {
+    let lasted = failed.packets.iter().flat_map(|packet| &packet.hops).map(|hop| hop.time).max().unwrap_or(0);
+    let is_twin = failed
+        .original
+        .to()
+        .zip(other.original.to())
+        .is_some_and(|(one, other)| one.port == other.port && one.address.is_ipv4() != other.address.is_ipv4());
+    is_twin
+        && failed.request.timing.connect.is_none()
+        && other.request.timing.connect.is_some()
+        && other.began.checked_sub(failed.began).is_some_and(|later| later <= lasted.saturating_add(FALLBACK))
+}
+
+/// Makes sure that the report says that the client failed: in its first line unless a loss explains it, else in a note.
+fn add_client_failure(report: &mut Report, mode: &Mode) {
+    let failed = report.command.filter(|command| command.status != Some(0));
+    if failed.is_none() && !report.unresolved {
+        return;
+    }
+    let flows = &report.flows;
+    let counts = |index: &usize| !matches!(flows[*index].verdict.effect(), Effect::GotBy | Effect::Expected);
+    let troubled = (0..flows.len()).rev().filter(counts).filter(|&index| !flows[index].succeeded());
+    // If nothing else is wrong, the client's last connection is the likeliest to have disappointed it.
+    let last = (0..flows.len())
+        .filter(counts)
+        .max_by_key(|&index| (flows[index].parent().is_none(), !flows[index].is_lookup()));
+    let index = troubled.max_by_key(|&index| flows[index].rank()).or(last);
+
+    let (effect, text) = match failed {
+        Some(command) => (Effect::ClientFailed, describe(command, mode, index.and_then(|index| flows[index].opener()))),
+        None => (Effect::Unresolved, "the name did not resolve, so no connection was opened".into()),
+    };
+    match index
+        .map(|index| &mut report.flows[index])
+        .filter(|flow| report.unresolved || flow.verdict.outcome == Outcome::Delivered)
+    {
+        Some(flow) => {
+            let before = flow.verdict.context.take().map(|context| context.text + "; ").unwrap_or_default();
+            set(flow, effect, before + &text);
+        }
+        None if report.notes.contains(&text) => {}
+        None => report.notes.push(text),
+    }
+}
+
+/// `curl failed after 6.0 s (status 28)`. A shell or a wrapper is not named, as it only passes a status on.
+fn describe(command: CommandResult, mode: &Mode, opener: Option<&str>) -> String {
+    let program = if let Mode::Command { words, .. } = mode {
+        words.first().and_then(|path| path.rsplit('/').next())
+    } else {
+        None
+    };
+    let name = program.filter(|program| Some(*program) == opener).unwrap_or("the command");
+    let how = match (command.status, command.signal) {
+        (Some(status), _) => format!("status {status}"),
+        (None, signal) => format!("signal {}", signal.unwrap_or(0)),
+    };
+    format!("{name} failed after {} ({how})", words::nanoseconds(command.duration))
+}
