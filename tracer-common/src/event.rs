@@ -257,14 +257,13 @@ pub struct Server {
     /// The ids of the process and the thread, in the machine's first PID namespace.
     pub process: u32,
     pub thread: u32,
-    /// When the process, and the thread, last read from a flow that is not followed. 0 if never. Another task may
+    /// When the process last read from a flow that is not followed. 0 if never. Another process may
     /// share the slot that holds this time, so it can be too late, but never too early.
     pub process_read_another: u64,
-    pub thread_read_another: u64,
     pub name: [u8; NAME_BYTES],
 }
 
-const _: () = assert!(size_of::<Payload>() == 40 + 2048 && size_of::<Server>() == 64);
+const _: () = assert!(size_of::<Payload>() == 40 + 2048 && size_of::<Server>() == 56);
 const _: () = assert!(size_of::<Recalled>() == 16);
 const _: () = assert!(size_of::<Device>() == 44 && size_of::<Route>() == 44);
 const _: () = assert!(size_of::<Sighting>() == 76 + 3 * 44 + 12 + HEADER_BYTES + 4);

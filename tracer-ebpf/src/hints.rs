@@ -19,8 +19,8 @@ struct Hints {
     has_servers: u64,
     /// Not 0 if a process whose id hashes to this slot may be serving a followed flow.
     servers: [u8; 1 << TASK_BITS],
-    /// When a process, and a thread, whose id hashes to this slot last read from a flow that is not followed.
-    other_reads: [[u64; 2]; 1 << TASK_BITS],
+    /// When a process whose id hashes to this slot last read from a flow that is not followed.
+    other_reads: [u64; 1 << TASK_BITS],
     /// Each probed function's address, with its `settings::site` in the upper 16 bits.
     sites: [u64; 1 << SITE_BITS],
     /// How many followed buffers have an address that hashes to this slot.
@@ -34,7 +34,7 @@ static mut HINTS: Hints = Hints {
     active: 0,
     has_servers: 0,
     servers: [0; 1 << TASK_BITS],
-    other_reads: [[0; 2]; 1 << TASK_BITS],
+    other_reads: [0; 1 << TASK_BITS],
     sites: [0; 1 << SITE_BITS],
     buffers: [0; 1 << BUFFER_BITS],
     ports: [[0; 2]; 1 << 16],
@@ -109,13 +109,8 @@ pub fn set_serves(process: u32, serves: bool) {
 }
 
 #[inline(always)]
-pub fn last_other_read_by_process(ids: Ids) -> &'static mut u64 {
-    &mut hints().other_reads[slot(ids.process.into(), TASK_BITS)][0]
-}
-
-#[inline(always)]
-pub fn last_other_read_by_thread(ids: Ids) -> &'static mut u64 {
-    &mut hints().other_reads[slot(ids.thread.into(), TASK_BITS)][1]
+pub fn last_other_read(ids: Ids) -> &'static mut u64 {
+    &mut hints().other_reads[slot(ids.process.into(), TASK_BITS)]
 }
 
 /// Caches the result of `find` for the function at this address.

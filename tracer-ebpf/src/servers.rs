@@ -73,8 +73,7 @@ fn report(action: u8, flow: u64, selected: bool) {
             let ids = Ids::current();
             (event.kind, event.action, event.selected) = (kind::SERVER, action, selected.into());
             (event.time, event.flow, event.process, event.thread) = (now(), flow, ids.process, ids.thread);
-            event.process_read_another = *hints::last_other_read_by_process(ids);
-            event.thread_read_another = *hints::last_other_read_by_thread(ids);
+            event.process_read_another = *hints::last_other_read(ids);
             // Threads often have names of their own, such as Envoy's `wrk:worker_0`.
             field_into(&mut event.name, field(Task::current().0, offset!(task_leader)), offset!(task_name));
         },
@@ -112,8 +111,7 @@ fn serving() -> Option<&'static mut Serving> {
 /// Notes that the current process has read from a flow that is not followed.
 #[inline(always)]
 pub fn note_other_read() {
-    let (ids, now) = (Ids::current(), now());
-    (*hints::last_other_read_by_process(ids), *hints::last_other_read_by_thread(ids)) = (now, now);
+    *hints::last_other_read(Ids::current()) = now();
     if serving().is_some_and(|serving| core::mem::replace(&mut serving.announced_others, 1) == 0) {
         report(action::READ_ANOTHER, 0, false);
     }
@@ -144,7 +142,7 @@ pub fn opens_onward_flow(skb: Skb, layer: &Layer) -> bool {
 /// of its packets are reported, so that theirs cannot fill the ring.
 #[inline(always)]
 pub fn note_opened(flow: u64, selected: bool) {
-    let is_busy = now() < *hints::last_other_read_by_process(Ids::current()) + BUSY_NS;
+    let is_busy = now() < *hints::last_other_read(Ids::current()) + BUSY_NS;
     if let Some(flow) = flows::reported(flow).filter(|_| is_busy && !selected) {
         flow.allow_only_an_exchange();
     }

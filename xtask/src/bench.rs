@@ -11,7 +11,7 @@ use crate::dist::Profile;
 use crate::guest::{self, Guest};
 use crate::host::Run;
 use crate::kernel::{Kernel, Series};
-use crate::{cluster, packages, root};
+use crate::{cluster, packages, proxies, root};
 
 /// One processor, whose clock counts instructions. Its kernel keeps the mitigations that a real node pays for.
 const COUNTING: [&str; 8] =
@@ -69,6 +69,10 @@ pub fn run(Args { filter, skip, peer: peers, lasthop }: Args) -> Result<bool> {
             _ if name == "kubectl" => {
                 cluster::isolated(lasthop, Profile::Release, bench).and_then(|mut run| run.args(arguments).run())
             }
+            _ if name == "busy-proxy" => proxies::from_debian().and_then(|programs| {
+                let programs = programs.iter().map(|(name, path)| (*name, path.as_os_str()));
+                root::isolated(&programs.chain(variables).collect::<Vec<_>>(), bench).args(arguments).run()
+            }),
             _ => root::isolated(&variables, bench).args(arguments).run(),
         };
         if let Err(error) = ran {

@@ -13,7 +13,7 @@ use crate::lacking::Lacking;
 use crate::suites::{Suites, cores};
 use crate::tally::Tally;
 use crate::toolchain::Rustc;
-use crate::{cluster, ebpf, kubernetes, packages, root};
+use crate::{cluster, ebpf, kubernetes, packages, proxies, root};
 
 /// Of the tests that also run natively, a guest repeats those whose names begin so.
 const WITH_KPROBES: &str = "scenario:: watch::node_port_from_outside busy_node::read_only_adds_no_table busy_node::kill_leaves_nothing \
@@ -58,8 +58,10 @@ pub fn test(require_all: bool) -> Result<bool> {
 fn fetch() {
     let kernels = ELSEWHERE.map(|(series, _)| series).into_iter().chain([Series::V6_12]);
     kernels.for_each(|series| drop(Kernel::fetch(series)));
-    ["openvswitch-switch", "containerd", "runc"].into_iter().for_each(|package| drop(packages::unpack(package)));
-    drop(kubernetes::from_conda());
+    ["openvswitch-switch", "containerd", "runc", "nginx", "haproxy"]
+        .into_iter()
+        .for_each(|package| drop(packages::unpack(package)));
+    drop((kubernetes::from_conda(), proxies::coredns()));
 }
 
 fn lint(tally: &mut Tally) {
@@ -96,13 +98,18 @@ fn jobs<'a>(suites: &'a Suites<'a>) -> Vec<Job<'a>> {
 
 /// One after another, since a watch sees every lab on its kernel.
 fn on_this_kernel(tally: &mut Tally, suites: &Suites<'_>, cluster: Result<Command>) {
-    for test in suites.artifacts.root_tests().filter(|test| ![kubernetes::TEST, cluster::TEST].contains(&&*test.name)) {
+    for test in suites
+        .artifacts
+        .root_tests()
+        .filter(|test| ![kubernetes::TEST, cluster::TEST, proxies::TEST].contains(&&*test.name))
+    {
         tally.suite(&format!("{} on this kernel", test.name), |tally| {
             tally
                 .need(packages::install(&[packages::LAB, packages::ORACLES].concat()), &mut Command::new(&test.path))?;
             suites.native(tally, &test.path, &[])
         });
     }
+    proxies::suite(tally, suites.artifacts, "");
     kubernetes::native(tally, suites.artifacts, "");
     cluster::suite(tally, suites.artifacts, cluster, None);
 }

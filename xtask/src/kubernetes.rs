@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::artifacts::Artifacts;
 use crate::cable::Cable;
 use crate::guest::{self, Guest};
-use crate::host::{self, Run};
+use crate::host;
 use crate::kernel::{Kernel, Series};
 use crate::tally::Tally;
-use crate::{lacking, packages, root};
+use crate::{conda, packages, root};
 
 pub const TEST: &str = "kubernetes";
 const IN_GUEST: &str = "proxy::ipvs";
@@ -71,21 +71,8 @@ fn run_in_guest(tally: &mut Tally, artifacts: &Artifacts) -> Result<()> {
 }
 
 pub fn from_conda() -> Result<PathBuf> {
-    let prefix = host::cache()?.join(format!("kubernetes-{VERSION}"));
     let parts = ["bin/etcd", "bin/kube-apiserver", "bin/kube-proxy", "bin/kubectl", "lib/cni/portmap"];
-    if !parts.iter().all(|part| prefix.join(part).exists()) {
-        lacking::require(
-            "micromamba",
-            "put it on the PATH, and it fetches Kubernetes, etcd and the CNI plugins from conda-forge",
-        )?;
-        eprintln!("Installing Kubernetes {VERSION}, etcd and the CNI plugins");
-        Command::new("micromamba")
-            .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
-            .arg(&prefix)
-            .args(["server", "node", "client"].map(|part| format!("kubernetes-{part}={VERSION}")))
-            .args(["etcd", "cni-plugins"])
-            .run()
-            .context("cannot install Kubernetes from conda-forge")?;
-    }
-    Ok(prefix)
+    let mut packages = ["server", "node", "client"].map(|part| format!("kubernetes-{part}={VERSION}")).to_vec();
+    packages.extend(["etcd", "cni-plugins"].map(str::to_owned));
+    conda::install(&format!("kubernetes-{VERSION}"), "Kubernetes, etcd and the CNI plugins", &packages, &parts)
 }

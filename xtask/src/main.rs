@@ -4,6 +4,7 @@ mod artifacts;
 mod bench;
 mod cable;
 mod cluster;
+mod conda;
 mod dist;
 mod ebpf;
 mod everything;
@@ -14,6 +15,7 @@ mod kernels_page;
 mod kubernetes;
 mod lacking;
 mod packages;
+mod proxies;
 mod root;
 mod suites;
 mod tally;
@@ -73,6 +75,11 @@ enum Task {
         /// Only the tests whose names contain this
         filter: Option<String>,
     },
+    /// Run the tests behind real proxies and resolvers (needs root and micromamba)
+    Proxies {
+        /// Only the tests whose names contain this
+        filter: Option<String>,
+    },
     /// Test the packages and kubectl lasthop on two real Kubernetes nodes (needs root and micromamba)
     Cluster(cluster::Args),
     /// Make the table in docs/kernels.md anew, on every kernel (needs root)
@@ -124,6 +131,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Vm { kernel, filter } => tasks::e2e(Some(kernel), filter.as_deref()),
         Task::Cable { kernel } => tasks::cable(kernel),
         Task::Kubernetes { filter } => kubernetes::alone(filter.as_deref()),
+        Task::Proxies { filter } => proxies::alone(filter.as_deref()),
         Task::Cluster(args) => cluster::alone(args),
         Task::Kernels => kernels_page::renew(),
         Task::Bench(args) => bench::run(args),

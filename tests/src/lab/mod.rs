@@ -9,7 +9,9 @@
 mod bpf;
 mod cluster;
 mod crowd;
+mod daemons;
 mod disguise;
+mod faulty_server;
 mod isolation;
 mod load;
 mod process;
@@ -30,7 +32,9 @@ use anyhow::{Context, Result};
 use lasthop::inventory::netns::Netns;
 
 pub use self::bpf::{Dropper, program_is_loaded};
+pub use self::daemons::{Daemon, OTHERS_BACKEND, OtherClients};
 pub use self::disguise::Disguise;
+pub use self::faulty_server::Fault;
 pub use self::load::{Load, Loaded, Talk};
 pub use self::process::{Finished, Process};
 pub use self::proxy::Proxy;

@@ -71,7 +71,7 @@ impl Lab {
         self.servers.borrow_mut().retain(|(home, _)| home != namespace);
     }
 
-    fn add_server(&self, namespace: &str, socket: OwnedFd, serve: impl FnOnce() + Send + 'static) {
+    pub(super) fn add_server(&self, namespace: &str, socket: OwnedFd, serve: impl FnOnce() + Send + 'static) {
         self.servers.borrow_mut().push((namespace.to_owned(), Server { socket, thread: Some(thread::spawn(serve)) }));
     }
 }

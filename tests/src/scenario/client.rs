@@ -41,7 +41,7 @@ impl Client {
 
     /// The namespace and the command that do the same without lasthop, and give up after `seconds`.
     fn bare(&self, seconds: u32) -> (&'static str, String) {
-        let curl = format!("curl --globoff --silent --show-error --fail-early --max-time {seconds}");
+        let curl = format!("curl --globoff --silent --show-error --fail --fail-early --max-time {seconds}");
         match *self {
             Self::Command(from, line) => (from, line.to_owned()),
             Self::Repeat(from, target, times) => {
@@ -51,6 +51,10 @@ impl Client {
                 Some(("icmp", host)) => (from, format!("ping -c 1 -W {seconds} {}", host.trim_matches(['[', ']']))),
                 Some(("udp", server)) => {
                     (from, format!("busybox nslookup -type=a -timeout={seconds} web.shop {server}"))
+                }
+                Some(("dns", rest)) => {
+                    let (server, name) = rest.split_once('/').unwrap_or_default();
+                    (from, format!("busybox nslookup -type=a -timeout={seconds} {name} {server}"))
                 }
                 _ => (from, format!("{curl} {target}")),
             },

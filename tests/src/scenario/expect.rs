@@ -24,6 +24,12 @@ pub enum Expect {
     Backend(&'static str),
     /// A pattern for the JSON of the hops.
     Hops(&'static str),
+    /// A pattern for `OK KIND DETAIL` of the answer, such as `false http 503`.
+    Answer(&'static str),
+    /// A pattern for `PROCESS FLOW LINKED_BY` of an onward flow.
+    OpenedBy(&'static str),
+    /// A kind of delay that made it slow.
+    Delay(&'static str),
     /// Holds only where there are kprobes.
     WithKprobes(&'static Expect),
     /// Holds only where the kernel says why it drops a packet. Elsewhere no cause may be named.
@@ -48,6 +54,9 @@ impl Expect {
             Self::EndsIn(namespace) => equals(&verdict["place"]["namespace"], namespace),
             Self::Says(pattern) => matches(said(verdict), pattern),
             Self::Backend(backend) => equals(&flow["backend"], backend),
+            Self::Answer(pattern) => matches(fields(&verdict["answer"], &["ok", "kind", "detail"]), pattern),
+            Self::OpenedBy(pattern) => matches(fields(&flow["opened_by"], &["process", "flow", "linked_by"]), pattern),
+            Self::Delay(kind) => matches(flow["delays"].to_string(), kind),
             Self::Via(name) => {
                 let name = lab.spell(name);
                 let on_the_way = hops(flow).any(|hop| {
@@ -82,6 +91,11 @@ pub fn hops(flow: &Value) -> impl Iterator<Item = &Value> {
 /// The text in which [`Expect::Says`] looks.
 pub fn said(verdict: &Value) -> String {
     format!("{} {}", verdict["summary"], verdict["evidence"])
+}
+
+fn fields(object: &Value, keys: &[&str]) -> String {
+    let text = |key: &&str| object[*key].as_str().map_or_else(|| object[*key].to_string(), str::to_owned);
+    keys.iter().map(text).collect::<Vec<_>>().join(" ")
 }
 
 fn rule_line(rule: &Value) -> String {

@@ -26,6 +26,8 @@ pub struct Scenario {
     noisy: bool,
     staging: Vec<Step>,
     pub expected: Vec<Expect>,
+    /// A pattern for the report's first line.
+    first_line: &'static str,
     repair: Vec<Step>,
     /// After the repair, if it is not the same.
     next_client: Option<Client>,
@@ -33,8 +35,19 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn new(name: &'static str, story: &'static str, client: Client) -> Self {
-        let (staging, expected, repair) = Default::default();
-        Self { name, story, guest_only: false, client, noisy: false, staging, expected, repair, next_client: None }
+        let (staging, expected, first_line, repair) = Default::default();
+        Self {
+            name,
+            story,
+            guest_only: false,
+            client,
+            noisy: false,
+            staging,
+            expected,
+            first_line,
+            repair,
+            next_client: None,
+        }
     }
 
     pub fn guest_only(self) -> Self {
@@ -53,6 +66,10 @@ impl Scenario {
     pub fn expect(mut self, expected: impl IntoIterator<Item = Expect>) -> Self {
         self.expected.extend(expected);
         self
+    }
+
+    pub fn first_line(self, first_line: &'static str) -> Self {
+        Self { first_line, ..self }
     }
 
     /// The steps that make the scenario's twin, which must be delivered.
@@ -85,16 +102,17 @@ impl Scenario {
     pub fn test(&self, disguise: Disguise, fixtures: Option<&Path>) -> Result<()> {
         let lab = self.build(disguise)?;
         let buffer = if self.noisy && in_guest() { "--buffer 32768" } else { "" };
-        let trace = |name: &str, client: &Client, expected: &[Expect]| {
+        let trace = |name: &str, client: &Client, expected: &[Expect], first_line: &str, succeeds: bool| {
             let live = lab.lasthop(&client.trace_arguments(&format!("--json -w {name}.hop {buffer}")))?;
             judge_trace(&lab, name, &live, expected)?;
+            judge_first_line(&lab, &live, first_line, succeeds)?;
             fixtures.map_or(Ok(()), |folder| fixture::save(folder, name, expected))
         };
-        trace(self.name, &self.client, &self.expected)?;
+        trace(self.name, &self.client, &self.expected, self.first_line, self.twin().is_none())?;
         // A trace takes a guest seconds, so it leaves out the twins that can run natively.
         let Some(twin) = self.twin().filter(|_| self.guest_only || !in_guest()) else { return Ok(()) };
         self.mend(&lab)?;
-        trace(&format!("{}-repaired", self.name), twin, &Expect::HEALTHY).context("after the repair")
+        trace(&format!("{}-repaired", self.name), twin, &Expect::HEALTHY, "✓ ", true).context("after the repair")
     }
 
     pub fn mend(&self, lab: &Lab) -> Result<()> {
@@ -108,6 +126,16 @@ impl Scenario {
     pub fn twin(&self) -> Option<&Client> {
         self.next_client.as_ref().or((!self.repair.is_empty()).then_some(&self.client))
     }
+}
+
+/// The sign may be ✓ only if the client `succeeds`, as [`Scenario::prove`] shows without lasthop, and ✗ only if not.
+fn judge_first_line(lab: &Lab, live: &Finished, pattern: &str, succeeds: bool) -> Result<()> {
+    let text = lasthop::view::text::report(&serde_json::from_str(&live.stdout)?, Default::default());
+    let text = anstream::adapter::strip_str(&text).to_string();
+    let first = text.lines().next().unwrap_or_default();
+    ensure!(!first.starts_with(if succeeds { '✗' } else { '✓' }), "the sign belies the client's result:\n{text}");
+    ensure!(occurs(&lab.spell(pattern), first), "the first line lacks {pattern:?}:\n{text}");
+    Ok(())
 }
 
 fn judge_trace(lab: &Lab, name: &str, live: &Finished, expected: &[Expect]) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::lab::{Lab, Proxy};
+use crate::lab::{Fault, Lab, Proxy};
 
 /// The first field, where there is one, is the namespace.
 #[derive(Clone, Copy)]
@@ -19,6 +19,10 @@ pub enum Step {
     Pod(&'static str, &'static str, &'static str),
     Serve(&'static str, &'static str),
     ServeUdp(&'static str, &'static str),
+    /// A server in place of `web`'s own.
+    FaultyWeb(Fault),
+    /// A program that stays, and the port that it binds.
+    Daemon(&'static str, &'static str, u16),
     StopServers(&'static str),
     Do(fn(&Lab) -> Result<()>),
 }
@@ -36,6 +40,11 @@ impl Step {
             }
             Self::Serve(namespace, address) => lab.serve(namespace, address),
             Self::ServeUdp(namespace, address) => lab.serve_udp(namespace, address),
+            Self::FaultyWeb(fault) => {
+                lab.stop_servers("web");
+                lab.serve_with_fault("web", "0.0.0.0:8080", fault)
+            }
+            Self::Daemon(namespace, line, port) => lab.daemon(namespace, line, port),
             Self::StopServers(namespace) => {
                 lab.stop_servers(namespace);
                 Ok(())

@@ -1,5 +1,6 @@
 //! Every scenario, by subject.
 
+mod answers;
 mod conntrack;
 mod devices;
 mod endings;
@@ -8,6 +9,8 @@ mod firewall;
 mod ipv6;
 mod ipvs;
 mod kubernetes;
+mod lookups;
+mod onward;
 mod ovs;
 mod protocols;
 mod reported;
@@ -26,7 +29,7 @@ use crate::scenario::Scenario;
 mod words {
     pub use anyhow::Result;
 
-    pub use crate::lab::{Lab, Proxy};
+    pub use crate::lab::{Fault, Lab, Proxy};
     pub use crate::scenario::Client::*;
     pub use crate::scenario::Expect::{self, *};
     pub use crate::scenario::Step::{self, *};
@@ -45,6 +48,9 @@ pub fn all() -> Vec<Scenario> {
         ipvs::all(),
         sockets::all(),
         endings::all(),
+        answers::all(),
+        lookups::all(),
+        onward::all(),
         routing::all(),
         tunnels::all(),
         devices::all(),

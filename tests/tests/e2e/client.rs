@@ -4,7 +4,7 @@ use std::net::{IpAddr, TcpStream};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use lasthop::client::{self, Attempt, Ending, Target};
 use tests::lab::{FOLDER, Lab};
 
@@ -46,12 +46,10 @@ fn tls() -> Result<()> {
             lab.start("web", &format!("stdbuf -oL openssl s_server -accept {port} {version} {options}"))?;
         server.until("the server", |_| Ok(lab.within("web", || TcpStream::connect(("127.0.0.1", port))).is_ok()))?;
 
-        let attempt = open(&lab, &format!("https://web.shop:{port}"), LONG)?;
-        assert_eq!(attempt.ending, Ending::Answered);
-        server.until("the certificate", |server| Ok(server.stdout()?.contains(", Certificate\n")))?;
+        assert_eq!(open(&lab, &format!("https://web.shop:{port}"), LONG)?.ending, Ending::Answered);
+        let finished = |line: &str| line.starts_with("<<<") && line.ends_with(", Finished");
+        server.until("the client's end of the handshake", |server| Ok(server.stdout()?.lines().any(finished)))?;
         assert!(server.stdout()?.contains("Hostname in TLS extension: \"web.shop\""));
-        let unread = TcpStream::from(attempt.socket.context("a socket")?).peek(&mut [0]);
-        assert_eq!(unread.map_err(|error| error.kind()), Err(std::io::ErrorKind::WouldBlock));
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! lasthop as its user runs it, on a real kernel.
 
+mod answers;
 mod bad_input;
 mod busy_node;
 mod cable;
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
         client::tests(),
         staged::all(),
         trace::all(),
+        answers::all(),
         in_pod::all(),
         bad_input::all(),
         busy_node::all(),

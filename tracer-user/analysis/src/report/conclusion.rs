@@ -31,7 +31,7 @@ fn set(flow: &mut Flow, effect: Effect, text: String) {
     flow.verdict.context = Some(Context { effect, text });
 }
 
-/// Says for each failed onward flow whose it was, and whether its proxy did without it.
+/// Says for each failed onward flow whose it was and whether its proxy did without it, and for the others where they led.
 pub(super) fn within_stories(flows: &mut [Flow]) {
     flows.iter_mut().for_each(|flow| flow.verdict.context = None);
     for index in 0..flows.len() {
@@ -53,6 +53,27 @@ pub(super) fn within_stories(flows: &mut [Flow]) {
             set(&mut flows[index], Effect::GotBy, format!("{whose}, and got by without it"));
         } else {
             set(&mut flows[index], Effect::None, whose);
+        }
+    }
+    // Of several onward flows, the last is the furthest along, and has the last word.
+    for index in 0..flows.len() {
+        let flow = &flows[index];
+        let is_own_failure = !flow.succeeded() && flow.verdict.effect() == Effect::None;
+        let is_last_leg = flow.succeeded() && !flow.is_lookup();
+        let (effect, text) =
+            match (&flow.request.opened_by, flow.backend.as_ref().unwrap_or(&flow.original.destination)) {
+                (Some(_), to) if is_own_failure => {
+                    (Effect::OnwardFailed, format!("but the onward flow to {to} failed"))
+                }
+                (Some(_), to) if is_last_leg => {
+                    (Effect::None, format!("it was passed on to {to} in {}", flow.verdict.place.namespace))
+                }
+                _ => continue,
+            };
+        for ancestor in story::ancestry(flows, index).skip(1).collect::<Vec<usize>>() {
+            if flows[ancestor].succeeded() {
+                set(&mut flows[ancestor], effect, text.clone());
+            }
         }
     }
 }
@@ -176,14 +197,13 @@ fn add_client_failure(report: &mut Report, mode: &Mode) {
     }
 }
 
-/// `curl failed after 6.0 s (status 28)`. A shell or a wrapper is not named, as it only passes a status on.
+/// `curl failed after 6.0 s (status 28)`. The process that opened the flow is named if it is a word of the command, so
+/// not if a script ran it.
 fn describe(command: CommandResult, mode: &Mode, opener: Option<&str>) -> String {
-    let program = if let Mode::Command { words, .. } = mode {
-        words.first().and_then(|path| path.rsplit('/').next())
-    } else {
-        None
-    };
-    let name = program.filter(|program| Some(*program) == opener).unwrap_or("the command");
+    let words = if let Mode::Command { words, .. } = mode { &words[..] } else { &[] };
+    let name = opener
+        .filter(|opener| words.iter().any(|word| word.rsplit('/').next() == Some(opener)))
+        .unwrap_or("the command");
     let how = match (command.status, command.signal) {
         (Some(status), _) => format!("status {status}"),
         (None, signal) => format!("signal {}", signal.unwrap_or(0)),

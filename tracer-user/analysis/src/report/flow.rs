@@ -1,7 +1,7 @@
 //! One flow's part of the report.
 
 use super::hops::{self, Context};
-use super::{AnswerKind, Flow, OpenedBy, Original, Packet, Request, Verdict, verdict};
+use super::{AnswerKind, Flow, OpenedBy, Original, Packet, Request, Step, Verdict, verdict};
 use crate::diagnosis::{self, Case, words};
 use crate::journey::{Journey, Trail};
 use crate::request::{self, Exchange};
@@ -60,7 +60,7 @@ pub fn flow(journey: &Journey<'_>, setting: Setting<'_>) -> Option<Flow> {
         }
     }
     let subject = shown.iter().position(|(first, _)| first.way == finding.subject.way)?;
-    let packets: Vec<Packet> = shown.into_iter().map(|(_, packet)| packet).collect();
+    let mut packets: Vec<Packet> = shown.into_iter().map(|(_, packet)| packet).collect();
 
     let request = journey.going(Direction::Request).next();
     let rules = request.iter().flat_map(|request| &request.sightings).filter_map(|sighting| sighting.rule());
@@ -73,9 +73,16 @@ pub fn flow(journey: &Journey<'_>, setting: Setting<'_>) -> Option<Flow> {
     let direct = request.and_then(|request| request.ipvs(IpvsStep::Direct).and(request.last_route()?.0.gateway));
     let backend = request.map(|request| request.final_ip().to()).filter(|&backend| backend != destination);
 
+    let backend = backend.map(|backend| backend.to_string()).or(direct.map(|server| server.to_string()));
     let (verdict, served_by) = verdict::verdict(&case, setting, subject, &packets);
+    let request = request_part(Exchange::new(journey, setting.observations), setting, &verdict, served_by);
+    if let (Some(opened), Some(Step::Send { process })) =
+        (&request.opened_by, packets[0].hops.first_mut().map(|hop| &mut hop.step))
+    {
+        process.get_or_insert_with(|| opened.process.clone());
+    }
     Some(Flow {
-        request: request_part(Exchange::new(journey, setting.observations), setting, &verdict, served_by),
+        request,
         verdict,
         original: Original {
             protocol: original.protocol.to_string(),
@@ -84,7 +91,7 @@ pub fn flow(journey: &Journey<'_>, setting: Setting<'_>) -> Option<Flow> {
         },
         began,
         service,
-        backend: backend.map(|backend| backend.to_string()).or(direct.map(|server| server.to_string())),
+        backend,
         packets,
     })
 }

@@ -48,6 +48,8 @@ impl Flow {
             (_, Standing::Unknown) => Gravity::Unknown,
             (_, Standing::Lost) => Gravity::Lost,
         };
+        let passed_on = self.verdict.effect() == Effect::OnwardFailed;
+        let gravity = if passed_on { Gravity::GotBy } else { gravity };
         let is_failed_onward = self.request.opened_by.is_some() && gravity > Gravity::Succeeded;
         Rank {
             gravity,

@@ -116,6 +116,8 @@ pub enum Effect {
     None,
     /// The client failed, whatever became of this flow.
     ClientFailed,
+    /// A flow that was opened for this one failed.
+    OnwardFailed,
     /// The target's name did not resolve.
     Unresolved,
     /// This flow failed, and the client did without it.

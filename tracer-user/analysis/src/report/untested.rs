@@ -13,9 +13,11 @@ pub fn untested(case: &Case<'_>, setting: Setting<'_>, server: Option<&str>) -> 
         Mode::Target { handshake_only, repeat, .. } => (*handshake_only, *repeat == 1),
         Mode::Command { .. } => (false, true),
     };
-    let is_last_leg = !setting.has_onward_flows;
-    if handshake_only && is_last_leg && case.finding.outcome == Outcome::Delivered && case.trail.kind == Kind::Syn {
-        let proof = server.map(|server| format!(", which proves only that {server} listens")).unwrap_or_default();
+    if handshake_only && case.finding.outcome == Outcome::Delivered && case.trail.kind == Kind::Syn {
+        let proof = server
+            .filter(|_| !setting.has_onward_flows)
+            .map(|server| format!(", which proves only that {server} listens"))
+            .unwrap_or_default();
         untested.push(format!(
             "only the handshake{proof}; give a URL to follow a request and its response, which finds MTU faults"
         ));

@@ -19,17 +19,20 @@ pub fn name(pid: u32) -> Option<String> {
     Some(fs::read_to_string(format!("/proc/{pid}/comm")).ok()?.trim_end().to_owned())
 }
 
-/// The name of a process in this namespace that has the socket with this inode open.
+/// The name of a process that has the socket with this inode open. Those in the socket's namespace are searched first,
+/// and then the others, since a node's proxy may listen in its pods' namespaces.
 pub fn holder_of_socket(namespace: NetnsId, inode: u32) -> Option<String> {
     /// A busy proxy has a descriptor for each connection, and its listeners are among the first.
-    const MAX_DESCRIPTORS: usize = 4096;
-    let socket = format!("socket:[{inode}]");
-    let holds = |pid: &u32| {
-        let mut descriptors =
-            fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten().take(MAX_DESCRIPTORS);
-        descriptors.any(|entry| fs::read_link(entry.path()).is_ok_and(|target| target.as_os_str() == &*socket))
+    const MAX_OF_ONE: usize = 2048;
+    const MAX_IN_ALL: usize = 8192;
+    let (inside, outside): (Vec<u32>, Vec<u32>) = all().partition(|&pid| namespace_of(pid) == Some(namespace));
+    let descriptors = |pid: u32| {
+        let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        entries.take(MAX_OF_ONE).map(move |entry| (pid, entry.path()))
     };
-    all().filter(|&pid| namespace_of(pid) == Some(namespace)).find(holds).and_then(name)
+    let socket = format!("socket:[{inode}]");
+    let mut searched = inside.into_iter().chain(outside).flat_map(descriptors).take(MAX_IN_ALL);
+    name(searched.find(|(_, path)| fs::read_link(path).is_ok_and(|target| target.as_os_str() == &*socket))?.0)
 }
 
 /// lasthop's children and their descendants, at most `limit` of them.

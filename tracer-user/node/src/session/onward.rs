@@ -9,6 +9,7 @@ use lasthop_model::{Direction, FlowId, LinkedBy, Observation, Observed, Origin, 
 
 use super::flows::Flows;
 use super::links::{Entry, Link};
+use crate::capture::Mark;
 
 pub struct Onward {
     pub flow: FlowId,
@@ -43,6 +44,11 @@ pub fn confirm(parent: FlowId, flows: &Flows, analysis: &Analysis) -> (Vec<Onwar
         !link.is_guess() || !(too_late || (link.by == LinkedBy::Timing && was_served && has_failed(flow)))
     };
     let confirmed = |(flow, own, link): (FlowId, &Entry, Link)| {
+        // A resolver's other questions are its other clients', or its own.
+        let asks = |entry: &Entry| {
+            entry.requests.iter().flat_map(|(_, marks)| marks).any(|mark| matches!(mark, Mark::Question(_)))
+        };
+        (!(link.is_guess() && asks(entry) && asks(own))).then_some(())?;
         let times = own_part(own, entry, link, flow, analysis)?;
         // The sightings of a flow that is not deferred have been written, and cannot be cut.
         let can_be_cut = flows.open.get(&flow)?.deferred && !analysis.is_damaged(flow);

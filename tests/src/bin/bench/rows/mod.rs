@@ -1,6 +1,7 @@
 //! The benchmarks, in the table's order. A new one is a file here with a `run`, and its line in [`ALL`].
 
 mod bulk;
+mod busy_proxy;
 mod diagnosis;
 mod instructions;
 mod kubectl;
@@ -34,6 +35,7 @@ pub const ALL: &[Bench] = &[
     Bench { name: "instructions", in_guest: true, run: instructions::run },
     host("untraced", untraced::run),
     host("trace", trace::run),
+    host("busy-proxy", busy_proxy::run),
     host("watch", watch::run),
     host("losses", losses::run),
     host("long-chain", long_chain::run),
