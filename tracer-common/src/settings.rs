@@ -22,6 +22,8 @@ pub struct Settings {
     pub nft_rule_word: u32,
     /// 1 if the start of each packet's data is reported.
     pub payloads: u32,
+    /// 1 if the kernel has the `sock_recv_length` tracepoint.
+    pub socket_reads: u32,
     pub filter_length: u32,
     pub filter: [Test; MAX_TESTS],
 }
@@ -36,6 +38,7 @@ impl Settings {
         nft_layout: nft_layout::ARGUMENTS,
         nft_rule_word: 0,
         payloads: 0,
+        socket_reads: 0,
         filter_length: 0,
         filter: [Test { kind: 0, on_true: 0, on_false: 0, _pad: 0, low: 0, high: 0, address: [0; 4], mask: [0; 4] };
             MAX_TESTS],
@@ -86,4 +89,4 @@ pub const fn site(stage: u8, argument: u8) -> u16 {
     u16::from_le_bytes([stage, argument])
 }
 
-const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 32 + MAX_TESTS * size_of::<Test>());
+const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 36 + MAX_TESTS * size_of::<Test>());

@@ -44,6 +44,7 @@ mod ring;
 mod select;
 mod servers;
 mod shared;
+mod udp_reads;
 
 /// The kernel lets only GPL-compatible programs read its memory.
 #[allow(unsafe_code)]

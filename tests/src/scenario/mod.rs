@@ -140,7 +140,9 @@ fn judge_first_line(lab: &Lab, live: &Finished, pattern: &str, succeeds: bool) -
 
 fn judge_trace(lab: &Lab, name: &str, live: &Finished, expected: &[Expect]) -> Result<()> {
     let flows = live.flows()?;
-    let lost = flows.iter().find(|flow| flow["verdict"]["outcome"] != "delivered");
+    let mut lost = flows.iter().filter(|flow| flow["verdict"]["outcome"] != "delivered");
+    // A proxy whose own flow fails may refuse its client's too.
+    let lost = lost.clone().rfind(|flow| flow.get("opened_by").is_some()).or(lost.next());
     let flow = lost.or(flows.last()).with_context(|| format!("no flow: {live:#?}"))?;
     if let Err(error) = judge(lab, flow, expected) {
         anyhow::bail!("{error}\n\n{}{}", lab.lasthop(&format!("show {name}.hop"))?.stdout, live.stderr);

@@ -10,12 +10,12 @@ fn resolv_conf(lab: &Lab, text: &str) -> Result<()> {
 
 pub fn all() -> Vec<Scenario> {
     vec![
-        Scenario::new("lookup-misspelt", "The target's name does not exist.", Target("client", "http://wbe.shop/"))
+        Scenario::new("lookup-misspelt", "The target's name does not exist.", Target("client", "http://wbe.shop"))
             .stage([IPTABLES, DNS])
             .expect(Expect::HEALTHY)
             .expect([Answer("false dns NXDOMAIN for wbe.shop")])
             .first_line("! *NXDOMAIN for wbe.shop; the name did not resolve")
-            .instead(Target("client", "http://web.shop/")),
+            .instead(Target("client", "http://web.shop")),
         Scenario::new(
             "lookup-as-target",
             "A server is asked for a name that it lacks.",
@@ -41,7 +41,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new(
             "lookup-second-server",
             "A rule drops DNS to the first of two servers.",
-            Target("client", "http://web.shop/"),
+            Target("client", "http://web.shop"),
         )
         .stage([IPTABLES, DNS, Run("node-b", "iptables-nft -A FORWARD -p udp --dport 53 -j DROP")])
         .stage([Do(|lab| resolv_conf(lab, "nameserver 10.42.2.10\nnameserver 10.43.0.10\noptions timeout:2\n"))])
@@ -50,7 +50,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new(
             "lookup-unread",
             "The resolver has hung, with its socket open.",
-            Target("client", "http://web.shop/"),
+            Target("client", "http://web.shop"),
         )
         .stage([
             IPTABLES,

@@ -87,8 +87,8 @@ fn headers_are_sent_and_not_kept() -> Result<()> {
 
 fn no_payload_keeps_no_answer() -> Result<()> {
     let lab = cluster()?;
-    lab.serve_udp("web", "0.0.0.0:5353")?;
     FaultyWeb(Fault::Says503).take(&lab)?;
+    lab.serve_udp("web", "0.0.0.0:5353")?;
     for client in ["http://web.shop/", "-- curl -fsS web.shop"] {
         let report = lab.lasthop(&format!("trace --no-payload --from client -w a.hop {client}"))?.success()?;
         assert!(report.starts_with("! Delivered to 10.42.2.10:8080"), "{report}");

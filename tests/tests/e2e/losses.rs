@@ -280,7 +280,8 @@ fn a_reset_in_place_of_an_answer_gets_no_tick() -> Result<()> {
     let lab = cluster()?;
     serve_and_close(&lab, b"", true)?;
     let text = lab.lasthop("trace http://10.43.0.80 --from client -w a.hop")?.expect_status(0)?;
-    ensure!(text.starts_with("! Delivered to 10.42.2.10:8080 in web, but the server reset the connection"), "{text}");
+    ensure!(text.starts_with("! Delivered to 10.42.2.10:8080 in web, but e2e"), "{text}");
+    ensure!(text.lines().next().is_some_and(|first| first.contains(" reset the connection")), "{text}");
     lab.lasthop("export a.hop --html a.html")?.success()?;
     let page = std::fs::read_to_string(tracer::file("a.html"))?;
     ensure!(page.contains(r#"<h1 class="verdict unsure"><span class="sign unsure">!</span>"#), "{page}");

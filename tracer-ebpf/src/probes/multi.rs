@@ -19,6 +19,9 @@ use crate::place::Place;
 fn at([stage, argument]: [u8; 2], [first, second]: [u64; 2]) {
     let skb = Skb(if argument == 0 { first } else { second });
     pass(skb, || if stage == stage::SOCKET { stack::socket(Sock(first)) } else { Place::new(stage, skb.device()) });
+    if stage == stage::SOCKET {
+        crate::udp_reads::note_queued(skb, Sock(first));
+    }
 }
 
 /// The `kprobe_multi` program, for the functions that are called less often. They share one link, because each link

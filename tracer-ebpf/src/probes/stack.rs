@@ -6,11 +6,12 @@ use tracer_common::event::stage;
 
 use super::stage_kprobe::stage_kprobe;
 use crate::follow::{classify, duty, pass, read_by_a_process};
-use crate::headers::TCP;
+use crate::headers::{TCP, UDP};
 use crate::hints::active;
 use crate::kernel::{Device, Net, Skb, Sock, field};
 use crate::place::Place;
 use crate::shared::{offset, watching};
+use crate::udp_reads;
 
 /// The first sight of a sent packet in a namespace without netfilter hooks.
 #[kprobe]
@@ -41,7 +42,9 @@ pub fn socket(sock: Sock) -> Place {
 
 #[kprobe]
 pub fn lasthop_socket(context: ProbeContext) -> u32 {
-    pass(Skb(context.arg(1).unwrap_or(0)), || socket(Sock(context.arg(0).unwrap_or(0))));
+    let (skb, sock) = (Skb(context.arg(1).unwrap_or(0)), Sock(context.arg(0).unwrap_or(0)));
+    pass(skb, || socket(sock));
+    udp_reads::note_queued(skb, sock);
     0
 }
 
@@ -55,7 +58,9 @@ pub fn lasthop_tcp(context: RawTracePointContext) {
 pub fn lasthop_queued(context: RawTracePointContext) {
     let sock = Sock(context.arg(0));
     if active() && sock.protocol() != u16::from(TCP) {
-        pass(Skb(field(sock.0, offset!(sk_queue_tail))), || socket(sock));
+        let skb = Skb(field(sock.0, offset!(sk_queue_tail)));
+        pass(skb, || socket(sock));
+        udp_reads::note_queued(skb, sock);
     }
 }
 
@@ -64,5 +69,14 @@ pub fn lasthop_queued(context: RawTracePointContext) {
 pub fn lasthop_read(context: RawTracePointContext) {
     if active() || !watching() {
         read_by_a_process(Skb(context.arg(0)));
+    }
+}
+
+#[raw_tracepoint]
+pub fn lasthop_recv(context: RawTracePointContext) {
+    const PEEK: u32 = 2;
+    let (sock, length, flags): (Sock, i32, u32) = (Sock(context.arg(0)), context.arg(1), context.arg(2));
+    if (active() || !watching()) && length >= 0 && flags & PEEK == 0 && sock.protocol() == UDP.into() {
+        udp_reads::note_received(sock);
     }
 }

@@ -61,6 +61,7 @@ impl Capture {
         let layout = Layout::with_functions(options.kernel_btf.as_deref(), &table::busy_functions())?;
         let mut settings = layout.settings;
         settings.busy_bytes = options.ring_bytes / 2;
+        settings.socket_reads = u32::from(!layout.lacks_tracepoint(table::SOCKET_READS));
         settings.payloads = u32::from(payloads == Payloads::Read && !options.losses);
         if let Some(filter) = &options.filter {
             let tests = filter.program();

@@ -27,6 +27,9 @@ const fn tracepoint(program: &'static str, name: &'static str, when: When) -> Tr
     Tracepoint { program, name, when }
 }
 
+/// On a kernel without this tracepoint, `lasthop_consume` does its work.
+pub const SOCKET_READS: &str = "sock_recv_length";
+
 pub const TRACEPOINTS: &[Tracepoint] = &[
     tracepoint("lasthop_consume", "consume_skb", When::Always),
     tracepoint("lasthop_drop", "kfree_skb", When::Always),
@@ -36,6 +39,7 @@ pub const TRACEPOINTS: &[Tracepoint] = &[
     tracepoint("lasthop_tcp", "tcp_probe", When::WithoutKprobes),
     tracepoint("lasthop_queued", "sk_data_ready", When::WithoutKprobes),
     tracepoint("lasthop_read", "skb_copy_datagram_iovec", When::Servers),
+    tracepoint("lasthop_recv", SOCKET_READS, When::Servers),
     tracepoint("lasthop_state", "inet_sock_set_state", When::Servers),
     tracepoint("lasthop_exit", "sched_process_exit", When::Processes),
     tracepoint("lasthop_fork", "sched_process_fork", When::Processes),

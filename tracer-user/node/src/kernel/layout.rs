@@ -26,7 +26,7 @@ const MODULE_FUNCTIONS: [(&str, &str); 5] = [
 ];
 /// Structs that are one array of bytes.
 const BYTE_ARRAYS: [&str; 2] = ["irq_stack", "entry_stack"];
-const TRACEPOINTS_TO_CHECK: [&str; 2] = ["sk_data_ready", "tcp_probe"];
+const TRACEPOINTS_TO_CHECK: [&str; 3] = ["sk_data_ready", "sock_recv_length", "tcp_probe"];
 
 const CAST: &str = "bpf_rdonly_cast";
 

@@ -57,7 +57,9 @@ pub fn attach(
 }
 
 fn tracepoints(work: &mut Attaching<'_>, set: ProbeSet) -> Result<()> {
+    let lacks_socket_reads = work.annotator.layout.lacks_tracepoint(table::SOCKET_READS);
     let wanted = table::TRACEPOINTS.iter().filter(|probe| match probe.when {
+        _ if probe.name == table::SOCKET_READS && lacks_socket_reads => false,
         When::Always => true,
         When::Processes => work.options.filter.is_none(),
         When::Servers => !work.options.losses,
