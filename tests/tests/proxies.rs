@@ -29,6 +29,7 @@ fn main() -> std::process::ExitCode {
         tests.push(Test::new(format!("{name}::busy"), move || busy_proxy(proxy)).alone());
         tests.push(Test::new(format!("{name}::others_fail"), move || others_fail(proxy)).alone());
     }
+    tests.push(Test::new("nginx::tls", behind_tls));
     for resolver in [Daemon::Dnsmasq, Daemon::Coredns] {
         tests.push(Test::new(format!("{}::quiet", resolver.name()), move || {
             resolver_loses_its_upstream(resolver, false)
@@ -72,6 +73,19 @@ fn quiet_proxy(proxy: Daemon) -> Result<()> {
         judge_onward(&lab, URL, proxy, &[Outcome("delivered"), Answer("true http 200"), OpenedBy(" 0 token")])?;
     }
     judge_onward(&lab, CURL, proxy, &[Outcome("delivered"), Answer("true http 200")])
+}
+
+/// The token is encrypted, and the server sends its session tickets before it connects.
+fn behind_tls() -> Result<()> {
+    let (lab, nginx) = (Lab::new()?, Daemon::Nginx { pooled: false });
+    lab.start_daemon(nginx)?;
+    for (fault, outcome) in [("iptables-nft -F INPUT", "delivered"), (DROP_AT_WEB, "dropped")] {
+        lab.run("web", fault)?;
+        for client in ["https://10.42.1.11/ -k", "-- curl -fsSk -m 9 https://10.42.1.11/"] {
+            judge_onward(&lab, client, nginx, &[Outcome(outcome), EndsIn("web")])?;
+        }
+    }
+    Ok(())
 }
 
 fn wait_for(others: &OtherClients) -> Result<()> {

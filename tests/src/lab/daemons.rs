@@ -18,7 +18,7 @@ pub const OTHERS_BACKEND: &str = "10.42.2.10:9090";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Daemon {
-    /// On port 80. It opens a connection for each request, or else keeps a pool of them.
+    /// On ports 80 and 443. It opens a connection for each request, or else keeps a pool of them.
     Nginx {
         pooled: bool,
     },
@@ -52,7 +52,8 @@ impl Daemon {
                      http {{ access_log off; {} proxy_connect_timeout 2s; proxy_http_version 1.1; proxy_set_header Connection '';
                        upstream web {{ server 10.42.2.10:8080 max_fails=0; {pool} }}
                        upstream others {{ server {OTHERS_BACKEND} max_fails=0; {pool} }}
-                       server {{ listen 80; keepalive_requests 1000000;
+                       server {{ listen 80; listen 443 ssl; ssl_protocols TLSv1.3; ssl_certificate cert; ssl_certificate_key key;
+                         keepalive_requests 1000000;
                          location / {{ proxy_pass http://web; }} location /others {{ proxy_pass http://others; }} }} }}",
                     temporary.concat()
                 );
@@ -83,10 +84,18 @@ impl OtherClients {
 }
 
 impl Lab {
+    /// Writes a self-signed certificate and its key to the files `cert` and `key`.
+    pub fn make_certificate(&self) -> Result<()> {
+        let key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key";
+        self.run("web", &format!("openssl req -x509 {key} -subj /CN=web -addext subjectAltName=DNS:web.shop -out cert"))
+            .map(drop)
+    }
+
     pub fn start_daemon(&self, daemon: Daemon) -> Result<()> {
         let variable = format!("LASTHOP_{}", daemon.name().to_uppercase());
         let program = env::var(&variable).with_context(|| format!("{variable} is not set; use `cargo xtask`"))?;
         let (arguments, settings, port) = daemon.settings();
+        self.make_certificate()?;
         fs::write(format!("{FOLDER}/settings"), settings)?;
         self.daemon("local", &format!("{} {arguments}", shlex::try_quote(&program)?), port)
     }

@@ -5,11 +5,10 @@ use super::words::*;
 const CURL: Client = Command("client", "curl -fsS -m 4 10.43.0.80");
 const URL: Client = Target("client", "http://10.43.0.80/");
 const HTTPS: Client = Target("client", "https://10.42.2.10:8443/big -k");
-const CERTIFICATE: Step = Run(
-    "web",
-    "sh -c 'head -c 100000 /dev/zero >big; \
-     openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=web -keyout key -out cert'",
-);
+const CERTIFICATE: Step = Do(|lab| {
+    std::fs::write(crate::tracer::file("big"), [0; 100_000])?;
+    lab.make_certificate()
+});
 const TLS: Step = Daemon("web", "openssl s_server -accept 8443 -WWW -key key -cert cert", 8443);
 
 fn faulty(name: &'static str, story: &'static str, client: Client, fault: Fault) -> Scenario {

@@ -46,7 +46,7 @@ pub fn all() -> Vec<Scenario> {
         .stage([IPTABLES, DNS, Run("node-b", "iptables-nft -A FORWARD -p udp --dport 53 -j DROP")])
         .stage([Do(|lab| resolv_conf(lab, "nameserver 10.42.2.10\nnameserver 10.43.0.10\noptions timeout:2\n"))])
         .expect([Outcome("dropped"), Cause("rule-drop")])
-        .first_line("! Dropped*a later look-up succeeded"),
+        .first_line("! Dropped*the name resolved all the same"),
         Scenario::new(
             "lookup-unread",
             "The resolver has hung, with its socket open.",

@@ -1,7 +1,7 @@
 //! A request's answer in each command: `--fail`, `watch`, `diff`, `--repeat`, and what a recording keeps of it.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::thread;
 use std::time::Duration;
 
@@ -22,8 +22,10 @@ pub fn all() -> Vec<Test> {
     let traces = group!(
         "answers": fail_turns_only_a_failed_request_into_4, diff_tells_each_failure_from_health, headers_are_sent_and_not_kept,
         no_payload_keeps_no_answer, redact_replaces_the_question, repeat_sums_up_losses_and_times, a_signal_is_the_command_s_result,
+        one_bad_replica_of_a_resolver_gets_no_tick, a_lost_second_question_is_got_by, a_body_that_still_arrives_has_not_stalled,
+        certificates_are_judged,
     );
-    let watches = group!("answers": watch_waits_for_a_late_answer, watch_reports_a_kept_connection_s_first_failure, watch_tells_one_story);
+    let watches = group!("answers": watch_waits_for_a_late_answer, watch_reports_a_kept_connection_s_first_failure, watch_tells_one_story, watch_judges_tls_by_its_turns);
     traces.into_iter().chain(watches.map(Test::alone)).map(Test::native_only).collect()
 }
 
@@ -124,6 +126,81 @@ fn a_signal_is_the_command_s_result() -> Result<()> {
     let report =
         lab.lasthop("trace --json --fail --from client -- sh -c 'curl -s 10.43.0.80; kill -9 $$'")?.expect_status(4)?;
     assert_eq!(serde_json::from_str::<Value>(&report)?["command"], json!({"status": null, "signal": 9}));
+    Ok(())
+}
+
+fn one_bad_replica_of_a_resolver_gets_no_tick() -> Result<()> {
+    let lab = cluster()?;
+    lab.serve_udp("web", "0.0.0.0:53")?;
+    let stale = lab.within("local", || UdpSocket::bind("0.0.0.0:53"))?;
+    thread::spawn(move || {
+        let mut message = [0; 512];
+        while let Ok((length, client)) = stale.recv_from(&mut message) {
+            (message[2], message[3]) = (0x81, 0x83);
+            stale.send_to(&message[..length], client).ok();
+        }
+    });
+    let every_second = "-m statistic --mode nth --every 2 --packet 1";
+    lab.run("client", &format!("iptables-nft -t nat -A OUTPUT -p udp {every_second} -j DNAT --to 10.42.1.11"))?;
+    let report = lab.lasthop("trace dns://10.42.2.10/web.shop --from client --repeat 4 --fail")?.expect_status(4)?;
+    assert!(report.starts_with("! Delivered to 10.42.1.11:53"), "{report}");
+    // lasthop's own question for `udp://` only has to be answered.
+    lab.lasthop("trace udp://10.42.1.11:53 --from client --fail")?.success().map(drop)
+}
+
+fn a_lost_second_question_is_got_by() -> Result<()> {
+    let lab = cluster()?;
+    lab.serve_udp("web", "0.0.0.0:5353")?;
+    lab.run("web", "iptables-nft -A INPUT -p udp -m string --algo bm --hex-string 'shop|00001c|' -j DROP")?;
+    let report = lab.lasthop("trace http://web.shop --from client")?.expect_status(1)?;
+    assert!(report.starts_with("! Dropped in web") && report.contains("the name resolved all the same"), "{report}");
+    Ok(())
+}
+
+fn a_body_that_still_arrives_has_not_stalled() -> Result<()> {
+    let lab = cluster()?;
+    let listener = lab.within("web", || TcpListener::bind("0.0.0.0:8181"))?;
+    thread::spawn(move || -> Result<()> {
+        let mut stream = listener.accept()?.0;
+        _ = stream.read(&mut [0; 999])?;
+        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 999999\r\n\r\n")?;
+        loop {
+            stream.write_all(b"more")?;
+            thread::sleep(Duration::from_millis(20));
+        }
+    });
+    let report = lab.lasthop("trace http://10.42.2.10:8181 --from client --timeout 2s --fail")?.success()?;
+    assert!(report.contains("which was still arriving"), "{report}");
+    Ok(())
+}
+
+/// curl is the oracle.
+fn certificates_are_judged() -> Result<()> {
+    let lab = cluster()?;
+    lab.make_certificate()?;
+    lab.daemon("web", "openssl s_server -accept 8443 -www -key key -cert cert", 8443)?;
+    for (name, says) in [("web.shop", "HTTP 200"), ("db.shop", "answered 200, but its certificate is for another name")]
+    {
+        let request = format!("https://{name}:8443 --resolve {name}:8443:10.42.2.10");
+        let accepted = lab.run("client", &format!("curl -sS --cacert cert {request}")).is_ok();
+        let mut trace = lab.lasthop_command(&format!("trace {request} --from client --fail"))?;
+        trace.env("SSL_CERT_FILE", "cert");
+        let report = lab.spawn("node-a", trace, "")?.finish()?.expect_status(if accepted { 0 } else { 4 })?;
+        assert!(report.contains(says), "{report}");
+    }
+    Ok(())
+}
+
+fn watch_judges_tls_by_its_turns() -> Result<()> {
+    let lab = cluster()?;
+    lab.make_certificate()?;
+    lab.daemon("web", "openssl s_server -accept 8443 -www -key key -cert cert", 8443)?;
+    lab.daemon("web", "socat -u OPENSSL-LISTEN:8444,cert=cert,key=key,verify=0,fork /dev/null", 8444)?;
+    for (port, status) in [(8443, 0), (8444, 4)] {
+        let watch = lab.attached("node-a", "watch", &format!("--fail -c 1 port {port}"))?;
+        lab.start("client", &format!("curl -sk -m 2 --tls-max 1.2 https://10.42.2.10:{port}"))?.finish()?;
+        assert!(watch.finish()?.expect_status(status)?.contains("which TLS encrypts"));
+    }
     Ok(())
 }
 

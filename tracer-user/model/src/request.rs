@@ -121,7 +121,7 @@ pub struct Attempted {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ClientEnding {
-    /// It has all that it asked for.
+    /// It has all that it asked for, or stopped reading a body that was still arriving.
     #[default]
     Answered,
     /// The server closed, or reset, the connection before that.

@@ -15,8 +15,9 @@ use lasthop_model::{Header, Mode, Record};
 /// The most recordings in one join.
 const MAX_JOINED: usize = 1024;
 
-/// How many of a command's flows are held for the end of the analysis, where the rest are not kept.
-const MAX_WEIGHED: usize = 64;
+/// How many of a command's flows are held for the end of the analysis, where the rest are not kept. Healthy
+/// connections may take only a quarter of that.
+const MAX_WEIGHED: usize = 256;
 
 /// An open recording.
 pub struct Replay {
@@ -73,20 +74,29 @@ impl Replay {
     /// open at one time are in memory.
     pub(super) fn flows(self, mut take: impl FnMut(Flow) -> Result<()>) -> Result<Report> {
         // The end of the analysis weighs a trace's flows against each other, and sums up those of `--repeat`.
-        let needed = match self.header().mode {
-            Mode::Target { .. } => usize::MAX,
-            Mode::Command { .. } => MAX_WEIGHED,
-            Mode::Watch { .. } => 0,
-        };
-        let (mut analysis, mut held) = (Analysis::new(self.header().clone()), Vec::new());
-        self.records(|record| {
-            match analysis.feed(record) {
-                Some(flow) if held.len() < needed => held.push(flow),
-                Some(flow) => flow.into_story().into_iter().try_for_each(&mut take)?,
-                None => {}
+        let mode = self.header().mode.clone();
+        let is_needed = |flow: &Flow, held: usize| match mode {
+            Mode::Target { .. } => true,
+            Mode::Command { .. } if flow.succeeded() && !flow.is_lookup() && !flow.has_onward_flows() => {
+                held < MAX_WEIGHED / 4
             }
-            Ok(true)
+            Mode::Command { .. } => held < MAX_WEIGHED,
+            Mode::Watch { .. } => false,
+        };
+        let (mut analysis, mut held, mut latest) = (Analysis::new(self.header().clone()), Vec::new(), None);
+        self.records(|record| {
+            let spare = match analysis.feed(record) {
+                Some(flow) if is_needed(&flow, held.len()) => {
+                    held.push(flow);
+                    None
+                }
+                // If a command fails though all its flows succeed, its last flow is the one to say so.
+                Some(flow) if matches!(mode, Mode::Command { .. }) => latest.replace(flow),
+                flow => flow,
+            };
+            spare.into_iter().flat_map(Flow::into_story).try_for_each(&mut take).map(|()| true)
         })?;
+        held.extend(latest);
         let mut report = analysis.finish(held);
         report.flows.drain(..).try_for_each(take)?;
         Ok(report)

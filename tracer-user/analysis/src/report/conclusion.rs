@@ -3,14 +3,14 @@
 //! A flow's outcome never changes here. It gains a [`Context`], which decides its sign and whether it leads the report.
 //! Running this again, as a join does, starts from the outcomes afresh.
 
-use lasthop_model::{Basis, Mode, dns};
+use lasthop_model::{Basis, Mode};
+use rustc_hash::FxHashMap;
 
-use super::{CommandResult, Context, Effect, Flow, Outcome, Report, Standing, story};
+use super::{CommandResult, Context, Effect, Flow, Outcome, Report, Standing, excuses, story};
 use crate::request::words;
 
-/// A client that falls back to another address has begun that connection within this many nanoseconds, or once the
-/// first has timed out.
-const FALLBACK: u64 = 1_000_000_000;
+/// A flow is weighed against this many of the client's flows before it, and as many after.
+const NEIGHBOURS: usize = 64;
 
 pub fn conclude(report: &mut Report) {
     let mode =
@@ -21,7 +21,7 @@ pub fn conclude(report: &mut Report) {
     if let Some(mode) = mode {
         let roots: Vec<usize> = (0..flows.len()).filter(|&index| flows[index].parent().is_none()).collect();
         add_lookup_times(flows, &roots);
-        excuse_failures(flows, &roots, report.command);
+        excuse_failures(flows, &roots, report.command, matches!(mode, Mode::Target { .. }));
         add_client_failure(report, &mode);
     }
     story::tell(&mut report.flows);
@@ -34,15 +34,16 @@ fn set(flow: &mut Flow, effect: Effect, text: String) {
 /// Says for each failed onward flow whose it was and whether its proxy did without it, and for the others where they led.
 pub(super) fn within_stories(flows: &mut [Flow]) {
     flows.iter_mut().for_each(|flow| flow.verdict.context = None);
+    // When the last connection began that was opened for each flow and succeeded.
+    let successes = flows.iter().filter(|flow| flow.succeeded() && flow.parent().is_some() && !flow.is_lookup());
+    let last_success: FxHashMap<usize, u64> = successes.filter_map(|flow| Some((flow.parent()?, flow.began))).collect();
     for index in 0..flows.len() {
         let (flow, Some(opened)) = (&flows[index], &flows[index].request.opened_by) else { continue };
         if flow.succeeded() {
             continue;
         }
         let ancestors = || story::ancestry(flows, index).skip(1).map(|index| &flows[index]);
-        let is_retry =
-            |other: &Flow| other.parent() == flow.parent() && other.began >= flow.began && !other.is_lookup();
-        let retried = flows.iter().any(|other| is_retry(other) && other.succeeded());
+        let retried = last_success.get(&opened.flow).is_some_and(|&began| began >= flow.began);
         let answered = ancestors().any(|ancestor| ancestor.verdict.answer.as_ref().is_some_and(|answer| answer.ok));
         let inferred = if opened.basis == Basis::Inferred { " (the link is inferred)" } else { "" };
         let request = ancestors().last().map_or("", |root| &root.original.destination);
@@ -96,20 +97,17 @@ fn add_lookup_times(flows: &mut [Flow], roots: &[usize]) {
 }
 
 /// Marks the failed flows that did not make the client fail, and their onward flows with them.
-fn excuse_failures(flows: &mut [Flow], roots: &[usize], command: Option<CommandResult>) {
+fn excuse_failures(flows: &mut [Flow], roots: &[usize], command: Option<CommandResult>, own_client: bool) {
     let succeeded = command.is_some_and(|command| command.status == Some(0));
-    let own = || roots.iter().map(|&index| &flows[index]);
-    let excuses: Vec<Option<(Effect, &str)>> = flows
-        .iter()
-        .map(|flow| match flow.parent() {
-            None if flow.succeeded() => None,
-            None if flow.is_lookup() => excuse_for_lookup(flow, own()),
-            None if command.is_some() && own().any(|other| is_fallback(flow, other)) => {
-                Some((Effect::GotBy, "the client fell back to the other address family"))
-            }
-            _ => None,
-        })
-        .collect();
+    let mut excuses = vec![None; flows.len()];
+    for (place, &index) in roots.iter().enumerate().filter(|(_, index)| !flows[**index].succeeded()) {
+        let near = roots[place.saturating_sub(NEIGHBOURS)..].iter().take(2 * NEIGHBOURS + 1);
+        let others: Vec<&Flow> = near.filter(|&&other| other != index).map(|&other| &flows[other]).collect();
+        excuses[index] = match &flows[index] {
+            flow if flow.is_lookup() => excuses::for_lookup(flow, &others, own_client),
+            flow => command.and_then(|_| excuses::for_connection(flow, &others)),
+        };
+    }
     for index in 0..flows.len() {
         let inherited = story::ancestry(flows, index).last().and_then(|root| excuses[root]);
         let lost = flows[index].verdict.standing() == Standing::Lost;
@@ -119,50 +117,6 @@ fn excuse_failures(flows: &mut [Flow], roots: &[usize], command: Option<CommandR
             set(&mut flows[index], effect, before + text);
         }
     }
-}
-
-fn excuse_for_lookup<'a>(
-    flow: &Flow,
-    others: impl Iterator<Item = &'a Flow> + Clone,
-) -> Option<(Effect, &'static str)> {
-    let later = || others.clone().filter(|other| other.began > flow.began);
-    let Some(question) =
-        flow.request.questions.last().filter(|last| last.code.is_some() && flow.verdict.outcome == Outcome::Delivered)
-    else {
-        let resolved =
-            later().any(|other| other.is_lookup() && other.succeeded()) && later().any(|other| !other.is_lookup());
-        return resolved.then_some((Effect::GotBy, "a later look-up succeeded"));
-    };
-    let first_label = |name: &'_ str| name.split('.').next().map(str::to_owned);
-    let names = |other: &'a Flow| other.request.questions.iter().map(|asked| &*asked.name);
-    let is_stem = |name: &str| question.name.strip_prefix(name).is_some_and(|suffix| suffix.starts_with('.'));
-    let resolved = others.clone().filter(|other| other.succeeded()).any(|other| {
-        let has_records = other.request.questions.iter().any(|asked| !asked.empty);
-        has_records && names(other).any(|name| first_label(name) == first_label(&question.name))
-    });
-    let is_negative = [dns::NXDOMAIN, dns::NOERROR].into_iter().any(|code| question.code == Some(dns::code_name(code)));
-    match is_negative {
-        true if resolved || others.clone().flat_map(names).any(is_stem) => {
-            Some((Effect::Expected, "that is a step of the search path"))
-        }
-        // The name was found elsewhere, such as in `hosts`, or it was not the one that the client needed.
-        true if later().any(|other| !other.is_lookup()) => Some((Effect::Expected, "the client went on to connect")),
-        _ => resolved.then_some((Effect::GotBy, "another look-up succeeded")),
-    }
-}
-
-/// Whether `other` is the connection that a client made in place of `failed`, to the same port in the other family.
-fn is_fallback(failed: &Flow, other: &Flow) -> bool {
-    let lasted = failed.packets.iter().flat_map(|packet| &packet.hops).map(|hop| hop.time).max().unwrap_or(0);
-    let is_twin = failed
-        .original
-        .to()
-        .zip(other.original.to())
-        .is_some_and(|(one, other)| one.port == other.port && one.address.is_ipv4() != other.address.is_ipv4());
-    is_twin
-        && failed.request.timing.connect.is_none()
-        && other.request.timing.connect.is_some()
-        && other.began.checked_sub(failed.began).is_some_and(|later| later <= lasted.saturating_add(FALLBACK))
 }
 
 /// Makes sure that the report says that the client failed: in its first line unless a loss explains it, else in a note.

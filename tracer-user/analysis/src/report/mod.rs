@@ -5,6 +5,7 @@ mod conclusion;
 mod coverage;
 mod decisions;
 mod evidence;
+mod excuses;
 mod flow;
 mod hops;
 mod leading;

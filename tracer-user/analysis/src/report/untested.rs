@@ -3,11 +3,18 @@
 use super::flow::Setting;
 use crate::diagnosis::Case;
 use crate::journey::Kind;
+use crate::request::Exchange;
 use lasthop_model::{Direction, IpvsStep, Mode, Observed, Outcome, RouteKind, ServicesAt, VirtualServerAt};
 
 /// `server` is the process that took the flow.
 pub fn untested(case: &Case<'_>, setting: Setting<'_>, server: Option<&str>) -> Vec<String> {
     let (mode, mut untested) = (&setting.header.mode, Vec::from_iter(unlinked(setting, server)));
+    if case.finding.outcome == Outcome::Delivered {
+        let exchange = Exchange::new(case.journey, setting.observations);
+        let is_sealed = exchange.is_tls() && matches!(mode, Mode::Watch { .. });
+        let sealed = is_sealed.then_some("what the server answered, which TLS encrypts; trace its URL to read that");
+        untested.extend(exchange.unread_answer().or(sealed).map(str::to_owned));
+    }
     let (handshake_only, single) = match mode {
         Mode::Watch { .. } => return untested,
         Mode::Target { handshake_only, repeat, .. } => (*handshake_only, *repeat == 1),

@@ -94,7 +94,13 @@ fn answer(case: &Case<'_>, setting: Setting<'_>, outcome: Outcome) -> (Option<Ju
     let ended = Some(setting.ended).filter(|_| setting.doubt.is_none());
     let judged = request::judge(
         exchange,
-        Circumstances { facts: case.facts, outcome, ended, command_failed: setting.command_failed },
+        Circumstances {
+            facts: case.facts,
+            outcome,
+            ended,
+            command_failed: setting.command_failed,
+            watching: matches!(setting.header.mode, Mode::Watch { .. }),
+        },
     );
     // Finding a socket's process takes a search of /proc, which a healthy flow is worth only if it proves little else.
     let handshake_only = matches!(setting.header.mode, Mode::Target { handshake_only: true, repeat: 1, .. });

@@ -18,6 +18,8 @@ pub struct Circumstances<'a> {
     /// When lasthop stopped waiting. None if events are missing, so that an answer may be among them.
     pub ended: Option<u64>,
     pub command_failed: bool,
+    /// Nothing but the packets can tell how the client fared.
+    pub watching: bool,
 }
 
 pub struct Judged {
@@ -44,8 +46,8 @@ pub fn judge(exchange: Exchange<'_>, circumstances: Circumstances<'_>) -> Option
         (Some(EarlyClose::ClientBeforeAnswer), _) => Some(by_the_packets(AnswerKind::Silent, "the client had closed")),
         (_, Outcome::Delivered) => {
             let own = attempted.and_then(|seen| of_own_client(exchange, seen));
-            own.or_else(|| none_came(exchange, circumstances).filter(|_| is_due || exchange.last_word().is_some()))
-                .or_else(|| of_payload(exchange, circumstances))
+            let read = || of_payload(exchange, circumstances).filter(|_| attempted.is_none());
+            own.or_else(|| none_came(exchange, circumstances)).or_else(read)
         }
         (_, Outcome::Unknown) => None,
         // The server may have answered, but the verdict is about a packet that the client lacks.
@@ -63,7 +65,7 @@ pub fn judge(exchange: Exchange<'_>, circumstances: Circumstances<'_>) -> Option
 /// How the server ended the connection, if it did so before the client.
 fn server_ending(exchange: Exchange<'_>) -> Option<AnswerKind> {
     let close = exchange.close(Direction::Reply)?;
-    let asked = exchange.data(Direction::Request).next_back().map_or(0, |last| last.first().time);
+    let asked = exchange.messages(Direction::Request).next_back().map_or(0, |last| last.first().time);
     let gave_up = exchange
         .close(Direction::Request)
         .map(|own| own.first().time)
@@ -107,8 +109,10 @@ fn alert(sender: Direction, code: u8) -> Judged {
     }
 }
 
-fn dns(exchange: Exchange<'_>) -> Option<Judged> {
-    let answer = lookup::answer(exchange.observations)?;
+/// `refused` says that lasthop's own client lacks the record that it asked for.
+fn dns(exchange: Exchange<'_>, refused: bool) -> Option<Judged> {
+    let mut answer = lookup::answer(exchange.observations)?;
+    answer.ok &= !refused;
     Some(Judged { predicate: (!answer.ok).then(|| format!("answered {}", answer.detail)), answer })
 }
 
@@ -134,11 +138,17 @@ fn of_own_client(exchange: Exchange<'_>, seen: &Attempted) -> Option<Judged> {
     };
     let judged = match (&seen.reply, seen.partial_body, seen.ending) {
         (Some(Reply::TlsAlert { code }), ..) => Some(alert(Direction::Reply, *code)),
-        (Some(Reply::Dns(_)), _, ClientEnding::Answered) => dns(exchange),
-        (_, Some(body), _) if !seen.refused => Some(short_body(status, kind, body)),
+        (Some(Reply::Dns(_)), _, ClientEnding::Answered) => dns(exchange, seen.refused),
+        (_, Some(body), ending) if !seen.refused && ending != ClientEnding::Answered => {
+            Some(short_body(status, kind, body))
+        }
         (Some(Reply::Http { status }), ..) => Some(http(*status)),
         (None, ..) if seen.refused => {
             Some(failed(own_kind, "an error".into(), "answered with an error, which --no-payload leaves out".into()))
+        }
+        (None, _, ClientEnding::Answered) if seen.first_byte.is_some() => {
+            let detail = "success, whose status --no-payload leaves out".into();
+            Some(Judged { answer: Answer { ok: true, kind: AnswerKind::Http, detail }, predicate: None })
         }
         (.., ClientEnding::Reset | ClientEnding::Closed) => Some(hung_up(kind)),
         (.., ClientEnding::OtherProtocol) => Some(failed(
@@ -178,10 +188,13 @@ fn waited(exchange: Exchange<'_>, since: u64, ended: u64) -> Option<u64> {
 /// A close, a reset or silence in place of an answer.
 fn none_came(exchange: Exchange<'_>, circumstances: Circumstances<'_>) -> Option<Judged> {
     let timed_out = exchange.attempted().is_some_and(|seen| seen.ending != ClientEnding::Answered);
-    let is_due = exchange.ends_with_a_request() || (circumstances.command_failed && !exchange.is_refused());
+    let is_encrypted_request = circumstances.watching && exchange.is_tls();
+    let is_due = exchange.ends_with_a_request()
+        || is_encrypted_request
+        || (circumstances.command_failed && !exchange.is_refused());
     let query = lookup::unanswered(exchange.observations).filter(|&time| exchange.is_all_seen_since(time));
     let request = exchange.unanswered().map(|request| request.first().time).filter(|_| is_due).or(query);
-    let last_sent = || exchange.data(Direction::Request).next_back().map(|last| last.first().time);
+    let last_sent = || exchange.messages(Direction::Request).next_back().map(|last| last.first().time);
     let asked =
         if timed_out { request.or_else(last_sent)? } else { request.filter(|_| exchange.attempted().is_none())? };
     let ended = circumstances.ended.or(timed_out.then_some(asked))?;
@@ -198,7 +211,18 @@ fn none_came(exchange: Exchange<'_>, circumstances: Circumstances<'_>) -> Option
 
 /// The answer that was read in the packets.
 fn of_payload(exchange: Exchange<'_>, circumstances: Circumstances<'_>) -> Option<Judged> {
-    match exchange.last_word()?.what {
+    if let Some(status) = exchange.server_error() {
+        return Some(http(status));
+    }
+    let last = exchange.last_word()?;
+    match last.what {
+        // More requests followed, and their responses went unreported.
+        Observed::HttpResponse { .. }
+            if exchange.journey.unreported.is_some()
+                && exchange.messages(Direction::Request).any(|next| next.first().time > last.time) =>
+        {
+            None
+        }
         Observed::TlsAlert { sender, code } => Some(alert(sender, code)),
         Observed::HttpResponse { status, .. } => {
             let stopped = || {
@@ -212,7 +236,7 @@ fn of_payload(exchange: Exchange<'_>, circumstances: Circumstances<'_>) -> Optio
             let body = exchange.partial_body().filter(|_| status < 400 && circumstances.ended.is_some());
             Some(body.and_then(|body| Some(short_body(Some(status), stopped()?, body))).unwrap_or_else(|| http(status)))
         }
-        Observed::DnsQuery(_) | Observed::DnsResponse(_) => dns(exchange),
+        Observed::DnsQuery(_) | Observed::DnsResponse(_) => dns(exchange, false),
         _ => None,
     }
 }

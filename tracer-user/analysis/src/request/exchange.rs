@@ -1,8 +1,11 @@
 //! Whose turn it is on a flow, from its packets and from what was read in them.
 
-use lasthop_model::{Attempted, Body, Direction, Observation, Observed, PartialBody, Transport, dns};
+use lasthop_model::{Attempted, Body, ClientEnding, Direction, Observation, Observed, PartialBody, Transport, dns};
 
 use crate::journey::{Journey, Kind, Trail, may_close_tls};
+
+/// The most bytes in a record that holds only an alert, or one of HTTP/2's control frames.
+const LONGEST_TLS_HOUSEKEEPING: u32 = 60;
 
 #[derive(Clone, Copy)]
 pub struct Exchange<'a> {
@@ -36,19 +39,35 @@ impl<'a> Exchange<'a> {
             .find(|trail| (trail.closes() || trail.kind == Kind::Reset) && trail.first().time > opened)
     }
 
-    /// The client's first data that no data from the server has followed. None if an unreported packet may have.
+    pub fn is_tls(&self) -> bool {
+        self.observations.iter().any(|one| one.what == Observed::TlsHello)
+    }
+
+    /// As [`Self::data`], without the small records with which TLS and HTTP/2 keep house. Nobody answers those.
+    pub(super) fn messages(
+        &self,
+        sender: Direction,
+    ) -> impl DoubleEndedIterator<Item = &'a Trail<'a>> + Clone + use<'a> {
+        let (is_tls, first) = (self.is_tls(), self.data(sender).next().map(|first| first.first().time));
+        self.data(sender).filter(move |trail| match trail.tcp().filter(|_| Some(trail.first().time) != first) {
+            Some(tcp) if is_tls && sender == Direction::Request => tcp.payload > LONGEST_TLS_HOUSEKEEPING,
+            // Other systems' keepalive probe has one byte.
+            Some(tcp) if is_tls || sender == Direction::Request => tcp.payload > 1 && !may_close_tls(tcp),
+            _ => true,
+        })
+    }
+
+    /// The client's first message that no message from the server has followed. None if an unreported packet may have.
     pub(super) fn unanswered(&self) -> Option<&'a Trail<'a>> {
-        let answer = self.data(Direction::Reply).next_back();
+        let answer = self.messages(Direction::Reply).next_back();
         let is_later = |request: &&Trail<'_>| match (answer, request.tcp()) {
             (None, _) => true,
             (Some(answer), None) => request.first().time > answer.first().time,
             (Some(answer), Some(tcp)) => {
-                let is_new = answer.tcp().is_some_and(|answer| is_after(tcp.seq.wrapping_add(tcp.payload), answer.ack));
-                // Other systems' keepalive probe has one byte.
-                is_new && tcp.payload > 1 && !may_close_tls(tcp)
+                answer.tcp().is_some_and(|answer| is_after(tcp.seq.wrapping_add(tcp.payload), answer.ack))
             }
         };
-        self.data(Direction::Request).find(is_later).filter(|request| self.is_all_seen_since(request.first().time))
+        self.messages(Direction::Request).find(is_later).filter(|request| self.is_all_seen_since(request.first().time))
     }
 
     pub(super) fn is_all_seen_since(&self, time: u64) -> bool {
@@ -111,11 +130,38 @@ impl<'a> Exchange<'a> {
         })
     }
 
-    /// Whether the last thing that was read is a request.
+    /// Whether the last thing that was read is a request, or a ClientHello to which the server has said nothing.
     pub fn ends_with_a_request(&self) -> bool {
-        let is_request = |last: &Observation| {
-            matches!(last.what, Observed::HttpRequest | Observed::TlsHello | Observed::DnsQuery(_))
-        };
-        self.last_word().is_some_and(is_request)
+        self.last_word().is_some_and(|last| match last.what {
+            Observed::TlsHello => self.data(Direction::Reply).all(|reply| reply.first().time < last.time),
+            _ => matches!(last.what, Observed::HttpRequest | Observed::DnsQuery(_)),
+        })
+    }
+
+    /// The status of the last response that blames the server, of however many the connection carried.
+    pub(super) fn server_error(&self) -> Option<u16> {
+        self.observations.iter().rev().find_map(|one| match one.what {
+            Observed::HttpResponse { status: status @ 500.., .. } => Some(status),
+            _ => None,
+        })
+    }
+
+    /// False if a verdict would surely find no fault with the answer. It is quicker to tell than the verdict.
+    pub fn may_have_failed(&self) -> bool {
+        self.is_refused() || self.server_error().is_some() || self.awaited_since().is_some()
+    }
+
+    /// What keeps the answer from being known, if a request was recognised and something does.
+    pub(crate) fn unread_answer(&self) -> Option<&'static str> {
+        match (self.attempted(), self.last_word()) {
+            (Some(seen), _) => {
+                let stopped = seen.ending == ClientEnding::Answered && seen.partial_body.is_some();
+                stopped.then_some("the rest of the body, which was still arriving when --timeout ran out")
+            }
+            (None, Some(last)) if last.what == Observed::HttpRequest && !self.is_all_seen_since(last.time) => {
+                Some("the response's status, which came after more packets than are reported")
+            }
+            _ => None,
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use lasthop_analysis::report::Analysis;
-use lasthop_model::{FlowId, Sighting, TcpFlags, Transport};
+use lasthop_model::{FlowId, Observed, Sighting, TcpFlags, Transport};
 use rustc_hash::FxHashSet;
 
 use super::clock::{MILLISECOND, SECOND};
@@ -174,8 +174,12 @@ impl OpenFlows for Lookup<'_> {
     }
 
     fn was_answered(&self, flow: FlowId, from: u64, until: u64) -> bool {
+        // A TLS server sends session tickets after it has read the request, and they look like any answer.
+        let is_tls = self.analysis.observations(flow).iter().any(|one| one.what == Observed::TlsHello);
         let answers = |sighting: &Sighting| match sighting.headers.own().transport {
-            Transport::Tcp(tcp) => tcp.payload > 0 || tcp.flags.has(TcpFlags::FIN) || tcp.flags.has(TcpFlags::RST),
+            Transport::Tcp(tcp) => {
+                (tcp.payload > 0 && !is_tls) || tcp.flags.has(TcpFlags::FIN) || tcp.flags.has(TcpFlags::RST)
+            }
             _ => true,
         };
         let mut replies = self.analysis.sightings(flow).iter().filter(|sighting| sighting.direction.is_reply());

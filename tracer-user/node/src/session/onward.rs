@@ -5,7 +5,7 @@ use std::ops::Range;
 use lasthop_analysis::journey::Journey;
 use lasthop_analysis::report::Analysis;
 use lasthop_analysis::request::Exchange;
-use lasthop_model::{Direction, FlowId, LinkedBy, Observation, Observed, Origin, Outcome, Stage};
+use lasthop_model::{Direction, DnsResponse, FlowId, LinkedBy, Observation, Observed, Origin, Outcome, Stage};
 
 use super::flows::Flows;
 use super::links::{Entry, Link};
@@ -38,9 +38,13 @@ pub fn confirm(parent: FlowId, flows: &Flows, analysis: &Analysis) -> (Vec<Onwar
     };
     let first_marked = links().filter(|(.., link)| !link.is_guess()).map(|(.., link)| link.time).min();
     let is_plausible = |flow: FlowId, link: Link| {
+        if link.by == LinkedBy::Question {
+            return !was_answered_before(flow, link, analysis);
+        }
         // What the server opens once it has passed the request on, or has answered it, is for something else.
+        let may_be_tickets = exchange.is_tls() && link.by == LinkedBy::Thread;
         let too_late = first_marked.is_some_and(|marked| marked < link.time)
-            || last_answer.is_some_and(|answer| (link.served..link.time).contains(&answer));
+            || (!may_be_tickets && last_answer.is_some_and(|answer| (link.served..link.time).contains(&answer)));
         !link.is_guess() || !(too_late || (link.by == LinkedBy::Timing && was_served && has_failed(flow)))
     };
     let confirmed = |(flow, own, link): (FlowId, &Entry, Link)| {
@@ -65,6 +69,20 @@ pub fn confirm(parent: FlowId, flows: &Flows, analysis: &Analysis) -> (Vec<Onwar
     let failed = entry.suspects.iter().filter(|&&suspect| has_failed(suspect)).count() as u32;
     let unlinked = (onward.is_empty() && !was_served).then_some(Observed::Unlinked { failed });
     (onward, unlinked)
+}
+
+/// Whether a resolver had answered the question, as from its cache, before it asked it for some other client.
+fn was_answered_before(onward: FlowId, link: Link, analysis: &Analysis) -> bool {
+    let asked = analysis.observations(onward).iter().find_map(|one| match &one.what {
+        Observed::DnsQuery(question) if one.time >= link.time => Some(question),
+        _ => None,
+    });
+    let mut earlier = analysis.observations(link.parent).iter().filter(|one| one.time < link.time);
+    let last = earlier.rfind(|one| match &one.what {
+        Observed::DnsQuery(question) | Observed::DnsResponse(DnsResponse { question, .. }) => Some(question) == asked,
+        _ => false,
+    });
+    last.is_some_and(|last| matches!(last.what, Observed::DnsResponse(_)))
 }
 
 /// The times within which an onward flow carried only its parent's request. None if it carried another at once.

@@ -48,8 +48,8 @@ pub struct Status {
     pub socket: Option<SocketId>,
     /// Since when the client has been waiting for an answer, or for the rest of one.
     pub awaited_since: Option<u64>,
-    /// Its last request was recognised, and has had no response.
-    pub asking: bool,
+    /// A verdict may find fault with its answer.
+    pub may_have_failed: bool,
     /// Its last response says that the request failed.
     pub refused: bool,
     /// If it reached a socket on this node and has carried no data: for how long its server may yet open a flow for it.
@@ -84,7 +84,7 @@ impl Status {
         let exchange = Exchange::new(&journey, observations);
         Some(Self {
             awaited_since: exchange.awaited_since().filter(|_| !closed),
-            asking: exchange.ends_with_a_request(),
+            may_have_failed: exchange.may_have_failed(),
             refused: exchange.is_refused(),
             proxy_wait: proxy_wait(&journey, exchange).filter(|_| finding.outcome == Outcome::Delivered),
             outcome: finding.outcome,

@@ -80,12 +80,16 @@ fn is_story_over(flows: &Flows, root: FlowId, now: u64, timeout: u64) -> bool {
 
 /// Whether the request on a flow failed, as far as its own answer and its onward flows show.
 fn has_failed_request(session: &Session<'_>, flow: FlowId) -> bool {
-    session.flows.story(flow).into_iter().filter_map(|(member, open)| Some((member, open.status?))).any(
-        |(member, status)| {
-            let silent = status.asking && status.awaited_since.is_some_and(|since| since + SECOND < session.read_until);
-            status.refused || silent || (member != flow && status.final_loss)
-        },
-    )
+    let has_failed = |member: FlowId, status: Status| {
+        let verdict = || session.analysis.preview(member, session.read_until).map(|preview| preview.verdict);
+        (member != flow && status.final_loss)
+            || (status.may_have_failed && verdict().is_some_and(|verdict| verdict.failed_answer().is_some()))
+    };
+    session
+        .flows
+        .story(flow)
+        .into_iter()
+        .any(|(member, open)| open.status.is_some_and(|status| has_failed(member, status)))
 }
 
 impl Watch {

@@ -12,10 +12,7 @@ const WEB: &str = "10.43.0.80:80";
 pub fn run(table: &mut Table) -> Result<()> {
     let lab = Lab::new()?;
     lab.proxy(Proxy::Iptables)?;
-    lab.run(
-        "web",
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=web -keyout key -out cert",
-    )?;
+    lab.make_certificate()?;
     lab.daemon("web", "openssl s_server -accept 8443 -www -key key -cert cert", 8443)?;
     for (what, target, (limit, milliseconds)) in [
         ("a handshake", WEB, ("0.3 s, 32 MB", 300)),
