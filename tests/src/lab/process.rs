@@ -1,5 +1,6 @@
 //! A program in the lab, which cannot outlive its guard.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
@@ -76,11 +77,20 @@ impl Process {
 
     /// The value of `key` for each of its file descriptors that has one in `/proc/PID/fdinfo`.
     pub fn descriptor_numbers(&self, key: &str) -> Result<Vec<u64>> {
-        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", self.id()))?.flatten();
-        let value = |about: String| {
-            about.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')?.trim().parse().ok())
-        };
-        Ok(descriptors.filter_map(|entry| value(fs::read_to_string(entry.path()).ok()?)).collect())
+        Ok(self.descriptors()?.filter_map(|about| number(&about, key)).collect())
+    }
+
+    /// The bytes of the BPF maps and programs that it holds. One that has several descriptors counts once.
+    pub fn bpf_memory(&self) -> Result<u64> {
+        let size =
+            |about: String| Some(((number(&about, "map_id"), number(&about, "prog_id")), number(&about, "memlock")?));
+        Ok(self.descriptors()?.filter_map(size).collect::<BTreeMap<_, _>>().into_values().sum())
+    }
+
+    /// What `fdinfo` says of each descriptor.
+    fn descriptors(&self) -> Result<impl Iterator<Item = String>> {
+        let entries = fs::read_dir(format!("/proc/{}/fdinfo", self.id()))?.flatten();
+        Ok(entries.filter_map(|entry| fs::read_to_string(entry.path()).ok()))
     }
 
     /// Waits for a state that this program is to bring about, and fails at once if it ends first.
@@ -144,4 +154,9 @@ fn contents(file: &File) -> Result<String> {
     let mut bytes = vec![0; file.metadata()?.len().try_into()?];
     file.read_exact_at(&mut bytes, 0)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The number in a line of `fdinfo`, such as `prog_id: 7`.
+fn number(about: &str, key: &str) -> Option<u64> {
+    about.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')?.trim().parse().ok())
 }

@@ -31,7 +31,7 @@ pub fn run(table: &mut Table) -> Result<()> {
     }
 
     let waiting = lab.attached("node-a", "trace", "-- sleep 60")?;
-    let locked = megabytes(waiting.descriptor_numbers("memlock")?.iter().sum());
+    let locked = megabytes(waiting.bpf_memory()?);
     table.add(Row { measure: "Kernel memory for its maps and programs".into(), lasthop: locked, ..Row::default() });
     Ok(())
 }
