@@ -178,6 +178,7 @@ pub fn note_established(sock: Sock) {
 
 /// Called as the current process connects. If it holds one of the latest followed connections, it serves that flow,
 /// though it has read nothing yet. A TCP proxy works so, and no probe on `accept` is needed to tell.
+/// If it serves none, it has work of its own, which may go on while it serves the next.
 #[inline(always)]
 pub fn note_connecting() {
     let now = now();
@@ -189,6 +190,9 @@ pub fn note_connecting() {
             connection.until = 0;
             note_served(action::ACCEPTED, connection.flow, (connection.ports >> 16) as u16);
         }
+    }
+    if serving().is_none() {
+        *hints::last_other_read(Ids::current()) = now;
     }
 }
 

@@ -23,7 +23,7 @@ pub fn all() -> Vec<Test> {
         "answers": fail_turns_only_a_failed_request_into_4, diff_tells_each_failure_from_health, headers_are_sent_and_not_kept,
         no_payload_keeps_no_answer, redact_replaces_the_question, repeat_sums_up_losses_and_times, a_signal_is_the_command_s_result,
         one_bad_replica_of_a_resolver_gets_no_tick, a_lost_second_question_is_got_by, a_body_that_still_arrives_has_not_stalled,
-        certificates_are_judged,
+        certificates_are_judged, a_server_s_own_connections_are_not_blamed,
     );
     let watches = group!("answers": watch_waits_for_a_late_answer, watch_reports_a_kept_connection_s_first_failure, watch_tells_one_story, watch_judges_tls_by_its_turns);
     traces.into_iter().chain(watches.map(Test::alone)).map(Test::native_only).collect()
@@ -241,13 +241,28 @@ fn watch_reports_a_kept_connection_s_first_failure() -> Result<()> {
 fn watch_tells_one_story() -> Result<()> {
     let lab = cluster()?;
     lab.daemon("local", "socat TCP-LISTEN:8181,fork,reuseaddr TCP:10.42.2.10:8282", 8181)?;
-    for filter in ["port 8181", "port 8181 or port 8282"] {
-        let watch = lab.attached("node-a", "watch", &format!("--json -c 1 -w a.hop {filter}"))?;
-        lab.start("client", "curl -s 10.42.1.11:8181")?.finish()?;
+    // Only the flows that the filter selects are counted.
+    for (count, filter) in [(2, "port 8181"), (4, "port 8181 or port 8282")] {
+        let mut watch = lab.attached("node-a", "watch", &format!("--json -c {count} -w a.hop {filter}"))?;
+        for lines in [2, 4] {
+            lab.start("client", "curl -s 10.42.1.11:8181")?.finish()?;
+            watch.until("two more lines", |watch| Ok(watch.stdout()?.lines().count() >= lines))?;
+        }
         let live = watch.finish()?.expect_status(1)?;
-        let story: Value = serde_json::from_str(&live)?;
-        judge(&lab, &story["flows"][1], &[Outcome("rejected"), Cause("no-listener"), OpenedBy("socat 0")])?;
+        let lines: Vec<Value> = live.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+        for (line, opener) in [(1, "socat 0"), (3, "socat 2")] {
+            judge(&lab, &lines[line]["flows"][0], &[Outcome("rejected"), Cause("no-listener"), OpenedBy(opener)])?;
+        }
         assert_eq!(lab.lasthop("show --json a.hop")?.expect_status(1)?, live);
     }
     Ok(())
+}
+
+/// This process is the server, and it also keeps connecting to a closed port, as a client of some other service would.
+fn a_server_s_own_connections_are_not_blamed() -> Result<()> {
+    let lab = cluster()?;
+    FaultyWeb(Fault::NeverAnswers).take(&lab)?;
+    lab.keep_doing("web", || drop(TcpStream::connect("10.42.1.11:9")))?;
+    let flow = lab.lasthop("trace --json --from client -- sh -c 'sleep 0.3; curl -s -m 1 10.43.0.80'")?.only_flow()?;
+    judge(&lab, &flow, &[Outcome("delivered"), Answer("false silent")])
 }

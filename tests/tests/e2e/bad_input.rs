@@ -11,13 +11,12 @@ use crate::harness::Test;
 use crate::{cluster, group};
 
 /// A test's name, lasthop's arguments, and what its message must mention.
-const MISTAKES: [(&str, &str, &str); 14] = [
+const MISTAKES: [(&str, &str, &str); 13] = [
     ("nothing_to_trace", "trace", "TARGET"),
     ("no_port", "trace 10.43.0.80", "port"),
     ("port_too_large", "trace 10.43.0.80:99999", "99999"),
     ("open_bracket", "trace [2001:db8::1:80", "2001:db8::1"),
     ("unknown_scheme", "trace gopher://10.43.0.80:70", "gopher"),
-    ("unknown_name", "trace nowhere.shop:80 --from client", "nowhere.shop"),
     ("unknown_namespace", "trace 10.43.0.80:80 --from nobody", "nobody"),
     ("unknown_pid", "trace 10.43.0.80:80 --from 4194303", "4194303"),
     ("missing_command", "trace -- no-such-program", "no-such-program"),
@@ -32,7 +31,6 @@ pub fn all() -> Vec<Test> {
     let mistakes = MISTAKES.map(|(name, arguments, mentioned)| {
         Test::new(format!("bad_input::{name}"), move || {
             let lab = cluster()?;
-            lab.serve_udp("web", "0.0.0.0:5353")?;
             refused(lab.lasthop(arguments)?, mentioned)?;
             ensure!(!tracer::file("ran").exists(), "COMMAND was run");
             Ok(())

@@ -110,7 +110,7 @@ pub fn lasthop_state(context: RawTracePointContext) {
     if new == SYN_SENT && !watching() && entry(&TASKS, &Task::current().0).is_some() {
         trace_socket(sock.inode());
     }
-    if new == SYN_SENT && active() {
+    if new == SYN_SENT && (active() || !watching()) {
         servers::note_connecting();
     } else if (old, new) == (SYN_RECV, ESTABLISHED) && active() {
         servers::note_established(sock);

@@ -1,5 +1,6 @@
 //! Prints reports. Live commands and `show` share it, so a replay equals the live output byte for byte.
 
+use std::borrow::Cow;
 use std::io::{self, BufWriter, ErrorKind, Write};
 
 use anstream::AutoStream;
@@ -37,6 +38,8 @@ pub struct Printer {
     losses: Option<Losses>,
     /// The coverage that the last JSON line gave.
     last_coverage: Option<Coverage>,
+    /// How many flows the JSON lines have had.
+    json_flows: usize,
     closed: bool,
     /// Something was printed whose first line has no ✓.
     request_failed: bool,
@@ -72,6 +75,7 @@ impl Printer {
             tally: Default::default(),
             losses: None,
             last_coverage: None,
+            json_flows: 0,
             closed: false,
             request_failed: false,
         }
@@ -112,7 +116,7 @@ impl Printer {
         count(&mut self.tally, flows);
         self.request_failed |= !leading.succeeded();
         match self.format {
-            Format::Json => self.json_line(flows, coverage, &[]),
+            Format::Json => self.json_lines(flows, coverage),
             Format::Text { verbose } => {
                 let grouped = self.losses.as_mut().map(|losses| losses.add(leading, Options { verbose }));
                 self.text(&grouped.unwrap_or_else(|| text::story(flows, Options { verbose })))
@@ -171,6 +175,19 @@ impl Printer {
             }
             _ => "No flow was seen".into(),
         }
+    }
+
+    /// Gives each flow a line. An onward flow's parent is then counted from the first line of all.
+    fn json_lines(&mut self, flows: &[Flow], coverage: &Coverage) -> Result<()> {
+        let earlier = self.json_flows;
+        self.json_flows += flows.len();
+        flows.iter().try_for_each(|flow| {
+            let mut flow = Cow::Borrowed(flow);
+            if flow.request.opened_by.is_some() {
+                flow.to_mut().request.opened_by.iter_mut().for_each(|opened| opened.flow += earlier);
+            }
+            self.json_line(std::slice::from_ref(&flow), coverage, &[])
+        })
     }
 
     fn json_line(&mut self, flows: &[Flow], coverage: &Coverage, notes: &[String]) -> Result<()> {

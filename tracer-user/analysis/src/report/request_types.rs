@@ -44,7 +44,7 @@ pub struct Question {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct OpenedBy {
     pub process: String,
-    /// An index into this document's `flows`.
+    /// An index into `flows`. A watch prints a line for each flow, and counts from its first line.
     pub flow: usize,
     pub linked_by: LinkedBy,
     /// `inferred` if the link rests on timing.

@@ -11,7 +11,8 @@ pub struct Task {
     pub thread: u32,
     /// The process's name.
     pub name: String,
-    /// How long ago, in nanoseconds, its process last read from a flow that is not followed. None if it was never seen to.
+    /// How long ago, in nanoseconds, its process last read from a flow that is not followed, or opened one. None if it was
+    /// never seen to.
     pub since_other_read: Option<u64>,
 }
 

@@ -185,4 +185,10 @@ impl OpenFlows for Lookup<'_> {
         let mut replies = self.analysis.sightings(flow).iter().filter(|sighting| sighting.direction.is_reply());
         replies.any(|reply| (from..until).contains(&reply.time) && answers(reply))
     }
+
+    fn begins_at_the_server(&self, onward: FlowId, flow: FlowId) -> bool {
+        let sightings = self.analysis.sightings(flow);
+        let at_the_server = sightings.iter().find(|sighting| sighting.direction.is_reply()).or(sightings.last());
+        at_the_server.zip(self.analysis.sightings(onward).first()).is_some_and(|(a, b)| a.namespace == b.namespace)
+    }
 }

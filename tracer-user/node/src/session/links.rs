@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::clock::{MILLISECOND, SECOND};
 use crate::capture::{Activity, Mark, Task};
 
-/// A process that read from another client this lately may be working for that one. It gets no guess.
+/// A process that read from another flow this lately, or opened one unasked, has other work. It gets no guess.
 const BUSY: u64 = 50 * MILLISECOND;
 /// One that did so within this time gets a guess that rests on timing.
 const QUIET: u64 = SECOND;
@@ -73,6 +73,8 @@ pub trait OpenFlows {
     fn is_unselected(&self, flow: FlowId) -> Option<bool>;
     /// Whether the server sent data or closed between these times.
     fn was_answered(&self, flow: FlowId, from: u64, until: u64) -> bool;
+    /// Whether `onward` begins in the network namespace in which `flow` is served.
+    fn begins_at_the_server(&self, onward: FlowId, flow: FlowId) -> bool;
 }
 
 impl Links {
@@ -164,6 +166,7 @@ impl Links {
 
     fn guess(&mut self, flow: FlowId, time: u64, task: &Task, open: &impl OpenFlows) -> Option<()> {
         let served = self.processes.get(&task.process)?.served.iter().filter(|&&other| other != flow);
+        let served = served.filter(|&&other| open.begins_at_the_server(flow, other));
         let served = served.filter_map(|&other| Some((other, self.get(other)?.server.as_ref()?)));
         let waiting: Vec<(FlowId, &(Task, u64))> =
             served.filter(|(other, (_, since))| !open.was_answered(*other, *since, time)).collect();
@@ -237,6 +240,8 @@ mod tests {
     const CLIENT: FlowId = FlowId(1);
     const OTHER: FlowId = FlowId(2);
     const ONWARD: FlowId = FlowId(3);
+    /// It is served in another namespace than the one in which `ONWARD` begins.
+    const ELSEWHERE: FlowId = FlowId(4);
 
     struct NoneAnswered;
 
@@ -247,6 +252,10 @@ mod tests {
 
         fn was_answered(&self, _: FlowId, _: u64, _: u64) -> bool {
             false
+        }
+
+        fn begins_at_the_server(&self, _: FlowId, flow: FlowId) -> bool {
+            flow != ELSEWHERE
         }
     }
 
@@ -271,7 +280,7 @@ mod tests {
         let mut links = Links::default();
         activities.into_iter().for_each(|activity| links.take(activity, &NoneAnswered));
         let link = links.get(ONWARD).and_then(|entry| entry.link).map(|link| (link.parent, link.by));
-        [CLIENT, OTHER, ONWARD].into_iter().for_each(|flow| links.remove(flow));
+        [CLIENT, OTHER, ONWARD, ELSEWHERE].into_iter().for_each(|flow| links.remove(flow));
         assert!(links.flows.is_empty() && links.processes.is_empty() && links.marks.is_empty(), "{links:?}");
         link
     }
@@ -291,6 +300,11 @@ mod tests {
             link(vec![served(CLIENT), opened(1, None), Activity::ReadAnother { process: 7, time: 2 * MILLISECOND }]),
             None
         );
+    }
+
+    #[test]
+    fn a_flow_from_another_namespace_gets_no_guess() {
+        assert_eq!(link(vec![served(ELSEWHERE), opened(1, None)]), None);
     }
 
     #[test]

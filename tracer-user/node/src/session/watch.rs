@@ -145,7 +145,11 @@ impl Watch {
         }
         // One drop may be chance. If the watch stops before the retransmission, the verdict is left unknown.
         let too_soon = stopping && status.retry_due.is_some_and(|due| session.read_until < due);
-        self.reported += u64::from(if too_soon { session.end_at(flow, status.since) } else { session.end(flow) });
+        let story = session.flows.story(flow).into_iter();
+        let selected: Vec<FlowId> = story.filter(|(_, open)| !open.unselected).map(|(member, _)| member).collect();
+        if session.end_at(flow, if too_soon { status.since } else { session.read_until }) {
+            self.reported += selected.iter().filter(|member| !session.flows.open.contains_key(member)).count() as u64;
+        }
     }
 
     fn has_enough(&self) -> bool {
