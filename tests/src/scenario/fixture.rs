@@ -4,13 +4,16 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
+use lasthop::report::Report;
 
 use super::Expect;
 use super::expect::has_drop_reasons;
 use crate::tracer;
 
-pub fn save(folder: &Path, name: &str, expected: &[Expect]) -> Result<()> {
-    let lines: String = expected.iter().filter_map(line).collect();
+pub fn save(folder: &Path, name: &str, report: &Report, expected: &[Expect]) -> Result<()> {
+    // A look-up that found no address may have been delivered, but `check` does not count the trace as that.
+    let checkable = |expect: &&Expect| !(report.unresolved && matches!(expect, Expect::Outcome("delivered")));
+    let lines: String = expected.iter().filter(checkable).filter_map(line).collect();
     // A copy would keep the recording's mode, and only root could read it.
     fs::write(folder.join(format!("{name}.hop")), fs::read(tracer::file(&format!("{name}.hop")))?)?;
     Ok(fs::write(folder.join(format!("{name}.expect")), lines)?)

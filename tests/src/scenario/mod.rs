@@ -106,7 +106,8 @@ impl Scenario {
             let live = lab.lasthop(&client.trace_arguments(&format!("--json -w {name}.hop {buffer}")))?;
             judge_trace(&lab, name, &live, expected)?;
             judge_first_line(&lab, &live, first_line, succeeds)?;
-            fixtures.map_or(Ok(()), |folder| fixture::save(folder, name, expected))
+            fixtures
+                .map_or(Ok(()), |folder| fixture::save(folder, name, &serde_json::from_str(&live.stdout)?, expected))
         };
         trace(self.name, &self.client, &self.expected, self.first_line, self.twin().is_none())?;
         // A trace takes a guest seconds, so it leaves out the twins that can run natively.

@@ -62,7 +62,11 @@ pub fn all() -> Vec<Scenario> {
         )
         .stage([IPTABLES, StopServers("local"), Serve("local", "[::]:8080")])
         .expect(Expect::HEALTHY)
-        .expect([Backend("10.42.1.11:8080"), Via("KUBE-SERVICES"), Says("the answer came back")]),
+        .expect([
+            Backend("10.42.1.11:8080"),
+            Via("KUBE-SERVICES"),
+            Says("10.42.1.11:8080 in local, and the answer came back"),
+        ]),
         Scenario::new("ipv4-only-server", "A dual-stack Service's server listens for IPv4 only.", TO_IPV6_SERVICE)
             .stage(IPV6)
             .stage([StopServers("local"), Serve("local", "0.0.0.0:8080")])

@@ -21,7 +21,7 @@ pub fn all() -> Vec<Scenario> {
         )
         .stage([IPTABLES, DNS])
         .expect(Expect::HEALTHY)
-        .expect([Backend("10.42.2.10:5353"), Says("the answer came back")]),
+        .expect([Backend("10.42.2.10:5353"), Says("10.42.2.10:5353 in web, and the answer came back")]),
         Scenario::new(
             "udp-unanswered",
             "A datagram reaches a server that never answers, as a log collector does.",
