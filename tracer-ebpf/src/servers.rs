@@ -182,7 +182,9 @@ pub fn note_established(sock: Sock) {
 #[inline(always)]
 pub fn note_connecting() {
     let now = now();
-    for connection in &mut established().connections {
+    for index in 0..CONNECTIONS {
+        // The compiler would loop until two pointers are equal, which the verifier of Linux 6.1 cannot bound.
+        let connection = &mut established().connections[core::hint::black_box(index) % CONNECTIONS];
         if now < connection.until
             && u64::from(field::<u32>(connection.sock, offset!(sk_ports))) == connection.ports
             && holds(Task::current(), Sock(connection.sock).file())

@@ -63,7 +63,10 @@ pub fn launch(job: Job, source: Option<Source>, adopter: Adopter, timeout: Durat
             match &job {
                 Job::Target { target, repeat, .. } => {
                     let address = match client::resolve(target, etc, timeout) {
-                        Err(error) if error.is::<Unresolved>() => return Ok(drop(tell.send(Update::Unresolved))),
+                        Err(error) if error.is::<Unresolved>() => {
+                            drop(tell.send(Update::Unresolved));
+                            return Ok(());
+                        }
                         resolved => resolved?,
                     };
                     let _ = tell.send(Update::Resolved);
