@@ -92,6 +92,23 @@ impl Lab {
         self.run(node, &format!("bridge fdb add 02:42:00:00:{peer:02}:00 dev flannel.1 dst {network}.{peer}")).map(drop)
     }
 
+    /// Takes a pod off its node's bridge, and routes to it as Calico and the clouds do. Its gateway is on no device: the
+    /// node answers for that by proxy ARP.
+    pub fn route_to_pod(&self, pod: &str, node: &str, address: &str) -> Result<()> {
+        self.ip(node, &format!("link set v-{pod} nomaster\nroute add {address} dev v-{pod}"))?;
+        self.sysctl(node, &format!("ipv4/conf/v-{pod}/proxy_arp"), "1")?;
+        self.sysctl(node, &format!("ipv4/neigh/v-{pod}/proxy_delay"), "0")?;
+        self.ip(
+            pod,
+            &format!(
+                "address flush dev eth0
+                 address add {address}/32 dev eth0
+                 route add 169.254.1.1 dev eth0
+                 route add default via 169.254.1.1"
+            ),
+        )
+    }
+
     pub fn pod(&self, name: &str, node: &str, address: &str) -> Result<()> {
         self.add_namespaces(&[name])?;
         self.plug(name, node, address)

@@ -14,6 +14,7 @@ impl Disguise {
             ("node-a", format!("work{name}")),
             ("node-b", format!("pool{name}")),
             ("shop/", format!("team{name}/")),
+            ("namespace: shop", format!("namespace: team{name}")),
             ("cni0", format!("cbr{name}")),
             ("flannel.1", format!("ovl{name}")),
             ("v-", format!("p{name}")),

@@ -7,6 +7,7 @@
 //! ```
 
 mod bpf;
+pub mod calico;
 mod cluster;
 mod crowd;
 mod daemons;

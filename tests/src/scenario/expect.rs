@@ -15,6 +15,13 @@ pub enum Expect {
     LastRule(&'static str),
     DecidingRule(&'static str),
     ShadowedRule(&'static str),
+    /// A pattern for `PROGRAM BASIS`, followed by `KIND NAME` for each object.
+    Owner(&'static str),
+    NoOwner,
+    /// A pattern for the commands to run next.
+    Next(&'static str),
+    /// A pattern for what the trace says it did not test.
+    Untested(&'static str),
     /// The namespace in which it ended.
     EndsIn(&'static str),
     /// A pattern for the summary and the evidence.
@@ -51,6 +58,10 @@ impl Expect {
             Self::LastRule(pattern) => matches(rule_line(&verdict["last_rule"]), pattern),
             Self::DecidingRule(pattern) => matches(rule_line(&verdict["deciding_rule"]), pattern),
             Self::ShadowedRule(pattern) => matches(rule_line(&verdict["shadowed_rule"]), pattern),
+            Self::Owner(pattern) => matches(owner_line(&verdict["owner"]), pattern),
+            Self::NoOwner => (!verdict["owner"].is_null()).then(|| verdict["owner"].to_string()),
+            Self::Next(pattern) => matches(verdict["next"].to_string(), pattern),
+            Self::Untested(pattern) => matches(verdict["untested"].to_string(), pattern),
             Self::EndsIn(namespace) => equals(&verdict["place"]["namespace"], namespace),
             Self::Says(pattern) => matches(said(verdict), pattern),
             Self::Backend(backend) => equals(&flow["backend"], backend),
@@ -96,6 +107,11 @@ pub fn said(verdict: &Value) -> String {
 fn fields(object: &Value, keys: &[&str]) -> String {
     let text = |key: &&str| object[*key].as_str().map_or_else(|| object[*key].to_string(), str::to_owned);
     keys.iter().map(text).collect::<Vec<_>>().join(" ")
+}
+
+fn owner_line(owner: &Value) -> String {
+    let objects = owner["objects"].as_array().into_iter().flatten().map(|object| fields(object, &["kind", "name"]));
+    [fields(owner, &["program", "basis"])].into_iter().chain(objects).collect::<Vec<_>>().join(" ")
 }
 
 fn rule_line(rule: &Value) -> String {

@@ -47,6 +47,19 @@ pub fn all() -> Vec<Scenario> {
             .expect([Outcome("dropped"), Cause("tc-drop"), Says("tc on v-web egress")])
             .repair([Run("node-b", "tc filter del dev v-web egress")]),
         Scenario::new(
+            "tc-drop-on-the-uplink",
+            "A classic filter drops all that comes in by the default route's device.",
+            TO_WEB,
+        )
+        .stage([
+            IPTABLES,
+            Do(|lab| lab.pin_dropper(Dropper::Tc)),
+            Run("node-a", "tc qdisc add dev eth0 clsact"),
+            Run("node-a", "tc filter add dev eth0 ingress protocol ip bpf direct-action pinned /run/bpf/deny"),
+        ])
+        .expect([Outcome("dropped"), Cause("tc-drop"), Says("tc on eth0 ingress")])
+        .repair([Run("node-a", "tc filter del dev eth0 ingress")]),
+        Scenario::new(
             "tc-redirect",
             "A tc filter hands requests straight to the backend's veth.",
             Target("client", "10.42.1.11:8080"),

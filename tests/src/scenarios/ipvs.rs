@@ -58,6 +58,20 @@ pub fn all() -> Vec<Scenario> {
             Says("conn_reuse_mode"),
         ])
         .instead(TO_WEB),
+        // kubernetes/kubernetes#71809
+        Scenario::new("ipvs-affinity", "Session affinity keeps a client on a pod that is gone.", TO_WEB)
+            .stage([
+                IPVS,
+                Run("node-a", "ipvsadm -E -t 10.43.0.80:80 -s rr -p 10800"),
+                Run("client", "curl -sS -m 20 10.43.0.80"),
+                Pod("fresh", "node-b", "10.42.2.11"),
+                Run("node-a", "ipvsadm -a -t 10.43.0.80:80 -r 10.42.2.11:8080 -m"),
+                Run("node-a", "ipvsadm -e -t 10.43.0.80:80 -r 10.42.2.10:8080 -m -w 0"),
+                Ip("node-b", "link del v-web\nneighbour flush dev cni0"),
+            ])
+            .expect([Outcome("dropped"), Cause("ipvs-stale-connection"), Says("expire_quiescent_template is 0")])
+            .first_line("session affinity in node-a sends it to 10.42.2.10:8080, which has weight 0")
+            .repair([Sysctl("node-a", "ipv4/vs/expire_quiescent_template", "1")]),
         Scenario::new(
             "ipvs-direct",
             "IPVS routes directly to a backend that holds the address too.",

@@ -6,15 +6,18 @@ mod devices;
 mod endings;
 mod engines;
 mod firewall;
+mod host_programs;
 mod ipv6;
 mod ipvs;
 mod kubernetes;
 mod lookups;
 mod onward;
 mod ovs;
+mod policies;
 mod protocols;
 mod reported;
 mod routing;
+mod service_rules;
 mod services;
 mod sockets;
 mod tunnels;
@@ -43,8 +46,11 @@ mod words {
 pub fn all() -> Vec<Scenario> {
     [
         services::all(),
+        service_rules::all(),
         kubernetes::all(),
         firewall::all(),
+        policies::all(),
+        host_programs::all(),
         ipvs::all(),
         sockets::all(),
         endings::all(),

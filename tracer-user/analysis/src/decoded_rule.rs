@@ -4,7 +4,7 @@
 //! `ip rule`. Those tools fix the syntax, so it is the same in recordings of any age. This is the only code that reads
 //! it. It reads word by word, so that a comment or a name is never taken for a keyword.
 
-use lasthop_model::{Backend, Rule};
+use lasthop_model::{Action, Backend, Rule};
 
 /// A target that [`lasthop_model::Action`] has no variant for, or that the kernel's verdict replaced there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,13 @@ pub enum Target {
     Masquerade,
 }
 
+/// One end of a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Source,
+    Destination,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DecodedRule<'a> {
     /// Its table, chain, position and action.
@@ -24,11 +31,14 @@ pub struct DecodedRule<'a> {
     pub targets: Vec<Target>,
     /// It tests or sets the mark of the packet or of its connection.
     pub uses_mark: bool,
+    /// The first address that it tests. An ipset does not count.
+    pub tests_address: Option<Side>,
 }
 
 impl<'a> DecodedRule<'a> {
     pub fn new(rule: &'a Rule) -> Self {
-        let mut decoded = Self { rule, comments: Vec::new(), targets: Vec::new(), uses_mark: false };
+        let mut decoded =
+            Self { rule, comments: Vec::new(), targets: Vec::new(), uses_mark: false, tests_address: None };
         let words = shlex::split(&rule.text).unwrap_or_default();
         let words = words.iter().map(String::as_str);
         match rule.backend {
@@ -38,12 +48,19 @@ impl<'a> DecodedRule<'a> {
         decoded
     }
 
+    /// The chain that it sent the packet to.
+    pub fn leads_to(&self) -> Option<&'a str> {
+        if let Action::Jump(chain) | Action::Goto(chain) = &self.rule.action { Some(chain) } else { None }
+    }
+
     fn read_iptables<'w>(&mut self, mut words: impl Iterator<Item = &'w str>) {
         while let Some(word) = words.next() {
             match word {
                 // iptables escapes an apostrophe between double quotes, where a shell would not.
                 "--comment" => self.comments.extend(words.next().map(|comment| comment.replace("\\'", "'"))),
                 "--log-prefix" | "--nflog-prefix" | "--string" | "-i" | "-o" => _ = words.next(),
+                "-s" => _ = self.tests_address.get_or_insert(Side::Source),
+                "-d" => _ = self.tests_address.get_or_insert(Side::Destination),
                 "--notrack" => self.targets.push(Target::Notrack),
                 "-m" => self.uses_mark |= matches!(words.next(), Some("mark" | "connmark")),
                 "-j" => match words.next() {
@@ -70,6 +87,8 @@ impl<'a> DecodedRule<'a> {
                         words.find(|word| *word == "}");
                     }
                 }
+                "saddr" => _ = self.tests_address.get_or_insert(Side::Source),
+                "daddr" => _ = self.tests_address.get_or_insert(Side::Destination),
                 "mark" => self.uses_mark = true,
                 "notrack" => self.targets.push(Target::Notrack),
                 "redirect" => self.targets.push(Target::Redirect),
@@ -88,7 +107,7 @@ pub fn routing_rule_tests_mark(rule: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use lasthop_model::{Action, Family};
+    use lasthop_model::Family;
 
     use super::*;
 

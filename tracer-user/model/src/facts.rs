@@ -11,9 +11,9 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ApiService, Candidate, Covering, Endpoint, Holders, IfIndex, IpsecPolicy, Link, Listener, Mac, Namespace, NearMiss,
-    Neighbour, NetnsId, Overlay, Protocol, Proxy, ProxyProcess, Routing, RuleMatch, ServerSocket, ServiceHint,
-    ServicePort, TcFilter, VirtualServer,
+    Allowance, ApiService, Candidate, Covering, Endpoint, Holders, IfIndex, IpsecPolicy, Link, Listener, Mac,
+    Namespace, NearMiss, Neighbour, NetnsId, Overlay, Protocol, Proxy, ProxyProcess, Routing, RuleMatch, ServerSocket,
+    ServiceHint, ServicePort, TcFilter, VirtualServer,
 };
 use crate::redact::walk;
 
@@ -86,9 +86,13 @@ questions! {
     PeersOf { namespace: NetnsId, device: IfIndex, mac: Mac } -> Vec<IpAddr>;
     /// The sockets that listen on a port, at any address of either family.
     ListenersOn { namespace: NetnsId, protocol: Protocol, port: u16 } -> Vec<Listener>;
+    /// Every port on which a socket takes what is sent to an address, in ascending order.
+    PortsAt { namespace: NetnsId, protocol: Protocol, address: IpAddr } -> Vec<u16>;
     /// The socket at `local` that takes what `remote` sends. None if there is no such socket, and no listener.
     ServerSocketAt { namespace: NetnsId, protocol: Protocol, local: Endpoint, remote: Endpoint } -> Option<ServerSocket>;
     VirtualServerAt { namespace: NetnsId, protocol: Protocol, endpoint: Endpoint } -> Option<VirtualServer>;
+    /// For how many seconds an IPVS virtual server keeps a client on one real server. None if it does not.
+    PersistenceAt { namespace: NetnsId, protocol: Protocol, endpoint: Endpoint } -> Option<u32>;
     /// A value under `/proc/sys`, by a path such as `net/ipv4/conf/eth0/rp_filter`.
     Sysctl { namespace: NetnsId, path: String as SysctlPath } -> Option<String> as SysctlValue;
     /// Other programs' tc filters and tcx programs.
@@ -97,10 +101,16 @@ questions! {
     ShadowedBy { packet: Candidate, rule: RuleMatch } -> Vec<RuleMatch>;
     /// The rule that came closest to matching, and would have kept the packet from the drop or policy `rule`.
     NearMissOf { packet: Candidate, rule: RuleMatch } -> Option<NearMiss>;
+    /// The rules of `chains` that would have kept the packet from the drop `rule`, the nearest to matching first.
+    AllowancesIn { packet: Candidate, rule: RuleMatch, chains: Vec<String> as Identifier } -> Vec<Allowance>;
+    /// The first rule of the chain that `jump` leads to.
+    FirstRuleAfter { namespace: NetnsId, jump: RuleMatch } -> Option<RuleMatch>;
     /// For a packet that no rule translated: the NAT rule that came closest to matching.
     NatMissOf { packet: Candidate } -> Option<NearMiss>;
     /// The Service ports that kube-proxy's rules have at an address, and the NodePort with that number.
     ServicesAt { namespace: NetnsId, endpoint: Endpoint } -> Vec<ServicePort>;
+    /// The same in lasthop's own namespace, which the flow need not have passed.
+    ServicesHereAt { endpoint: Endpoint } -> Vec<ServicePort>;
     /// A summary of kube-proxy's rules, and the Service ports that they have at one address.
     ProxyAt { namespace: NetnsId, address: IpAddr } -> Proxy;
     ProxyProcessIn { namespace: NetnsId } -> ProxyProcess;

@@ -18,6 +18,7 @@ pub mod redact;
 pub mod target;
 
 mod address;
+mod allowance;
 mod drop_site;
 mod event;
 mod facts;
@@ -34,6 +35,7 @@ mod rule;
 mod state;
 
 pub use address::*;
+pub use allowance::*;
 pub use drop_site::DropSite;
 pub use event::*;
 pub use facts::*;

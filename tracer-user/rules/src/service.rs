@@ -8,6 +8,20 @@ use lasthop_model::{Lack, ServiceTag};
 /// The table of kube-proxy's nftables mode, in the families `ip` and `ip6`.
 pub const NFT_TABLE: &str = "kube-proxy";
 
+/// The iptables chains whose comments name Services, by how their names begin. kube-router's also begin with `KUBE-`.
+const SERVICE_CHAINS: [&str; 10] = [
+    "KUBE-SERVICES",
+    "KUBE-EXTERNAL-SERVICES",
+    "KUBE-NODEPORTS",
+    "KUBE-PROXY-FIREWALL",
+    "KUBE-SVC-",
+    "KUBE-SVL-",
+    "KUBE-SEP-",
+    "KUBE-EXT-",
+    "KUBE-FW-",
+    "KUBE-XLB-",
+];
+
 /// `namespace/name`, from `namespace/name` or `namespace/name:port`.
 fn service_name(word: &str) -> Option<&str> {
     let name = word.split(':').next()?;
@@ -60,7 +74,8 @@ pub fn from_element(set: &str, element: &Element) -> Option<ServiceTag> {
 /// Other programs' comments may also hold a slash, so only kube-proxy's chains count.
 pub fn from_rule(table: &str, chain: &str, program: &Program) -> Option<ServiceTag> {
     if table != NFT_TABLE {
-        return program.comments().filter(|_| chain.starts_with("KUBE-")).find_map(from_comment);
+        SERVICE_CHAINS.iter().find(|start| chain.starts_with(**start))?;
+        return program.comments().find_map(from_comment);
     }
     from_chain(chain).or_else(|| {
         program

@@ -2,7 +2,7 @@
 
 use lasthop_analysis::journey::Journey;
 use lasthop_analysis::owners::{self, Ownership, Role, portmap};
-use lasthop_model::{Lack, Record, Sighting};
+use lasthop_model::{Facts, Lack, Record, Sighting};
 
 use crate::support::{Recording, fixtures};
 
@@ -15,7 +15,7 @@ fn owner_of_deciding_rule(fixture: &str) -> Option<Ownership> {
     let journey = Journey::new(&sightings);
     let mut all = journey.trails.iter().flat_map(|trail| trail.sightings.iter().map(move |one| (trail, *one)));
     let (trail, sighting) = all.find(|(_, one)| one.rule() == Some(&deciding)).unwrap();
-    owners::of(trail, sighting)
+    owners::of(trail, sighting, &Facts::default())
 }
 
 #[test]

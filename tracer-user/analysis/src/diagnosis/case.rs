@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{Diagnosis, commands, words};
 use crate::journey::{Finding, Journey, Rewrite, Trail};
-use crate::owners;
+use crate::owners::{self, Claim, Ownership};
 use lasthop_model::{
     Device, Direction, Facts, Holder, HoldersOf, Link, LinkAt, NearMiss, NearMissOf, NetnsId, NextHop, Outcome, Route,
     RouteKind, RoutesTo, RuleMatch, Sighting, Sysctl,
@@ -112,16 +112,31 @@ impl<'a> Case<'a> {
         Diagnosis { summary, deciding: Some(rule), next: next.into_iter().collect(), ..Diagnosis::default() }
     }
 
-    /// A diagnosis that blames the firewall rule or policy that dropped the packet. Its evidence is the rule that most
-    /// nearly accepted the packet, and the fix if the rule's owner knows one.
+    /// The owner of the rule that a sighting of any of the flow's packets shows.
+    pub(crate) fn owner(&self, rule: &Sighting) -> Option<Ownership> {
+        let has_it = |trail: &&Trail<'_>| trail.sightings.iter().any(|one| std::ptr::eq(*one, rule));
+        owners::of([self.trail].into_iter().chain(&self.journey.trails).find(has_it)?, rule, self.facts)
+    }
+
+    /// As [`Self::blame`], with the owner's advice and commands.
+    pub(crate) fn blame_owner(&self, rule: &'a Sighting, ownership: &Ownership, summary: String) -> Diagnosis<'a> {
+        let mut diagnosis = self.blame(rule, summary);
+        diagnosis.evidence = ownership.advice(&self.facts.name(rule.namespace));
+        diagnosis.next.splice(..0, ownership.claim.fix.iter().flat_map(|fix| fix.commands.iter().cloned()));
+        diagnosis
+    }
+
+    /// A diagnosis that blames the firewall rule or policy that dropped the packet. It is in the terms of the rule's
+    /// owner if that has a reason, and otherwise has `summary`, and the rule that most nearly accepted the packet.
     pub(crate) fn blame_firewall(&self, rule: &'a Sighting, summary: String) -> Diagnosis<'a> {
-        let mut diagnosis = Diagnosis { evidence: self.near_miss().into_iter().collect(), ..self.blame(rule, summary) };
-        if let Some(ownership) = owners::of(self.trail, rule)
-            && let Some(fix) = &ownership.claim.fix
-        {
-            diagnosis.evidence.push(format!("{ownership}. {}", fix.advice));
-            diagnosis.next.extend(fix.commands.iter().cloned());
-        }
+        let Some(ownership) = self.owner(rule) else {
+            return Diagnosis { evidence: self.near_miss().into_iter().collect(), ..self.blame(rule, summary) };
+        };
+        let Claim { reason, evidence, .. } = &ownership.claim;
+        let in_its_terms = reason.as_ref().map(|reason| format!("{}: {reason}", self.headline()));
+        let near_miss = in_its_terms.is_none().then(|| self.near_miss()).flatten();
+        let mut diagnosis = self.blame_owner(rule, &ownership, in_its_terms.unwrap_or(summary));
+        diagnosis.evidence.splice(..0, near_miss.into_iter().chain(evidence.iter().cloned()));
         diagnosis
     }
 

@@ -52,9 +52,19 @@ pub fn list_chain(facts: &Facts, namespace: NetnsId, rule: &Rule) -> String {
     within(facts, namespace, command)
 }
 
+fn namespace_and_name(service: &str) -> Option<(&str, &str)> {
+    service.split_once('/').filter(|parts| is_plain_name(parts.0) && is_plain_name(parts.1))
+}
+
+/// Shows the Service `namespace/name`.
+pub(crate) fn describe_service(service: &str) -> Option<String> {
+    let (namespace, name) = namespace_and_name(service)?;
+    Some(quoted(&["kubectl", "-n", namespace, "describe", "service", name]))
+}
+
 /// Lists the endpoints of the Service `namespace/name`.
 pub fn list_endpoints(service: &str) -> Option<String> {
-    let (namespace, name) = service.split_once('/').filter(|parts| is_plain_name(parts.0) && is_plain_name(parts.1))?;
+    let (namespace, name) = namespace_and_name(service)?;
     Some(quoted(&[
         "kubectl",
         "-n",

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::Case;
 use crate::journey::{Kind, Trail};
-use crate::owners::{self, Role};
+use crate::owners::Role;
 use lasthop_model::{
     ApiService, Direction, DropSite, Fate, NameOf, NetnsId, NextHop, Proxy, ProxyAt, ProxyMode, ProxyProcess,
     ProxyProcessIn, RouteKind, RouteTo, Routing, ServiceHint, ServiceHintsFor, ServiceInApi, ServicePort, Sighting,
@@ -75,7 +75,7 @@ impl<'a> Node<'a> {
     /// The rule that dropped the packet, if it is one of kube-proxy's catch-all rules for Service addresses.
     pub fn refused_by_proxy(&self, case: &Case<'a>) -> Option<&'a Sighting> {
         let sighting = case.trail.dropping_rule().filter(|sighting| sighting.namespace == self.namespace)?;
-        (owners::of(case.trail, sighting)?.claim.role == Role::UnknownServicePort).then_some(sighting)
+        (case.owner(sighting)?.claim.role == Role::UnknownServicePort).then_some(sighting)
     }
 
     /// kube-proxy's mode, and whether it runs.

@@ -192,6 +192,7 @@ fn at_end(path: &JoinedPath, index: usize, outcome: Outcome, summary: String) ->
         last_rule: last_rule(hops),
         deciding_rule: None,
         shadowed_rule: None,
+        owner: None,
         evidence: Vec::new(),
         untested: Vec::new(),
         next: Vec::new(),

@@ -4,18 +4,42 @@
 //! An owner never changes the place or the rule in a verdict, which the kernel reported. A rule that no owner knows
 //! is still blamed, by its chain and position.
 
+mod calico;
+mod claim;
+mod docker;
+mod firewalld;
+mod istio;
 pub mod kube_proxy;
+mod kube_router;
+mod linkerd;
+mod matched;
+mod podman;
+mod policy;
 pub mod portmap;
+mod tailscale;
+mod ufw;
 
-use std::fmt;
+use lasthop_model::{Facts, Rule, Sighting};
 
-use lasthop_model::{Lack, Sighting};
-
-use crate::decoded_rule::DecodedRule;
+pub use self::claim::{Change, Claim, Fix, Object, Ownership, Role};
+pub use self::matched::Matched;
+pub use self::policy::Way;
 use crate::journey::Trail;
 
-/// Where several claim a rule, the earlier one wins.
-const OWNERS: &[Owner] = &[kube_proxy::OWNER, portmap::OWNER];
+/// Where several claim a rule, the earlier one wins. ufw sets a chain's policy after Docker has.
+const OWNERS: &[Owner] = &[
+    kube_proxy::OWNER,
+    portmap::OWNER,
+    kube_router::OWNER,
+    calico::OWNER,
+    istio::OWNER,
+    linkerd::OWNER,
+    firewalld::OWNER,
+    ufw::OWNER,
+    docker::OWNER,
+    podman::OWNER,
+    tailscale::OWNER,
+];
 
 struct Owner {
     program: &'static str,
@@ -23,84 +47,21 @@ struct Owner {
     claim: fn(&Matched<'_>) -> Option<Claim>,
 }
 
-/// A rule that a packet matched, and what led to it.
-pub struct Matched<'a> {
-    pub decoded: DecodedRule<'a>,
-    /// The rules that the packet matched before it at the same hook, the latest first. A program often names its
-    /// object only on the jump to a chain.
-    pub earlier: Vec<DecodedRule<'a>>,
-    /// The packet's mark at the rule.
-    pub mark: u32,
-}
-
-/// What an owner says about one of its rules.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Claim {
-    /// What the rule was written for. Empty if the rule does not say.
-    pub objects: Vec<Object>,
-    pub role: Role,
-    /// What to do if the rule is to blame for a loss. None for a rule that is only the program's plumbing.
-    pub fix: Option<Fix>,
-}
-
-/// Something that a user can look up or edit, such as the `Service` `shop/web`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Object {
-    pub kind: &'static str,
-    pub name: String,
-}
-
-/// What a rule is for, where a check depends on that.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Role {
-    /// It sends a Service's connections to one of its endpoints.
-    Endpoint,
-    /// It refuses the connections of a Service that has no endpoint to offer.
-    NoEndpoints(Lack),
-    /// It refuses a packet to a Service address that no Service's own rule has translated.
-    UnknownServicePort,
-    #[default]
-    Other,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fix {
-    /// In full sentences.
-    pub advice: &'static str,
-    /// Commands that show the objects, made with [`crate::diagnosis::commands::quoted`].
-    pub commands: Vec<String>,
-}
-
-/// A rule's owner, and what it says about the rule.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ownership {
-    pub program: &'static str,
-    pub claim: Claim,
-}
-
 /// The owner of the rule that one of a trail's sightings shows.
-pub fn of(trail: &Trail<'_>, sighting: &Sighting) -> Option<Ownership> {
-    let before = trail.sightings.iter().rev().skip_while(|one| !std::ptr::eq(**one, sighting)).skip(1);
-    let matched = Matched {
-        decoded: DecodedRule::new(&sighting.rule()?.rule),
-        earlier: before.map_while(|one| one.rule()).map(|found| DecodedRule::new(&found.rule)).collect(),
-        mark: sighting.state.mark,
-    };
+pub fn of(trail: &Trail<'_>, sighting: &Sighting, facts: &Facts) -> Option<Ownership> {
+    let matched = Matched::new(trail, sighting, facts)?;
     OWNERS.iter().find_map(|owner| Some(Ownership { program: owner.program, claim: (owner.claim)(&matched)? }))
 }
 
-impl fmt::Display for Object {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} {}", self.kind, self.name)
-    }
-}
-
-/// `kube-proxy wrote the rule for Service shop/web`.
-impl fmt::Display for Ownership {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} wrote the rule", self.program)?;
-        let mut objects = self.claim.objects.iter();
-        objects.next().map_or(Ok(()), |first| write!(out, " for {first}"))?;
-        objects.try_for_each(|object| write!(out, " and {object}"))
-    }
+/// A sentence for each network policy that let a packet pass.
+pub fn allowing_policies(trail: &Trail<'_>, facts: &Facts) -> Vec<String> {
+    // Every healthy flow comes here, so its other rules are left undecoded.
+    let may_allow = |rule: &Rule| kube_router::is_allow(rule) || calico::may_follow_an_allow(rule);
+    let rules = trail.sightings.iter().filter(|one| one.rule().is_some_and(|found| may_allow(&found.rule)));
+    let sentences = rules.filter_map(|sighting| {
+        let claim = of(trail, sighting, facts)?.claim;
+        let Role::Allows(way) = claim.role else { return None };
+        Some(format!("in {}, {} allows this {way}", facts.name(sighting.namespace), claim.objects.first()?))
+    });
+    sentences.collect()
 }

@@ -19,9 +19,9 @@ const SHARED_CHAINS: [&str; 3] = ["CNI-HOSTPORT-DNAT", "CNI-HOSTPORT-SETMARK", "
 const POD_CHAIN_PREFIX: &str = "CNI-DN-";
 
 fn claim(matched: &Matched<'_>) -> Option<Claim> {
-    let rule = matched.decoded.rule;
+    let rule = matched.rule();
     let jump = if rule.chain.starts_with(POD_CHAIN_PREFIX) {
-        matched.earlier.iter().find(|jump| matches!(&jump.rule.action, Action::Jump(chain) if *chain == rule.chain))
+        matched.jumps().next()
     } else if SHARED_CHAINS.contains(&&*rule.chain) {
         Some(&matched.decoded)
     } else {
@@ -32,7 +32,7 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
     let commands = inspect.iter().map(|command| commands::quoted(command)).collect();
     Some(Claim {
         objects: container.map(|id| Object { kind: "container", name: id.to_owned() }).into_iter().collect(),
-        fix: matches!(rule.action, Action::Dnat(_)).then_some(Fix { advice: STALE_RULE_FIX, commands }),
+        fix: matches!(rule.action, Action::Dnat(_)).then_some(Fix { advice: STALE_RULE_FIX, commands, change: None }),
         ..Claim::default()
     })
 }

@@ -53,6 +53,7 @@ pub fn flow(call: &Call, errno: i32, facts: &Facts) -> Flow {
             last_rule: None,
             deciding_rule: None,
             shadowed_rule: None,
+            owner: None,
             evidence: dead_end.into_iter().chain(clues).collect(),
             repaired_losses: 0,
             untested: Vec::new(),

@@ -133,6 +133,9 @@ pub struct Verdict {
     /// The rule that `deciding_rule` kept from matching.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shadowed_rule: Option<PlacedRule>,
+    /// Who wrote `deciding_rule`, and what for.
+    #[serde(default)]
+    pub owner: Option<Owner>,
     pub evidence: Vec<String>,
     /// Packets that a delivered flow lost, and got over.
     #[serde(default)]
@@ -141,6 +144,26 @@ pub struct Verdict {
     pub untested: Vec<String>,
     /// Commands to run next, quoted for a shell.
     pub next: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Owner {
+    /// Such as `calico`, `kube-router`, `kube-proxy`, `istio`, `docker`, `ufw` or `firewalld`.
+    pub program: String,
+    /// What the user would edit. Empty if the rules do not say.
+    pub objects: Vec<OwnedObject>,
+    /// Inferred if the rule is, and for a chain's policy, which bears no sign of who set it.
+    pub basis: Basis,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct OwnedObject {
+    /// Such as `NetworkPolicy`, `Service` or `zone`.
+    pub kind: String,
+    /// With its namespace, if it has one: `namespace/name`.
+    pub name: String,
 }
 
 /// Where the packet that the verdict is about ended.

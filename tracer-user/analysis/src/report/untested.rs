@@ -3,6 +3,7 @@
 use super::flow::Setting;
 use crate::diagnosis::Case;
 use crate::journey::Kind;
+use crate::owners::Role;
 use crate::request::Exchange;
 use lasthop_model::{Direction, IpvsStep, Mode, Observed, Outcome, RouteKind, ServicesAt, VirtualServerAt};
 
@@ -62,7 +63,7 @@ fn backends(case: &Case<'_>) -> Option<usize> {
         return Some(server.backends.iter().filter(|backend| backend.weight > 0).count());
     }
     let rewrite = request.rewrites().next()?;
-    let rule = rewrite.rule.filter(|rule| rule.rule().is_some_and(|found| found.rule.service.is_some()))?;
+    let rule = rewrite.rule.filter(|rule| case.owner(rule).is_some_and(|owner| owner.claim.role == Role::Endpoint))?;
     let ports = case.facts.ask(ServicesAt { namespace: rule.namespace, endpoint: rewrite.from })?;
     let port = ports.iter().find(|port| Some(port.port) == rewrite.from.port && port.backends.contains(&rewrite.to))?;
     Some(port.backends.len())

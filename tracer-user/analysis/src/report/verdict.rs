@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::flow::{Doubt, Setting};
-use super::{Packet, Place, PlacedRule, Verdict, decisions, evidence, summary, untested};
+use super::{OwnedObject, Owner, Packet, Place, PlacedRule, Verdict, decisions, evidence, summary, untested};
 use crate::diagnosis::{self, Case, Diagnosis};
+use crate::owners::{self, Ownership};
 use crate::request::{self, Circumstances, Exchange, Judged};
-use lasthop_model::{Basis, Fate, Mode, Outcome, Sighting};
+use lasthop_model::{Basis, Direction, Fate, Mode, Outcome, Sighting};
 
 /// If lasthop waited less than this for an answer from beyond the node, the lack of one proves nothing.
 const SHORTEST_WAIT_NS: u64 = 200_000_000;
@@ -39,6 +40,10 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
     if doubt.is_none() {
         diagnosis.evidence.extend(evidence::answers(case));
         diagnosis.evidence.extend(diagnosis::service::evidence(case));
+        let request = case.journey.going(Direction::Request).next();
+        diagnosis
+            .evidence
+            .extend(request.into_iter().flat_map(|request| owners::allowing_policies(request, case.facts)));
         diagnosis.next.extend(summary::watch_command(case));
     }
     if diagnosis.deciding.and_then(Sighting::rule).is_some_and(|rule| rule.basis == Basis::Inferred) {
@@ -80,12 +85,21 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
             .and_then(placed),
         deciding_rule,
         shadowed_rule,
+        owner: diagnosis.deciding.and_then(|rule| owner(case, rule)),
         evidence: diagnosis.evidence,
         repaired_losses: if found == Outcome::Delivered { case.journey.repaired_losses().count() as u64 } else { 0 },
         untested: untested::untested(case, setting, server.as_deref()),
         next: diagnosis.next,
     };
     (verdict, server)
+}
+
+fn owner(case: &Case<'_>, rule: &Sighting) -> Option<Owner> {
+    let Ownership { program, claim } = case.owner(rule)?;
+    let objects =
+        claim.objects.into_iter().map(|object| OwnedObject { kind: object.kind.to_owned(), name: object.name });
+    let basis = if claim.presumed { Basis::Inferred } else { rule.rule()?.basis };
+    Some(Owner { program: program.to_owned(), objects: objects.collect(), basis })
 }
 
 /// What the request got, and the process that took it.

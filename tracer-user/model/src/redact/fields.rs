@@ -175,6 +175,8 @@ structs! {
     ServiceTag { name: Name, lacks }
     Candidate { namespace, visit, ip, mark, conntrack }
     NearMiss { rule, failed: FailedCondition }
+    Allowance { rule, unmet }
+    Unmet { wanted, failed: FailedCondition }
 }
 
 enums! {
@@ -185,6 +187,7 @@ enums! {
     Backend { IptablesNft, IptablesLegacy, Nftables }
     Basis { Observed, Inferred }
     Lack { Endpoints, LocalEndpoints }
+    Wanted { Source, Destination, Ports(ranges), Protocol(protocol), Other }
 }
 
 // The node.

@@ -30,7 +30,9 @@ impl Word<'_> {
         let is_port = self.before.strip_suffix(':').is_some_and(|service| {
             service.trim_end_matches(|character| !SEPARATORS.contains(character)).ends_with('/')
         });
-        is_port || self.before.ends_with('/') || self.after.starts_with('/')
+        // Calico writes a Kubernetes policy as `namespace/knp.default.name`.
+        let is_calico_prefix = self.text == "knp" && self.after.starts_with(".default.");
+        !is_calico_prefix && (is_port || self.before.ends_with('/') || self.after.starts_with('/'))
     }
 }
 

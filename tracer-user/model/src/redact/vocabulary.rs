@@ -72,13 +72,14 @@ static PACKETS: Words = Words::new(
 
 /// The parts of the names that the kernel and common programs give to devices, tables, chains, sets and programs.
 static STANDARD_NAMES: Words = Words::new(
-    "affinity after allow antrea azv back balancer before bond br bridge cali calico canary cbr chain check cil \
-    cilium cluster cni container deny dn docker dummy egress em endpoint endpoints eni eno ens eth ext external \
-    filter firewall firewalld flannel flannel.1 forward genev geneve gke health hostport hostports ingress input ips \
-    isolation kube kubelet lasthop lb lo load logging loop lxc mangle masq masquerading nat netavark netdev netpol \
-    network node nodeport nodeports nwplcy output overlay ovn ovs pod podman policies post postrouting pre \
-    prerouting proxy public raw security sep service services setmark skip stage svc svl sys system tailscale tap tc \
-    tcx track tun tunl ufw user v6.1 veth virbr vxlan wg wlan xdp",
+    "affinity after allow antrea azv back balancer before bond br bridge bridges cali calico canary cbr chain check \
+    cil cilium cluster cni common container default deny dispatch dn docker dummy egress em endpoint endpoints eni \
+    eno ens eth ext external fh fhfw filter firewall firewalld flannel flannel.1 forward from fw fwd fwdi genev \
+    geneve gi gke go health hostport hostports inbound ingress init input ips isolation istio kube kubelet lasthop \
+    lb lo load logging loop lxc mangle masq masquerading nat netavark netdev netpol network node nodeport nodeports \
+    nwplcy output overlay ovn ovs pi po pod podman policies post postrouting pre prerouting prert pri pro proxy \
+    public ranges raw security sep service services setmark skip stage svc svl sys system tailscale tap tc tcx th \
+    thfw to track ts tun tunl tw ufw ufw6 user v6.1 veth virbr vxlan wg wl wlan xdp xlb zones",
 );
 
 /// The prefixes of the names that CNI plugins and Docker make from a hexadecimal hash.
@@ -102,19 +103,21 @@ pub static KERNEL_BUILDS: Words = Words::new(
     oracle raspi rc rt standard talos uek virt wsl",
 );
 
-/// The words of the comments that kube-proxy and CNI plugins write.
+/// The words of the comments that kube-proxy, CNI plugins and policy controllers write.
 pub static COMMENTS: Words = Words::new(
-    "- -> a accept access account add addr address after all allow allowed an and any balancer be bridge by calico \
-    can cbr0 chain check cilium cluster clusterips cni cni0 comment conntrack container counter ct daddr default \
-    destination destinations dnat docker docker0 domain dport drop dst ebpf echo egress endpoint endpoints \
-    established eth0 external externally-visible false fib filter firewall flannel flanneld for forward forwarding \
-    from goto hairpin has health healthcheck hook host hostport hostports http https icmp icmp6 id iif iifname in \
-    ingress input internal invalid ip ip6 ipv4 ipv6 ipvs is jump kube kube-proxy kubernetes lasthop lb lo load \
-    loadbalancer local localhost localnet log mangle mark mark-for-masquerade marked mask masq masquerade match meta \
-    must name nat net netns network new no node nodeport nodeports not note of oif oifname on or output packets pid \
-    ping pod pods policy port portals portfwd ports postrouting prerouting proxy purpose raw reject related \
-    requiring return route rule rules saddr sctp service services set snat solving source sport src state svc table \
-    tcp the this to traffic true type udp unallocated veth via vmap vxlan with",
+    "- -> a accept accepted access account add addr address after all allow allowed an and any balancer be bridge by \
+    cali calico can cbr0 chain check cilium cluster clusterips cni cni0 comment conntrack container counter ct \
+    daddr default destination destinations dnat docker docker0 domain dport drop dst ebpf echo egress endpoint \
+    endpoints established eth0 external externally-visible false fib filter firewall flannel flanneld for forward \
+    forwarding from globalnetworkpolicy goto hairpin has health healthcheck hook host hostport hostports hosts http \
+    https icmp icmp6 id if iif iifname in ingress input interface internal invalid ip ip6 ipv4 ipv6 ipvs is jump \
+    knp kube kube-proxy kubernetes kubernetesnetworkpolicy lasthop lb lo load loadbalancer local localhost localnet \
+    log mangle mark mark-for-masquerade marked mask masq masquerade match matched meta must name namespace nat net \
+    netns network networkpolicy new no node nodeport nodeports non-allowed non-calico not note nw of oif oifname on \
+    or output packet packets passed pid ping pod pods policies policy port portals portfwd ports postrouting \
+    prerouting profiles proxy purpose raw reject related requiring return route rule rules run saddr sctp service \
+    services set snat solving source sport src staged start state svc table tcp the this through tier to traffic \
+    true type udp unallocated unknown veth via vmap vxlan with",
 );
 
 /// The words of lasthop's notes on what it could not observe and on what it added, and of the errors that they quote.

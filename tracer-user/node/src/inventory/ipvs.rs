@@ -3,8 +3,9 @@
 use std::io;
 use std::path::Path;
 
+use super::netlink::Netlink;
 use super::netns::Netns;
-use super::rtnetlink::{address_of_family, collect, family, malformed, octets, optional};
+use super::rtnetlink::{address_of_family, collect, family, malformed, octets, optional, u32_at};
 use lasthop_model::{Endpoint, Protocol, RealServer, VirtualServer};
 use lasthop_rules::nla::{Attributes, Body};
 
@@ -18,12 +19,49 @@ const SVC_ATTR_PROTOCOL: u16 = 2;
 const SVC_ATTR_ADDR: u16 = 3;
 const SVC_ATTR_PORT: u16 = 4;
 const SVC_ATTR_SCHED_NAME: u16 = 6;
+const SVC_ATTR_FLAGS: u16 = 7;
+const SVC_ATTR_TIMEOUT: u16 = 8;
+const SVC_F_PERSISTENT: u32 = 1;
 const DEST_ATTR_ADDR: u16 = 1;
 const DEST_ATTR_PORT: u16 = 2;
 const DEST_ATTR_WEIGHT: u16 = 4;
 const DEST_ATTR_ADDR_FAMILY: u16 = 11;
 
+/// A virtual server that exists, and the means to ask more about it.
+struct Found {
+    netlink: Netlink,
+    /// IPVS's generic netlink family.
+    ipvs: u16,
+    /// The attributes that select it.
+    key: Body,
+    answer: Vec<u8>,
+}
+
+impl Found {
+    fn attributes(&self) -> io::Result<Attributes<'_>> {
+        Attributes::after(&self.answer, GENLMSGHDR).nested(CMD_ATTR_SERVICE).ok_or_else(malformed)
+    }
+}
+
 pub fn virtual_server(netns: &Netns, protocol: Protocol, endpoint: Endpoint) -> io::Result<Option<VirtualServer>> {
+    let Some(mut found) = find(netns, protocol, endpoint)? else { return Ok(None) };
+    let scheduler = found.attributes()?.text(SVC_ATTR_SCHED_NAME).ok_or_else(malformed)?;
+    let request = command(CMD_GET_DEST).nested(CMD_ATTR_SERVICE, found.key);
+    let mut backends = collect(&mut found.netlink, found.ipvs, &request, real_server)?;
+    backends.sort_by_key(|backend| backend.endpoint);
+    Ok(Some(VirtualServer { scheduler, backends }))
+}
+
+/// For how many seconds a virtual server keeps a client on one real server. None if it does not.
+pub fn persistence(netns: &Netns, protocol: Protocol, endpoint: Endpoint) -> io::Result<Option<u32>> {
+    let Some(found) = find(netns, protocol, endpoint)? else { return Ok(None) };
+    let service = found.attributes()?;
+    // The flags are followed by a mask.
+    let flags = service.bytes(SVC_ATTR_FLAGS).and_then(|bytes| u32_at(bytes, 0)).ok_or_else(malformed)?;
+    Ok(service.u32(SVC_ATTR_TIMEOUT).filter(|_| flags & SVC_F_PERSISTENT != 0))
+}
+
+fn find(netns: &Netns, protocol: Protocol, endpoint: Endpoint) -> io::Result<Option<Found>> {
     // Asking for the netlink family would load the module.
     let loaded = netns.enter(|| Path::new("/proc/thread-self/net/ip_vs").try_exists())?;
     let Some(port) = endpoint.port.filter(|_| loaded) else { return Ok(None) };
@@ -35,18 +73,14 @@ pub fn virtual_server(netns: &Netns, protocol: Protocol, endpoint: Endpoint) -> 
 
     let mut address = octets(endpoint.address);
     address.resize(16, 0);
-    let service = Body::default()
+    let key = Body::default()
         .bytes(SVC_ATTR_AF, &u16::from(family(endpoint.address)).to_ne_bytes())
         .bytes(SVC_ATTR_PROTOCOL, &u16::from(protocol.0).to_ne_bytes())
         .bytes(SVC_ATTR_ADDR, &address)
         .bytes(SVC_ATTR_PORT, &port.to_be_bytes());
-    let about = |what| command(what).nested(CMD_ATTR_SERVICE, service.clone());
-    let Some(answer) = optional(netlink.get(ipvs, &about(CMD_GET_SERVICE)), &[libc::ESRCH])? else { return Ok(None) };
-    let found = Attributes::after(&answer, GENLMSGHDR).nested(CMD_ATTR_SERVICE);
-    let scheduler = found.and_then(|service| service.text(SVC_ATTR_SCHED_NAME)).ok_or_else(malformed)?;
-    let mut backends = collect(&mut netlink, ipvs, &about(CMD_GET_DEST), real_server)?;
-    backends.sort_by_key(|backend| backend.endpoint);
-    Ok(Some(VirtualServer { scheduler, backends }))
+    let request = command(CMD_GET_SERVICE).nested(CMD_ATTR_SERVICE, key.clone());
+    let answer = optional(netlink.get(ipvs, &request), &[libc::ESRCH])?;
+    Ok(answer.map(|answer| Found { netlink, ipvs, key, answer }))
 }
 
 fn command(number: u8) -> Body {

@@ -57,17 +57,28 @@ fn read(
         Question::ListenersOn(q) => {
             sockets::listeners(&open(q.namespace)?, q.protocol, q.port).map(Answer::ListenersOn)
         }
+        Question::PortsAt(q) => sockets::ports(&open(q.namespace)?, q.protocol, q.address).map(Answer::PortsAt),
         Question::ServerSocketAt(q) => server_socket::find(&open(q.namespace)?, q).map(Answer::ServerSocketAt),
         Question::VirtualServerAt(q) => {
             ipvs::virtual_server(&open(q.namespace)?, q.protocol, q.endpoint).map(Answer::VirtualServerAt)
+        }
+        Question::PersistenceAt(q) => {
+            ipvs::persistence(&open(q.namespace)?, q.protocol, q.endpoint).map(Answer::PersistenceAt)
         }
         Question::Sysctl(q) => procfs::sysctl(&open(q.namespace)?, &q.path).map(Answer::Sysctl),
 
         // Netfilter rules.
         Question::ShadowedBy(q) => known(rules.shadowed_by(&open(q.packet.namespace)?, q)).map(Answer::ShadowedBy),
         Question::NearMissOf(q) => known(rules.near_miss(&open(q.packet.namespace)?, q)).map(Answer::NearMissOf),
+        Question::AllowancesIn(q) => known(rules.allowances(&open(q.packet.namespace)?, q)).map(Answer::AllowancesIn),
+        Question::FirstRuleAfter(q) => {
+            known(rules.first_rule_after(&open(q.namespace)?, &q.jump.rule)).map(Answer::FirstRuleAfter)
+        }
         Question::NatMissOf(q) => known(rules.nat_miss(&open(q.packet.namespace)?, &q.packet)).map(Answer::NatMissOf),
         Question::ServicesAt(q) => known(rules.services_at(&open(q.namespace)?, q.endpoint)).map(Answer::ServicesAt),
+        Question::ServicesHereAt(q) => {
+            known(rules.services_at(&namespaces.own(), q.endpoint)).map(Answer::ServicesHereAt)
+        }
 
         // Kubernetes.
         Question::ProxyAt(q) => known(cluster.proxy_at(rules, &open(q.namespace)?, q.address)).map(Answer::ProxyAt),

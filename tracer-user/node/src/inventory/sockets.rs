@@ -14,14 +14,29 @@ use lasthop_model::{Endpoint, Listener, Protocol};
 use lasthop_rules::nla::Body;
 
 pub fn listeners(netns: &Netns, protocol: Protocol, port: u16) -> io::Result<Vec<Listener>> {
-    let state = match protocol {
-        Protocol::TCP => TCP_LISTEN,
-        // This is the state of a datagram socket that is not connected.
-        Protocol::UDP => TCP_CLOSE,
-        // Asking about SCTP would load its kernel module.
-        _ => return Err(io::ErrorKind::Unsupported.into()),
-    };
+    let state = listening_state(protocol)?;
     by_netlink(netns, protocol, state, port).or_else(|_| netns.enter(|| by_proc(protocol, state, port)))
+}
+
+/// Every port on which a socket takes what is sent to `address`.
+pub fn ports(netns: &Netns, protocol: Protocol, address: IpAddr) -> io::Result<Vec<u16>> {
+    const ANY_PORT: u16 = 0;
+    let states = StateFlags::from_bits_truncate(1 << listening_state(protocol)?);
+    let port = |message: &[u8]| parse(message, protocol).filter(|listener| listener.takes(address))?.local.port;
+    let mut ports = dump(netns, protocol, states, ANY_PORT, port)?;
+    ports.sort_unstable();
+    ports.dedup();
+    Ok(ports)
+}
+
+fn listening_state(protocol: Protocol) -> io::Result<u8> {
+    match protocol {
+        Protocol::TCP => Ok(TCP_LISTEN),
+        // This is the state of a datagram socket that is not connected.
+        Protocol::UDP => Ok(TCP_CLOSE),
+        // Asking about SCTP would load its kernel module.
+        _ => Err(io::ErrorKind::Unsupported.into()),
+    }
 }
 
 fn by_netlink(netns: &Netns, protocol: Protocol, state: u8, port: u16) -> io::Result<Vec<Listener>> {

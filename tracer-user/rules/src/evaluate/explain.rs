@@ -27,7 +27,7 @@ pub struct Failure {
 }
 
 #[derive(Clone, Copy)]
-enum Field {
+pub(super) enum Field {
     Address { source: bool },
     Port { source: bool },
     Protocol,
@@ -36,7 +36,7 @@ enum Field {
 }
 
 impl Field {
-    fn of(value: &Value, packet: &Packet) -> Option<Self> {
+    pub(super) fn of(value: &Value, packet: &Packet) -> Option<Self> {
         let (length, source, protocol) = if packet.ipv6() { (16, 8, 6) } else { (4, 12, 9) };
         Some(match *value.unmasked().0 {
             Value::Payload { layer: Layer::Network, offset, .. } if offset == source || offset == source + length => {

@@ -4,6 +4,7 @@
 //! follows both possibilities. Callers discard the walks that contradict what the kernel reported, and report only the
 //! matches that all the remaining walks share.
 
+mod allowance;
 mod counted;
 mod evaluation;
 mod explain;
@@ -13,6 +14,7 @@ mod packet;
 mod shadow;
 mod walk;
 
+pub use allowance::{allowances, first_rule_after};
 pub use counted::{Marked, counted_walk, mark_dropped};
 pub use evaluation::observed_element;
 pub use infer::{Engines, infer};

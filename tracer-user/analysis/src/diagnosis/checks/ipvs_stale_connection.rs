@@ -1,12 +1,12 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
 use crate::journey::Kind;
-use lasthop_model::{IpvsStep, VirtualServerAt};
+use lasthop_model::{IpvsStep, PersistenceAt, VirtualServerAt};
 
 pub const CHECK: Check = Check {
     id: "ipvs-stale-connection",
-    meaning: "A reused source port follows an old IPVS connection to a backend that has been removed.",
+    meaning: "A reused source port, or session affinity, follows an old IPVS connection to a backend that has been removed.",
     recognised: "IPVS forwarded a SYN without scheduling it, to a real server that weighs 0 or is no longer listed.",
-    fix: "Set net.ipv4.vs.conn_reuse_mode to 1 on Linux 5.9 or newer, and expire_nodest_conn to 1.",
+    fix: "Set net.ipv4.vs.conn_reuse_mode to 1 on Linux 5.9 or newer, and expire_nodest_conn to 1. For session affinity, set expire_quiescent_template to 1.",
     run,
 };
 
@@ -21,16 +21,25 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         Some(real) if real.weight == 0 => "has weight 0",
         Some(_) => return None,
     };
-    let mode = case
-        .sysctl(namespace, "net/ipv4/vs/conn_reuse_mode")
-        .map(|mode| format!("net.ipv4.vs.conn_reuse_mode is {mode}"));
+    let setting =
+        |name: &str| Some(format!("net.ipv4.vs.{name} is {}", case.sysctl(namespace, &format!("net/ipv4/vs/{name}"))?));
     let node = case.facts.name(namespace);
+    let persistence = case.facts.ask(PersistenceAt { namespace, protocol: ip.protocol, endpoint: ip.to() });
+    let (what, why, setting) = match persistence.copied().flatten() {
+        Some(seconds) => (
+            "IPVS's session affinity",
+            format!("the virtual server is persistent, and keeps {} on one backend for {seconds} s", ip.source),
+            setting("expire_quiescent_template"),
+        ),
+        None => (
+            "an old IPVS connection",
+            format!("it has a connection from {} already", ip.from()),
+            setting("conn_reuse_mode"),
+        ),
+    };
     Some(Diagnosis {
-        summary: format!("{}: an old IPVS connection in {node} sends it to {backend}, which {state}", case.headline()),
-        evidence: [format!("IPVS did not schedule it: it has a connection from {} already", ip.from())]
-            .into_iter()
-            .chain(mode)
-            .collect(),
+        summary: format!("{}: {what} in {node} sends it to {backend}, which {state}", case.headline()),
+        evidence: [format!("IPVS did not schedule it: {why}")].into_iter().chain(setting).collect(),
         next: vec![case.command_in(namespace, &["ipvsadm", "-Lnc"])],
         ..Diagnosis::default()
     })

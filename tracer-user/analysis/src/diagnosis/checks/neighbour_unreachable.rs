@@ -1,7 +1,7 @@
 use std::net::IpAddr;
 
 use crate::diagnosis::{Case, Check, Diagnosis};
-use lasthop_model::{DropSite, Fate, Neighbour, NeighbourAt, NextHop};
+use lasthop_model::{DropSite, Fate, Neighbour, NeighbourAt, NextHop, ServicesHereAt};
 
 pub const CHECK: Check = Check {
     id: "neighbour-unreachable",
@@ -38,9 +38,20 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
             case.headline(),
             resolution_protocol(address)
         ),
-        evidence: case.who_holds(address).into_iter().collect(),
+        evidence: case.who_holds(address).into_iter().chain(unannounced(case, address)).collect(),
         next: vec![case.command(&["ip", "neigh", "show", &address.to_string(), "dev", device])],
         may_be_astray: true,
         ..Diagnosis::default()
     })
+}
+
+/// Says so if the silent address is a Service's. No device has such an address, so some program must answer for it.
+fn unannounced(case: &Case<'_>, address: IpAddr) -> Option<String> {
+    let endpoint = Some(case.trail.ip().to()).filter(|sent_to| sent_to.address == address)?;
+    let ports = case.facts.ask(ServicesHereAt { endpoint })?;
+    let service = ports.iter().find(|port| port.address == Some(address))?;
+    Some(format!(
+        "{address} is an address of Service {}; a load balancer, such as MetalLB or kube-vip, must announce it",
+        service.name
+    ))
 }

@@ -1,5 +1,5 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
-use crate::owners::{self, Role, kube_proxy};
+use crate::owners::{Role, kube_proxy};
 use lasthop_model::Lack;
 
 pub const CHECK: Check = Check {
@@ -17,7 +17,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
 /// The diagnosis for a packet that kube-proxy's rules dropped because its Service lacks endpoints, or local ones.
 pub fn turned_away<'a>(case: &Case<'a>, lack: Lack, why: impl Fn(&str) -> String) -> Option<Diagnosis<'a>> {
     let sighting = case.trail.dropping_rule()?;
-    let claim = owners::of(case.trail, sighting)?.claim;
+    let claim = case.owner(sighting)?.claim;
     let service = claim.objects.first().filter(|_| claim.role == Role::NoEndpoints(lack))?;
     let summary = format!("{} by kube-proxy: {}", case.headline(), why(&service.name));
     Some(Diagnosis { next: claim.fix?.commands, ..case.blame(sighting, summary) })

@@ -1,8 +1,15 @@
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
-use crate::diagnosis::{Case, Check, Diagnosis};
+use crate::diagnosis::{Case, Check, Diagnosis, commands, kubernetes};
 use crate::journey::Kind;
-use lasthop_model::{Direction, Endpoint, HoldersOf, Listener, ListenersOn, Protocol};
+use crate::owners::Role;
+use lasthop_model::{
+    Direction, Endpoint, HoldersOf, Listener, ListenersOn, PortsAt, Protocol, ProxyAt, ProxyMode, ServicesAt,
+    VirtualServerAt,
+};
+
+const NODE_PORTS: RangeInclusive<u16> = 30000..=32767;
 
 pub const CHECK: Check = Check {
     id: "no-listener",
@@ -24,7 +31,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         return None;
     }
     let named_by_the_kernel = case.trail.discard()?.reason.is_some();
-    let evidence = match listeners {
+    let evidence: Vec<String> = match listeners {
         // Without a drop reason, the function does not tell a closed port from a wrong checksum. So the socket list
         // must confirm it.
         None if !named_by_the_kernel => return None,
@@ -32,13 +39,56 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         None => Vec::new(),
         Some(all) => all.iter().take(3).map(|other| describe(other, to.address)).collect(),
     };
-    let flags = if protocol == Protocol::TCP { "-ltnp" } else { "-lunp" };
-    Some(Diagnosis {
-        summary: format!("{}: nothing listens on {protocol} {to}", case.headline()),
-        evidence,
-        next: vec![case.command(&["ss", flags])],
-        may_be_astray: true,
+    let closed = format!("nothing listens on {protocol} {to}");
+    let mut diagnosis =
+        intercepted(case, &closed).or_else(|| no_node_port(case, &closed)).unwrap_or_else(|| Diagnosis {
+            summary: format!("{}: {closed}", case.headline()),
+            evidence: evidence.is_empty().then(|| other_ports(case, protocol, to)).flatten().into_iter().collect(),
+            ..Diagnosis::default()
+        });
+    diagnosis.evidence.splice(..0, evidence);
+    diagnosis.next.push(case.command(&["ss", if protocol == Protocol::TCP { "-ltnp" } else { "-lunp" }]));
+    Some(Diagnosis { may_be_astray: true, ..diagnosis })
+}
+
+/// The closed port is that of a mesh's proxy.
+fn intercepted<'a>(case: &Case<'a>, closed: &str) -> Option<Diagnosis<'a>> {
+    let rule = case.last_rewrite()?.0.rule?;
+    let ownership = case.owner(rule).filter(|ownership| ownership.claim.role == Role::Intercepts)?;
+    let (program, packet) = (ownership.program, case.packet());
+    let summary = format!("{}: {program} redirects {packet} to its proxy, but {closed}", case.headline());
+    Some(case.blame_owner(rule, &ownership, summary))
+}
+
+/// The closed port is in Kubernetes' default range for NodePorts, on a node whose kube-proxy has no rule for it.
+fn no_node_port<'a>(case: &Case<'a>, closed: &str) -> Option<Diagnosis<'a>> {
+    let (namespace, ip) = (case.here(), case.trail.final_ip());
+    let (protocol, endpoint) = (ip.protocol, ip.to());
+    let port = endpoint.port.filter(|port| NODE_PORTS.contains(port) && case.last_rewrite().is_none())?;
+    let mode = case.facts.ask(ProxyAt { namespace, address: ip.destination })?.mode?;
+    let has_it = match mode {
+        ProxyMode::Ipvs => case.facts.ask(VirtualServerAt { namespace, protocol, endpoint })?.is_some(),
+        _ => kubernetes::has_port(case, case.facts.ask(ServicesAt { namespace, endpoint })?),
+    };
+    (!has_it).then(|| Diagnosis {
+        summary: format!("{}: kube-proxy has no NodePort {port}, and {closed}", case.headline()),
+        evidence: vec![format!(
+            "{port} is in the default range for NodePorts; if a Service has it, kube-proxy ({mode} mode) has not written its rule"
+        )],
+        next: vec![commands::quoted(&["kubectl", "get", "services", "-A"])],
         ..Diagnosis::default()
+    })
+}
+
+fn other_ports(case: &Case<'_>, protocol: Protocol, to: Endpoint) -> Option<String> {
+    let ports = case.facts.ask(PortsAt { namespace: case.here(), protocol, address: to.address })?;
+    let (place, address) = (case.place(), to.address);
+    Some(match ports.is_empty() {
+        true => format!("{place} listens on no {protocol} port at {address}"),
+        false => format!(
+            "at {address}, {place} listens on {protocol} {}",
+            kubernetes::list(ports.iter().map(u16::to_string))
+        ),
     })
 }
 

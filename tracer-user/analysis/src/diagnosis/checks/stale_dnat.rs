@@ -3,7 +3,7 @@ use std::net::IpAddr;
 use super::neighbour_unreachable::{resolution_protocol, silent_neighbour};
 use crate::diagnosis::{Case, Check, Diagnosis, commands};
 use crate::journey::{Rewrite, Trail};
-use crate::owners::{self, Ownership, Role, portmap};
+use crate::owners::{Ownership, Role, portmap};
 use lasthop_model::{Action, DropSite, HoldersOf, Link, LinkAt, Overlay, OverlaysFor, RuleMatch, ShadowedBy};
 
 pub const CHECK: Check = Check {
@@ -73,7 +73,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let summary =
         format!("{}: {} sends it to {}, which no longer exists", case.headline(), found.rule.place(), rewrite.to);
     let mut diagnosis = Diagnosis { evidence, ..case.blame(sighting, summary) };
-    if let Some(Ownership { program, claim }) = owners::of(first, sighting)
+    if let Some(Ownership { program, claim }) = case.owner(sighting)
         && claim.role == Role::Endpoint
         && let Some(service) = claim.objects.first()
     {

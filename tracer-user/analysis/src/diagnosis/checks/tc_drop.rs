@@ -13,7 +13,8 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (trail, device) = (case.trail, case.trail.last_device()?);
     let before = &trail.sightings.iter().rev().nth(1)?.stage;
 
-    let ingress = trail.dropped_at(DropSite::TcIngress) && matches!(before, Stage::Receive { .. });
+    // lasthop's own tcx program runs before any classic filter, and reports the packet there.
+    let ingress = trail.dropped_at(DropSite::TcIngress) && matches!(before, Stage::Receive { .. } | Stage::TcIngress);
     let egress = trail.dropped_at(DropSite::TcEgress) && !matches!(before, Stage::Queue { .. });
     if !ingress && !egress {
         return None;

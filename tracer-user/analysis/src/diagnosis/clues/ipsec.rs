@@ -1,8 +1,9 @@
 //! IPsec policies, which drop packets with no rule and often with no reason.
 
+use super::clue;
 use crate::diagnosis::{Case, Diagnosis};
 use crate::journey::Remark;
-use lasthop_model::{DropSite, Facts, IpsecFor, IpsecWay, RouteKind};
+use lasthop_model::{DropSite, Facts, IpsecFor, IpsecPolicy, IpsecWay, RouteKind, Sighting};
 
 /// The policies on these ways that a packet cannot pass unencrypted, each as a sentence.
 pub fn policies(facts: &Facts, query: IpsecFor, ways: &[IpsecWay], packet: &str) -> Vec<String> {
@@ -49,4 +50,29 @@ pub fn in_the_way<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         next,
         ..Diagnosis::default()
     })
+}
+
+/// A policy would have encrypted the packet, but the kernel looks for one again after SNAT, and found none.
+pub fn escaped_by_snat<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let translated = |pair: &&[&Sighting]| {
+        let plain = pair.iter().all(|one| !one.headers.tunnelled() && !one.headers.encrypted);
+        plain && pair[0].namespace == pair[1].namespace && pair[0].headers.ip.source != pair[1].headers.ip.source
+    };
+    let &[before, after] = case.trail.sightings.windows(2).rfind(translated)? else { return None };
+    let encrypting = |sighting: &Sighting| -> Option<Option<&IpsecPolicy>> {
+        let (ip, namespace, mark) = (&sighting.headers.ip, sighting.namespace, sighting.state.mark);
+        let query = IpsecFor { namespace, protocol: ip.protocol, source: ip.from(), destination: ip.to(), mark };
+        Some(case.facts.ask(query)?.iter().find(|policy| policy.way == IpsecWay::Out && !policy.blocks))
+    };
+    let policy = encrypting(before)??;
+    encrypting(after)?.is_none().then_some(())?;
+    let fact = format!(
+        "in {}, the IPsec policy src {} dst {} dir out would have encrypted {}, but masquerade or SNAT changed its source to {}",
+        case.facts.name(after.namespace),
+        policy.source,
+        policy.destination,
+        case.packet(),
+        after.headers.ip.source
+    );
+    clue([fact], [case.command_in(after.namespace, &["ip", "xfrm", "policy"])])
 }

@@ -26,6 +26,7 @@ pub const NO_LOCAL_ENDPOINTS_FIX: &str =
     "Send the traffic to a node that runs a pod of the Service, or set the traffic policy to Cluster.";
 const STALE_ENDPOINT_FIX: &str =
     "If the Service's EndpointSlices no longer list this endpoint, read kube-proxy's log on this node.";
+const SOURCE_RANGES_FIX: &str = "Add the source to the Service's loadBalancerSourceRanges, or use its ClusterIP.";
 
 // The iptables mode.
 
@@ -38,8 +39,10 @@ const NODE_PORTS: &str = "KUBE-NODEPORTS";
 const EXTERNAL_SERVICES: &str = "KUBE-EXTERNAL-SERVICES";
 /// How the comment of a ClusterIP's rule in [`SERVICES`] ends.
 const CLUSTER_IP_COMMENT: &str = " cluster IP";
+/// Where it drops what is for a load balancer and from outside its source ranges: in this mode, and in IPVS mode.
+const SOURCE_RANGE_CHAINS: [&str; 2] = ["KUBE-PROXY-FIREWALL", "KUBE-SOURCE-RANGES-FIREWALL"];
 /// Its other chains, by how their names begin. kubelet and kube-router also have chains that begin with `KUBE-`.
-const OTHER_CHAINS: [&str; 10] = [
+const OTHER_CHAINS: [&str; 12] = [
     "KUBE-SVC-",
     "KUBE-SVL-",
     "KUBE-SEP-",
@@ -48,7 +51,9 @@ const OTHER_CHAINS: [&str; 10] = [
     "KUBE-FORWARD",
     "KUBE-MARK-MASQ",
     "KUBE-POSTROUTING",
-    "KUBE-PROXY-FIREWALL",
+    "KUBE-XLB-",
+    SOURCE_RANGE_CHAINS[0],
+    SOURCE_RANGE_CHAINS[1],
     "KUBE-LOAD-BALANCER",
 ];
 
@@ -62,6 +67,8 @@ const ADDRESS_MAPS: [&str; 2] = ["service-ips", "no-endpoint-services"];
 const NODE_PORT_MAPS: [&str; 2] = ["service-nodeports", "no-endpoint-nodeports"];
 /// The chain that refuses what is for a ClusterIP and was not translated.
 const CLUSTER_IP_CHECK: &str = "cluster-ips-check";
+/// How the name of a Service's chain that checks source ranges begins.
+const SOURCE_RANGE_CHECK: &str = "firewall-";
 
 // The IPVS mode.
 
@@ -94,13 +101,21 @@ fn is_own(rule: &Rule) -> bool {
 }
 
 fn claim(matched: &Matched<'_>) -> Option<Claim> {
-    let rule = matched.decoded.rule;
+    let rule = matched.rule();
     // In nftables mode, a map's element names a Service without endpoints and leads to a shared chain that rejects.
     let leading = matched.earlier.first().and_then(|jump| jump.rule.service.as_ref());
     let lacking = rule.service.iter().chain(leading).find(|service| service.lacks.is_some());
     let service = lacking.or(rule.service.as_ref());
     if service.is_none() && !is_own(rule) {
         return None;
+    }
+    // Above 1,000 endpoints, only the first rule on a Service's way has a comment.
+    let service = service.or_else(|| matched.jumps().find_map(|jump| jump.rule.service.as_ref()));
+    let objects = service.map(|service| Object { kind: "Service", name: service.name.clone() }).into_iter().collect();
+    let checks_source = SOURCE_RANGE_CHAINS.contains(&&*rule.chain)
+        || rule.table == NFT_TABLE && rule.chain.starts_with(SOURCE_RANGE_CHECK);
+    if checks_source && matched.stops() {
+        return Some(outside_source_ranges(matched, objects));
     }
     let is_catch_all =
         IPVS_FILTERS.contains(&&*rule.chain) || rule.table == NFT_TABLE && rule.chain == CLUSTER_IP_CHECK;
@@ -114,9 +129,14 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
         _ => (Role::Other, None),
     };
     let commands = service.and_then(|service| commands::list_endpoints(&service.name)).into_iter().collect();
-    Some(Claim {
-        objects: service.map(|service| Object { kind: "Service", name: service.name.clone() }).into_iter().collect(),
-        role,
-        fix: advice.map(|advice| Fix { advice, commands }),
-    })
+    Some(Claim { objects, role, fix: advice.map(|advice| Fix { advice, commands, change: None }), ..Claim::default() })
+}
+
+fn outside_source_ranges(matched: &Matched<'_>, objects: Vec<Object>) -> Claim {
+    let service = objects.first().map_or_else(|| "the Service".to_owned(), Object::to_string);
+    let reason =
+        format!("{} is outside the source ranges that {service} allows at its load balancer", matched.ip().source);
+    let commands = objects.iter().filter_map(|service| commands::describe_service(&service.name)).collect();
+    let fix = Fix { advice: SOURCE_RANGES_FIX, commands, change: None };
+    Claim { objects, reason: Some(reason), fix: Some(fix), ..Claim::default() }
 }

@@ -26,8 +26,8 @@ use super::descriptors;
 use super::netns::Netns;
 use lasthop_analysis::owners::kube_proxy;
 use lasthop_model::{
-    Candidate, Endpoint, Family, Hook, NearMiss, NearMissOf, NetnsId, Protocol, Rule, RuleMatch, ServicePort,
-    ShadowedBy,
+    Allowance, AllowancesIn, Candidate, Endpoint, Family, Hook, NearMiss, NearMissOf, NetnsId, Protocol, Rule,
+    RuleMatch, ServicePort, ShadowedBy,
 };
 use lasthop_rules::{self as rules, Source, Table};
 pub use lasthop_rules::{Engines, Verdict as NftVerdict};
@@ -225,6 +225,15 @@ impl Rulesets {
 
     pub(super) fn near_miss(&mut self, netns: &Netns, query: &NearMissOf) -> Option<Option<NearMiss>> {
         self.consistently(netns, cache::now(), |reader| rules::near_miss(&query.packet, &query.rule.rule, reader))?
+    }
+
+    pub(super) fn allowances(&mut self, netns: &Netns, query: &AllowancesIn) -> Option<Vec<Allowance>> {
+        let AllowancesIn { packet, rule, chains } = query;
+        self.consistently(netns, cache::now(), |reader| rules::allowances(packet, &rule.rule, chains, reader))?
+    }
+
+    pub(super) fn first_rule_after(&mut self, netns: &Netns, jump: &Rule) -> Option<Option<RuleMatch>> {
+        self.consistently(netns, cache::now(), |reader| rules::first_rule_after(jump, reader))?
     }
 
     pub(super) fn nat_miss(&mut self, netns: &Netns, packet: &Candidate) -> Option<Option<NearMiss>> {

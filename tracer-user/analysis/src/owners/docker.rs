@@ -1,0 +1,47 @@
+//! Docker's bridge networks, with its iptables backend.
+//!
+//! When Docker turns forwarding on, it sets the policy of FORWARD to DROP, which also stops all else that the host
+//! forwards. `DOCKER-USER` is the one chain that it leaves to the user.
+
+use lasthop_model::{Direction, Family};
+
+use super::{Change, Claim, Fix, Matched, Owner};
+
+pub(super) const OWNER: Owner = Owner { program: "docker", claim };
+
+const USER_CHAIN: &str = "DOCKER-USER";
+
+fn claim(matched: &Matched<'_>) -> Option<Claim> {
+    let (rule, packet) = (matched.rule(), matched.packet());
+    let presumed = matched.is_policy_after(|chain| chain == USER_CHAIN);
+    let (reason, fix) = match &*rule.chain {
+        _ if presumed => {
+            let advice = "Since version 28, \"ip-forward-no-drop\": true in daemon.json keeps it from doing so.";
+            let reason = format!(
+                "the policy of {} {} is DROP, as Docker sets it, and no rule accepts {packet}",
+                rule.table, rule.chain
+            );
+            (reason, Fix::showing(advice, &["docker", "version"]).with(Some(forward(matched))))
+        }
+        "DOCKER" if !matched.stops() => return Some(Claim::default()),
+        "DOCKER" => (
+            format!("Docker stops {packet}, as the container has not published that port"),
+            Fix::showing("Publish the port, or put the sender on the container's network.", &["docker", "ps"]),
+        ),
+        "DOCKER-ISOLATION-STAGE-1" | "DOCKER-ISOLATION-STAGE-2" | "DOCKER-INTERNAL" if matched.stops() => (
+            format!("Docker isolates its networks, and so stops {packet}"),
+            Fix::showing("Connect both containers to one network.", &["docker", "network", "ls"]),
+        ),
+        _ => return None,
+    };
+    Some(Claim { reason: Some(reason), fix: Some(fix), presumed, ..Claim::default() })
+}
+
+/// The rule matches by the connection's first packet, so that it also lets the replies pass.
+fn forward(matched: &Matched<'_>) -> Change {
+    let program = if matched.rule().family == Family::Ip6 { "ip6tables" } else { "iptables" };
+    let ip = matched.ip();
+    let client = if matched.trail.direction() == Direction::Reply { ip.destination } else { ip.source };
+    let command = [program, "-I", USER_CHAIN, "-m", "conntrack", "--ctorigsrc", &client.to_string(), "-j", "ACCEPT"];
+    Change::new("forward all that client's connections until the next boot", &command)
+}
