@@ -21,6 +21,8 @@ pub struct Scenario {
     pub story: &'static str,
     /// Needs a module, or a setting of the whole kernel.
     pub guest_only: bool,
+    /// A guest takes ten seconds for it, so CI may run it only natively.
+    pub repeated_in_ci_guest: bool,
     pub client: Client,
     /// It makes more events than a debug build reads in time on an emulated processor.
     noisy: bool,
@@ -40,6 +42,7 @@ impl Scenario {
             name,
             story,
             guest_only: false,
+            repeated_in_ci_guest: true,
             client,
             noisy: false,
             staging,

@@ -43,19 +43,28 @@ mod words {
     pub const TO_WEB: Client = Target("client", "10.43.0.80:80");
 }
 
+/// Of scenarios that differ only in what user space reads, CI's guests repeat every `nth`.
+fn sampled(scenarios: Vec<Scenario>, nth: usize) -> Vec<Scenario> {
+    let mark = |(index, mut scenario): (usize, Scenario)| {
+        scenario.repeated_in_ci_guest = index % nth == 0;
+        scenario
+    };
+    scenarios.into_iter().enumerate().map(mark).collect()
+}
+
 pub fn all() -> Vec<Scenario> {
     [
         services::all(),
-        service_rules::all(),
+        sampled(service_rules::all(), 6),
         kubernetes::all(),
         firewall::all(),
-        policies::all(),
-        host_programs::all(),
+        sampled(policies::all(), 4),
+        sampled(host_programs::all(), 10),
         ipvs::all(),
         sockets::all(),
         endings::all(),
-        answers::all(),
-        lookups::all(),
+        sampled(answers::all(), 2),
+        sampled(lookups::all(), 2),
         onward::all(),
         routing::all(),
         tunnels::all(),

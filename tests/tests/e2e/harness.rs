@@ -14,6 +14,9 @@ use tests::lab::in_guest;
 /// Names the one test that a re-executed process is to run.
 pub const INSIDE: &str = "LASTHOP_INSIDE";
 
+/// Set in CI's guests: how the names begin of the tests that they repeat, of those that also run natively.
+pub const REPEATED: &str = "LASTHOP_REPEATED";
+
 /// Probes see the whole kernel, so a test that watches or floods must have it to itself.
 static KERNEL: RwLock<()> = RwLock::new(());
 
@@ -94,7 +97,7 @@ pub fn main(mut tests: Vec<Test>) -> ExitCode {
     if let Some(filters) = arguments.filter.take_if(|filter| filter.contains(',')) {
         tests.retain(|test| filters.split(',').any(|filter| test.name.contains(filter)));
     }
-    if let Ok(names) = env::var("LASTHOP_REPEATED") {
+    if let Ok(names) = env::var(REPEATED) {
         tests.retain(|test| test.guest_only || names.split_whitespace().any(|start| test.name.starts_with(start)));
     }
     tests.sort_by_key(|test| (test.last, test.alone));

@@ -7,7 +7,7 @@ use tests::lab::Disguise;
 use tests::scenario::Scenario;
 use tests::scenarios;
 
-use crate::harness::Test;
+use crate::harness::{REPEATED, Test};
 
 pub fn all() -> Vec<Test> {
     let fixtures = env::var_os("LASTHOP_FIXTURES").map(PathBuf::from);
@@ -23,7 +23,8 @@ pub fn all() -> Vec<Test> {
 
         let (traced, folder) = (scenario.clone(), fixtures.clone());
         let test = Test::new(format!("scenario::{name}"), move || traced.test(Disguise::default(), folder.as_deref()));
-        tests.push(if guest_only { test.guest_only() } else { test });
+        let is_left_out = !scenario.repeated_in_ci_guest && env::var_os(REPEATED).is_some();
+        tests.push(if guest_only || is_left_out { once(test) } else { test });
 
         if !guest_only && scenario.twin().is_some() {
             let disguised = move || scenario.test(Disguise::from_seed(seed), None);
