@@ -54,7 +54,11 @@ pub fn all() -> Vec<Scenario> {
         .guest_only()
         .stage([Do(ipsec_in_place_of_vxlan), Do(Lab::uplink)])
         .stage([Run("node-a", "iptables-nft -t nat -A POSTROUTING -s 10.42.1.0/24 ! -o cni0 -j MASQUERADE")])
-        .expect([Outcome("left-node"), Says("dst 10.42.2.0/24 dir out would have encrypted the SYN, but masquerade")])
+        .expect([
+            Outcome("left-node"),
+            NoCause,
+            Says("dst 10.42.2.0/24 dir out would have encrypted the SYN, but masquerade"),
+        ])
         .repair([Run("node-a", "iptables-nft -t nat -I POSTROUTING -d 10.42.2.0/24 -j RETURN")]),
     ]
 }

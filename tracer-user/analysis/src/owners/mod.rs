@@ -63,5 +63,8 @@ pub fn allowing_policies(trail: &Trail<'_>, facts: &Facts) -> Vec<String> {
         let Role::Allows(way) = claim.role else { return None };
         Some(format!("in {}, {} allows this {way}", facts.name(sighting.namespace), claim.objects.first()?))
     });
-    sentences.collect()
+    // kube-router has a bridged packet pass a pod's chain twice.
+    let mut sentences: Vec<String> = sentences.collect();
+    sentences.dedup();
+    sentences
 }

@@ -1,5 +1,5 @@
 use crate::diagnosis::kubernetes::Node;
-use crate::diagnosis::{Case, Check, Diagnosis, commands};
+use crate::diagnosis::{Case, Check, Diagnosis, clues, commands};
 use lasthop_model::{LinkAt, Overlay, OverlaysFor};
 
 pub const CHECK: Check = Check {
@@ -17,6 +17,8 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let node = Node::of(case)?;
     // A packet that the next router passed on, or that a firewall met, was not lost for want of a route.
     let exit = node.exit(case).filter(|exit| exit.by_default_route && exit.beyond <= 1)?;
+    // Where IPsec carries the pods' packets, they rightly take the default route.
+    clues::escaped_by_snat(case).is_none().then_some(())?;
     if case.trail.fatal_visit().is_some() {
         return None;
     }

@@ -13,6 +13,7 @@ mod replies;
 mod routing;
 mod tunnels;
 
+pub(crate) use ipsec::escaped_by_snat;
 pub use ipsec::policies as ipsec_policies;
 pub use nat::missed_snat;
 pub use other_routes::{passed_over, passed_over_on_the_way};
