@@ -1,8 +1,11 @@
 //! Patches the compiled probes for this kernel, and has aya create their maps.
 
+use std::io::Read;
+
 use anyhow::{Context, Result, anyhow};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_obj::generated::bpf_insn;
+use flate2::bufread::DeflateDecoder;
 use object::{Object as _, ObjectSection, SectionKind};
 use rustix::thread::UnshareFlags;
 use tracer_common::event::RuleEvent;
@@ -10,8 +13,8 @@ use tracer_common::settings::{CAST_CALL, SITE_CALL, Settings};
 
 use crate::kernel::layout::Cast;
 
-pub const PLAIN: &[u8] = aya::include_bytes_aligned!("../../../probes/probes.o");
-pub const DIRECT: &[u8] = aya::include_bytes_aligned!("../../../probes/direct.o");
+const PLAIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probes.o.deflate"));
+const DIRECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/direct.o.deflate"));
 
 /// What the histories of all processors may take together, and the fewest and most events in each.
 const HISTORY_BYTES: usize = 16 << 20;
@@ -36,16 +39,16 @@ unsafe impl aya::Pod for Global {}
 /// by a call of `bpf_rdonly_cast`. The ids in that call differ between kernels, and aya cannot link such calls.
 pub fn bytes(cast: Option<Cast>) -> Result<Vec<u8>> {
     const KFUNC_CALL: u8 = 2 << 4;
-    let Some(cast) = cast else { return Ok(PLAIN.to_vec()) };
+    let Some(cast) = cast else { return unpacked(PLAIN) };
     let instruction = |code: u8, registers: u8, number: u32| {
         (u64::from(number) << 32 | u64::from(u16::from_le_bytes([code, registers]))).to_le_bytes()
     };
     let marker = [instruction(MOVE, 2, CAST_CALL), instruction(CALL, 0, CAST_CALL)];
     let call = [instruction(MOVE, 2, cast.bytes), instruction(CALL, KFUNC_CALL, cast.function)];
-    let mut bytes = DIRECT.to_vec();
-    let file = object::File::parse(DIRECT)?;
-    for (start, length) in file.sections().filter(|it| it.kind() == SectionKind::Text).filter_map(|it| it.file_range())
-    {
+    let mut bytes = unpacked(DIRECT)?;
+    let file = object::File::parse(&*bytes)?;
+    let code = file.sections().filter(|it| it.kind() == SectionKind::Text).filter_map(|it| it.file_range());
+    for (start, length) in code.collect::<Vec<(u64, u64)>>() {
         let (code, _) = bytes[start as usize..][..length as usize].as_chunks_mut();
         for instruction in code {
             *instruction =
@@ -53,6 +56,12 @@ pub fn bytes(cast: Option<Cast>) -> Result<Vec<u8>> {
         }
     }
     Ok(bytes)
+}
+
+fn unpacked(compressed: &[u8]) -> Result<Vec<u8>> {
+    let mut object = Vec::new();
+    DeflateDecoder::new(compressed).read_to_end(&mut object)?;
+    Ok(object)
 }
 
 /// `lasthop_entry`'s code for one function: its placeholder call becomes the constant `site`.
@@ -143,13 +152,13 @@ mod tests {
     /// With such a call in the program, the verifier of 5.10 reaches its limit in the packet parser.
     #[test]
     fn no_program_calls_a_function_of_its_own() {
-        assert!([PLAIN, DIRECT].iter().flat_map(|bytes| calls(bytes)).all(|call| call.0 == 0));
+        assert!([PLAIN, DIRECT].iter().flat_map(|bytes| calls(&unpacked(bytes).unwrap())).all(|call| call.0 == 0));
     }
 
     #[test]
     fn every_cast_gets_the_kernels_id() {
-        let casts = calls(DIRECT).iter().filter(|call| call.1 == CAST_CALL).count();
-        assert!(casts > 0 && !calls(PLAIN).contains(&(0, CAST_CALL)));
+        let casts = calls(&unpacked(DIRECT).unwrap()).iter().filter(|call| call.1 == CAST_CALL).count();
+        assert!(casts > 0 && !calls(&unpacked(PLAIN).unwrap()).contains(&(0, CAST_CALL)));
         assert_eq!(
             calls(&bytes(Some(Cast { function: 77_777, bytes: 1 })).unwrap())
                 .iter()

@@ -145,7 +145,8 @@ mod tests {
 
     #[test]
     fn the_object_has_every_program_in_the_table() {
-        let object = object::File::parse(crate::capture::object::PLAIN).unwrap();
+        let bytes = crate::capture::object::bytes(None).unwrap();
+        let object = object::File::parse(&*bytes).unwrap();
         let symbols: Vec<&str> = object.symbols().filter_map(|symbol| symbol.name().ok()).collect();
         let kprobes = KPROBES
             .iter()
