@@ -33,6 +33,20 @@ fn firewalls() -> Vec<Scenario> {
         .expect([Outcome("dropped"), Cause("policy-drop"), Owner("ufw inferred")])
         .expect([Says("ufw route allow proto tcp from 10.42.1.10 to 10.42.2.10 port 8080")])
         .repair([UFW_ROUTE]),
+        Scenario::new("ufw-disabled", "ufw has been disabled, and Docker then sets the policy.", TO_WEB)
+            .stage([IPTABLES, UFW, Run("node-b", "iptables-nft -P INPUT ACCEPT")])
+            .stage([Run("node-b", "iptables-nft -F ufw-before-forward"), DOCKER])
+            .expect([Outcome("dropped"), Cause("policy-drop"), Owner("docker inferred")])
+            .repair([Run("node-b", "iptables-nft -A DOCKER-USER -j ACCEPT")]),
+        Scenario::new("ufw-limit", "The client has used up a rate limit of ufw's.", TO_THE_NODE)
+            .stage([
+                NODE_SERVES,
+                UFW,
+                Run("node-b", "iptables-nft -A ufw-user-input -p tcp --dport 8080 -j ufw-user-limit"),
+            ])
+            .expect([Outcome("rejected"), Cause("rule-drop"), Owner("ufw observed")])
+            .first_line("ufw's rate limit rejects the SYN")
+            .repair([Run("node-b", "iptables-nft -I ufw-user-input -p tcp --dport 8080 -j ACCEPT")]),
         Scenario::new("firewalld-zone", "firewalld's default zone has not opened a port.", TO_THE_NODE)
             .stage([NODE_SERVES, FIREWALLD])
             .expect([Outcome("rejected"), Cause("rule-drop"), Owner("firewalld observed zone public")])
@@ -63,6 +77,15 @@ fn others() -> Vec<Scenario> {
         .stage([IPTABLES, DOCKER, Run("node-b", "iptables-nft -A DOCKER-USER -j DROP")])
         .expect([Outcome("dropped"), Cause("rule-drop"), NoOwner])
         .repair([Run("node-b", "iptables-nft -I DOCKER-USER -j ACCEPT")]),
+        Scenario::new("docker-isolation", "Docker keeps two of its networks apart.", TO_WEB)
+            .stage([IPTABLES, DOCKER, Run("node-b", "iptables-nft -A DOCKER-ISOLATION-STAGE-2 -o cni0 -j DROP")])
+            .stage([Run(
+                "node-b",
+                "iptables-nft -A DOCKER-ISOLATION-STAGE-1 ! -o flannel.1 -j DOCKER-ISOLATION-STAGE-2",
+            )])
+            .expect([Outcome("dropped"), Cause("rule-drop"), Owner("docker observed")])
+            .first_line("Docker isolates its networks")
+            .repair([Run("node-b", "iptables-nft -A DOCKER-USER -j ACCEPT")]),
         Scenario::new("podman-isolation", "Podman isolates the backend's network.", TO_WEB)
             .stage([
                 IPTABLES,

@@ -21,6 +21,10 @@ const SERVICE_PORTS: Policy = Policy {
 };
 const POD_PORT: Policy =
     Policy { title: "KubernetesNetworkPolicy shop/from-pods ingress", rules: &[Allow("-p tcp --dport 8080")] };
+const OTHER_PEER: Policy = Policy {
+    title: "Policy shop/knp.default.from-local ingress",
+    rules: &[Allow("-p tcp --dport 53"), Allow("-s 10.42.1.11 -p tcp --dport 8080")],
+};
 const QUARANTINE: Policy = Policy { title: "GlobalNetworkPolicy quarantine ingress", rules: &[Deny("-s 10.42.1.10")] };
 const ALLOW_ALL: Step = Do(|lab| lab.calico(NFT, &[AUDIT, POD_PORT]));
 
@@ -75,6 +79,21 @@ fn kube_router() -> Vec<Scenario> {
         ])
         .first_line("NetworkPolicy shop/client-egress allows egress to port 8080, not 9090")
         .instead(TO_WEB),
+        Scenario::new(
+            "policy-other-direction",
+            "A policy's only rule is for egress, in the chain that ingress passes too.",
+            Target("client", "10.42.1.11:8080"),
+        )
+        .stage(K3S)
+        .stage([Run("node-a", "iptables-nft -F KUBE-NWPLCY-TDXD4IFG6AJJAKWW")])
+        .stage([Run(
+            "node-a",
+            "iptables-nft -A KUBE-NWPLCY-TDXD4IFG6AJJAKWW -p tcp --dport 53 \
+                -m set --match-set KUBE-SRC-2HX7V2HSXACTSSLV src -j MARK --set-xmark 0x10000/0x10000",
+        )])
+        .expect([Outcome("rejected"), Cause("rule-drop")])
+        .first_line("shop/allow-web applies, and has no rule on this node that allows ingress")
+        .instead(TO_WEB),
         Scenario::new("policy-allows", "The client's egress policy allows the request.", TO_WEB)
             .stage(K3S)
             .expect(Expect::HEALTHY)
@@ -91,7 +110,7 @@ fn calico() -> Vec<Scenario> {
             .stage([Do(|lab| lab.calico(NFT, &[AUDIT]))])
             .expect(dropped)
             .expect([Owner("calico observed NetworkPolicy shop/audit")])
-            .first_line("NetworkPolicy shop/audit selects the pod, and allows no ingress")
+            .first_line("NetworkPolicy shop/audit applies, and has no rule on this node that allows ingress")
             .repair([ALLOW_ALL]),
         // projectcalico/calico#8049
         Scenario::new("calico-service-port", "A policy names the Service's port, and sees the pod's.", TO_WEB)
@@ -116,7 +135,18 @@ fn calico() -> Vec<Scenario> {
         .stage(ROUTED)
         .stage([Do(|lab| lab.calico(NFT, &[QUARANTINE]))])
         .expect(dropped)
-        .first_line("GlobalNetworkPolicy quarantine selects the pod, and allows no ingress")
+        .first_line("GlobalNetworkPolicy quarantine applies, and has no rule on this node that allows ingress")
+        .repair([ALLOW_ALL]),
+        Scenario::new(
+            "calico-other-peer",
+            "A policy allows the port to another peer, and another port to all.",
+            TO_WEB,
+        )
+        .stage(ROUTED)
+        .stage([Do(|lab| lab.calico(NFT, &[OTHER_PEER]))])
+        .expect(dropped)
+        .expect([Says("source 10.42.1.10 is not 10.42.1.11")])
+        .first_line("shop/from-local does not allow ingress from 10.42.1.10 to tcp port 8080")
         .repair([ALLOW_ALL]),
         Scenario::new("calico-unknown-pod", "Felix has not programmed the backend.", TO_WEB)
             .stage(ROUTED)

@@ -33,12 +33,20 @@ pub struct DecodedRule<'a> {
     pub uses_mark: bool,
     /// The first address that it tests. An ipset does not count.
     pub tests_address: Option<Side>,
+    /// Each address that it tests, also in an ipset.
+    pub tested_sides: Vec<Side>,
 }
 
 impl<'a> DecodedRule<'a> {
     pub fn new(rule: &'a Rule) -> Self {
-        let mut decoded =
-            Self { rule, comments: Vec::new(), targets: Vec::new(), uses_mark: false, tests_address: None };
+        let mut decoded = Self {
+            rule,
+            comments: Vec::new(),
+            targets: Vec::new(),
+            uses_mark: false,
+            tests_address: None,
+            tested_sides: Vec::new(),
+        };
         let words = shlex::split(&rule.text).unwrap_or_default();
         let words = words.iter().map(String::as_str);
         match rule.backend {
@@ -53,14 +61,22 @@ impl<'a> DecodedRule<'a> {
         if let Action::Jump(chain) | Action::Goto(chain) = &self.rule.action { Some(chain) } else { None }
     }
 
+    fn note_address(&mut self, side: Side) {
+        self.tests_address.get_or_insert(side);
+        self.tested_sides.push(side);
+    }
+
     fn read_iptables<'w>(&mut self, mut words: impl Iterator<Item = &'w str>) {
         while let Some(word) = words.next() {
             match word {
                 // iptables escapes an apostrophe between double quotes, where a shell would not.
                 "--comment" => self.comments.extend(words.next().map(|comment| comment.replace("\\'", "'"))),
                 "--log-prefix" | "--nflog-prefix" | "--string" | "-i" | "-o" => _ = words.next(),
-                "-s" => _ = self.tests_address.get_or_insert(Side::Source),
-                "-d" => _ = self.tests_address.get_or_insert(Side::Destination),
+                "-s" => self.note_address(Side::Source),
+                "-d" => self.note_address(Side::Destination),
+                "--match-set" => self.tested_sides.extend(
+                    words.nth(1).map(|sides| if sides.starts_with("src") { Side::Source } else { Side::Destination }),
+                ),
                 "--notrack" => self.targets.push(Target::Notrack),
                 "-m" => self.uses_mark |= matches!(words.next(), Some("mark" | "connmark")),
                 "-j" => match words.next() {
@@ -87,8 +103,8 @@ impl<'a> DecodedRule<'a> {
                         words.find(|word| *word == "}");
                     }
                 }
-                "saddr" => _ = self.tests_address.get_or_insert(Side::Source),
-                "daddr" => _ = self.tests_address.get_or_insert(Side::Destination),
+                "saddr" => self.note_address(Side::Source),
+                "daddr" => self.note_address(Side::Destination),
                 "mark" => self.uses_mark = true,
                 "notrack" => self.targets.push(Target::Notrack),
                 "redirect" => self.targets.push(Target::Redirect),

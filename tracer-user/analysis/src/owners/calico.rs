@@ -61,11 +61,13 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
     };
     let claim = match (endpoint_way(rule), policy_way(&rule.table, &rule.chain)) {
         (Some(way), _) if says("Return if policy accepted") => {
-            policy::allowed(way, in_this_tier(matched).pop().and_then(|last| last.policy))
+            policy::allowed(way, in_this_tier(matched).next().and_then(|last| last.policy))
         }
         _ if !matched.stops() => Claim::default(),
         (Some(way), _) if says("if no policies passed packet") => {
-            policy::not_allowed(matched, way, in_this_tier(matched))
+            let mut selecting: Vec<Selecting<'_>> = in_this_tier(matched).collect();
+            selecting.reverse();
+            policy::not_allowed(matched, way, selecting, |_| true)
         }
         (Some(way), _) if says("if no profiles matched") => because(
             format!("no Calico policy or profile allows the {way} of {}", matched.packet()),
@@ -90,12 +92,10 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
     Some(claim)
 }
 
-/// The policies that were called since the tier began, in that order.
-fn in_this_tier<'a>(matched: &Matched<'a>) -> Vec<Selecting<'a>> {
+/// The policies that were called since the tier began, the latest first.
+fn in_this_tier<'a>(matched: &Matched<'a>) -> impl Iterator<Item = Selecting<'a>> {
     let tier = matched.since_entry().take_while(|rule| !comments(rule).any(|comment| comment.starts_with("Start of ")));
-    let mut called: Vec<Selecting<'a>> = tier.filter_map(|call| selecting(matched, call)).collect();
-    called.reverse();
-    called
+    tier.filter_map(|call| selecting(matched, call))
 }
 
 /// None unless the rule calls a policy that is in force. A staged one only logs what it would do.

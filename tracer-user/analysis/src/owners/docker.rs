@@ -10,6 +10,8 @@ use super::{Change, Claim, Fix, Matched, Owner};
 pub(super) const OWNER: Owner = Owner { program: "docker", claim };
 
 const USER_CHAIN: &str = "DOCKER-USER";
+/// How the names of the chains that keep networks apart begin.
+const ISOLATING: [&str; 2] = ["DOCKER-ISOLATION-STAGE-", "DOCKER-INTERNAL"];
 
 fn claim(matched: &Matched<'_>) -> Option<Claim> {
     let (rule, packet) = (matched.rule(), matched.packet());
@@ -25,10 +27,10 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
         }
         "DOCKER" if !matched.stops() => return Some(Claim::default()),
         "DOCKER" => (
-            format!("Docker stops {packet}, as the container has not published that port"),
+            format!("Docker stops {packet}, as it is for no port that the container has published"),
             Fix::showing("Publish the port, or put the sender on the container's network.", &["docker", "ps"]),
         ),
-        "DOCKER-ISOLATION-STAGE-1" | "DOCKER-ISOLATION-STAGE-2" | "DOCKER-INTERNAL" if matched.stops() => (
+        chain if matched.stops() && ISOLATING.iter().any(|start| chain.starts_with(start)) => (
             format!("Docker isolates its networks, and so stops {packet}"),
             Fix::showing("Connect both containers to one network.", &["docker", "network", "ls"]),
         ),

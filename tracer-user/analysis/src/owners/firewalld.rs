@@ -17,7 +17,7 @@ const POLICY: &str = "policy";
 
 /// The zone or policy that a rule of a dispatch chain calls, and the chain of that.
 fn called<'a>(call: &DecodedRule<'a>) -> Option<(Object, &'a str)> {
-    ["_POLICIES", "_ZONES"].iter().find(|ending| call.rule.chain.ends_with(**ending))?;
+    ["_POLICIES", "_ZONES"].iter().find(|part| call.rule.chain.contains(**part))?;
     let chain = call.leads_to()?;
     let name = ["filter_IN_", "filter_FWD_", "filter_FWDI_", "filter_OUT_"]
         .iter()

@@ -4,7 +4,7 @@
 //! policy that selects the pod, where an allow rule sets a mark, and then rejects what has no mark. The hashes change
 //! at every sync, so all names are taken from the comments of the rules that the packet matched.
 
-use lasthop_model::{Action, Rule};
+use lasthop_model::{Action, Allowance, Rule, Wanted};
 
 use super::policy::{self, Selecting, Way};
 use super::{Claim, Matched, Object, Owner};
@@ -45,7 +45,17 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
     });
     let mut selecting: Vec<Selecting<'_>> = calls.collect();
     selecting.reverse();
-    Some(policy::not_allowed(matched, way, selecting))
+    Some(policy::not_allowed(matched, way, selecting, |rule| is_for(way, rule)))
+}
+
+/// A policy's chain holds its rules for both directions. Each tests for the selected pods on its own side.
+fn is_for(way: Way, allowance: &Allowance) -> bool {
+    let (own_side, elsewhere) = match way {
+        Way::Ingress => (Side::Destination, Wanted::Destination),
+        Way::Egress => (Side::Source, Wanted::Source),
+    };
+    let tested = DecodedRule::new(&allowance.rule.rule).tested_sides;
+    (tested.is_empty() || tested.contains(&own_side)) && allowance.unmet.iter().all(|unmet| unmet.wanted != elsewhere)
 }
 
 /// Up to version 2.10 the call's comment is `run through nw policy NAME`, and the namespace is in the comments about

@@ -66,35 +66,42 @@ pub fn denied(matched: &Matched<'_>, way: Way, policy: Selecting<'_>) -> Claim {
     claim(matched, reason, Vec::new(), vec![policy], "Narrow that deny rule, or allow the traffic ahead of it.")
 }
 
-/// For the rule that stops what none of `selecting` allowed.
-pub fn not_allowed(matched: &Matched<'_>, way: Way, selecting: Vec<Selecting<'_>>) -> Claim {
-    const ADVICE: &str =
-        "A pod that a policy selects gets only what some policy allows, so add a rule for this traffic.";
-    let allowances = allowances(matched, &selecting);
-    // A chain may also hold its policy's rules for the other direction. Those fail on the pod's own address.
-    let own_side = if way == Way::Ingress { Wanted::Destination } else { Wanted::Source };
-    let for_this_pod = |allowance: &&Allowance| allowance.unmet.iter().all(|unmet| unmet.wanted != own_side);
-    let near: Vec<&Allowance> = allowances.into_iter().flatten().filter(for_this_pod).collect();
-    let nearest = near.first().copied();
+/// For the rule that stops what none of `selecting` allowed. `is_for_this_way` leaves out the rules for the other
+/// direction, if a policy's chain holds both.
+pub fn not_allowed(
+    matched: &Matched<'_>,
+    way: Way,
+    selecting: Vec<Selecting<'_>>,
+    is_for_this_way: impl Fn(&Allowance) -> bool,
+) -> Claim {
+    const ADVICE: &str = "What a policy selects gets only what some policy allows, so allow this traffic in one.";
+    let allowances: Option<Vec<&Allowance>> =
+        allowances(matched, &selecting).map(|all| all.iter().filter(|one| is_for_this_way(one)).collect());
+    let near = allowances.as_deref().unwrap_or_default();
+    // If some rule has the packet's port, then the peer is at fault, though another rule may have only that right.
+    let has_the_port = |one: &&Allowance| {
+        !one.unmet.iter().any(|unmet| matches!(unmet.wanted, Wanted::Ports(_) | Wanted::Protocol(_)))
+    };
+    let nearest = near.iter().copied().find(has_the_port).or(near.first().copied());
     let Some(leading) = selecting.iter().find(|one| nearest.is_none_or(|nearest| nearest.rule.rule.chain == one.chain))
     else {
         return Claim::default();
     };
-    let verdict = match nearest.and_then(|nearest| difference(matched, way, nearest, &near)) {
+    let has_no_rule = allowances.as_ref().is_some_and(Vec::is_empty);
+    let verdict = match nearest.and_then(|nearest| difference(matched, way, nearest, near)) {
         Some(difference) => difference,
-        None if allowances.is_some_and(Vec::is_empty) => format!("selects the pod, and allows no {way}"),
+        None if has_no_rule => format!("applies, and has no rule on this node that allows {way}"),
         None => format!("does not allow {way} {}", traffic(matched, way)),
     };
     let others: Vec<&Selecting<'_>> = selecting.iter().filter(|one| one.chain != leading.chain).collect();
     let reason = match others[..] {
         [] => format!("{leading} {verdict}"),
         [other] => format!("{leading} {verdict}; {other} does not allow it either"),
-        _ => format!(
-            "{leading} {verdict}; the {} other policies that select the pod do not allow it either",
-            others.len()
-        ),
+        _ => format!("{leading} {verdict}; the {} other policies that apply do not allow it either", others.len()),
     };
-    claim(matched, reason, nearest.and_then(nearest_rule).into_iter().collect(), selecting, ADVICE)
+    let unwritten = "a policy's rule may not be on the node if it selects no pod, or is for the other address family";
+    let evidence = nearest.and_then(nearest_rule).or(has_no_rule.then(|| unwritten.to_owned()));
+    claim(matched, reason, evidence.into_iter().collect(), selecting, ADVICE)
 }
 
 fn allowances<'a>(matched: &Matched<'a>, selecting: &[Selecting<'_>]) -> Option<&'a Vec<Allowance>> {

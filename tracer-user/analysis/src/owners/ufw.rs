@@ -16,7 +16,10 @@ fn own(chain: &str) -> Option<&str> {
 
 fn claim(matched: &Matched<'_>) -> Option<Claim> {
     let calls_it = |chain: &str| own(chain).is_some_and(|rest| rest.starts_with("before-"));
-    let presumed = matched.is_policy_after(calls_it);
+    // Once it is disabled, its first chains stay until the next boot, but they are empty.
+    let calls_users = |chain: &str| own(chain).is_some_and(|rest| rest.starts_with("user-"));
+    let is_enabled = matched.earlier.iter().any(|one| one.leads_to().is_some_and(calls_users));
+    let presumed = is_enabled && matched.is_policy_after(calls_it);
     let chain =
         own(&matched.rule().chain).filter(|_| matched.earlier.iter().any(|one| one.leads_to().is_some_and(calls_it)));
     (presumed || chain.is_some()).then_some(())?;
@@ -36,6 +39,9 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
             format!("ufw denies {kind} traffic by default, and none of its rules allows {packet}"),
             fix.with(allow(matched)),
         )
+    } else if chain == Some("user-limit") {
+        let advice = "It takes six connections from an address in 30 s. Wait, or make that LIMIT rule an ALLOW rule.";
+        (format!("ufw's rate limit rejects {packet}"), Fix::showing(advice, &["ufw", "status", "numbered"]))
     } else if chain.is_some_and(|chain| chain.starts_with("user-")) {
         let fix =
             Fix::showing("Delete that rule, or insert an allow rule ahead of it.", &["ufw", "status", "numbered"]);

@@ -51,7 +51,7 @@ fn unannounced(case: &Case<'_>, address: IpAddr) -> Option<String> {
     let ports = case.facts.ask(ServicesHereAt { endpoint })?;
     let service = ports.iter().find(|port| port.address == Some(address))?;
     Some(format!(
-        "{address} is an address of Service {}; a load balancer, such as MetalLB or kube-vip, must announce it",
+        "{address} is an address of Service {}; if it is the load balancer's, a program such as MetalLB must announce it",
         service.name
     ))
 }

@@ -66,14 +66,19 @@ fn no_node_port<'a>(case: &Case<'a>, closed: &str) -> Option<Diagnosis<'a>> {
     let (protocol, endpoint) = (ip.protocol, ip.to());
     let port = endpoint.port.filter(|port| NODE_PORTS.contains(port) && case.last_rewrite().is_none())?;
     let mode = case.facts.ask(ProxyAt { namespace, address: ip.destination })?.mode?;
+    // IPVS has a virtual server for each address that it serves NodePorts at, and lasthop asks about only this one.
+    let (at, or_else) = match mode {
+        ProxyMode::Ipvs => (format!(" at {}", ip.destination), ", or serves no NodePort at that address"),
+        _ => (String::new(), ""),
+    };
     let has_it = match mode {
         ProxyMode::Ipvs => case.facts.ask(VirtualServerAt { namespace, protocol, endpoint })?.is_some(),
         _ => kubernetes::has_port(case, case.facts.ask(ServicesAt { namespace, endpoint })?),
     };
     (!has_it).then(|| Diagnosis {
-        summary: format!("{}: kube-proxy has no NodePort {port}, and {closed}", case.headline()),
+        summary: format!("{}: kube-proxy has no NodePort {port}{at}, and {closed}", case.headline()),
         evidence: vec![format!(
-            "{port} is in the default range for NodePorts; if a Service has it, kube-proxy ({mode} mode) has not written its rule"
+            "{port} is in the default range for NodePorts; if a Service has it, kube-proxy ({mode} mode) has not written its rule{or_else}"
         )],
         next: vec![commands::quoted(&["kubectl", "get", "services", "-A"])],
         ..Diagnosis::default()
