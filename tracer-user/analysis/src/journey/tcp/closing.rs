@@ -77,7 +77,9 @@ fn by_client<'a>(connection: &Connection<'a>, streams: &[Stream<'_, 'a>; 2], lef
         |reply: &&Segment<'_>| replies.first_missing(reply).is_some_and(|gap| after(reply.data_end(), gap));
     let refused = replies.data().find(is_refused).filter(|reply| !replies.is_late_tls_close(reply));
     let had_some = connection.journey.unreported.is_some() || replies.data().any(|reply| !is_refused(&reply));
-    if refused.is_none() && (had_some || unanswered(connection, u64::MAX).is_none()) {
+    // A client that has the server's FIN has no answer left to wait for.
+    let awaited = !had_some && !replies.is_finished() && unanswered(connection, u64::MAX).is_some();
+    if refused.is_none() && !awaited {
         return None;
     }
     // The client may have given up because its request was lost, and was repaired only after it had left.
@@ -90,6 +92,13 @@ fn by_client<'a>(connection: &Connection<'a>, streams: &[Stream<'_, 'a>; 2], lef
     }
     let close = if had_some { EarlyClose::ClientDuringAnswer } else { EarlyClose::ClientBeforeAnswer };
     Some(without_loss(connection)?.closed(close))
+}
+
+/// Whether the server had sent its FIN and acknowledged the client's by a time. A later reset only answers a duplicate.
+fn closed_in_order(connection: &Connection<'_>, time: u64) -> bool {
+    let mut earlier = connection.sent_by(Direction::Reply).filter(|one| one.sent < time);
+    earlier.clone().any(|one| one.trail.closes() && !one.lost)
+        && connection.fin(Direction::Request).is_some_and(|fin| earlier.any(|one| one.ack() == Some(fin.end())))
 }
 
 fn by_server<'a>(connection: &Connection<'a>, reset: &Segment<'a>, accepted: bool) -> Option<Judgement<'a>> {
@@ -106,6 +115,9 @@ fn by_server<'a>(connection: &Connection<'a>, reset: &Segment<'a>, accepted: boo
         let request = connection.sent_by(Direction::Request).rfind(|one| one.length() > 0 && one.sent < reset.sent);
         return Some(rejected(request.filter(|_| cut_off)?).into());
     };
+    if closed_in_order(connection, reset.sent) {
+        return None;
+    }
     let answer = last_answer(connection, reset.sent);
     // TLS ends right after an answer. Later, a request of that size is as likely, on a connection that was kept open.
     let may_end_tls = may_end_tls(connection, request);

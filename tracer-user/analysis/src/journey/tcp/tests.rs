@@ -131,6 +131,31 @@ fn a_client_that_closed_before_the_answer_is_said_to_have() {
 }
 
 #[test]
+fn a_reset_for_a_repeated_fin_does_not_show_who_closed_first() {
+    let mut server_first = asked();
+    server_first.send(Reply, FIN | ACK, (501, 111), 0, End::Arrives);
+    server_first.send(Request, FIN | ACK, (111, 502), 0, End::Arrives);
+    server_first.send(Reply, FIN | ACK, (501, 111), 0, End::Discarded(""));
+    server_first.send(Request, RST, (111, 0), 0, End::Arrives);
+    assert_eq!(verdict(&server_first), (Outcome::Delivered, None));
+
+    let mut client_first = asked();
+    client_first.send(Request, FIN | ACK, (111, 501), 0, End::Arrives);
+    client_first.send(Reply, FIN | ACK, (501, 112), 0, End::Arrives);
+    client_first.send(Request, FIN | ACK, (111, 501), 0, End::Discarded(""));
+    client_first.send(Reply, RST, (501, 0), 0, End::Arrives);
+    assert_eq!(verdict(&client_first), (Outcome::Delivered, None));
+}
+
+#[test]
+fn a_client_that_aborts_after_the_servers_fin_did_not_close_first() {
+    let mut wire = asked();
+    wire.send(Reply, FIN | ACK, (501, 111), 0, End::Arrives);
+    wire.send(Request, RST | ACK, (111, 502), 0, End::Arrives);
+    assert_eq!(verdict(&wire), (Outcome::Delivered, None));
+}
+
+#[test]
 fn a_drop_that_made_the_client_give_up_is_blamed_though_a_later_try_passes() {
     for lost_answer in [true, false] {
         let mut wire = answered();
