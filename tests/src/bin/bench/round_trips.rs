@@ -27,8 +27,12 @@ impl RoundTrips {
         Ok(Self { lab, socket })
     }
 
-    /// The mean time of one, among `count`.
-    pub fn time(&self, count: u32) -> Result<Duration> {
+    /// The mean time of one, in the fastest of `batches` of `count`. Other work can only slow a batch.
+    pub fn fastest(&self, batches: usize, count: u32) -> Result<Duration> {
+        (0..batches).try_fold(Duration::MAX, |best, _| Ok(best.min(self.time(count)?)))
+    }
+
+    fn time(&self, count: u32) -> Result<Duration> {
         // The first may have to wait for ARP, and meets the nat rules.
         self.one()?;
         let start = Instant::now();

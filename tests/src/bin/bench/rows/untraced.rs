@@ -1,7 +1,5 @@
 //! What traffic that is not traced pays in time, on this machine's kernel.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
@@ -20,16 +18,16 @@ pub fn run(table: &mut Table) -> Result<()> {
     sched_setaffinity(None, &one)?;
     let trips = RoundTrips::new()?;
 
-    let mut bare = fastest(&trips)?;
+    let mut bare = trips.fastest(BATCHES, TRIPS)?;
     let mut traced = Vec::new();
     for tracer in Tracer::usual()? {
         sched_setaffinity(None, &all)?;
         let (running, _) = tracer.start(&trips.lab)?;
         sched_setaffinity(None, &one)?;
-        traced.push((tracer.name, fastest(&trips)?));
+        traced.push((tracer.name, trips.fastest(BATCHES, TRIPS)?));
         running.knock()?;
         running.stop()?;
-        bare = bare.min(fastest(&trips)?);
+        bare = bare.min(trips.fastest(BATCHES, TRIPS)?);
     }
     let others: Vec<String> =
         traced[1..].iter().map(|(name, time)| format!("{name} {:.0} %", extra(bare, *time))).collect();
@@ -40,9 +38,4 @@ pub fn run(table: &mut Table) -> Result<()> {
         target: None,
     });
     Ok(())
-}
-
-/// Other work on the machine can only slow a batch.
-fn fastest(trips: &RoundTrips) -> Result<Duration> {
-    (0..BATCHES).try_fold(Duration::MAX, |best, _| Ok(best.min(trips.time(TRIPS)?)))
 }
