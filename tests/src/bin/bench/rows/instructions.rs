@@ -14,6 +14,7 @@ use crate::round_trips::{RoundTrips, extra};
 use crate::row::{MB, Row, Table, megabytes, time};
 use crate::tracers::Tracer;
 
+/// The clock also counts the kernel's background work, which in the baseline would make every tracer look cheaper.
 const BATCHES: usize = 3;
 const TRIPS: u32 = 2000;
 /// New devices send router solicitations and multicast reports for some seconds.
@@ -32,7 +33,7 @@ pub fn run(table: &mut Table) -> Result<()> {
     // Peers look for the kernel's functions here.
     mount("debugfs", "/sys/kernel/debug", "debugfs", MountFlags::empty(), None)?;
     sleep(SETTLING);
-    let bare = quietest(&trips)?;
+    let bare = trips.fastest(BATCHES, TRIPS)?;
     let usual = Tracer::usual()?.iter().map(|tracer| measure(&trips, tracer, bare)).collect::<Result<Vec<_>>>()?;
     // A peer that fails costs only its own figures.
     let (peers, failures): (Vec<_>, Vec<_>) =
@@ -64,16 +65,11 @@ fn measure(trips: &RoundTrips, tracer: &Tracer, bare: Duration) -> Result<Measur
     let tracer = tracer.in_memory(&trips.lab)?;
     let (running, start) = never_idle(|| tracer.start(&trips.lab))?;
     sleep(Duration::from_secs(1));
-    let extra = extra(bare, quietest(trips)?);
+    let extra = extra(bare, trips.fastest(BATCHES, TRIPS)?);
     running.knock()?;
     let peak = peak_of(running.id())?;
     let stop = never_idle(|| running.stop())?;
     Ok(Measured { name: tracer.name, extra, start, stop, peak })
-}
-
-/// The kernel's background work counts too. In the baseline, it would make every tracer look cheaper.
-fn quietest(trips: &RoundTrips) -> Result<Duration> {
-    trips.fastest(BATCHES, TRIPS)
 }
 
 /// The clock of an idle guest jumps to the next timer, so a short wait for the host could count as a long one.

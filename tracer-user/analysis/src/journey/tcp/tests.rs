@@ -1,13 +1,15 @@
 //! The judge against a simulated pair of TCP ends, and against exchanges that are written out.
 
 use lasthop_model::Direction::{self, Reply, Request};
-use lasthop_model::{Outcome, Stage};
+use lasthop_model::{Facts, FlowId, Observation, Observed, Outcome, Stage};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::simulation::{Ending, Plan, Simulation};
 use crate::journey::wire::{ACK, CLIENT, End, FIN, MILLISECOND, NODE, RST, SYN, Wire};
 use crate::journey::{EarlyClose, Journey, Kind};
+use crate::report::AnswerKind;
+use crate::request::{Circumstances, Exchange, judge};
 
 fn plans() -> impl Strategy<Value = Plan> {
     use Ending::*;
@@ -121,6 +123,18 @@ fn verdict(wire: &Wire) -> (Outcome, Option<EarlyClose>) {
     (wire.outcome().unwrap(), Journey::new(&wire.sightings).early_close())
 }
 
+/// The packets blame neither end, and an HTTP request still counts as failed, by the server's close.
+#[track_caller]
+fn assert_closed_without_an_answer(wire: &Wire) {
+    assert_eq!(verdict(wire), (Outcome::Delivered, None));
+    let (journey, facts) = (Journey::new(&wire.sightings), Facts::default());
+    let request = [Observation { time: 0, flow: FlowId(0), what: Observed::HttpRequest }];
+    let (outcome, ended) = (Outcome::Delivered, Some(u64::MAX));
+    let watched = Circumstances { facts: &facts, outcome, ended, command_failed: false, watching: true };
+    let answer = judge(Exchange::new(&journey, &request), watched).unwrap().answer;
+    assert_eq!((answer.ok, answer.kind), (false, AnswerKind::Closed));
+}
+
 #[test]
 fn a_client_that_closed_before_the_answer_is_said_to_have() {
     let mut wire = asked();
@@ -137,14 +151,14 @@ fn a_reset_for_a_repeated_fin_does_not_show_who_closed_first() {
     server_first.send(Request, FIN | ACK, (111, 502), 0, End::Arrives);
     server_first.send(Reply, FIN | ACK, (501, 111), 0, End::Discarded(""));
     server_first.send(Request, RST, (111, 0), 0, End::Arrives);
-    assert_eq!(verdict(&server_first), (Outcome::Delivered, None));
+    assert_closed_without_an_answer(&server_first);
 
     let mut client_first = asked();
     client_first.send(Request, FIN | ACK, (111, 501), 0, End::Arrives);
     client_first.send(Reply, FIN | ACK, (501, 112), 0, End::Arrives);
     client_first.send(Request, FIN | ACK, (111, 501), 0, End::Discarded(""));
     client_first.send(Reply, RST, (501, 0), 0, End::Arrives);
-    assert_eq!(verdict(&client_first), (Outcome::Delivered, None));
+    assert_closed_without_an_answer(&client_first);
 }
 
 #[test]
@@ -152,7 +166,15 @@ fn a_client_that_aborts_after_the_servers_fin_did_not_close_first() {
     let mut wire = asked();
     wire.send(Reply, FIN | ACK, (501, 111), 0, End::Arrives);
     wire.send(Request, RST | ACK, (111, 502), 0, End::Arrives);
-    assert_eq!(verdict(&wire), (Outcome::Delivered, None));
+    assert_closed_without_an_answer(&wire);
+}
+
+#[test]
+fn a_client_that_aborts_before_the_servers_fin_closed_first() {
+    let mut wire = asked();
+    wire.send(Request, RST | ACK, (111, 501), 0, End::Arrives);
+    wire.send(Reply, FIN | ACK, (501, 111), 0, End::Discarded(""));
+    assert_eq!(verdict(&wire), (Outcome::Delivered, Some(EarlyClose::ClientBeforeAnswer)));
 }
 
 #[test]
