@@ -105,6 +105,8 @@ fn met_a_closed_client(journey: &Journey<'_>, reply: &Trail<'_>) -> bool {
 struct Passed {
     /// In order, under their direction, and again under their direction and size.
     times: FxHashMap<(Direction, Option<u32>), Vec<u64>>,
+    /// The size of each request, under its time.
+    request_sizes: FxHashMap<u64, u32>,
     unreported: Option<u64>,
 }
 
@@ -119,7 +121,8 @@ impl Passed {
             }
         }
         times.values_mut().for_each(|times| times.sort_unstable());
-        Self { times, unreported: journey.unreported }
+        let request_sizes = datagrams(journey, Direction::Request).map(|one| (one.first().time, size(one))).collect();
+        Self { times, request_sizes, unreported: journey.unreported }
     }
 
     /// When the first datagram since a time was sent, of any size or of the one given.
@@ -128,13 +131,25 @@ impl Passed {
         times.get(times.partition_point(|&time| time < since)).copied()
     }
 
+    /// When the client sent again the request that it was waiting on at a time. Its timer runs from that request, so
+    /// behind a slow server the retry comes before the first reply.
+    fn retry_of_open_request(&self, time: u64) -> Option<u64> {
+        let replies = self.times.get(&(Direction::Reply, None))?;
+        let last_answered = replies[..replies.partition_point(|&reply| reply < time)].last().copied().unwrap_or(0);
+        let asked = self.next(Direction::Request, None, last_answered).filter(|&asked| asked < time)?;
+        self.next(Direction::Request, Some(self.request_sizes[&asked]), asked.saturating_add(SHORTEST_TIMEOUT))
+    }
+
     fn aftermath(&self, lost: &Trail<'_>) -> Aftermath {
         let (direction, time) = (lost.direction(), lost.first().time);
         // No payload is kept, so a datagram of the same size is taken for the same one. A later fragment does not show
         // its datagram's size.
         let same_size = |going| (going == direction && lost.kind != Kind::Fragment).then(|| size(lost));
         let retry = self.next(Direction::Request, same_size(Direction::Request), time.saturating_add(SHORTEST_TIMEOUT));
-        if retry.and_then(|retry| self.next(Direction::Reply, same_size(Direction::Reply), retry)).is_some() {
+        let early_retry = direction.is_reply().then(|| self.retry_of_open_request(time)).flatten();
+        let is_answered =
+            |retry: u64| self.next(Direction::Reply, same_size(Direction::Reply), retry.max(time)).is_some();
+        if retry.into_iter().chain(early_retry).any(is_answered) {
             return Aftermath::Repaired;
         }
         // An end that waits for a lost datagram falls silent, and the flow with it.

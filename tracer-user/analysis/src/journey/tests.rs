@@ -92,6 +92,19 @@ fn a_datagram_is_repaired_only_by_a_retry_that_is_answered() {
 }
 
 #[test]
+fn a_retry_that_a_slow_server_had_not_yet_answered_repairs_a_lost_reply() {
+    use Direction::{Reply, Request};
+    let (ask, answer) = (|size, pause| (Request, size, End::Arrives, pause), (Reply, 90, End::Arrives, 0));
+    let lost = |pause| (Reply, 90, End::Dropped, pause);
+    assert_eq!(datagrams(&[ask(40, 0), ask(40, 400), lost(500), answer]), (Outcome::Delivered, 1));
+    assert_eq!(datagrams(&[ask(40, 0), lost(395), ask(40, 5), answer]), (Outcome::Delivered, 1));
+    // Another question; two questions sent together; and a later question, whose own reply is lost.
+    assert_eq!(datagrams(&[ask(40, 0), ask(41, 400), lost(500), answer]), (Outcome::Dropped, 0));
+    assert_eq!(datagrams(&[ask(40, 0), ask(40, 0), lost(500), answer]), (Outcome::Dropped, 0));
+    assert_eq!(datagrams(&[ask(40, 0), ask(40, 400), answer, ask(40, 100), lost(0)]), (Outcome::Dropped, 0));
+}
+
+#[test]
 fn a_busy_flow_whose_datagrams_are_all_dropped_from_some_time_on_has_failed() {
     let mut wire = Wire::default();
     wire.send_datagram(Direction::Request, 40, End::Arrives);
