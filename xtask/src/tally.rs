@@ -11,6 +11,9 @@ use anyhow::{Context, Result, ensure};
 use crate::host::Run;
 use crate::lacking::Lacking;
 
+/// So many lines of a failed test's message are repeated at the end, which may be all that a CI log keeps.
+const MESSAGE_LINES: usize = 14;
+
 #[derive(Debug, Default)]
 pub struct Tally {
     passed: usize,
@@ -73,11 +76,13 @@ impl Tally {
     pub fn watch(&mut self, command: &mut Command) -> Result<()> {
         let child = command.stdout(Stdio::piped()).spawn();
         let mut child = child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        let mut explained = None;
         for line in BufReader::new(child.stdout.take().context("no pipe")?).split(b'\n') {
             let line = line?;
             let line = String::from_utf8_lossy(&line);
             println!("{}", line.trim_end());
             self.count(line.trim_end());
+            explained = self.keep_message(line.trim_end(), explained);
         }
         let status = child.wait()?;
         ensure!(status.success(), "ended with {status}");
@@ -93,6 +98,18 @@ impl Tally {
         } else if result.ends_with("ok") {
             self.passed += 1;
         }
+    }
+
+    /// Adds a line to the failure whose message is being printed. Returns the failure that the next line is about.
+    fn keep_message(&mut self, line: &str, explained: Option<usize>) -> Option<usize> {
+        if let Some(heading) = line.strip_prefix("---- ") {
+            return self.failures.iter().position(|name| heading.split(' ').next() == Some(name));
+        }
+        let failure = &mut self.failures[explained.filter(|_| line != "failures:")?];
+        if !line.is_empty() && failure.lines().count() <= MESSAGE_LINES {
+            failure.extend(["\n    ", line]);
+        }
+        explained
     }
 
     pub fn add(&mut self, other: Self) {
@@ -130,6 +147,13 @@ mod tests {
     #[test]
     fn a_crash_between_tests_is_a_failure() {
         assert_eq!(tally_of("exit 3"), "FAILED unit: ended with exit status: 3\n0 passed, 1 failed, 0 skipped");
+    }
+
+    #[test]
+    fn the_result_repeats_why_each_test_failed() {
+        let printed = "test a ... FAILED\ntest b ... FAILED\nfailures:\n---- a stdout ----\nwhy\n\n---- b ----\nhow\nfailures:\n  a";
+        let expected = "FAILED unit: a\n    why\nFAILED unit: b\n    how\n0 passed, 2 failed, 0 skipped";
+        assert_eq!(tally_of(&format!("echo '{printed}'")), expected);
     }
 
     #[test]

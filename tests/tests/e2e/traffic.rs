@@ -24,6 +24,6 @@ fn verdicts_agree_with_clients(seed: u64, proxy: Proxy) -> Result<()> {
     let folder = Folder(parent.join(format!("traffic-{seed}")));
     traffic::record(Batch { seed, flows: if in_guest() { 30 } else { 100 }, proxy, losses: false }, &folder)?;
     let judgement = traffic::judge(&folder)?;
-    ensure!(judgement.passed, "{:#?}\n{}", judgement.counts, judgement.details);
+    ensure!(judgement.passed, "{:?}\n{}", judgement.counts, judgement.details);
     Ok(fs::remove_dir_all(folder.0)?)
 }
