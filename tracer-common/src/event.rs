@@ -68,10 +68,12 @@ pub mod flag {
     pub const LINK: u8 = 4;
     /// The device has tc programs or filters in the packet's direction.
     pub const TC: u8 = 8;
-    /// Under `--losses`, the packet was sent before its flow lost any. It has no trace flag, and no counter is sampled.
+    /// The packet has no trace flag, and no counter is sampled. Under `--losses`, its flow had lost nothing yet.
     pub const UNTRACED: u8 = 16;
     /// The event comes from its flow's history, in which the latest comes first.
     pub const RECALLED: u8 = 32;
+    /// Only the two ends of the packet's way are reported. It has `UNTRACED` too.
+    pub const OUTLINED: u8 = 64;
 }
 
 /// Enough for IPv6 in geneve with options in IPv6, or for an ICMP error that quotes vxlan.

@@ -14,6 +14,8 @@ pub struct Settings {
     pub history: u32,
     /// While this many bytes wait in the ring, `watch` sheds new flows, and no server's own flows are followed.
     pub busy_bytes: u32,
+    /// On average, one new connection in this many nanoseconds is reported in detail, and the others in outline.
+    pub detail_interval: u32,
     /// 1 if the `kfree_skb` tracepoint has a reason. Reading one that is not there fails the attach.
     pub drop_reasons: u32,
     /// One of [`nft_layout`].
@@ -34,6 +36,7 @@ impl Settings {
         watch: 0,
         history: 0,
         busy_bytes: 0,
+        detail_interval: 0,
         drop_reasons: 0,
         nft_layout: nft_layout::ARGUMENTS,
         nft_rule_word: 0,
@@ -74,6 +77,9 @@ pub const SERVING_NS: u64 = 5_000_000_000;
 /// How many such flows are followed, for each time that it accepts or reads.
 pub const ONWARD_FLOWS: u32 = 8;
 
+/// As many connections may come at once and be reported in detail as `detail_interval` allows in this many nanoseconds.
+pub const DETAIL_BURST_NS: u32 = 4_000_000_000;
+
 /// How many tuples of reported flows are kept.
 pub const TUPLES: u32 = 32_768;
 
@@ -89,4 +95,4 @@ pub const fn site(stage: u8, argument: u8) -> u16 {
     u16::from_le_bytes([stage, argument])
 }
 
-const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 36 + MAX_TESTS * size_of::<Test>());
+const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 40 + MAX_TESTS * size_of::<Test>());

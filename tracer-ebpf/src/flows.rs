@@ -11,7 +11,7 @@ use crate::headers::{ACK, FIN, Layer, RST, SYN, TCP, Tuple};
 use crate::kernel::{now, random_id};
 use crate::select::Fields;
 use crate::shared::{count, entry, only_losses, watching};
-use crate::{hints, history, ring};
+use crate::{hints, history, outline, ring};
 
 const MILLISECOND: u64 = 1_000_000;
 /// A flow may have this many packets reported in a row. It earns one more for each interval of a pause, so a stalled
@@ -89,7 +89,9 @@ pub struct Flow {
     /// User space has been told that packets go unreported.
     pub gap_announced: u32,
     pub reporting: u8,
-    _pad: [u8; 3],
+    /// 1 while it is reported in [`outline`].
+    pub outlined: u8,
+    _pad: [u8; 2],
 }
 
 const NO_SIDE: Side = Side { origin: Tuple::NONE, advanced: 0, sequence: 0, has_sent_data: 0 };
@@ -102,7 +104,8 @@ static NEW_FLOW: Flow = Flow {
     latest: 0,
     gap_announced: 0,
     reporting: reporting::FULL,
-    _pad: [0; 3],
+    outlined: 0,
+    _pad: [0; 2],
 };
 
 #[map]
@@ -142,6 +145,9 @@ pub fn open(first: &Layer) -> Option<Member> {
     map.insert(id, &NEW_FLOW, 0).ok()?;
     let flow = entry(map, &id)?;
     (flow.reporting, flow.first_sequence) = (reporting, first.sequence);
+    if watching() && reporting == reporting::FULL {
+        (flow.outlined, flow.last_packet) = (outline::begins_with(first).into(), now());
+    }
     hints::activate();
     Some(Member::new(id, 0))
 }
@@ -214,6 +220,7 @@ impl Flow {
         let gap = now.saturating_sub(core::mem::replace(&mut self.last_packet, now));
         if gap >= PAUSE {
             self.allowance = BURST.min(self.allowance + gap / INTERVAL);
+            self.outlined = 0;
         }
         let allowed = self.allowance > 0 || tcp_flags & (SYN | FIN | RST) != 0;
         self.allowance = self.allowance.saturating_sub(1);
@@ -229,6 +236,7 @@ impl Flow {
     /// A fragment uses up allowance too, but leaves a little, so that the answer to one huge datagram is reported.
     #[inline(always)]
     pub fn count_fragment(&mut self) {
+        self.outlined = 0;
         if self.allowance > A_FEW_MORE {
             self.allowance -= 1;
         }

@@ -17,7 +17,7 @@
 //! | `servers` | The processes that serve followed flows, whose own flows are followed too |
 //! | `packets`, `place` | The followed buffers; where a probe met one |
 //! | `flows` | The flows, their tuples, and how much of each is reported |
-//! | `history`, `select` | Events that are held back; which packets open a flow |
+//! | `history`, `outline`, `select` | Events that are held back or left out; which packets open a flow |
 //! | `ring`, `hints`, `headers` | The ring buffer; cheap lookups; the header parser |
 //! | `kernel` | Reading the kernel's structures |
 //! | `shared` | Settings, counters and access to maps |
@@ -35,6 +35,7 @@ mod headers;
 mod hints;
 mod history;
 mod kernel;
+mod outline;
 mod packets;
 mod payload;
 mod place;

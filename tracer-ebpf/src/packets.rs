@@ -7,7 +7,7 @@ use tracer_common::event::flag;
 use crate::flows::reporting;
 use crate::hints;
 use crate::kernel::Skb;
-use crate::shared::{count_lost, entry};
+use crate::shared::{count_lost, entry, only_losses, watching};
 
 /// The kind of place where a packet was last seen. It helps to tell the packet from the next one at its address.
 pub mod last_seen {
@@ -21,10 +21,13 @@ pub mod last_seen {
     pub const CARD: u8 = 4;
 }
 
-/// What is reported only once for each buffer.
+/// What has happened to a buffer. Most of it is reported only once.
 pub mod done {
     pub const PAYLOAD: u8 = 1;
     pub const READ: u8 = 2;
+    pub const FIRST_SIGHTING: u8 = 4;
+    /// It is outlined, and was inside a tunnel when it was last parsed.
+    pub const WRAPPED: u8 = 8;
 }
 
 #[repr(C)]
@@ -41,7 +44,7 @@ pub struct Packet {
     pub learnt: u32,
     /// For a later fragment, the fingerprint of its whole datagram. Otherwise 0.
     pub datagram: u32,
-    /// `flag::REPLY`, `flag::ENCRYPTED` and `flag::UNTRACED`.
+    /// `flag::REPLY`, `flag::ENCRYPTED`, `flag::UNTRACED` and `flag::OUTLINED`.
     pub flags: u8,
     /// One of [`reporting`].
     pub reporting: u8,
@@ -60,10 +63,15 @@ impl Packet {
         before & what == 0
     }
 
+    #[inline(always)]
+    pub fn is_outlined(&self) -> bool {
+        watching() && !only_losses() && self.flags & flag::OUTLINED != 0
+    }
+
     /// Whether each of its hops makes an event, for the ring or for a history.
     #[inline(always)]
     pub fn emits_events(&self) -> bool {
-        matches!(self.reporting, reporting::FULL | reporting::HISTORY)
+        matches!(self.reporting, reporting::FULL | reporting::HISTORY) && !self.is_outlined()
     }
 }
 

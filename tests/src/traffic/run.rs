@@ -43,8 +43,8 @@ pub fn record(batch: Batch, folder: &Folder) -> Result<Duration> {
     }
 
     // The only NFQUEUE is the one that reorders packets, and it is empty by the time that lasthop leaves.
-    let (losses, timeout) = (if batch.losses { "--losses" } else { "" }, TIMEOUT.as_secs());
-    let flags = format!("{losses} --despite-nfqueue --buffer 65536 --timeout {timeout}s -w watch.hop '{FILTER}'");
+    let (mode, timeout) = (mode(batch), TIMEOUT.as_secs());
+    let flags = format!("{mode} --despite-nfqueue --buffer 65536 --timeout {timeout}s -w watch.hop '{FILTER}'");
     let watch = lab.attached("node-a", "watch", &flags)?;
     let began = Instant::now();
     let results = thread::scope(|scope| {
@@ -67,6 +67,16 @@ pub fn record(batch: Batch, folder: &Folder) -> Result<Duration> {
     ensure!(matches!(end.status, Some(0 | 1 | 3)), "`{}` ended with {:?}: {}", end.line, end.status, end.stderr);
     fs::copy(tracer::file("watch.hop"), folder.recording()).context("cannot keep the recording")?;
     results::write(folder, batch, &results).map(|()| took)
+}
+
+/// Three batches in five outline every connection, as a busy watch does. Five has no factor in common with the number of
+/// kube-proxy's modes, so each of those gets both kinds.
+fn mode(batch: Batch) -> &'static str {
+    match batch.seed % 5 {
+        _ if batch.losses => "--losses",
+        1 | 3 => "--detail-rate 100000",
+        _ => "--detail-rate 0",
+    }
 }
 
 fn run_clients(lab: &Lab, shared: &Shared, watch: &Process) -> Result<Vec<ClientResult>> {

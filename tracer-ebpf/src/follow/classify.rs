@@ -89,6 +89,9 @@ fn track<const DUTY: u8>(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
             _ => last_seen::STACK,
         };
     }
+    if packet.is_outlined() {
+        emits = is_in_the_outline(packet, parsed, dropped);
+    }
     // Both kinds of event share this call, because the verifier checks each inlined copy separately.
     if emits || parsed.begins_gap {
         emit::sighting(skb, packet, place, if emits { place.stage } else { stage::UNREPORTED });
@@ -110,6 +113,19 @@ fn track<const DUTY: u8>(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
             payload::report(skb, packet, &parsed.own);
         }
     }
+}
+
+/// Whether this sighting of an outlined packet is reported: it is the first, or the packet goes no further here.
+#[inline(always)]
+fn is_in_the_outline(packet: &mut Packet, parsed: &Parsed, dropped: bool) -> bool {
+    let wrapped = parsed.tunnelled || packet.flags & flag::ENCRYPTED != 0;
+    packet.done = packet.done & !done::WRAPPED | (done::WRAPPED * u8::from(wrapped));
+    let on_its_way = !matches!(packet.last_seen, last_seen::DELIVERY | last_seen::CARD);
+    if let Some(flow) = (dropped && on_its_way).then(|| flows::reported(packet.flow)).flatten() {
+        flow.outlined = 0;
+    }
+    let leaves = matches!(packet.last_seen, last_seen::CARD | last_seen::TUNNEL_DEVICE);
+    packet.is_first(done::FIRST_SIGHTING) | dropped | leaves
 }
 
 /// Whether it is the dummy packet that the kernel builds, routes and drops to answer `ip route get`, or our own such

@@ -10,8 +10,8 @@ use crate::kernel::{Skb, random_id};
 use crate::packets::{self, Packet, last_seen};
 use crate::place::Place;
 use crate::select::opening_socket;
-use crate::servers;
 use crate::shared::{only_losses, watching};
+use crate::{outline, servers};
 
 /// Starts to follow a buffer, if it belongs to a flow or opens one. With `onward`, a server's packet may open one.
 #[inline(always)]
@@ -43,7 +43,11 @@ pub fn start_following(skb: Skb, place: &mut Place, parsed: &mut Parsed, onward:
         packet.flags |= if inherited == reporting::HISTORY { flag::UNTRACED } else { 0 };
         flow.count_fragment();
     } else if packet.reporting == reporting::FULL {
-        let report = flow.allows(if parsed.error { 0 } else { parsed.own.tcp_flags });
+        let tcp_flags = if parsed.error { 0 } else { parsed.own.tcp_flags };
+        let report = flow.allows(tcp_flags);
+        if watching() && report && flow.outlined != 0 && outline::covers(tcp_flags) {
+            packet.flags |= flag::OUTLINED | flag::UNTRACED;
+        }
         packet.reporting = if report { reporting::FULL } else { reporting::DROPS_ONLY };
         parsed.begins_gap = !report && flow.gap_announced == 0;
         flow.gap_announced = u32::from(!report);

@@ -21,10 +21,12 @@ pub fn pass(skb: Skb, place: impl FnOnce() -> Place) {
         packet.namespace = if place.namespace == 0 { packet.namespace } else { place.namespace };
     }
     place.namespace = packet.namespace;
-    if matches!(place.stage, stage::LOCAL | stage::SOCKET) || place.is_hook(stage::HOOK_PASSED, Place::INPUT) {
+    let delivered =
+        matches!(place.stage, stage::LOCAL | stage::SOCKET) || place.is_hook(stage::HOOK_PASSED, Place::INPUT);
+    if delivered {
         packet.last_seen = last_seen::DELIVERY;
     }
-    if packet.emits_events() {
+    if packet.emits_events() || (delivered && packet.is_outlined() && packet.done & done::WRAPPED == 0) {
         emit::sighting(skb, packet, &place, place.stage);
     }
 }

@@ -18,6 +18,9 @@ pub struct PacketState {
     pub segment_size: u16,
     pub conntrack: Option<Conntrack>,
     pub route: Option<NextHop>,
+    /// A busy watch recorded only where this packet was first and last seen, and none of the hops and rules between.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outlined: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -14,7 +14,7 @@ use super::recording_file::{self, Prepared, Recorder};
 use super::stall::Watchdog;
 use lasthop_analysis::report::{Coverage, Flow, Report};
 use lasthop_model::{Header, Mode, Record};
-use lasthop_node::capture::{self, Payloads};
+use lasthop_node::capture::{self, Detail, Payloads};
 use lasthop_node::inventory::kubernetes;
 use lasthop_node::session::{self, Job, Observer, Plan, Progress, Stop};
 
@@ -116,12 +116,12 @@ impl Common {
         Format::new(self.json, self.every_hop || self.verbose)
     }
 
-    pub(super) fn payloads(&self) -> Payloads {
-        if self.no_payload { Payloads::Skip } else { Payloads::Read }
+    pub(super) fn detail(&self) -> Detail {
+        Detail { payloads: if self.no_payload { Payloads::Skip } else { Payloads::Read }, ..Detail::default() }
     }
 
     pub(super) fn manner(&self) -> Manner {
-        Manner { payloads: self.payloads(), fail: self.fail, is_test: false }
+        Manner { detail: self.detail(), fail: self.fail, is_test: false }
     }
 
     pub fn plan(&self, job: Job) -> Plan {
@@ -148,7 +148,7 @@ impl Common {
 /// How a session is run, besides its plan.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Manner {
-    pub payloads: Payloads,
+    pub detail: Detail,
     /// `--fail` was given.
     pub fail: bool,
     /// The caller goes on to print a test's result, and to exit with the test's status.
@@ -187,7 +187,7 @@ pub(super) fn run_as(plan: &Plan, format: Format, recording: Option<Prepared>, m
         spinner,
         ended: None,
     };
-    let result = session::run_with(plan, manner.payloads, &mut live, Stop::default());
+    let result = session::run_with(plan, manner.detail, &mut live, Stop::default());
     live.spinner.iter().for_each(ProgressBar::finish_and_clear);
     result?;
     live.ended.ok_or_else(|| anyhow!("the session ended without a report"))

@@ -77,7 +77,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let ended = if args.common.tui {
         super::tui::live_with(
             &plan,
-            args.common.payloads(),
+            args.common.detail(),
             format,
             recording,
             test.as_ref().and_then(|test| Some((test.good.clone()?, test.options))),

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::live::{self, Common};
+use super::live::{self, Common, Manner};
 use super::rotation::{self, Rotation};
+use lasthop_node::capture::Detail;
 use lasthop_node::session::Job;
 use lasthop_rules::filter::Filter;
 
@@ -32,6 +33,10 @@ pub struct Args {
     /// Print and record only the flows that lost a packet, with repeats counted; made for a busy node
     #[arg(long)]
     pub losses: bool,
+    /// Record every hop for this many new TCP connections a second. Of the others, record the handshake, the two ends
+    /// of each later segment's way, and all that follows a drop
+    #[arg(long, value_name = "CONNECTIONS", conflicts_with = "losses", default_value_t = Detail::DEFAULT_RATE)]
+    pub detail_rate: u32,
     /// When -w's FILE.hop has this size, such as 100M, rename it to FILE.1.hop and begin anew
     #[arg(long, value_name = "SIZE", requires = "write", conflicts_with = "tui", value_parser = rotation::parse_size)]
     pub rotate: Option<u64>,
@@ -56,10 +61,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(bytes) = args.rotate {
         recording = recording.map(|file| file.rotating(Rotation { bytes, keep: args.keep })).transpose()?;
     }
+    let detail = Detail { rate: args.detail_rate, ..args.common.detail() };
     let ended = if args.common.tui {
-        super::tui::live_with(&plan, args.common.payloads(), format, recording, None)?
+        super::tui::live_with(&plan, detail, format, recording, None)?
     } else {
-        live::run_as(&plan, format, recording, args.common.manner())?
+        live::run_as(&plan, format, recording, Manner { detail, ..args.common.manner() })?
     };
     Ok(ended.status.into())
 }

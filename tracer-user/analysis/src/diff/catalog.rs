@@ -15,11 +15,11 @@ use crate::journey::Kind;
 use crate::report::{Flow, Outcome, Packet};
 
 /// The indexes of the packets that are always compared: the first each way, and then the first data each way.
-/// Acknowledgements and closings vary with timing, so they count only if they are lost.
+/// Acknowledgements and closings vary with timing, so they count only if they are lost. An outlined packet has no path.
 pub(super) fn compared_packets(flow: &Flow) -> [Option<usize>; 4] {
     let first = |direction, data: bool| {
         let fits = |packet: &Packet| packet.direction == direction && (!data || packet.kind() == Some(Kind::Data));
-        flow.packets.iter().position(fits)
+        flow.packets.iter().position(fits).filter(|&at| !flow.packets[at].is_outlined())
     };
     let (request, reply) = (Direction::Request, Direction::Reply);
     [first(request, false), first(reply, false), first(request, true), first(reply, true)]

@@ -48,6 +48,8 @@ fn packet_pairs(good: &Flow, bad: &Flow) -> impl Iterator<Item = (usize, usize)>
         let same_type = |packet: &Packet| same_way(packet) && packet.packet_type() == subject.packet_type();
         Some((good.packets.iter().position(same_type).or_else(|| good.packets.iter().position(same_way))?, index))
     });
+    let subject =
+        subject.filter(|&(ours, theirs)| !good.packets[ours].is_outlined() && !bad.packets[theirs].is_outlined());
     [request, reply, subject, request_data, reply_data].into_iter().flatten()
 }
 

@@ -78,6 +78,11 @@ impl<'a> Finding<'a> {
 
     /// The finding for a packet that was needed and did not get through, or got no answer.
     pub fn lost(journey: &'a Journey<'a>, lost: &'a Trail<'a>) -> Self {
+        let in_detail = |other: &&Trail<'_>| {
+            let sending = |trail: &Trail<'_>| (trail.direction(), trail.got_through(), trail.tcp().map(|tcp| tcp.seq));
+            sending(other) == sending(lost) && other.kind == lost.kind && !other.is_outlined()
+        };
+        let lost = journey.trails.iter().rfind(in_detail).filter(|_| lost.is_outlined()).unwrap_or(lost);
         // The kernel skips a kprobe while another runs on the same processor, so one sending may show its drop but no
         // hook or rule. A sending that shows them is the better subject.
         let better_seen = |other: &&Trail<'_>| {
@@ -88,7 +93,8 @@ impl<'a> Finding<'a> {
         let alike = journey.trails.iter().filter(|trail| trail.ending == lost.ending);
         let same_data = |trail: &&Trail<'_>| trail.tcp().map(|tcp| tcp.seq) == lost.tcp().map(|tcp| tcp.seq);
         // An unreported packet has only one sighting, its drop, and so no path to show.
-        let subject = alike.clone().filter(same_data).find(|trail| trail.sightings.len() > 1).unwrap_or(lost);
+        let has_a_path = |trail: &&Trail<'_>| trail.sightings.len() > 1 && !trail.is_outlined();
+        let subject = alike.clone().filter(same_data).find(has_a_path).unwrap_or(lost);
         let answers =
             journey.going(lost.direction().opposite()).filter(|trail| trail.first().time >= subject.first().time);
         let refusals = answers.filter(|trail| match trail.kind {

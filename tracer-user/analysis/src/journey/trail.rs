@@ -148,6 +148,11 @@ impl<'a> Trail<'a> {
         self.first().direction
     }
 
+    /// Whether only the two ends of its way were recorded.
+    pub fn is_outlined(&self) -> bool {
+        self.first().state.outlined || self.last().state.outlined
+    }
+
     /// The flow's own header, as it was first seen.
     pub fn ip(&self) -> &'a Ip {
         self.first().headers.own()
@@ -268,7 +273,7 @@ impl<'a> Trail<'a> {
         };
         let start = self.sightings[..index].iter().rposition(|sighting| !within(sighting))?;
         match &self.sightings[start].stage {
-            Stage::Hook(visit) => Some((visit, &self.sightings[start..=index])),
+            Stage::Hook(visit) if !self.is_outlined() => Some((visit, &self.sightings[start..=index])),
             _ => None,
         }
     }

@@ -12,6 +12,11 @@ pub fn answers(case: &Case<'_>) -> Vec<String> {
     if case.trail.fate == Fate::Left && matches!(case.trail.last().stage, Stage::Queue { .. }) {
         evidence.push("it was last seen in the card's queue; the card was not seen to send it".to_owned());
     }
+    if case.trail.is_outlined() {
+        let line =
+            "only the two ends of its way were recorded; for every hop, narrow the filter or raise --detail-rate";
+        evidence.push(line.to_owned());
+    }
     match finding.refusal {
         Some(refusal) if case.trail.fate != Fate::Dropped && refusal.got_through() => {}
         Some(refusal) if refusal.got_through() => {

@@ -39,10 +39,13 @@ pub fn hops(context: &mut Context<'_>, trail: &Trail<'_>, opens: bool) -> Vec<Ho
         Builder { context, trail, hops, conntrack: None, route: None, arrival: None, needs_neighbour: false };
     builder.start(opens);
     for (index, sighting) in trail.sightings.iter().enumerate() {
-        if index > 0 {
-            builder.changes(index);
+        // What changed between the ends of an outlined packet's way may have been done by anything.
+        if !trail.is_outlined() {
+            if index > 0 {
+                builder.changes(index);
+            }
+            builder.state(sighting);
         }
-        builder.state(sighting);
         builder.stage(index);
     }
     builder.hops

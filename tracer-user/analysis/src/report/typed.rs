@@ -29,6 +29,11 @@ impl Verdict {
 }
 
 impl Packet {
+    /// Whether only the two ends of its way were recorded.
+    pub fn is_outlined(&self) -> bool {
+        self.hops.iter().any(|hop| hop.state.outlined)
+    }
+
     /// What `label` says, from the headers with which the packet was first seen. None if it has no hops.
     pub fn packet_type(&self) -> Option<PacketType> {
         self.hops.first().map(|hop| PacketType::of(hop.headers.own()))

@@ -35,6 +35,8 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
         },
         // The network did its part, so no check applies.
         (None, Outcome::Rejected) if case.journey.early_close().is_some() => (None, summary::plain(case, packet, name)),
+        // A check may rest on what a packet did not pass, and this one's hops are not known.
+        (None, _) if case.trail.is_outlined() => (None, summary::plain(case, packet, name)),
         (None, _) => explain(case, packet, &packets[0]),
     };
     if doubt.is_none() {

@@ -91,7 +91,7 @@ fn zero_windows(exchange: Exchange<'_>, end: u64) -> Vec<Range<u64>> {
 
 /// From each packet's sighting at such a stage to its next.
 fn held_at(trails: &[Trail<'_>], holds: impl Fn(&Stage) -> bool) -> Vec<Range<u64>> {
-    let pairs = trails.iter().flat_map(|trail| trail.sightings.windows(2));
+    let pairs = trails.iter().filter(|trail| !trail.is_outlined()).flat_map(|trail| trail.sightings.windows(2));
     pairs.filter(|pair| holds(&pair[0].stage)).map(|pair| pair[0].time..pair[1].time).collect()
 }
 

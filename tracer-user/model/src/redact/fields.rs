@@ -96,7 +96,7 @@ structs! {
     Udp { source_port, destination_port, payload }
     Icmp { kind, code, rest }
     Endpoint { address, port }
-    PacketState { fingerprint, mark, segment_size, conntrack, route }
+    PacketState { fingerprint, mark, segment_size, conntrack, route, outlined }
     Conntrack { state, reply, status }
     NextHop { kind, device, device_name: Device, gateway, error }
 }

@@ -91,6 +91,7 @@ pub fn state(event: &raw::Sighting) -> PacketState {
         segment_size: event.segment_size,
         conntrack: conntrack(event),
         route: route(&event.route),
+        outlined: event.flags & flag::OUTLINED != 0,
     }
 }
 

@@ -11,7 +11,7 @@ use super::annotate::Annotator;
 use super::attach::{self, Attached};
 use super::clock::monotonic;
 use super::history::Histories;
-use super::options::Options;
+use super::options::{Detail, Options};
 use super::payload::Payloads;
 use super::privileges::{check_privileges, raise_limits};
 use super::programs::{Adopter, Programs};
@@ -47,11 +47,11 @@ pub struct Capture {
 
 impl Capture {
     pub fn start(options: &Options, inventory: &mut Inventory) -> Result<Self> {
-        Self::start_with(options, Payloads::Read, inventory)
+        Self::start_with(options, Detail::default(), inventory)
     }
 
-    /// Under `watch --losses`, no payload is read in either case.
-    pub fn start_with(options: &Options, payloads: Payloads, inventory: &mut Inventory) -> Result<Self> {
+    /// Under `watch --losses`, no payload is read whatever `detail` says.
+    pub fn start_with(options: &Options, detail: Detail, inventory: &mut Inventory) -> Result<Self> {
         if !cfg!(target_arch = "x86_64") {
             bail!("the probes are built for x86-64 only; `lasthop show` works here");
         }
@@ -62,11 +62,13 @@ impl Capture {
         let mut settings = layout.settings;
         settings.busy_bytes = options.ring_bytes / 2;
         settings.socket_reads = u32::from(!layout.lacks_tracepoint(table::SOCKET_READS));
-        settings.payloads = u32::from(payloads == Payloads::Read && !options.losses);
+        settings.payloads = u32::from(detail.payloads == Payloads::Read && !options.losses);
         if let Some(filter) = &options.filter {
             let tests = filter.program();
             settings.filter.get_mut(..tests.len()).context("the filter is too long")?.copy_from_slice(&tests);
             (settings.watch, settings.filter_length) = (1, tests.len() as u32);
+            // Where nodes share a kernel, the probes do not know at which device a packet leaves this one.
+            settings.detail_interval = if options.losses || options.own_node { 0 } else { detail.interval() };
             settings.history = if options.losses { object::history_events() } else { 0 };
         }
         log::debug!("read the kernel's layout");

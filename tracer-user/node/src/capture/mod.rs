@@ -42,7 +42,7 @@ mod walk;
 
 pub(crate) use self::activity::{Activity, Task};
 pub use self::live::Capture;
-pub use self::options::Options;
+pub use self::options::{Detail, Options};
 pub(crate) use self::payload::Mark;
 pub use self::payload::Payloads;
 pub use self::privileges::check_privileges;

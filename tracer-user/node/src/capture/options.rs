@@ -2,6 +2,7 @@
 
 use lasthop_rules::filter::Filter;
 
+use super::payload::Payloads;
 use crate::inventory::netns::Netns;
 
 #[derive(Clone, Debug)]
@@ -22,4 +23,27 @@ pub struct Options {
     pub own_node: bool,
     /// The ring buffer's size, a power of two.
     pub ring_bytes: u32,
+}
+
+/// How much is reported of the flows that are followed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Detail {
+    pub payloads: Payloads,
+    /// For how many new TCP connections a second a watch reports every hop. It outlines the others' later segments.
+    pub rate: u32,
+}
+
+impl Detail {
+    pub const DEFAULT_RATE: u32 = 50;
+
+    /// The nanoseconds between two such connections. For a rate of 0 that is longer than any burst may last.
+    pub(super) fn interval(self) -> u32 {
+        1_000_000_000_u32.checked_div(self.rate).unwrap_or(u32::MAX)
+    }
+}
+
+impl Default for Detail {
+    fn default() -> Self {
+        Self { payloads: Payloads::Read, rate: Self::DEFAULT_RATE }
+    }
 }

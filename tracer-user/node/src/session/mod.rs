@@ -27,7 +27,7 @@ use tokio::sync::Notify;
 
 pub use self::progress::Progress;
 use self::state::Session;
-use crate::capture::{self, Capture, Payloads};
+use crate::capture::{self, Capture, Detail};
 use crate::client::Target;
 use crate::inventory::namespaces::Namespaces;
 use crate::inventory::{Inventory, Source, kubernetes};
@@ -155,11 +155,11 @@ impl Job {
 
 /// Runs a session to its end on the calling thread. It also ends at SIGINT, SIGTERM and SIGHUP.
 pub fn run(plan: &Plan, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
-    run_with(plan, Payloads::Read, observer, stop)
+    run_with(plan, Detail::default(), observer, stop)
 }
 
-/// As [`run`], with the choice of reading no payload.
-pub fn run_with(plan: &Plan, payloads: Payloads, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
+/// As [`run`], with a choice of how much is reported.
+pub fn run_with(plan: &Plan, detail: Detail, observer: &mut dyn Observer, stop: Stop) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         capture::check_privileges()?;
@@ -181,7 +181,7 @@ pub fn run_with(plan: &Plan, payloads: Payloads, observer: &mut dyn Observer, st
             source: source.as_ref().map(|source| source.netns.clone()),
             ..plan.capture.clone()
         };
-        let capture = Capture::start_with(&options, payloads, &mut inventory)?;
+        let capture = Capture::start_with(&options, detail, &mut inventory)?;
         let plan = &with_service_found(plan, &mut inventory, source.as_ref())?;
 
         // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is registered.
@@ -203,7 +203,7 @@ pub fn run_with(plan: &Plan, payloads: Payloads, observer: &mut dyn Observer, st
                     watch::Limits { losses: *losses, count: *count, duration: *duration, timeout: plan.timeout };
                 watch::run(session, &mut wakeups, limits).await
             }
-            _ => trace::run(session, &mut wakeups, plan, payloads, source).await,
+            _ => trace::run(session, &mut wakeups, plan, detail.payloads, source).await,
         }
     })
 }

@@ -16,7 +16,7 @@ use lasthop_analysis::diff;
 use lasthop_analysis::report::{Coverage, Flow, Report};
 use lasthop_model::recording::Writer;
 use lasthop_model::{Header, Mode, Record};
-use lasthop_node::capture::Payloads;
+use lasthop_node::capture::Detail;
 use lasthop_node::session::{self, CommandOutput, Job, Observer, Plan, Progress, Stop};
 use lasthop_view::tui::{self, App, ComparisonView, Feed, Host, Update};
 
@@ -29,13 +29,13 @@ pub fn run(
     recording: Option<Prepared>,
     good: Option<(Report, diff::Options)>,
 ) -> Result<Ended> {
-    run_with(plan, Payloads::Read, format, recording, good)
+    run_with(plan, Detail::default(), format, recording, good)
 }
 
-/// As [`run`], with the choice of reading no payload.
+/// As [`run`], with a choice of how much is reported.
 pub fn run_with(
     plan: &Plan,
-    payloads: Payloads,
+    detail: Detail,
     format: Format,
     recording: Option<Prepared>,
     good: Option<(Report, diff::Options)>,
@@ -53,7 +53,7 @@ pub fn run_with(
         tell_ready: Some(tell),
         ..Run::new(feed.clone(), RecordingBuffer::default())
     };
-    let mut runs = Runs { plan, payloads, feed, buffer: first.buffer.clone(), stop: Stop::default(), thread: None };
+    let mut runs = Runs { plan, detail, feed, buffer: first.buffer.clone(), stop: Stop::default(), thread: None };
     runs.start(move || first);
     // If the session fails to start, the screen never opens, and the error is printed as it is without `--tui`.
     let shown = ready.recv().map_or(Ok(()), |()| tui::run(App::new(tui::look()), inbox, &mut runs));
@@ -81,7 +81,7 @@ fn relay_output(feed: Feed) -> io::Result<CommandOutput> {
 /// The runs of one plan, one after another. Dropping it ends the current one in good order, also in a panic.
 struct Runs {
     plan: Plan,
-    payloads: Payloads,
+    detail: Detail,
     feed: Feed,
     buffer: RecordingBuffer,
     stop: Stop,
@@ -91,10 +91,10 @@ struct Runs {
 impl Runs {
     fn start(&mut self, prepare: impl FnOnce() -> Run + Send + 'static) {
         self.stop = Stop::default();
-        let (plan, payloads, stop) = (self.plan.clone(), self.payloads, self.stop.clone());
+        let (plan, detail, stop) = (self.plan.clone(), self.detail, self.stop.clone());
         self.thread = Some(thread::spawn(move || {
             let mut run = prepare();
-            if let Err(error) = session::run_with(&plan, payloads, &mut run, stop) {
+            if let Err(error) = session::run_with(&plan, detail, &mut run, stop) {
                 run.feed.send(Update::Failed(format!("{error:#}")));
                 run.failure = Some(error);
             }

@@ -228,7 +228,11 @@ impl Annotator {
         let mut state = event::state(event);
         if !classified {
             // At the other stages the probes trust the buffer's address, which another packet may have by now.
-            let same = |last: &Headers| last.is_same_packet(&headers) || fragments::is_cut_from(&headers.ip, &last.ip);
+            let same = |last: &Headers| match state.outlined {
+                // It may have left a tunnel since.
+                true => Headers { ip: *last.own(), ..*last }.is_same_packet(&headers),
+                false => last.is_same_packet(&headers) || fragments::is_cut_from(&headers.ip, &last.ip),
+            };
             // They also report the fingerprint from before any reassembly.
             state.fingerprint = last.filter(|last| same(&last.headers))?.state.fingerprint;
         }
@@ -278,7 +282,7 @@ impl Annotator {
         });
         if let Some(stage) = stage {
             sighting.stage = stage;
-            if matches!(whole, Event::Sighting(_)) {
+            if matches!(whole, Event::Sighting(_)) && !sighting.state.outlined {
                 visits.finish(&mut followed, &sighting);
             }
             if let Stage::Hook(visit) = &sighting.stage {
