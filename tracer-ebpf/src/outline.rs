@@ -1,8 +1,8 @@
 //! Which connections a busy watch reports only in outline.
 //!
-//! The handshake of such a connection is reported hop by hop. Of its later segments, only the first sighting and the
-//! last are: enough to judge what each end got, at a tenth of the events. The first drop or pause ends the outline, so
-//! the retransmission of a lost segment shows its whole way.
+//! The SYN and any reset of such a connection are reported hop by hop. Of its other segments, only the first sighting
+//! and the last are: enough to judge what each end got, at a tenth of the events. The first drop or pause ends
+//! the outline, so the retransmission of a lost segment shows its whole way.
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
@@ -37,5 +37,5 @@ pub fn begins_with(first: &Layer) -> bool {
 /// Whether a segment of an outlined connection is outlined itself.
 #[inline(always)]
 pub fn covers(tcp_flags: u8) -> bool {
-    tcp_flags & (SYN | RST | ACK) == ACK
+    tcp_flags & (RST | ACK) == ACK
 }

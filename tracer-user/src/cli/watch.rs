@@ -33,8 +33,8 @@ pub struct Args {
     /// Print and record only the flows that lost a packet, with repeats counted; made for a busy node
     #[arg(long)]
     pub losses: bool,
-    /// Record every hop for this many new TCP connections a second. Of the others, record the handshake, the two ends
-    /// of each later segment's way, and all that follows a drop
+    /// Record every hop for this many new TCP connections a second. Of the others, record the SYN's hops, the two
+    /// ends of each later segment's way, and every hop again after a drop
     #[arg(long, value_name = "CONNECTIONS", conflicts_with = "losses", default_value_t = Detail::DEFAULT_RATE)]
     pub detail_rate: u32,
     /// When -w's FILE.hop has this size, such as 100M, rename it to FILE.1.hop and begin anew
