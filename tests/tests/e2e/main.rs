@@ -13,6 +13,7 @@ mod in_pod;
 mod inventory;
 mod kernels;
 mod losses;
+mod outline;
 mod overload;
 mod regression;
 mod saved_ruleset;
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
         busy_node::all(),
         watch::all(),
         losses::all(),
+        outline::all(),
         overload::all(),
         fragments::all(),
         descriptors::all(),

@@ -34,7 +34,7 @@ pub struct Detail {
 }
 
 impl Detail {
-    pub const DEFAULT_RATE: u32 = 50;
+    pub const DEFAULT_RATE: u32 = 20;
 
     /// The nanoseconds between two such connections. For a rate of 0 that is longer than any burst may last.
     pub(super) fn interval(self) -> u32 {
