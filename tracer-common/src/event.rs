@@ -62,7 +62,7 @@ pub mod stage {
 /// Bits of [`Sighting::flags`].
 pub mod flag {
     pub const REPLY: u8 = 1;
-    /// The packet is inside WireGuard's.
+    /// The packet is inside WireGuard's, or inside IPsec's ESP.
     pub const ENCRYPTED: u8 = 2;
     /// `link` holds an Ethernet header.
     pub const LINK: u8 = 4;
@@ -141,7 +141,8 @@ pub struct Sighting {
     pub output: Device,
     pub route: Route,
     pub link: [u8; 12],
-    pub _pad: u32,
+    /// At a drop, the part of the packet's control block that tc programs know as `__sk_buff.cb`.
+    pub control: [u32; 5],
     /// From the network header on. User space keeps the headers and discards the rest.
     pub bytes: [u8; HEADER_BYTES],
 }
@@ -268,7 +269,7 @@ pub struct Server {
 const _: () = assert!(size_of::<Payload>() == 40 + 2048 && size_of::<Server>() == 56);
 const _: () = assert!(size_of::<Recalled>() == 16);
 const _: () = assert!(size_of::<Device>() == 44 && size_of::<Route>() == 44);
-const _: () = assert!(size_of::<Sighting>() == 76 + 3 * 44 + 12 + HEADER_BYTES + 4);
+const _: () = assert!(size_of::<Sighting>() == 76 + 3 * 44 + 12 + HEADER_BYTES + 20);
 const _: () = assert!(size_of::<RuleEvent>() == size_of::<Sighting>() + 32 + 3 * NFT_NAME_BYTES);
 const _: () = assert!(size_of::<LegacyEvent>() == size_of::<Sighting>() + 56);
 const _: () = assert!(size_of::<Call>() == 72);

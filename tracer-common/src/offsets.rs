@@ -48,6 +48,7 @@ offsets! {
         skb_mac_header: "sk_buff.mac_header",
         skb_dev: "sk_buff.dev",
         skb_sk: "sk_buff.sk",
+        skb_cb: "sk_buff.cb",
         skb_mark: "sk_buff.mark",
         skb_refdst: "sk_buff._skb_refdst",
         shinfo_gso_size: "skb_shared_info.gso_size",

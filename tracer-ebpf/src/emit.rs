@@ -69,6 +69,8 @@ pub fn describe(event: &mut Sighting, skb: Skb, packet: &Packet, place: &Place) 
     let (link, tc) = match place.stage {
         stage::RECEIVE => (head + u64::from(field::<u16>(skb.0, offset!(skb_mac_header))), offset!(dev_tc_ingress)),
         stage::QUEUE | stage::TRANSMIT => (skb.data(), offset!(dev_tc_egress)),
+        // The queueing layer keeps the first 8 bytes for itself.
+        stage::DROPPED => return read_into(&mut event.control, skb.0 + u64::from(offset!(skb_cb)) + 8),
         _ => return,
     };
     read_into(&mut event.link, link);

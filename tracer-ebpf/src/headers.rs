@@ -12,6 +12,7 @@ pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 const IPV6: u8 = 41;
 const FRAGMENT: u8 = 44;
+pub const ESP: u8 = 50;
 const ICMPV6: u8 = 58;
 /// The third word of an IPv4 address in its IPv6 form.
 pub const MAPPED: u32 = u32::from_ne_bytes([0, 0, 0xff, 0xff]);

@@ -28,6 +28,8 @@ pub mod done {
     pub const FIRST_SIGHTING: u8 = 4;
     /// It is outlined, and was inside a tunnel when it was last parsed.
     pub const WRAPPED: u8 = 8;
+    /// IPsec has encrypted it.
+    pub const ESP: u8 = 16;
 }
 
 #[repr(C)]
@@ -36,8 +38,8 @@ pub struct Packet {
     pub flow: u64,
     pub id: u64,
     pub fingerprint: u32,
-    /// The fingerprint that parsing the buffer must give. It differs from `fingerprint` once WireGuard has encrypted
-    /// the packet.
+    /// The fingerprint that parsing the buffer must give. It differs from `fingerprint` while the packet is
+    /// encrypted.
     pub outer_fingerprint: u32,
     pub namespace: u32,
     /// A hash of the tuple that was last learnt from it.

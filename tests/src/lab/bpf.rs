@@ -1,6 +1,6 @@
 //! Other people's eBPF programs: ones that drop, redirect or rewrite, a few instructions each.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -68,6 +68,18 @@ impl Lab {
             Dropper::Xdp => (XDP, 1),
         };
         pin(&load("deny_all", kind, 0, &[instruction(SET, 0, 0, verdict), EXIT])?, c"/run/bpf/deny")
+    }
+
+    /// Pins a tc program at `/run/bpf/NAME`, which writes `note` into each packet's control block and drops it.
+    pub fn pin_noting_dropper(&self, name: &str, note: [u32; 5]) -> Result<()> {
+        /// The offset of `cb` in `__sk_buff`.
+        const CONTROL_BLOCK: u16 = 48;
+        let write = |(index, word): (u16, u32)| {
+            [instruction(SET, 2, 0, word), instruction(WRITE, 1 | 2 << 4, CONTROL_BLOCK + 4 * index, 0)]
+        };
+        let code: Vec<u64> = (0..).zip(note).flat_map(write).chain([instruction(SET, 0, 0, 2), EXIT]).collect();
+        // The kernel takes 15 bytes of a name.
+        pin(&load(&name[..name.len().min(15)], SCHED_CLS, 0, &code)?, &CString::new(format!("{PINS}/{name}"))?)
     }
 
     /// Pins a tc program at `/run/bpf/redirect`, which hands each packet to the far end of a veth, as Cilium's do.

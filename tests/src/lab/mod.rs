@@ -8,6 +8,7 @@
 
 mod bpf;
 pub mod calico;
+pub mod cilium;
 mod cluster;
 mod crowd;
 mod daemons;

@@ -1,12 +1,14 @@
 //! Every scenario, by subject.
 
 mod answers;
+mod cilium;
 mod conntrack;
 mod devices;
 mod endings;
 mod engines;
 mod firewall;
 mod host_programs;
+mod ipsec;
 mod ipv6;
 mod ipvs;
 mod kubernetes;
@@ -59,6 +61,7 @@ pub fn all() -> Vec<Scenario> {
         kubernetes::all(),
         firewall::all(),
         sampled(policies::all(), 4),
+        sampled(cilium::all(), usize::MAX),
         sampled(host_programs::all(), 10),
         ipvs::all(),
         sockets::all(),
@@ -74,6 +77,7 @@ pub fn all() -> Vec<Scenario> {
         protocols::all(),
         ipv6::all(),
         vpn::all(),
+        ipsec::all(),
         ovs::all(),
         unlisted::all(),
         reported::all(),

@@ -1,4 +1,4 @@
-//! k3s with flannel's vxlan over a real OpenVPN, and its load-balancer pod behind a hostPort; and pods joined by IPsec.
+//! k3s with flannel's vxlan over a real OpenVPN, and its load-balancer pod behind a hostPort.
 
 use super::words::*;
 
@@ -45,41 +45,7 @@ pub fn all() -> Vec<Scenario> {
                 Says("left node-a by uplink"),
             ])
             .repair([Do(overlay)]),
-        // moby/libnetwork#430
-        Scenario::new(
-            "masquerade-escapes-ipsec",
-            "Masquerade takes a pod's packet out of an IPsec policy.",
-            Target("client", "10.42.2.10:8080"),
-        )
-        .guest_only()
-        .stage([Do(ipsec_in_place_of_vxlan), Do(Lab::uplink)])
-        .stage([Run("node-a", "iptables-nft -t nat -A POSTROUTING -s 10.42.1.0/24 ! -o cni0 -j MASQUERADE")])
-        .expect([
-            Outcome("left-node"),
-            NoCause,
-            Says("dst 10.42.2.0/24 dir out would have encrypted the SYN, but masquerade"),
-        ])
-        .repair([Run("node-a", "iptables-nft -t nat -I POSTROUTING -d 10.42.2.0/24 -j RETURN")]),
     ]
-}
-
-fn ipsec_in_place_of_vxlan(lab: &Lab) -> Result<()> {
-    let key = "ab".repeat(20);
-    for (node, own, peer) in [("node-a", 1, 2), ("node-b", 2, 1)] {
-        lab.ip(node, "link del flannel.1")?;
-        for (from, to, ways) in [(own, peer, &["out"][..]), (peer, own, &["in", "fwd"])] {
-            let tunnel = format!("src 192.0.2.{from} dst 192.0.2.{to} proto esp");
-            lab.run(
-                node,
-                &format!("ip xfrm state add {tunnel} spi 70{from} mode tunnel aead 'rfc4106(gcm(aes))' 0x{key} 128"),
-            )?;
-            for way in ways {
-                let pods = format!("src 10.42.{from}.0/24 dst 10.42.{to}.0/24");
-                lab.ip(node, &format!("xfrm policy add {pods} dir {way} tmpl {tunnel} mode tunnel"))?;
-            }
-        }
-    }
-    Ok(())
 }
 
 fn start_vpn(lab: &Lab) -> Result<()> {

@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("inventory::a_reused_id_gets_its_own_name", a_reused_id_gets_its_own_name).native_only().alone(),
         Test::new("inventory::links", links),
         Test::new("inventory::routes", routes),
+        Test::new("inventory::pod_ranges", pod_ranges),
         Test::new("inventory::dead_ends", dead_ends),
         Test::new("inventory::neighbours_and_holders", neighbours_and_holders),
         Test::new("inventory::listeners", listeners),
@@ -197,6 +198,18 @@ fn routes() -> Result<()> {
             json!([theirs["dst"], theirs["gateway"], theirs["dev"], theirs["table"]])
         );
         assert_eq!(ours.rule, rule.map(|priority| rule_listed(&lab, priority)).transpose()?);
+    }
+    Ok(())
+}
+
+fn pod_ranges() -> Result<()> {
+    let lab = Lab::new()?;
+    lab.route_to_pod("web", "node-b", "10.42.2.10")?;
+    lab.ip("node-b", "link add docker0 up type bridge\naddress add 172.17.0.1/16 dev docker0")?;
+    for (node, expected) in [("node-a", "10.42.1.0/24"), ("node-b", "10.42.2.10/32")] {
+        let ranges = ask(lasthop_model::PodRangesIn { namespace: id(node)? })?;
+        assert!(ranges.contains(&expected.parse()?), "{ranges:?}");
+        assert!(ranges.iter().all(|range| range.to_string().starts_with(&expected[..8])), "{ranges:?}");
     }
     Ok(())
 }

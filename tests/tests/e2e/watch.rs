@@ -1,19 +1,19 @@
 //! `lasthop watch`: flows that others start.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 
 use anyhow::Result;
 use tests::scenario::Expect::*;
 use tests::scenario::{Expect, judge};
+use tests::wait;
 
 use crate::harness::Test;
 use crate::{DROP_AT_WEB, cluster, group};
 
 pub fn all() -> Vec<Test> {
     let anywhere = group!("watch": node_port_from_outside, only_losses, a_flow_that_was_already_open, inside_vxlan);
-    let native =
-        group!("watch": ends_after_its_duration, prints_each_verdict_when_it_is_known, a_route_query_is_no_flow);
+    let native = group!("watch": ends_after_its_duration, prints_each_verdict_when_it_is_known, a_route_query_is_no_flow, a_broken_connection_is_reported_once);
     anywhere.into_iter().chain(native.map(Test::native_only)).map(Test::alone).collect()
 }
 
@@ -52,6 +52,22 @@ fn a_flow_that_was_already_open() -> Result<()> {
     let flow = watch.finish()?.only_flow()?;
     assert_eq!(flow["original"]["source"], source.to_string());
     judge(&lab, &flow, &[Outcome("delivered"), Backend("10.42.2.10:8080")])
+}
+
+/// The reset that ends it is no second failure.
+fn a_broken_connection_is_reported_once() -> Result<()> {
+    let lab = cluster()?;
+    let listener = lab.within("web", || TcpListener::bind("0.0.0.0:8181"))?;
+    lab.run("node-b", "iptables-nft -A FORWARD -p tcp --tcp-flags PSH PSH -j DROP")?;
+    let mut watch = lab.attached("node-a", "watch", "--json tcp port 8181")?;
+    let mut stream = lab.within("client", || TcpStream::connect("10.42.2.10:8181"))?;
+    stream.write_all(b"?")?;
+    watch.until("the verdict", |watch| Ok(watch.stdout()?.contains('\n')))?;
+    drop(listener.accept()?);
+    lab.run("node-b", "iptables-nft -F FORWARD")?;
+    wait::until("the reset", || Ok(stream.take_error()?.is_some()))?;
+    watch.interrupt()?;
+    judge(&lab, &watch.finish()?.only_flow()?, &[Outcome("dropped"), Cause("rule-drop")])
 }
 
 fn inside_vxlan() -> Result<()> {

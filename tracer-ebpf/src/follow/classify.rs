@@ -7,7 +7,7 @@ use super::fragments;
 use super::membership::{learn, start_following};
 use super::parsed::Parsed;
 use crate::flows::{self, reporting};
-use crate::headers::{ACK, RST, Role, SYN, TCP};
+use crate::headers::{ACK, ESP, RST, Role, SYN, TCP};
 use crate::kernel::{Device, Skb, hide_from_verifier, read};
 use crate::packets::{self, Packet, done, forget, last_seen};
 use crate::place::Place;
@@ -157,15 +157,36 @@ fn holds_same_packet(skb: Skb, packet: &mut Packet, place: &Place, parsed: &Pars
             (packet.fingerprint, packet.outer_fingerprint, packet.datagram) = (packet.datagram, packet.datagram, 0);
             return true;
         }
-        // WireGuard encrypts in place.
-        let encrypted = packet.last_seen == last_seen::TUNNEL_DEVICE && parsed.own.role == Role::WireGuard;
-        if encrypted {
-            (packet.outer_fingerprint, packet.flags) = (parsed.fingerprint, packet.flags | flag::ENCRYPTED);
-        }
-        return encrypted;
+        return was_encrypted(packet, place, parsed) || was_decrypted(packet, parsed);
     }
     // A retransmission can have the address and the fingerprint of its original. But a packet that has travelled
     // comes to local output again only inside a tunnel, so without one this is a new packet.
     let on_its_way = packet.last_seen != last_seen::STACK || packet.namespace != place.namespace;
     !(place.is_local_output() && on_its_way && !parsed.tunnelled)
+}
+
+/// Whether WireGuard or IPsec has encrypted the packet, which both do in its own buffer.
+#[inline(always)]
+fn was_encrypted(packet: &mut Packet, place: &Place, parsed: &Parsed) -> bool {
+    let by_wireguard = packet.last_seen == last_seen::TUNNEL_DEVICE && parsed.own.role == Role::WireGuard;
+    // A buffer that was last seen in the stack or at a tunnel cannot have been freed unseen, and used again.
+    let by_ipsec = parsed.own.tuple.protocol == u32::from(ESP)
+        && matches!(packet.last_seen, last_seen::STACK | last_seen::TUNNEL_DEVICE)
+        && packet.namespace == place.namespace;
+    if by_wireguard || by_ipsec {
+        (packet.outer_fingerprint, packet.flags) = (parsed.fingerprint, packet.flags | flag::ENCRYPTED);
+        packet.done |= done::ESP * u8::from(by_ipsec);
+    }
+    by_wireguard || by_ipsec
+}
+
+/// Whether IPsec has decrypted the packet. WireGuard's comes in by a device, and is found again by its tuple.
+#[inline(always)]
+fn was_decrypted(packet: &mut Packet, parsed: &Parsed) -> bool {
+    let decrypted = packet.done & done::ESP != 0 && packet.fingerprint == parsed.fingerprint;
+    if decrypted {
+        (packet.outer_fingerprint, packet.flags) = (packet.fingerprint, packet.flags & !flag::ENCRYPTED);
+        packet.done &= !done::ESP;
+    }
+    decrypted
 }

@@ -7,13 +7,14 @@
 use std::cell::RefCell;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allowance, ApiService, Candidate, Covering, Endpoint, Holders, IfIndex, IpsecPolicy, Link, Listener, Mac,
-    Namespace, NearMiss, Neighbour, NetnsId, Overlay, Protocol, Proxy, ProxyProcess, Routing, RuleMatch, ServerSocket,
-    ServiceHint, ServicePort, TcFilter, VirtualServer,
+    Allowance, ApiService, Candidate, CiliumRule, Covering, Endpoint, Holders, IfIndex, IpsecPolicy, Link, Listener,
+    Mac, Namespace, NearMiss, Neighbour, NetnsId, Overlay, Private, Protocol, Proxy, ProxyProcess, Routing, RuleMatch,
+    ServerSocket, ServiceHint, ServicePort, TcFilter, VirtualServer,
 };
 use crate::redact::walk;
 
@@ -117,6 +118,12 @@ questions! {
     ServiceHintsFor { address: IpAddr } -> Vec<ServiceHint>;
     /// The Service with this ClusterIP. There is no answer without a kubeconfig.
     ServiceInApi { address: IpAddr } -> Option<ApiService>;
+    /// The labels of one of Cilium's security identities, from its agent.
+    CiliumLabelsOf { identity: u32 } -> Vec<Private>;
+    /// The policy rules that Cilium's agent enforces for the local pod with this address.
+    CiliumRulesAt { address: IpAddr } -> Vec<CiliumRule>;
+    /// The addresses that a node routes to its own pods: by a veth, or by a bridge that has only veths.
+    PodRangesIn { namespace: NetnsId } -> Vec<IpNet>;
     /// Evidence that an address belongs to a pod, and should be reached through a tunnel.
     OverlaysFor { namespace: NetnsId, address: IpAddr } -> Vec<Overlay>;
 }

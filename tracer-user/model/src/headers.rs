@@ -233,7 +233,7 @@ pub struct Headers {
     /// The packet that an ICMP error is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quoted: Option<Ip>,
-    /// `ip` is WireGuard's, and the flow's own header is encrypted.
+    /// `ip` is WireGuard's or IPsec's, and the flow's own header is encrypted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub encrypted: bool,
 }
@@ -250,9 +250,13 @@ impl Headers {
         mark(&self.ip) == mark(&other.ip)
     }
 
-    /// `vxlan`, `geneve`, `ipip` or `wireguard`, if the outermost header is a tunnel's.
+    /// `vxlan`, `geneve`, `ipip`, `wireguard` or `ipsec`, if the outermost header is a tunnel's.
     pub fn tunnel_name(&self) -> Option<&'static str> {
-        if self.encrypted { Some("wireguard") } else { self.inner.map(|inner| inner.kind.name()) }
+        match self.encrypted {
+            true if self.ip.protocol == Protocol::ESP => Some("ipsec"),
+            true => Some("wireguard"),
+            false => self.inner.map(|inner| inner.kind.name()),
+        }
     }
 
     pub fn tunnelled(&self) -> bool {

@@ -19,6 +19,7 @@ pub mod target;
 
 mod address;
 mod allowance;
+mod cilium;
 mod drop_site;
 mod event;
 mod facts;
@@ -36,6 +37,7 @@ mod state;
 
 pub use address::*;
 pub use allowance::*;
+pub use cilium::*;
 pub use drop_site::DropSite;
 pub use event::*;
 pub use facts::*;

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::IfIndex;
+use super::{DropNote, IfIndex};
 
 /// A packet's metadata in the kernel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -21,6 +21,9 @@ pub struct PacketState {
     /// A busy watch recorded only where this packet was first and last seen, and none of the hops and rules between.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub outlined: bool,
+    /// At a drop by tc.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drop_note: Option<DropNote>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

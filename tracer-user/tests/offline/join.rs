@@ -127,6 +127,25 @@ fn a_packet_that_a_watching_node_never_saw_is_lost_between_them() {
 }
 
 #[test]
+fn a_far_nodes_pod_range_shows_that_a_natively_routed_packet_was_for_it() {
+    for (range, outcome) in [("10.42.2.0/24", Outcome::Dropped), ("10.42.3.0/24", Outcome::LeftNode)] {
+        let (mut near, mut far) = cable_cut();
+        // What is left has no tunnel, and a next hop that no recording knows.
+        for record in &mut near.records {
+            if let Record::Sighting(sighting) = record {
+                let headers = Arc::make_mut(&mut sighting.headers);
+                *headers = Headers { ip: *headers.own(), inner: None, ..*headers };
+            }
+        }
+        let question = lasthop_model::PodRangesIn { namespace: NetnsId(1) }.into();
+        let answer = Some(Answer::PodRangesIn(vec![range.parse().unwrap()]));
+        far.records.retain(|record| !matches!(record, Record::Fact(_)));
+        far.records.insert(0, Record::Fact(Box::new(Fact { question, answer })));
+        assert_eq!(joined(&near, &far).verdict.outcome, outcome, "{range}");
+    }
+}
+
+#[test]
 fn a_lost_reply_is_found_too_and_the_request_sets_the_clocks() {
     let (mut near, mut far) = halves("healthy");
     let syn = |sighting: &Sighting| sighting.headers.own().tcp().is_some_and(|tcp| tcp.flags.has(TcpFlags::SYN));

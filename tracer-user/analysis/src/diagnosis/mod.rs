@@ -14,6 +14,8 @@ pub use checks::{CHECKS, dead_end};
 
 use lasthop_model::{RuleMatch, Sighting};
 
+use crate::owners::Ownership;
+
 /// One known cause.
 #[derive(Clone, Copy)]
 pub struct Check {
@@ -30,6 +32,8 @@ pub struct Diagnosis<'a> {
     pub summary: String,
     /// The sighting of the rule or policy to blame.
     pub deciding: Option<&'a Sighting>,
+    /// The owner of the program to blame, where no rule is.
+    pub ownership: Option<Ownership>,
     /// The rule that the deciding rule kept from matching, in the same namespace.
     pub shadowed: Option<&'a RuleMatch>,
     pub evidence: Vec<String>,

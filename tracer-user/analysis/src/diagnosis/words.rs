@@ -8,13 +8,17 @@ pub fn label(trail: &Trail<'_>) -> String {
     PacketType::of(trail.ip()).to_string()
 }
 
-/// `the SYN`, `the reply (SYN-ACK)`, or the tunnel packet around either.
-pub fn packet(trail: &Trail<'_>) -> String {
-    let own = match trail.direction() {
+/// `the SYN`, or `the reply (SYN-ACK)`.
+pub fn own_packet(trail: &Trail<'_>) -> String {
+    match trail.direction() {
         Direction::Reply if trail.kind != Kind::EchoReply => format!("the reply ({})", label(trail)),
         _ => format!("the {}", label(trail)),
-    };
-    let headers = &trail.last().headers;
+    }
+}
+
+/// As [`own_packet`], or the tunnel packet around that.
+pub fn packet(trail: &Trail<'_>) -> String {
+    let (own, headers) = (own_packet(trail), &trail.last().headers);
     match headers.tunnel_name() {
         Some(tunnel) => format!("the {tunnel} packet to {} that carried {own}", headers.ip.to()),
         None => own,

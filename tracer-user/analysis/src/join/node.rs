@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use ipnet::IpNet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::report::{self, Flow, Report};
@@ -14,6 +15,7 @@ pub struct Witness {
     /// The addresses of the node's devices. Dummy devices are left out, because they hold Service addresses, which
     /// every node has.
     pub(super) addresses: FxHashSet<IpAddr>,
+    pub(super) pod_ranges: Vec<IpNet>,
     pub(super) macs: FxHashSet<Mac>,
     /// By fingerprint: when a packet was first received, and when it was last transmitted.
     pub(super) received: FxHashMap<u32, u64>,
@@ -41,6 +43,9 @@ impl Witness {
                 _ => {}
             },
             Record::Fact(fact) => {
+                if let Some(Answer::PodRangesIn(ranges)) = &fact.answer {
+                    self.pod_ranges.clone_from(ranges);
+                }
                 if let Some(Answer::LinkAt(Some(link))) = &fact.answer
                     && link.kind.as_deref() != Some("dummy")
                 {

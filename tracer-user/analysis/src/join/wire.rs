@@ -36,7 +36,9 @@ pub fn judge(cluster: &Cluster, group: &[FlowAt], at: PacketAt) -> Option<Absenc
                 Absence::Unproven(format!("it is not in the recording of {}, but {gap}", cluster.nodes[far].name))
             }
         },
-        [] => Absence::Unproven(format!("it went to {address}, which no other recording shows as its node's address")),
+        [] => Absence::Unproven(format!(
+            "it went to {address}, which no other recording shows as its node's or its pods' address"
+        )),
         _ => Absence::Unproven(format!("it went to {address}, which several of the recorded nodes hold")),
     })
 }
@@ -51,6 +53,8 @@ fn is_destination_node(cluster: &Cluster, group: &[FlowAt], node: usize, sent: &
     let parts = group.iter().filter(|at| at.0 == node).flat_map(|at| &flow(&cluster.nodes, *at).packets);
     let destination = last.headers.ip.destination;
     [Some(destination), gateway.flatten()].iter().flatten().any(|address| witness.addresses.contains(address))
+        // A cloud routes pod addresses itself, and the frame then goes to its router.
+        || witness.pod_ranges.iter().any(|range| range.contains(&destination))
         || last.headers.link.is_some_and(|link| witness.macs.contains(&link.destination))
         || parts.filter_map(own_source).any(|source| source == destination)
 }

@@ -42,6 +42,8 @@ pub enum Role {
     Allows(Way),
     /// It redirects a pod's connections to a mesh's proxy.
     Intercepts,
+    /// It is no rule, but a BPF program.
+    Program,
     #[default]
     Other,
 }
@@ -107,8 +109,11 @@ impl fmt::Display for Object {
 /// `kube-proxy wrote the rule for Service shop/web`.
 impl fmt::Display for Ownership {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let did =
-            if self.claim.presumed { "has rules in this chain, and probably set its policy" } else { "wrote the rule" };
+        let did = match self.claim.role {
+            _ if self.claim.presumed => "has rules in this chain, and probably set its policy",
+            Role::Program => "attached the program",
+            _ => "wrote the rule",
+        };
         write!(out, "{} {did}", self.program)?;
         let mut objects = self.claim.objects.iter();
         objects.next().map_or(Ok(()), |first| write!(out, " for {first}"))?;

@@ -1,10 +1,13 @@
 //! Owners: the programs that write rules. An owner reads a rule's chain, comments and mark, and says which of the
 //! user's objects the rule was written for, and how to fix what the rule does.
 //!
+//! Cilium has tc programs in place of rules, so the check for `tc-drop` asks it, and [`of`] does not.
+//!
 //! An owner never changes the place or the rule in a verdict, which the kernel reported. A rule that no owner knows
 //! is still blamed, by its chain and position.
 
 mod calico;
+pub(crate) mod cilium;
 mod claim;
 mod docker;
 mod firewalld;

@@ -4,15 +4,17 @@
 
 use std::fmt;
 
-use lasthop_model::{Allowance, AllowancesIn, Direction, Wanted};
+use lasthop_model::{Allowance, AllowancesIn, Direction, Ip, Wanted};
 
-use super::{Claim, Fix, Matched, Object, Role};
+use super::{Claim, Fix, Matched, Object, Role, cilium};
 use crate::diagnosis::{commands, kubernetes};
 use crate::journey::Trail;
 
 pub const KUBERNETES: &str = "NetworkPolicy";
 pub const CALICO: &str = "Calico NetworkPolicy";
 pub const CALICO_GLOBAL: &str = "GlobalNetworkPolicy";
+
+pub const ALLOW_IT: &str = "What a policy selects gets only what some policy allows, so allow this traffic in one.";
 
 /// How many policies a verdict gives commands for.
 const MOST_SHOWN: usize = 3;
@@ -62,7 +64,7 @@ pub fn allowed(way: Way, policy: Option<Object>) -> Claim {
 
 /// For a rule of a policy's own that denies the packet.
 pub fn denied(matched: &Matched<'_>, way: Way, policy: Selecting<'_>) -> Claim {
-    let reason = format!("{policy} denies {way} {}", traffic(matched, way));
+    let reason = format!("{policy} denies {way} {}", traffic(matched.ip(), way));
     claim(matched, reason, Vec::new(), vec![policy], "Narrow that deny rule, or allow the traffic ahead of it.")
 }
 
@@ -74,7 +76,6 @@ pub fn not_allowed(
     selecting: Vec<Selecting<'_>>,
     is_for_this_way: impl Fn(&Allowance) -> bool,
 ) -> Claim {
-    const ADVICE: &str = "What a policy selects gets only what some policy allows, so allow this traffic in one.";
     let allowances: Option<Vec<&Allowance>> =
         allowances(matched, &selecting).map(|all| all.iter().filter(|one| is_for_this_way(one)).collect());
     let near = allowances.as_deref().unwrap_or_default();
@@ -91,7 +92,7 @@ pub fn not_allowed(
     let verdict = match nearest.and_then(|nearest| difference(matched, way, nearest, near)) {
         Some(difference) => difference,
         None if has_no_rule => format!("applies, and has no rule on this node that allows {way}"),
-        None => format!("does not allow {way} {}", traffic(matched, way)),
+        None => format!("does not allow {way} {}", traffic(matched.ip(), way)),
     };
     let others: Vec<&Selecting<'_>> = selecting.iter().filter(|one| one.chain != leading.chain).collect();
     let reason = match others[..] {
@@ -101,7 +102,7 @@ pub fn not_allowed(
     };
     let unwritten = "a policy's rule may not be on the node if it selects no pod, or is for the other address family";
     let evidence = nearest.and_then(nearest_rule).or(has_no_rule.then(|| unwritten.to_owned()));
-    claim(matched, reason, evidence.into_iter().collect(), selecting, ADVICE)
+    claim(matched, reason, evidence.into_iter().collect(), selecting, ALLOW_IT)
 }
 
 fn allowances<'a>(matched: &Matched<'a>, selecting: &[Selecting<'_>]) -> Option<&'a Vec<Allowance>> {
@@ -124,7 +125,7 @@ fn claim(
     }
     evidence.extend(changes(matched));
     let objects: Vec<Object> = policies.into_iter().filter_map(|one| one.policy).collect();
-    let commands = objects.iter().take(MOST_SHOWN).map(describe).collect();
+    let commands = describe_commands(&objects);
     Claim {
         objects,
         reason: Some(reason),
@@ -135,8 +136,7 @@ fn claim(
 }
 
 /// `from 192.0.2.7 to tcp port 80`, or for egress `to tcp 192.0.2.7:80`.
-fn traffic(matched: &Matched<'_>, way: Way) -> String {
-    let ip = matched.ip();
+pub fn traffic(ip: &Ip, way: Way) -> String {
     match (way, ip.to().port) {
         (Way::Ingress, Some(port)) => format!("from {} to {} port {port}", ip.source, ip.protocol),
         (Way::Ingress, None) => format!("from {} by {}", ip.source, ip.protocol),
@@ -187,10 +187,16 @@ fn changes(matched: &Matched<'_>) -> Vec<String> {
     destination.into_iter().chain(source).collect()
 }
 
+pub fn describe_commands(policies: &[Object]) -> Vec<String> {
+    policies.iter().take(MOST_SHOWN).map(describe).collect()
+}
+
 fn describe(policy: &Object) -> String {
     let resource = match policy.kind {
         CALICO => "networkpolicies.crd.projectcalico.org",
         CALICO_GLOBAL => "globalnetworkpolicies.crd.projectcalico.org",
+        cilium::POLICY => "ciliumnetworkpolicy",
+        cilium::CLUSTER_POLICY => "ciliumclusterwidenetworkpolicy",
         _ => "networkpolicy",
     };
     match policy.name.split_once('/') {

@@ -278,7 +278,7 @@ pub enum Step {
     Receive {
         by: String,
     },
-    /// Wrapped in a tunnel packet; `tunnel` is `vxlan`, `geneve`, `ipip` or `wireguard`.
+    /// Wrapped in a tunnel packet; `tunnel` is `vxlan`, `geneve`, `ipip`, `wireguard` or `ipsec`.
     Encapsulate {
         tunnel: String,
         vni: Option<u32>,

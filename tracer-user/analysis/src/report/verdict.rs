@@ -87,7 +87,7 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
             .and_then(placed),
         deciding_rule,
         shadowed_rule,
-        owner: diagnosis.deciding.and_then(|rule| owner(case, rule)),
+        owner: owner(case, diagnosis.deciding, diagnosis.ownership),
         evidence: diagnosis.evidence,
         repaired_losses: if found == Outcome::Delivered { case.journey.repaired_losses().count() as u64 } else { 0 },
         untested: untested::untested(case, setting, server.as_deref()),
@@ -96,11 +96,15 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
     (verdict, server)
 }
 
-fn owner(case: &Case<'_>, rule: &Sighting) -> Option<Owner> {
-    let Ownership { program, claim } = case.owner(rule)?;
+fn owner(case: &Case<'_>, rule: Option<&Sighting>, of_a_program: Option<Ownership>) -> Option<Owner> {
+    let Ownership { program, claim } = of_a_program.or_else(|| case.owner(rule?))?;
     let objects =
         claim.objects.into_iter().map(|object| OwnedObject { kind: object.kind.to_owned(), name: object.name });
-    let basis = if claim.presumed { Basis::Inferred } else { rule.rule()?.basis };
+    let basis = if claim.presumed {
+        Basis::Inferred
+    } else {
+        rule.and_then(Sighting::rule).map_or(Basis::Observed, |found| found.basis)
+    };
     Some(Owner { program: program.to_owned(), objects: objects.collect(), basis })
 }
 

@@ -206,6 +206,8 @@ sites! {
     /// IPv6's forwarding, which also tests whether forwarding is on.
     ForwardV6 { functions ["ip6_forward"] }
     IpsecPolicy { reasons ["XFRM_POLICY" => "an IPsec policy refused it"] }
+    /// Finding an ESP packet's security association, and decrypting it.
+    IpsecInput { functions ["xfrm_input" => "IPsec could not decrypt it"] }
     Reassembly { reasons ["FRAG_REASM_TIMEOUT" => "the rest of its fragments never came"] }
     /// The end of a wait for the next hop's link address.
     NeighbourFailed {

@@ -96,7 +96,8 @@ structs! {
     Udp { source_port, destination_port, payload }
     Icmp { kind, code, rest }
     Endpoint { address, port }
-    PacketState { fingerprint, mark, segment_size, conntrack, route, outlined }
+    PacketState { fingerprint, mark, segment_size, conntrack, route, outlined, drop_note }
+    DropNote { reason, source, destination, endpoint }
     Conntrack { state, reply, status }
     NextHop { kind, device, device_name: Device, gateway, error }
 }
@@ -219,6 +220,7 @@ enums! {
 structs! {
     ServicePort { name: Name, protocol, address, port, backends }
     Proxy { mode, cluster_ips, service_range, pod_network, api_address, ports }
+    CiliumRule { ingress, kind: Public, namespace, name, protocol, ports, denies }
     ApiService { name: Name, ports, selective }
 }
 

@@ -92,6 +92,7 @@ pub fn state(event: &raw::Sighting) -> PacketState {
         conntrack: conntrack(event),
         route: route(&event.route),
         outlined: event.flags & flag::OUTLINED != 0,
+        drop_note: None,
     }
 }
 

@@ -31,9 +31,11 @@ pub struct RuleHops {
 
 /// When a packet came to a hook, and when it was next seen, on the probes' clock.
 #[derive(Clone, Copy)]
-pub struct Span {
+pub struct Span<'a> {
     pub start: u64,
     pub end: u64,
+    /// The packet at the end, also if it was dropped.
+    pub left_as: &'a Ip,
 }
 
 impl RuleHops {
@@ -56,7 +58,7 @@ impl RuleHops {
         netns: &Netns,
         packet: &Candidate,
         after: Option<&Ip>,
-        span: Span,
+        span: Span<'_>,
         uncounted: &[String],
     ) -> Vec<Matched> {
         let traced = self.streams.contains_key(&netns.id());
@@ -97,7 +99,7 @@ impl RuleHops {
         rulesets: &mut Rulesets,
         netns: &Netns,
         packet: &Candidate,
-        span: Span,
+        span: Span<'_>,
     ) -> Vec<Matched> {
         self.traced(rulesets, netns, packet, span, |_, walk| {
             matches!(walk.base.family, Family::Bridge | Family::Netdev) && walk.drops()
@@ -109,10 +111,13 @@ impl RuleHops {
         rulesets: &mut Rulesets,
         netns: &Netns,
         packet: &Candidate,
-        span: Span,
+        span: Span<'_>,
         belongs: impl Fn(&mut Rulesets, &Walk) -> bool,
     ) -> Vec<Matched> {
         let Some(stream) = self.streams.get_mut(&netns.id()) else { return Vec::new() };
+        let belongs = |rulesets: &mut Rulesets, walk: &Walk| {
+            walk.packet.may_be_between(&packet.ip, span.left_as) && belongs(rulesets, walk)
+        };
         stream.receive(span.end, &mut self.datagrams);
         let mut walks = stream.take(&packet.ip, |walk| belongs(rulesets, walk));
         if walks.is_empty() && stream.is_full() {

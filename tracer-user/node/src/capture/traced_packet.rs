@@ -64,9 +64,39 @@ impl TracedPacket {
         }
     }
 
+    /// Whether it can be a packet that came to a hook as `before`, and was next seen as `after`. Only an IPv6 datagram
+    /// needs this test: a fragment of another client's has the same length, and the same server.
+    pub fn may_be_between(&self, before: &Ip, after: &Ip) -> bool {
+        let (own, both) = (&self.ip, [before, after]);
+        match self.shown {
+            Shown::LaterFragment => both.iter().any(|ip| ip.tos == own.tos),
+            _ if own.source.is_ipv4() || !matches!(before.transport, Transport::Udp(_)) => true,
+            _ => both.iter().any(|ip| ip.from() == own.from()) && both.iter().any(|ip| ip.to() == own.to()),
+        }
+    }
+
     /// As [`Self::may_be`], and no rule has changed it yet.
     pub fn is_exactly(&self, ip: &Ip) -> bool {
         let same_ends = self.shown == Shown::LaterFragment || (self.ip.from(), self.ip.to()) == (ip.from(), ip.to());
         same_ends && self.ip.tos == ip.tos && self.may_be(ip)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The IPv6 and UDP headers of a reply to that port.
+    fn reply(port: u8) -> (Vec<u8>, [u8; 8]) {
+        ([&[0x60, 0, 0, 0, 5, 0, 17, 64][..], &[1; 16], &[2; 16]].concat(), [0, 53, 0, port, 5, 0, 0, 0])
+    }
+
+    #[test]
+    fn a_reply_to_another_client_is_not_taken_for_a_translated_one() {
+        let seen = |port| headers::decode(&[&reply(port).0[..], &reply(port).1].concat(), 0).unwrap().ip;
+        let traced = TracedPacket::decode(Some(&reply(2).0), Some(&reply(2).1)).unwrap();
+        assert!(traced.may_be(&seen(1)));
+        assert!(!traced.may_be_between(&seen(1), &seen(1)));
+        assert!(traced.may_be_between(&seen(1), &seen(2)) && traced.may_be_between(&seen(2), &seen(3)));
     }
 }

@@ -6,7 +6,7 @@ use std::io;
 
 use lasthop_model::{Answer, Question};
 
-use super::kubernetes::Cluster;
+use super::kubernetes::{Cluster, pod_ranges};
 use super::namespaces::Namespaces;
 use super::rules::Rulesets;
 use super::{devices, ipsec, ipvs, neighbours, procfs, routes, server_socket, sockets, tc};
@@ -85,6 +85,9 @@ fn read(
         Question::ProxyProcessIn(q) => Ok(Answer::ProxyProcessIn(cluster.proxy_process(q.namespace))),
         Question::ServiceHintsFor(q) => Ok(Answer::ServiceHintsFor(cluster.hints(q.address))),
         Question::ServiceInApi(q) => known(cluster.service_in_api(q.address)).map(Answer::ServiceInApi),
+        Question::CiliumLabelsOf(q) => cluster.cilium.labels(q.identity).map(Answer::CiliumLabelsOf),
+        Question::CiliumRulesAt(q) => cluster.cilium.rules(q.address).map(Answer::CiliumRulesAt),
+        Question::PodRangesIn(q) => pod_ranges::read(&open(q.namespace)?).map(Answer::PodRangesIn),
         Question::OverlaysFor(q) => cluster.overlays(rules, &open(q.namespace)?, q.address).map(Answer::OverlaysFor),
     }
 }

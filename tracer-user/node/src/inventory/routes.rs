@@ -78,6 +78,15 @@ pub fn default_devices(netlink: &mut Netlink) -> io::Result<Vec<IfIndex>> {
     Ok(defaults.iter().filter_map(|entry| entry.route.device).collect())
 }
 
+/// The main table's routes that need no gateway, without IPv6's link-local ones.
+pub fn on_link(netlink: &mut Netlink) -> io::Result<Vec<Route>> {
+    let found = entries(netlink, 0, |route| {
+        let link_local = matches!(route.prefix.addr(), IpAddr::V6(address) if address.is_unicast_link_local());
+        (route.table, route.kind, route.gateway) == (MAIN_TABLE, RouteKind::Unicast, None) && !link_local
+    })?;
+    Ok(found.into_iter().map(|entry| entry.route).collect())
+}
+
 /// The routes, in any table, whose prefix lies within a network.
 pub fn within(netlink: &mut Netlink, network: IpNet) -> io::Result<Vec<Route>> {
     let found = entries(netlink, family(network.addr()), |route| network.contains(&route.prefix))?;

@@ -35,6 +35,8 @@ pub struct Status {
     pub in_flight: bool,
     pub closed: bool,
     pub tcp: bool,
+    /// The outcome is about a TCP segment that came after the handshake.
+    pub midstream: bool,
     /// An answer may still come.
     pub unanswered: bool,
     /// An end's last segment is an ACK that was lost. Only its next one shows whether that matters.
@@ -101,6 +103,7 @@ impl Status {
             in_flight: journey.trails.last().is_some_and(|trail| trail.fate == Fate::Unknown),
             closed,
             tcp,
+            midstream: tcp && !is_handshake,
             unanswered: matches!(finding.remark, Some(Remark::Unanswered | Remark::ReplyLeft)),
             ack_lost: !closed && (ends_with_a_lost_ack(Direction::Request) || ends_with_a_lost_ack(Direction::Reply)),
             closed_early: closed && journey.early_close().is_some(),

@@ -15,7 +15,7 @@ use super::flows::{Flows, OpenFlow};
 use super::state::Session;
 use super::status::Status;
 use crate::inventory::devices;
-use lasthop_model::{Answer, FlowId, LinkAt, Outcome};
+use lasthop_model::{Answer, FlowId, LinkAt, Outcome, PodRangesIn};
 
 /// The open flows are checked this often for those that are over, however fast events come.
 const SWEEP: u64 = 10 * MILLISECOND;
@@ -107,6 +107,8 @@ impl Watch {
             (Some(Outcome::Delivered), Outcome::Delivered) => false,
             (Some(_), Outcome::Delivered) => status.exchanged_data,
             (_, Outcome::Unknown) => false,
+            // An end gives up on a connection that stays broken, and then resets whatever still reaches it.
+            (Some(Outcome::Dropped | Outcome::LeftNode), Outcome::Rejected) if status.midstream => false,
             (before, outcome) => before != Some(&outcome) && (status.repeated || status.final_loss),
         }
     }
@@ -182,9 +184,10 @@ impl Watch {
     }
 }
 
-/// Records this node's addresses. A joined report needs them to tell that a packet was meant for this node.
+/// Records the addresses of this node and of its pods. A joined report needs them to tell that a packet was meant for this node.
 fn record_addresses(session: &mut Session<'_>) {
     let namespace = session.inventory.namespaces.own().id();
+    session.ask(PodRangesIn { namespace }.into());
     for device in devices::own() {
         let question = LinkAt { namespace, device }.into();
         if let Some(Answer::LinkAt(Some(link))) = session.inventory.answer(&question)

@@ -1,4 +1,5 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
+use crate::owners::{Claim, Ownership, cilium};
 use lasthop_model::{DropSite, Stage, TcFiltersOn};
 
 pub const CHECK: Check = Check {
@@ -26,7 +27,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         return None;
     }
     let side = if ingress { "ingress" } else { "egress" };
-    Some(Diagnosis {
+    let diagnosis = Diagnosis {
         summary: format!("{}: tc on {} {side} drops {}", case.headline(), device.name, case.packet()),
         evidence: (!filters.is_empty())
             .then(|| format!("attached there: {}", filters.join("; ")))
@@ -37,5 +38,20 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
             case.command(&["bpftool", "net", "show", "dev", &device.name]),
         ],
         ..Diagnosis::default()
+    };
+    Some(match cilium::of_tc_drop(trail, &filters, case.facts) {
+        Some(ownership) => in_its_owners_terms(case, diagnosis, ownership),
+        None => diagnosis,
     })
+}
+
+fn in_its_owners_terms<'a>(case: &Case<'a>, mut diagnosis: Diagnosis<'a>, ownership: Ownership) -> Diagnosis<'a> {
+    let Claim { reason, evidence, fix, .. } = &ownership.claim;
+    if let Some(reason) = reason {
+        diagnosis.summary = format!("{}: {reason}", case.headline());
+    }
+    diagnosis.evidence.splice(..0, evidence.iter().cloned());
+    diagnosis.evidence.extend(ownership.advice(&case.place()));
+    diagnosis.next.splice(..0, fix.iter().flat_map(|fix| fix.commands.iter().cloned()));
+    Diagnosis { ownership: Some(ownership), ..diagnosis }
 }

@@ -1,7 +1,7 @@
 //! IPsec policies, which drop packets with no rule and often with no reason.
 
-use super::clue;
-use crate::diagnosis::{Case, Diagnosis};
+use super::{clue, decisive_clue};
+use crate::diagnosis::{Case, Diagnosis, words};
 use crate::journey::Remark;
 use lasthop_model::{DropSite, Facts, IpsecFor, IpsecPolicy, IpsecWay, RouteKind, Sighting};
 
@@ -26,7 +26,7 @@ pub fn policies(facts: &Facts, query: IpsecFor, ways: &[IpsecWay], packet: &str)
 
 pub fn in_the_way<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (trail, last) = (case.trail, case.trail.last());
-    if case.dropping_rule().is_some() {
+    if case.dropping_rule().is_some() || last.headers.encrypted {
         return None;
     }
     let (ip, namespace, mark) = (&last.headers.ip, case.here(), last.state.mark);
@@ -50,6 +50,19 @@ pub fn in_the_way<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         next,
         ..Diagnosis::default()
     })
+}
+
+/// The receiver's IPsec dropped the ESP packet itself.
+pub fn not_decrypted<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let ip = &case.trail.last().headers.ip;
+    (case.trail.last().headers.encrypted && case.trail.dropped_at(DropSite::IpsecInput)).then_some(())?;
+    let fact = format!(
+        "IPsec does not take the ESP packet from {} that carried {}: no security association has its SPI, or it fails that one's key or replay check",
+        ip.source,
+        words::own_packet(case.trail)
+    );
+    let commands = [&["cat", "/proc/net/xfrm_stat"][..], &["ip", "-s", "xfrm", "state", "list", "nokeys"]];
+    decisive_clue(fact, commands.map(|command| case.command(command)))
 }
 
 /// A policy would have encrypted the packet, but the kernel looks for one again after SNAT, and found none.

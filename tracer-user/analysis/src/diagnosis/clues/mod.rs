@@ -37,6 +37,7 @@ const CLUES: &[Clue] = &[
     routing::source_refused,
     routing::loopback_source,
     ipsec::in_the_way,
+    ipsec::not_decrypted,
     ipsec::escaped_by_snat,
     routing::sent_away,
     routing::address_held_twice,

@@ -282,6 +282,7 @@ impl Annotator {
         });
         if let Some(stage) = stage {
             sighting.stage = stage;
+            stages::add_drop_note(&mut sighting, event);
             if matches!(whole, Event::Sighting(_)) && !sighting.state.outlined {
                 visits.finish(&mut followed, &sighting);
             }

@@ -6,7 +6,9 @@ use tracer_common::event::{self as raw, flag, stage};
 
 use crate::kernel::layout::Layout;
 use crate::kernel::symbols::Symbols;
-use lasthop_model::{Device, Discard, Family, HookVisit, IpvsStep, Receiver, Sighting, Stage};
+use lasthop_model::{
+    Device, Discard, DropNote, DropSite, Family, HookVisit, IpvsStep, PacketState, Receiver, Sighting, Stage,
+};
 
 const TCP_LISTEN: u64 = 10;
 
@@ -50,6 +52,15 @@ pub fn stage(
         stage::UNREPORTED => Stage::Unreported,
         _ => return None,
     })
+}
+
+/// Keeps what a tc program wrote into a packet as it dropped it. At any other drop, those bytes mean something else.
+pub fn add_drop_note(sighting: &mut Sighting, event: &raw::Sighting) {
+    let by_tc = |discard: &Arc<Discard>| discard.is_at(DropSite::TcIngress) || discard.is_at(DropSite::TcEgress);
+    if sighting.discard().is_some_and(by_tc) {
+        let drop_note = DropNote::from_control_block(event.control);
+        sighting.state = Arc::new(PacketState { drop_note, ..(*sighting.state).clone() });
+    }
 }
 
 /// Names a drop's reason and function. The kernel's symbols are read when they are first needed.

@@ -66,13 +66,16 @@ impl Visits<'_> {
     pub fn finish(&mut self, followed: &mut Followed, next: &Sighting) -> Option<()> {
         let dropped = matches!(&next.stage, Stage::Dropped(discard) if discard.is_by_netfilter());
         let uncounted = std::mem::take(&mut followed.uncounted);
-        let span_from = |start| Span { start: start + self.began, end: next.time + self.began };
+        let span_from =
+            |start| Span { start: start + self.began, end: next.time + self.began, left_as: &next.headers.ip };
         let (arrival, matches) = match followed.visit.take() {
             Some((arrival, visit)) => {
                 let netns = self.inventory.namespaces.keep_open(arrival.namespace)?;
                 let mut packet = Candidate::new(&arrival, visit);
                 packet.conntrack = packet.conntrack.or(next.state.conntrack.map(|seen| seen.as_on_arrival()));
-                let after = (!dropped).then_some(&next.headers.ip);
+                // IPsec works between two hooks, and what it changed is no rule's doing.
+                let left = if next.headers.encrypted == arrival.headers.encrypted { next } else { &arrival };
+                let after = (!dropped).then_some(&left.headers.ip);
                 let (rulesets, span) = (&mut self.inventory.rules, span_from(arrival.time));
                 let matches = match followed.untraced {
                     true => self.rules.after_untraced_visit(rulesets, netns, &packet, after, span.start),

@@ -1,10 +1,12 @@
 //! Answers questions about Kubernetes from the node itself, since the API server is often what cannot be reached.
 
 mod api;
+mod cilium;
 mod environment;
 mod https;
 mod kubeconfig;
 mod overlay;
+pub(super) mod pod_ranges;
 mod proxy;
 mod proxy_process;
 mod services;
@@ -46,6 +48,7 @@ pub struct Cluster {
     api: Option<Api>,
     proxy_rules: FxHashMap<(NetnsId, Family), (Instant, Option<ProxyRules>)>,
     reported: Vec<String>,
+    pub(super) cilium: cilium::Agent,
 }
 
 impl Cluster {
@@ -57,6 +60,7 @@ impl Cluster {
             api: (!paths.is_empty()).then(|| Api::new(Kubeconfig::read(paths))),
             proxy_rules: FxHashMap::default(),
             reported: Vec::new(),
+            cilium: cilium::Agent::default(),
         }
     }
 

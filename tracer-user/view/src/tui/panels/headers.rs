@@ -60,8 +60,7 @@ fn marked(fields: &[String], other: &[String]) -> Text {
 fn outer(headers: &Headers) -> Option<Fields> {
     let tunnel = match headers.inner {
         Some(inner) => inner.vni.map_or(inner.kind.to_string(), |vni| format!("{} {vni}", inner.kind)),
-        None if headers.encrypted => "wireguard".into(),
-        None => return None,
+        None => headers.tunnel_name()?.into(),
     };
     Some([tunnel, "in".into()].into_iter().chain(ip(&headers.ip)).collect())
 }

@@ -38,8 +38,7 @@ type Column = [Option<usize>; 2];
 
 fn transport(before: &Hop, hop: &Hop) -> Option<String> {
     let wire = [before, hop].iter().any(|hop| matches!(hop.step, Step::Wire { .. }));
-    let tunnel = before.headers.inner.map(|inner| inner.kind.to_string());
-    tunnel.or_else(|| before.headers.encrypted.then(|| "wireguard".into())).or_else(|| wire.then(|| "network".into()))
+    before.headers.tunnel_name().or(wire.then_some("network")).map(str::to_owned)
 }
 
 /// The selected packet if it goes in `direction`, else the verdict's, else the one nearest to the selected.
