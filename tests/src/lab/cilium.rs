@@ -50,7 +50,13 @@ impl Lab {
 
     /// Serves these rules for the pod with that address, and the labels of the two identities.
     pub fn cilium_agent(&self, address: &str, rules: &[Rule]) -> Result<()> {
-        let entries = |way| rules.iter().filter(|rule| rule.way == way).map(entry).collect::<Value>();
+        let entries = |way| {
+            rules
+                .iter()
+                .filter(|rule| rule.way == way)
+                .map(|rule| entry(rule, &self.spell(rule.policy)))
+                .collect::<Value>()
+        };
         let by_way = json!({"ingress": entries("ingress"), "egress": entries("egress")});
         let labels = |app| json!({"labels": [format!("k8s:app={app}"), "k8s:io.cilium.k8s.policy.cluster=default"]});
         let pages = [
@@ -76,8 +82,8 @@ fn listen() -> io::Result<UnixListener> {
     UnixListener::bind("/run/cilium/cilium.sock")
 }
 
-fn entry(rule: &Rule) -> Value {
-    let (namespace, name) = rule.policy.split_once('/').map_or((None, rule.policy), |(one, other)| (Some(one), other));
+fn entry(rule: &Rule, policy: &str) -> Value {
+    let (namespace, name) = policy.split_once('/').map_or((None, policy), |(one, other)| (Some(one), other));
     let labels = [("derived-from", Some(rule.kind)), ("name", Some(name)), ("namespace", namespace)];
     let labels =
         labels.into_iter().filter_map(|(key, value)| Some(format!("k8s:io.cilium.k8s.policy.{key}={}", value?)));

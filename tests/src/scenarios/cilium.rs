@@ -33,7 +33,7 @@ pub fn all() -> Vec<Scenario> {
             ])
             .expect([Outcome("dropped"), Cause("tc-drop"), Owner("cilium observed NetworkPolicy shop/scrape")])
             .expect([Says("tcp port 8080: it has rules only for tcp 9090*5121 (app=storefront)*7304 (app=catalog)")])
-            .expect([Next("kubectl -n shop describe networkpolicy scrape")])
+            .expect([Next("kubectl -n * describe networkpolicy scrape")])
             .repair([LIFT_INGRESS]),
         Scenario::new("cilium-other-peer", "A Cilium policy allows the port, but not to this peer.", TO_THE_POD)
             .stage([

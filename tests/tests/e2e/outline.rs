@@ -7,6 +7,7 @@ use tests::scenario::Expect::*;
 use tests::scenario::{Expect, hops, judge};
 
 use crate::harness::Test;
+use crate::overload::fetch;
 use crate::{cluster, group};
 
 const REQUEST: &str = "FORWARD -p tcp --dport 8080 --tcp-flags PSH PSH";
@@ -33,7 +34,7 @@ fn outlined(lab: &Lab) -> Result<Value> {
 fn only_connections_beyond_the_rate() -> Result<()> {
     let lab = cluster()?;
     let watch = lab.attached("node-a", "watch", "--json --detail-rate 1 -c 30 tcp port 80")?;
-    lab.run("client", "curl -s -H 'Connection: close' 10.43.0.80/?[1-30]")?;
+    fetch(&lab, 30)?;
     let mut flows = watch.finish()?.flows()?;
     flows.sort_by_key(|flow| flow["began"].as_u64());
     ensure!(!flows[..4].iter().any(is_outlined), "one of the first burst is outlined");

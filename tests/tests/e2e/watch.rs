@@ -1,9 +1,11 @@
 //! `lasthop watch`: flows that others start.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddrV4, TcpListener, TcpStream};
 
 use anyhow::Result;
+use rustix::net::{AddressFamily, SendFlags, SocketType, ipproto};
+use tests::lab::Lab;
 use tests::scenario::Expect::*;
 use tests::scenario::{Expect, judge};
 use tests::wait;
@@ -13,7 +15,10 @@ use crate::{DROP_AT_WEB, cluster, group};
 
 pub fn all() -> Vec<Test> {
     let anywhere = group!("watch": node_port_from_outside, only_losses, a_flow_that_was_already_open, inside_vxlan);
-    let native = group!("watch": ends_after_its_duration, prints_each_verdict_when_it_is_known, a_route_query_is_no_flow, a_broken_connection_is_reported_once);
+    let native = group!(
+        "watch": ends_after_its_duration, prints_each_verdict_when_it_is_known, a_route_query_is_no_flow,
+        a_broken_connection_is_reported_once, a_late_duplicate_is_no_failure,
+    );
     anywhere.into_iter().chain(native.map(Test::native_only)).map(Test::alone).collect()
 }
 
@@ -68,6 +73,32 @@ fn a_broken_connection_is_reported_once() -> Result<()> {
     wait::until("the reset", || Ok(stream.take_error()?.is_some()))?;
     watch.interrupt()?;
     judge(&lab, &watch.finish()?.only_flow()?, &[Outcome("dropped"), Cause("rule-drop")])
+}
+
+fn a_late_duplicate_is_no_failure() -> Result<()> {
+    let lab = Lab::new()?;
+    let mut watch = lab.attached("node-a", "watch", "--json -c 2 tcp port 8080")?;
+    lab.run("client", "curl -s --local-port 40001 10.42.1.11:8080")?;
+    watch.until("the verdict", |watch| Ok(watch.stdout()?.contains('\n')))?;
+    let (server, client): (SocketAddrV4, SocketAddrV4) = ("10.42.1.11:8080".parse()?, "10.42.1.10:40001".parse()?);
+    // Whichever end closed last has no socket left.
+    for (namespace, from, to) in [("local", server, client), ("client", client, server)] {
+        let open = || Ok(rustix::net::socket(AddressFamily::INET, SocketType::RAW, Some(ipproto::TCP))?);
+        rustix::net::sendto(lab.within(namespace, open)?, &data_segment(from, to), SendFlags::empty(), &to)?;
+    }
+    // The watch would report the duplicate long before this flow, which it reports when it has idled for a second.
+    let _next = lab.within("client", || TcpStream::connect(server))?;
+    watch.finish()?.flows()?.iter().try_for_each(|flow| judge(&lab, flow, &[Outcome("delivered"), Says("in local")]))
+}
+
+/// A TCP segment with two bytes of data.
+fn data_segment(from: SocketAddrV4, to: SocketAddrV4) -> Vec<u8> {
+    const HEADER_WORDS_AND_FLAGS: u16 = 0x5018;
+    let mut words = [from.port(), to.port(), 0, 1, 0, 1, HEADER_WORDS_AND_FLAGS, 1000, 0, 0, 0x2121];
+    let addresses = [from, to].map(|end| end.ip().to_bits() % 0xffff);
+    let sum = words.iter().map(|&word| u32::from(word)).chain(addresses).chain([6, 22]).sum::<u32>();
+    words[8] = !((sum % 0xffff) as u16);
+    words.iter().flat_map(|word| word.to_be_bytes()).collect()
 }
 
 fn inside_vxlan() -> Result<()> {

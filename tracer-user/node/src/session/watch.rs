@@ -4,7 +4,7 @@
 //! is reported only if its outcome differs from the last one reported. So a connection that breaks after an hour is
 //! still caught, and a healthy one is reported once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -21,8 +21,8 @@ use lasthop_model::{Answer, FlowId, LinkAt, Outcome, PodRangesIn};
 const SWEEP: u64 = 10 * MILLISECOND;
 /// When a watch ends, it waits at most this long for the answers to packets that are under way.
 const LAST_ANSWERS: u64 = 100 * MILLISECOND;
-/// How many failed connections are remembered, so that their retries are not reported again.
-const MAX_FAILED: usize = 16_384;
+/// How many failed connections are remembered, so that their retries are not reported again; and as many closed ones.
+const MAX_REMEMBERED: usize = 16_384;
 /// kube-proxy's IPVS device holds every Service's address, which says nothing about the node.
 const MAX_ADDRESSES: usize = 64;
 
@@ -39,6 +39,8 @@ struct Watch {
     reported: u64,
     /// The outcomes of the connections whose last reported verdict was a failure, each under the id of its first flow.
     failed: BTreeMap<FlowId, Outcome>,
+    /// The connections that have been closed or reset, by the same ids.
+    closed: BTreeSet<FlowId>,
 }
 
 fn is_over(open: &OpenFlow, now: u64, timeout: u64) -> bool {
@@ -95,7 +97,10 @@ fn has_failed_request(session: &Session<'_>, flow: FlowId) -> bool {
 impl Watch {
     /// Whether a flow that continues the flow `first` is worth reporting.
     fn has_new_outcome(&self, first: FlowId, status: &Status, request_failed: bool) -> bool {
+        let met_a_closed_end = status.closed_early || (status.midstream && status.outcome == Outcome::Rejected);
         match (self.failed.get(&first), status.outcome) {
+            // A duplicate that was held up on its way comes after the close.
+            _ if met_a_closed_end && self.closed.contains(&first) => false,
             (None, Outcome::Delivered) => {
                 if self.limits.losses {
                     status.lossy
@@ -119,9 +124,11 @@ impl Watch {
         let Some(status) = status else { return session.discard(flow) };
         let lossless = status.outcome == Outcome::Delivered && !status.lossy;
         let request_failed = !self.limits.losses && has_failed_request(session, flow);
-        if first.is_some_and(|first| !self.has_new_outcome(first, &status, request_failed))
-            || (self.limits.losses && lossless && first.is_none())
-        {
+        let is_old_news = first.is_some_and(|first| !self.has_new_outcome(first, &status, request_failed));
+        if status.closed && self.closed.insert(first.unwrap_or(flow)) && self.closed.len() > MAX_REMEMBERED {
+            self.closed.pop_first();
+        }
+        if is_old_news || (self.limits.losses && lossless && first.is_none()) {
             if let Some(first) = first.filter(|_| lossless && status.exchanged_data && !request_failed) {
                 self.failed.remove(&first);
             }
@@ -142,7 +149,7 @@ impl Watch {
         } else {
             self.failed.insert(first.unwrap_or(flow), status.outcome);
         }
-        if self.failed.len() > MAX_FAILED {
+        if self.failed.len() > MAX_REMEMBERED {
             self.failed.pop_first();
         }
         // One drop may be chance. If the watch stops before the retransmission, the verdict is left unknown.
@@ -228,7 +235,7 @@ pub async fn run(mut session: Session<'_>, wakeups: &mut Wakeups, limits: Limits
     session.flows.defer_all = limits.losses;
     session.start()?;
     record_addresses(&mut session);
-    let mut watch = Watch { limits, reported: 0, failed: BTreeMap::new() };
+    let mut watch = Watch { limits, reported: 0, failed: BTreeMap::new(), closed: BTreeSet::new() };
     let deadline = limits.duration.map_or(u64::MAX, |duration| duration.as_nanos() as u64);
     let (mut swept, mut verdicts_wait) = (0, false);
     let interrupted = loop {

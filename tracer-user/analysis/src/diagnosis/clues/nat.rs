@@ -94,7 +94,8 @@ pub fn missed_snat<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     if answered || stopped || request.first().namespace == namespace || request.rewrites().next().is_some() {
         return None;
     }
-    if unreached_service(case).is_some() {
+    let encrypted = request.sightings.iter().any(|one| one.namespace == namespace && one.headers.encrypted);
+    if encrypted || unreached_service(case).is_some() {
         return None;
     }
     let mut diagnosis = nearest(case, &[Hook::Postrouting], Some(namespace)).unwrap_or_default();
