@@ -17,7 +17,6 @@ const PARTNERS: Rule = Rule { policy: "shop/partners", port: 8080, ..LOOKUPS };
 const QUARANTINE: Rule =
     Rule { way: "ingress", kind: "CiliumClusterwideNetworkPolicy", policy: "quarantine", port: 8080, denies: true };
 
-/// An emulated guest may be too slow for the agent's time limit, so CI's guests repeat only the first of these.
 pub fn all() -> Vec<Scenario> {
     vec![
         Scenario::new("cilium-agent-hangs", "A Cilium policy drops the request, and its agent is stuck.", TO_WEB)

@@ -1,4 +1,4 @@
-//! Pods joined by IPsec: in its tunnel mode, and by vxlan inside its transport mode.
+//! Pods joined by IPsec: in its tunnel mode, and in its transport mode around vxlan or inside it.
 
 use super::words::*;
 
@@ -27,6 +27,16 @@ pub fn all() -> Vec<Scenario> {
             .expect([Outcome("dropped"), Cause("rule-drop"), DecidingRule("node-b*INPUT 1 observed")])
             .expect([Says("drops the ipsec packet to 192.0.2.2 that carried the SYN")])
             .repair([Run("node-b", "iptables-nft -F INPUT")]),
+        Scenario::new(
+            "ipsec-in-vxlan",
+            "Two pods use IPsec, and the far node's firewall drops the overlay.",
+            TO_THE_POD,
+        )
+        .guest_only()
+        .stage([Do(ipsec_between_pods), Run("node-b", "iptables-nft -A INPUT -p udp -j DROP")])
+        .expect([Outcome("dropped"), Cause("rule-drop"), Says("drops the vxlan packet to 192.0.2.2:8472")])
+        .expect([Hops("ipsec")])
+        .repair([Run("node-b", "iptables-nft -F INPUT")]),
         Scenario::new("drop-after-ipsec", "The far node decrypts the request, and then a rule drops it.", TO_THE_POD)
             .guest_only()
             .stage([Do(ipsec_in_place_of_vxlan), Run("node-b", "iptables-nft -A FORWARD -p tcp -j DROP")])
@@ -64,6 +74,23 @@ fn ipsec_in_place_of_vxlan(lab: &Lab) -> Result<()> {
                     &format!("xfrm policy add src 10.42.{from}.0/24 dst 10.42.{to}.0/24 dir {way} {template}"),
                 )?;
             }
+        }
+    }
+    Ok(())
+}
+
+fn ipsec_between_pods(lab: &Lab) -> Result<()> {
+    let key = "ab".repeat(20);
+    for (pod, own, peer) in [("client", 1, 2), ("web", 2, 1)] {
+        // Without a chain on OUTPUT, no probe sees a pod's packet before it is encrypted.
+        lab.run(pod, "iptables-nft -A OUTPUT -j ACCEPT")?;
+        for (from, to, way) in [(own, peer, "out"), (peer, own, "in")] {
+            let ends = format!("src 10.42.{from}.10 dst 10.42.{to}.10");
+            lab.run(
+                pod,
+                &format!("ip xfrm state add {ends} proto esp spi 70{from} aead 'rfc4106(gcm(aes))' 0x{key} 128"),
+            )?;
+            lab.ip(pod, &format!("xfrm policy add {ends} dir {way} tmpl proto esp"))?;
         }
     }
     Ok(())

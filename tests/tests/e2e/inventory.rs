@@ -206,6 +206,10 @@ fn pod_ranges() -> Result<()> {
     let lab = Lab::new()?;
     lab.route_to_pod("web", "node-b", "10.42.2.10")?;
     lab.ip("node-b", "link add docker0 up type bridge\naddress add 172.17.0.1/16 dev docker0")?;
+    lab.ip(
+        "node-b",
+        "link add c0 master docker0 type veth\nlink add idle up type bridge\naddress add 172.18.0.1/16 dev idle",
+    )?;
     for (node, expected) in [("node-a", "10.42.1.0/24"), ("node-b", "10.42.2.10/32")] {
         let ranges = ask(lasthop_model::PodRangesIn { namespace: id(node)? })?;
         assert!(ranges.contains(&expected.parse()?), "{ranges:?}");

@@ -56,7 +56,7 @@ fn a_single_drop_names_no_rule() -> Result<()> {
     let flow = outlined(&lab)?;
     // A machine that stalls before the request ends the outline.
     let expected: &[Expect] = match flow["verdict"]["deciding_rule"].is_null() {
-        true => &[Outcome("dropped"), NoCause, EndsIn("node-b"), Says("only the two ends*--detail-rate")],
+        true => &[Outcome("rejected"), NoCause, EndsIn("node-b"), Says("only the two ends*--detail-rate")],
         false => &[Outcome("rejected"), DecidingRule("node-b*FORWARD 1 observed")],
     };
     judge(&lab, &flow, expected)
@@ -69,5 +69,7 @@ fn an_outline_equals_the_whole() -> Result<()> {
         lab.run("client", "curl -s 10.43.0.80")?;
         watch.finish()?.success()?;
     }
-    lab.lasthop("diff whole.hop outline.hop")?.success().map(drop)
+    let printed = lab.lasthop("diff whole.hop outline.hop")?.success()?;
+    ensure!(printed.contains("outlined some connections"), "{printed}");
+    Ok(())
 }

@@ -48,6 +48,7 @@ pub struct CiliumRule {
     /// None stands for any protocol, and for any port.
     pub protocol: Option<super::Protocol>,
     pub ports: Option<(u16, u16)>,
-    /// For some peer, it is known to deny.
+    /// Whether it allows some peer, and whether it denies some. The agent merges all the rules for one port.
+    pub allows: bool,
     pub denies: bool,
 }

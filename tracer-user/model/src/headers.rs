@@ -233,7 +233,7 @@ pub struct Headers {
     /// The packet that an ICMP error is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quoted: Option<Ip>,
-    /// `ip` is WireGuard's or IPsec's, and the flow's own header is encrypted.
+    /// The innermost header is WireGuard's or IPsec's, and the flow's own header is encrypted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub encrypted: bool,
 }
@@ -252,11 +252,8 @@ impl Headers {
 
     /// `vxlan`, `geneve`, `ipip`, `wireguard` or `ipsec`, if the outermost header is a tunnel's.
     pub fn tunnel_name(&self) -> Option<&'static str> {
-        match self.encrypted {
-            true if self.ip.protocol == Protocol::ESP => Some("ipsec"),
-            true => Some("wireguard"),
-            false => self.inner.map(|inner| inner.kind.name()),
-        }
+        let cipher = || if self.ip.protocol == Protocol::ESP { "ipsec" } else { "wireguard" };
+        self.inner.map(|inner| inner.kind.name()).or_else(|| self.encrypted.then(cipher))
     }
 
     pub fn tunnelled(&self) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use lasthop::model::*;
 use lasthop::report::{Flow, Report, Step};
 
-use crate::support::{Recording, cli, recording};
+use crate::support::{Recording, cli, fixtures, recording};
 
 const HOUR: u64 = 3_600_000_000_000;
 const WAITED: u64 = 5_000_000_000;
@@ -143,6 +143,15 @@ fn a_far_nodes_pod_range_shows_that_a_natively_routed_packet_was_for_it() {
         far.records.insert(0, Record::Fact(Box::new(Fact { question, answer })));
         assert_eq!(joined(&near, &far).verdict.outcome, outcome, "{range}");
     }
+}
+
+#[test]
+fn a_far_nodes_pod_range_does_not_hide_that_the_sender_lost_its_tunnel() {
+    let (near, (_, mut far)) = (Recording::read(&fixtures().join("vpn-restarted.hop")), cable_cut());
+    let question = lasthop_model::PodRangesIn { namespace: NetnsId(1) }.into();
+    let answer = Some(Answer::PodRangesIn(vec!["10.42.2.0/24".parse().unwrap()]));
+    far.records.insert(0, Record::Fact(Box::new(Fact { question, answer })));
+    assert_eq!(joined_with("--overlapping", &near, &far).verdict.cause.as_deref(), Some("overlay-route-missing"));
 }
 
 #[test]

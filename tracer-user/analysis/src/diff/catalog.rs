@@ -55,6 +55,8 @@ pub struct Catalog {
     /// By their hash.
     pub(super) paths: FxHashMap<u64, Path>,
     pub(super) flows: u64,
+    /// Some flow has packets whose paths were not recorded.
+    pub(super) has_outlines: bool,
 }
 
 impl Catalog {
@@ -63,7 +65,14 @@ impl Catalog {
         let coarse = !own.iter().map(|header| header.probes).eq(other.iter().map(|header| header.probes));
         let hosts = own.iter().map(|header| header.host.clone()).collect();
         let normalizer = Normalizer { hosts, strict: options.strict, coarse };
-        Self { normalizer, groups: Vec::new(), group_of: FxHashMap::default(), paths: FxHashMap::default(), flows: 0 }
+        Self {
+            normalizer,
+            groups: Vec::new(),
+            group_of: FxHashMap::default(),
+            paths: FxHashMap::default(),
+            flows: 0,
+            has_outlines: false,
+        }
     }
 
     /// Returns the number of the flow's group. Groups are numbered from 0, in the order of their first flows.
@@ -90,6 +99,7 @@ impl Catalog {
         }
         self.groups[group].flows += 1;
         self.flows += 1;
+        self.has_outlines |= flow.packets.iter().any(Packet::is_outlined);
         group
     }
 }

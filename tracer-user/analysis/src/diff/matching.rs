@@ -101,6 +101,11 @@ impl<'a> Matching<'a> {
             let note = "the two were recorded with different probes, so only what both can see was compared";
             summary.notes.push(note.into());
         }
+        if self.good.has_outlines || self.bad.has_outlines {
+            let note =
+                "a busy watch outlined some connections, so of those only the SYN's path and the verdict were compared";
+            summary.notes.push(note.into());
+        }
         summary
     }
 

@@ -10,7 +10,7 @@ use lasthop_model::Endpoint;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Expectation;
-use crate::report::{Coverage, Effect, Flow, Hop, Outcome, Report, Step};
+use crate::report::{Coverage, Effect, Flow, Hop, Outcome, Packet, Report, Step};
 
 const MAX_LISTED: usize = 40;
 
@@ -114,6 +114,9 @@ impl<'a> Checker<'a> {
                 Expectation::Via(name) => {
                     let hops = flow.packets.iter().flat_map(|packet| &packet.hops);
                     hops.flat_map(names).for_each(|seen| note(seen, seen.eq_ignore_ascii_case(name)));
+                    if flow.packets.iter().any(Packet::is_outlined) {
+                        note("hops that a busy watch left out", false);
+                    }
                 }
                 Expectation::Backend(backend) => {
                     let seen = flow.backend.as_deref();

@@ -27,10 +27,27 @@ pub fn judge(cluster: &Cluster, group: &[FlowAt], at: PacketAt) -> Option<Absenc
     departure(sent)?;
     let address = sent.hops.last()?.headers.ip.destination;
     let others = (0..cluster.nodes.len()).filter(|node| *node != at.0.0);
-    let destination_nodes: Vec<usize> =
-        others.filter(|node| is_destination_node(cluster, group, *node, sent)).collect();
+    let mut destination_nodes: Vec<usize> =
+        others.clone().filter(|node| is_destination_node(cluster, group, *node, sent)).collect();
+    // A cloud routes pod addresses itself, so the frame goes to its router. A pod's packet also leaves like that if
+    // the sender has lost its route into a tunnel, and then the sender's own verdict says more.
+    let own = &flow(&cluster.nodes, at.0).verdict;
+    let by_a_card = sent.hops.last()?.device.as_ref().is_some_and(|device| device.kind.is_none());
+    let by_pod_range = destination_nodes.is_empty() && by_a_card && own.cause.is_none();
+    if by_pod_range {
+        let has_the_pod =
+            |node: &usize| cluster.nodes[*node].witness.pod_ranges.iter().any(|range| range.contains(&address));
+        destination_nodes.extend(others.filter(has_the_pod));
+    }
     Some(match destination_nodes[..] {
         [far] => match prove(cluster, group, at, far) {
+            Ok(evidence) if by_pod_range => {
+                let routed = format!(
+                    "{} routes {address} to its pods; the network must route it there",
+                    cluster.nodes[far].name
+                );
+                Absence::Lost(far, [evidence, vec![routed], own.evidence.clone()].concat())
+            }
             Ok(evidence) => Absence::Lost(far, evidence),
             Err(gap) => {
                 Absence::Unproven(format!("it is not in the recording of {}, but {gap}", cluster.nodes[far].name))
@@ -53,8 +70,6 @@ fn is_destination_node(cluster: &Cluster, group: &[FlowAt], node: usize, sent: &
     let parts = group.iter().filter(|at| at.0 == node).flat_map(|at| &flow(&cluster.nodes, *at).packets);
     let destination = last.headers.ip.destination;
     [Some(destination), gateway.flatten()].iter().flatten().any(|address| witness.addresses.contains(address))
-        // A cloud routes pod addresses itself, and the frame then goes to its router.
-        || witness.pod_ranges.iter().any(|range| range.contains(&destination))
         || last.headers.link.is_some_and(|link| witness.macs.contains(&link.destination))
         || parts.filter_map(own_source).any(|source| source == destination)
 }

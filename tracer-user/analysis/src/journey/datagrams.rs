@@ -11,6 +11,8 @@ use super::{EarlyClose, Finding, Journey, Kind, Remark, Trail};
 
 /// A datagram that follows a lost one sooner than this was not sent because a timer ran out.
 const SHORTEST_TIMEOUT: u64 = 20_000_000;
+/// The same for a request that follows one whose reply is still to come. A client may have several under way at once.
+const SHORTEST_PATIENCE: u64 = 200_000_000;
 
 /// What followed the loss of a datagram.
 #[derive(Clone, Copy, PartialEq)]
@@ -137,7 +139,7 @@ impl Passed {
         let replies = self.times.get(&(Direction::Reply, None))?;
         let last_answered = replies[..replies.partition_point(|&reply| reply < time)].last().copied().unwrap_or(0);
         let asked = self.next(Direction::Request, None, last_answered).filter(|&asked| asked < time)?;
-        self.next(Direction::Request, Some(self.request_sizes[&asked]), asked.saturating_add(SHORTEST_TIMEOUT))
+        self.next(Direction::Request, Some(self.request_sizes[&asked]), asked.saturating_add(SHORTEST_PATIENCE))
     }
 
     fn aftermath(&self, lost: &Trail<'_>) -> Aftermath {

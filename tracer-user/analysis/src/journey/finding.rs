@@ -97,11 +97,17 @@ impl<'a> Finding<'a> {
         let subject = alike.clone().filter(same_data).find(has_a_path).unwrap_or(lost);
         let answers =
             journey.going(lost.direction().opposite()).filter(|trail| trail.first().time >= subject.first().time);
+        // The rules of an outlined packet are not known, but only a REJECT answers from where netfilter dropped it.
+        let by_netfilter = subject.is_outlined() && subject.discard().is_some_and(|discard| discard.is_by_netfilter());
+        let is_refused_by = move |answer: &Trail<'_>| {
+            let from_there = answer.first().namespace == subject.last().namespace && !answer.came_from_outside();
+            refuses(subject) || (by_netfilter && from_there)
+        };
         let refusals = answers.filter(|trail| match trail.kind {
             Kind::Reset => {
                 let fits =
                     trail.tcp().zip(subject.tcp()).is_some_and(|(reset, lost)| tcp::refuses_segment(reset, lost));
-                fits && (lost.kind == Kind::Syn || subject.delivered() || refuses(subject))
+                fits && (lost.kind == Kind::Syn || subject.delivered() || is_refused_by(trail))
             }
             Kind::Error => trail.ip().mtu_named().is_none(),
             _ => false,
@@ -113,7 +119,7 @@ impl<'a> Finding<'a> {
             ..Self::new(Outcome::Unknown, subject)
         };
         finding.outcome = match (subject.fate, told) {
-            (Fate::Dropped, Some(_)) if refuses(subject) => Outcome::Rejected,
+            (Fate::Dropped, Some(answer)) if is_refused_by(answer) => Outcome::Rejected,
             (Fate::Dropped, None) if refuses(subject) => {
                 return Self { outcome: Outcome::Dropped, ..finding }.with(Remark::RefusalLost);
             }

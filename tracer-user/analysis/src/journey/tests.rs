@@ -100,7 +100,7 @@ fn a_retry_that_a_slow_server_had_not_yet_answered_repairs_a_lost_reply() {
     assert_eq!(datagrams(&[ask(40, 0), lost(395), ask(40, 5), answer]), (Outcome::Delivered, 1));
     // Another question; two questions sent together; and a later question, whose own reply is lost.
     assert_eq!(datagrams(&[ask(40, 0), ask(41, 400), lost(500), answer]), (Outcome::Dropped, 0));
-    assert_eq!(datagrams(&[ask(40, 0), ask(40, 0), lost(500), answer]), (Outcome::Dropped, 0));
+    assert_eq!(datagrams(&[ask(40, 0), ask(40, 30), lost(500), answer]), (Outcome::Dropped, 0));
     assert_eq!(datagrams(&[ask(40, 0), ask(40, 400), answer, ask(40, 100), lost(0)]), (Outcome::Dropped, 0));
 }
 

@@ -90,8 +90,10 @@ impl<'b> Builder<'_, 'b> {
     /// What happened to the headers and the mark between the sighting at `index` and the one before.
     fn changes(&mut self, index: usize) {
         let (before, now) = (self.trail.sightings[index - 1], self.trail.sightings[index]);
+        // An encrypted packet may enter another tunnel. Any other change of its outermost tunnel uncovers something.
+        let may_enter = !before.headers.encrypted || (now.headers.encrypted && now.headers.inner.is_some());
         match (before.headers.tunnel_name(), now.headers.tunnel_name()) {
-            (was, Some(tunnel)) if was != Some(tunnel) && !before.headers.encrypted => {
+            (was, Some(tunnel)) if was != Some(tunnel) && may_enter => {
                 let (vni, ip) = (now.headers.inner.and_then(|inner| inner.vni), &now.headers.ip);
                 self.push(now, Step::Encapsulate { tunnel: tunnel.into(), vni, from: ip.from(), to: ip.to() });
                 (self.conntrack, self.route, self.arrival) = (None, None, None);

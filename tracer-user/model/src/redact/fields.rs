@@ -220,7 +220,7 @@ enums! {
 structs! {
     ServicePort { name: Name, protocol, address, port, backends }
     Proxy { mode, cluster_ips, service_range, pod_network, api_address, ports }
-    CiliumRule { ingress, kind: Public, namespace, name, protocol, ports, denies }
+    CiliumRule { ingress, kind: Public, namespace, name, protocol, ports, allows, denies }
     ApiService { name: Name, ports, selective }
 }
 

@@ -34,6 +34,8 @@ pub struct Status {
     /// Its last packet is still on its way, as far as is known.
     pub in_flight: bool,
     pub closed: bool,
+    /// It is closed, and not by a reset that left this node and may never have arrived.
+    pub surely_closed: bool,
     pub tcp: bool,
     /// The outcome is about a TCP segment that came after the handshake.
     pub midstream: bool,
@@ -102,6 +104,7 @@ impl Status {
             may_recover,
             in_flight: journey.trails.last().is_some_and(|trail| trail.fate == Fate::Unknown),
             closed,
+            surely_closed: closed && journey.of_kind(Kind::Reset).all(|reset| reset.fate != Fate::Left),
             tcp,
             midstream: tcp && !is_handshake,
             unanswered: matches!(finding.remark, Some(Remark::Unanswered | Remark::ReplyLeft)),

@@ -125,7 +125,7 @@ impl Watch {
         let lossless = status.outcome == Outcome::Delivered && !status.lossy;
         let request_failed = !self.limits.losses && has_failed_request(session, flow);
         let is_old_news = first.is_some_and(|first| !self.has_new_outcome(first, &status, request_failed));
-        if status.closed && self.closed.insert(first.unwrap_or(flow)) && self.closed.len() > MAX_REMEMBERED {
+        if status.surely_closed && self.closed.insert(first.unwrap_or(flow)) && self.closed.len() > MAX_REMEMBERED {
             self.closed.pop_first();
         }
         if is_old_news || (self.limits.losses && lossless && first.is_none()) {

@@ -67,7 +67,7 @@ fn identity(identity: u32, facts: &Facts) -> String {
     format!("identity {identity}{}", name.map(|name| format!(" ({name})")).unwrap_or_default())
 }
 
-/// The rules for this way of the pod whose policy stopped the packet, each with its policy. None if the agent is silent.
+/// The rules for this way of the pod whose policy stopped the packet, each with its policy. None if they are not known.
 fn rules<'a>(ip: &Ip, way: Way, facts: &'a Facts) -> Option<Vec<(Object, &'a CiliumRule)>> {
     let address = if way == Way::Ingress { ip.destination } else { ip.source };
     let all = facts.ask(CiliumRulesAt { address })?.iter().filter(|rule| rule.ingress == (way == Way::Ingress));
@@ -100,9 +100,14 @@ fn port_of(rule: &CiliumRule) -> String {
 fn not_allowed(ip: &Ip, way: Way, facts: &Facts) -> Claim {
     let stopped = format!("no policy of Cilium's allows {way} {}", policy::traffic(ip, way));
     let Some(mut rules) = rules(ip, way, facts) else {
-        return blame(stopped, vec!["its agent did not answer, so no policy is named".into()], [], policy::ALLOW_IT);
+        return blame(
+            stopped,
+            vec!["its agent did not answer with rules that lasthop can read, so no policy is named".into()],
+            [],
+            policy::ALLOW_IT,
+        );
     };
-    rules.retain(|(_, rule)| !rule.denies);
+    rules.retain(|(_, rule)| rule.allows);
     // A rule that has the packet's port is the nearest, as only the peer is then at fault.
     rules.sort_by_key(|(_, rule)| !has_the_port(rule, ip));
     let Some((nearest, rule)) = rules.first() else {

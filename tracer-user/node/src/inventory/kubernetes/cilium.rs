@@ -14,8 +14,8 @@ use serde_json::Value;
 use crate::inventory::{host_files, time_limit};
 
 const SOCKET: &str = "/run/cilium/cilium.sock";
-/// A verdict asks three questions, and must not wait longer than a second for all of them.
-const PATIENCE: Duration = Duration::from_millis(300);
+/// How long to wait for all the answers of one verdict.
+const PATIENCE: Duration = Duration::from_millis(950);
 /// An agent that was too slow is left alone for this long, so that it cannot hold up a watch.
 const REST: Duration = Duration::from_secs(30);
 const LARGEST_ANSWER: u64 = 16 << 20;
@@ -28,6 +28,8 @@ const KINDS: [&str; 3] = ["NetworkPolicy", "CiliumNetworkPolicy", "CiliumCluster
 #[derive(Default)]
 pub struct Agent {
     too_slow_at: Option<Instant>,
+    /// When the last answer came, and how much patience was used up by then. It comes back as time passes.
+    waited: Option<(Instant, Duration)>,
 }
 
 impl Agent {
@@ -51,7 +53,11 @@ impl Agent {
             return Err(io::ErrorKind::TimedOut.into());
         }
         let socket = host_files::find(SOCKET).ok_or(io::ErrorKind::NotFound)?;
-        time_limit::within(PATIENCE, move || get(&socket, &path)).unwrap_or_else(|| {
+        let used = self.waited.map_or(Duration::ZERO, |(since, used)| used.saturating_sub(since.elapsed()));
+        let began = Instant::now();
+        let answer = time_limit::within(PATIENCE.saturating_sub(used), move || get(&socket, &path));
+        self.waited = Some((Instant::now(), used + began.elapsed()));
+        answer.unwrap_or_else(|| {
             self.too_slow_at = Some(Instant::now());
             Err(io::ErrorKind::TimedOut.into())
         })
@@ -93,9 +99,11 @@ fn rules_of(endpoint: &Value) -> Option<Vec<CiliumRule>> {
         for entry in Option::<Vec<Entry>>::deserialize(&by_way[way]).ok()?.into_iter().flatten() {
             let rule: Value = serde_json::from_str(&entry.rule).ok()?;
             let port = |key: &str| u16::try_from(rule[key].as_u64()?).ok();
-            let first = port("port")?;
+            // A named port has the number 0, which otherwise stands for any.
+            let first = port("port").filter(|_| rule["port-name"].as_str().is_none_or(str::is_empty))?;
             let ports = (first != 0).then(|| (first, port("endPort").unwrap_or(0).max(first)));
-            let (protocol, denies) = (protocol(rule["protocol"].as_str()?)?, denies(&rule));
+            let (protocol, denials) = (protocol(rule["protocol"].as_str()?)?, denials(&rule)?);
+            let (allows, denies) = (denials.is_empty() || denials.contains(&false), denials.contains(&true));
             let policies = entry.policies.iter().flatten().flatten().filter_map(|labels| policy(labels));
             rules.extend(policies.map(|(kind, namespace, name)| CiliumRule {
                 ingress,
@@ -104,6 +112,7 @@ fn rules_of(endpoint: &Value) -> Option<Vec<CiliumRule>> {
                 name,
                 protocol,
                 ports,
+                allows,
                 denies,
             }));
         }
@@ -118,10 +127,14 @@ fn protocol(name: &str) -> Option<Option<Protocol>> {
     (found.is_some() || name == "ANY").then(|| found.map(|(_, number)| Protocol(number)))
 }
 
-/// `l7-rules` is a list of maps, from a selector of peers to what holds for them.
-fn denies(rule: &Value) -> bool {
+/// Whether the rule denies, for each selector of peers. `l7-rules` is a list of maps from those to what holds for them.
+fn denials(rule: &Value) -> Option<Vec<bool>> {
     let by_selector = rule["l7-rules"].as_array().into_iter().flatten().filter_map(Value::as_object);
-    by_selector.flat_map(|map| map.values()).any(|for_peers| for_peers["IsDeny"] == true)
+    let denies = |for_peers: &Value| match &for_peers["verdict"] {
+        Value::Null => Some(for_peers["IsDeny"] == true),
+        verdict => ["allow", "deny"].iter().position(|known| verdict == known).map(|index| index == 1),
+    };
+    by_selector.flat_map(|map| map.values()).map(denies).collect()
 }
 
 /// A policy's kind, namespace and name. None for the rules that Cilium adds by itself.
@@ -152,8 +165,20 @@ mod tests {
     }
 
     #[test]
+    fn a_merged_rule_both_allows_and_denies() {
+        let labels = ["derived-from=CiliumNetworkPolicy", "name=edge"].map(|label| format!("{POLICY_LABEL}{label}"));
+        let rule = r#"{"port": 80, "protocol": "TCP", "l7-rules": [{"one": null}, {"other": {"IsDeny": true}}]}"#;
+        let rules = rules_of(&endpoint(json!([{"derived-from-rules": [labels], "rule": rule}]))).unwrap();
+        assert!(matches!(rules[..], [CiliumRule { allows: true, denies: true, ports: Some((80, 80)), .. }]));
+    }
+
+    #[test]
     fn an_unknown_form_gives_no_rules_at_all() {
-        for rule in ["", "{}", r#"{"port": 70000, "protocol": "TCP"}"#, r#"{"port": 80, "protocol": "QUIC"}"#] {
+        let named = r#"{"port": 0, "port-name": "http", "protocol": "TCP"}"#;
+        let passes = r#"{"port": 80, "protocol": "TCP", "l7-rules": [{"all": {"verdict": 2}}]}"#;
+        for rule in
+            [named, passes, "", "{}", r#"{"port": 70000, "protocol": "TCP"}"#, r#"{"port": 80, "protocol": "QUIC"}"#]
+        {
             assert_eq!(rules_of(&endpoint(json!([{"derived-from-rules": null, "rule": rule}]))), None, "{rule}");
         }
         assert_eq!(rules_of(&endpoint(json!(["80/TCP"]))), None);
