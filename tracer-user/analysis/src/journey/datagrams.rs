@@ -11,7 +11,7 @@ use super::{EarlyClose, Finding, Journey, Kind, Remark, Trail};
 
 /// A datagram that follows a lost one sooner than this was not sent because a timer ran out.
 const SHORTEST_TIMEOUT: u64 = 20_000_000;
-/// The same for a request that follows one whose reply is still to come. A client may have several under way at once.
+/// While a reply is still to come, a request that follows sooner than this is another one, and no retry.
 const SHORTEST_PATIENCE: u64 = 200_000_000;
 
 /// What followed the loss of a datagram.

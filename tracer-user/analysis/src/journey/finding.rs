@@ -78,6 +78,7 @@ impl<'a> Finding<'a> {
 
     /// The finding for a packet that was needed and did not get through, or got no answer.
     pub fn lost(journey: &'a Journey<'a>, lost: &'a Trail<'a>) -> Self {
+        // An outlined packet shows no rule, but its retransmission does.
         let in_detail = |other: &&Trail<'_>| {
             let sending = |trail: &Trail<'_>| (trail.direction(), trail.got_through(), trail.tcp().map(|tcp| tcp.seq));
             sending(other) == sending(lost) && other.kind == lost.kind && !other.is_outlined()

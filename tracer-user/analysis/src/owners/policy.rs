@@ -124,8 +124,12 @@ fn claim(
         reason += &format!(", which stops {}", matched.packet());
     }
     evidence.extend(changes(matched));
-    let objects: Vec<Object> = policies.into_iter().filter_map(|one| one.policy).collect();
-    let commands = describe_commands(&objects);
+    blame(reason, evidence, policies.into_iter().filter_map(|one| one.policy).collect(), advice)
+}
+
+/// The claim that these policies stopped the packet, with the commands that show them.
+pub fn blame(reason: String, evidence: Vec<String>, objects: Vec<Object>, advice: &'static str) -> Claim {
+    let commands = objects.iter().take(MOST_SHOWN).map(describe).collect();
     Claim {
         objects,
         reason: Some(reason),
@@ -185,10 +189,6 @@ fn changes(matched: &Matched<'_>) -> Vec<String> {
     let source = (sent.source != seen.source)
         .then(|| format!("it was sent from {}, but policies see its translated source, {}", sent.source, seen.source));
     destination.into_iter().chain(source).collect()
-}
-
-pub fn describe_commands(policies: &[Object]) -> Vec<String> {
-    policies.iter().take(MOST_SHOWN).map(describe).collect()
 }
 
 fn describe(policy: &Object) -> String {

@@ -56,13 +56,13 @@ pub fn in_the_way<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
 pub fn not_decrypted<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let ip = &case.trail.last().headers.ip;
     (case.trail.last().headers.encrypted && case.trail.dropped_at(DropSite::IpsecInput)).then_some(())?;
-    let fact = format!(
-        "IPsec does not take the ESP packet from {} that carried {}: no security association has its SPI, or it fails that one's key or replay check",
-        ip.source,
-        words::own_packet(case.trail)
-    );
+    let fact =
+        format!("IPsec does not take the ESP packet from {} that carried {}", ip.source, words::own_packet(case.trail));
     let commands = [&["cat", "/proc/net/xfrm_stat"][..], &["ip", "-s", "xfrm", "state", "list", "nokeys"]];
-    decisive_clue(fact, commands.map(|command| case.command(command)))
+    let mut diagnosis = decisive_clue(fact, commands.map(|command| case.command(command)))?;
+    let usual = "the kernel only counts why; the usual reasons are a missing security association, and another key";
+    diagnosis.evidence.push(usual.into());
+    Some(diagnosis)
 }
 
 /// A policy would have encrypted the packet, but the kernel looks for one again after SNAT, and found none.

@@ -111,7 +111,9 @@ fn not_allowed(ip: &Ip, way: Way, facts: &Facts) -> Claim {
     // A rule that has the packet's port is the nearest, as only the peer is then at fault.
     rules.sort_by_key(|(_, rule)| !has_the_port(rule, ip));
     let Some((nearest, rule)) = rules.first() else {
-        let unnamed = format!("the pod has no allow rule for {way}; its agent names no policy that only selects it");
+        let unnamed = format!(
+            "its agent names no policy that allows the pod any {way}; it never lists one that only selects a pod"
+        );
         return blame(stopped, vec![unnamed], [], policy::ALLOW_IT);
     };
     let miss = if has_the_port(rule, ip) {
@@ -149,22 +151,16 @@ fn distinct(policies: impl IntoIterator<Item = Object>) -> Vec<Object> {
     distinct
 }
 
+/// As [`policy::blame`]. If no policy is named, its command lists them all.
 fn blame(
     reason: String,
     evidence: Vec<String>,
     policies: impl IntoIterator<Item = Object>,
     advice: &'static str,
 ) -> Claim {
-    let objects = distinct(policies);
-    let mut commands = policy::describe_commands(&objects);
-    if commands.is_empty() {
-        commands.push(commands::quoted(&["kubectl", "get", "netpol,cnp,ccnp", "-A"]));
+    let mut claim = policy::blame(reason, evidence, distinct(policies), advice);
+    if let Some(fix) = claim.fix.as_mut().filter(|fix| fix.commands.is_empty()) {
+        fix.commands.push(commands::quoted(&["kubectl", "get", "netpol,cnp,ccnp", "-A"]));
     }
-    Claim {
-        objects,
-        reason: Some(reason),
-        evidence,
-        fix: Some(Fix { advice, commands, change: None }),
-        ..Claim::default()
-    }
+    claim
 }
