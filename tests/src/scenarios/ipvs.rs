@@ -70,6 +70,7 @@ pub fn all() -> Vec<Scenario> {
                 Ip("node-b", "link del v-web\nneighbour flush dev cni0"),
             ])
             .expect([Outcome("dropped"), Cause("ipvs-stale-connection"), Says("expire_quiescent_template is 0")])
+            .expect([Says("its template for 10.42.1.10 names 10.42.2.10:8080")])
             .first_line("session affinity in node-a sends it to 10.42.2.10:8080, which has weight 0")
             .repair([Sysctl("node-a", "ipv4/vs/expire_quiescent_template", "1")]),
         Scenario::new(

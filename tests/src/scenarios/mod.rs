@@ -11,6 +11,7 @@ mod host_programs;
 mod ipsec;
 mod ipv6;
 mod ipvs;
+mod ipvs_drops;
 mod kubernetes;
 mod lookups;
 mod onward;
@@ -64,6 +65,7 @@ pub fn all() -> Vec<Scenario> {
         sampled(cilium::all(), usize::MAX),
         sampled(host_programs::all(), 10),
         ipvs::all(),
+        ipvs_drops::all(),
         sockets::all(),
         endings::all(),
         sampled(answers::all(), 2),

@@ -12,9 +12,9 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allowance, ApiService, Candidate, CiliumRule, Covering, Endpoint, Holders, IfIndex, IpsecPolicy, Link, Listener,
-    Mac, Namespace, NearMiss, Neighbour, NetnsId, Overlay, Private, Protocol, Proxy, ProxyProcess, Routing, RuleMatch,
-    ServerSocket, ServiceHint, ServicePort, TcFilter, VirtualServer,
+    Allowance, ApiService, Candidate, CiliumRule, Covering, Endpoint, Holders, IfIndex, IpsecPolicy, IpvsEntry, Link,
+    Listener, Mac, Namespace, NearMiss, Neighbour, NetnsId, Overlay, Private, Protocol, Proxy, ProxyProcess, Routing,
+    RuleMatch, ServerSocket, ServiceHint, ServicePort, TcFilter, VirtualServer,
 };
 use crate::redact::walk;
 
@@ -94,6 +94,10 @@ questions! {
     VirtualServerAt { namespace: NetnsId, protocol: Protocol, endpoint: Endpoint } -> Option<VirtualServer>;
     /// For how many seconds an IPVS virtual server keeps a client on one real server. None if it does not.
     PersistenceAt { namespace: NetnsId, protocol: Protocol, endpoint: Endpoint } -> Option<u32>;
+    /// IPVS's entry for a connection to a virtual server. With the client's port 0, its persistence template.
+    IpvsEntryFor { namespace: NetnsId, protocol: Protocol, client: Endpoint, server: Endpoint } -> Option<IpvsEntry>;
+    /// After how many idle seconds IPVS forgets an established TCP connection.
+    IpvsTcpTimeoutIn { namespace: NetnsId } -> u32;
     /// A value under `/proc/sys`, by a path such as `net/ipv4/conf/eth0/rp_filter`.
     Sysctl { namespace: NetnsId, path: String as SysctlPath } -> Option<String> as SysctlValue;
     /// Other programs' tc filters and tcx programs.

@@ -198,6 +198,14 @@ pub struct RealServer {
     pub weight: u32,
 }
 
+/// A connection or a persistence template in IPVS's table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IpvsEntry {
+    pub backend: Endpoint,
+    /// As `ipvsadm -Lnc` prints it: `ESTABLISHED`, `TIME_WAIT`, `UDP`.
+    pub state: String,
+}
+
 /// A tc filter or program on a device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TcFilter {

@@ -5,6 +5,7 @@ mod diff;
 mod drop_sites;
 mod export;
 mod fuzz;
+mod ipvs;
 mod join;
 mod large_watch;
 mod owners;

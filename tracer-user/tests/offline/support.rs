@@ -2,9 +2,9 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use lasthop::model::{Header, Record};
+use lasthop::model::{Answer, Header, Question, Record};
 use lasthop::recording::{Reader, Writer};
-use lasthop::report::{Analysis, Report};
+use lasthop::report::{Analysis, Report, Verdict};
 
 pub fn recording(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/recordings/{name}.hop"))
@@ -71,3 +71,14 @@ macro_rules! cli {
     ($($argument:expr),*) => { $crate::support::run(&[$(&$argument),*], &[]) };
 }
 pub(crate) use cli;
+
+/// The verdict on a fixture, after `change` has seen each of its recorded answers.
+pub fn verdict_with(fixture: &str, mut change: impl FnMut(&Question, &mut Option<Answer>)) -> Verdict {
+    let mut recording = Recording::read(&fixtures().join(fixture).with_extension("hop"));
+    for record in &mut recording.records {
+        if let Record::Fact(fact) = record {
+            change(&fact.question, &mut fact.answer);
+        }
+    }
+    recording.report().leading_flow().unwrap().verdict.clone()
+}

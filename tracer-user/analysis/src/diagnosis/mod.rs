@@ -4,6 +4,7 @@ mod case;
 mod checks;
 pub mod clues;
 pub mod commands;
+pub(crate) mod ipvs;
 pub mod kubernetes;
 pub mod service;
 pub mod words;

@@ -39,6 +39,7 @@ pub fn answers(case: &Case<'_>) -> Vec<String> {
     }
     evidence.extend(diagnosis::clues::unanswered_datagram(case));
     evidence.extend(losses(case, journey.repaired_losses(), "the flow got over a loss"));
+    evidence.extend(diagnosis::clues::ipvs_port_reused(case));
     let tolerated = journey.unrepaired_losses().filter(|lost| lost.tcp().is_none() && lost.kind != Kind::Fragment);
     evidence.extend(losses(case, tolerated, "the flow went on, with no sign of a repair"));
     if journey.was_reset_by_server() && journey.early_close().is_none() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::flow::{Doubt, Setting};
 use super::{OwnedObject, Owner, Packet, Place, PlacedRule, Verdict, decisions, evidence, summary, untested};
-use crate::diagnosis::{self, Case, Diagnosis};
+use crate::diagnosis::{self, Case, Diagnosis, ipvs};
 use crate::owners::{self, Ownership};
 use crate::request::{self, Circumstances, Exchange, Judged};
 use lasthop_model::{Basis, Direction, Fate, Mode, Outcome, Sighting};
@@ -33,8 +33,10 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
             Some(predicate) => (None, summary::failed_request(case, name, predicate)),
             None => (None, summary::plain(case, packet, name)),
         },
-        // The network did its part, so no check applies.
-        (None, Outcome::Rejected) if case.journey.early_close().is_some() => (None, summary::plain(case, packet, name)),
+        // The network did its part, so no check applies. A reset from IPVS's node only looks like the server's.
+        (None, Outcome::Rejected) if case.journey.early_close().is_some() && ipvs::forgotten(case).is_none() => {
+            (None, summary::plain(case, packet, name))
+        }
         // A check may rest on what a packet did not pass, and this one's hops are not known.
         (None, _) if case.trail.is_outlined() => (None, summary::plain(case, packet, name)),
         (None, _) => explain(case, packet, &packets[0]),

@@ -237,6 +237,14 @@ sites! {
             "nf_reinject", "nfqnl_reinject",
         ]
     }
+    /// IPVS's functions that send a packet to its real server, by NAT, direct routing or a tunnel.
+    IpvsTransmit {
+        functions [
+            "ip_vs_nat_xmit*" => "IPVS could not send it to its real server",
+            "ip_vs_dr_xmit*" => "IPVS could not send it to its real server",
+            "ip_vs_tunnel_xmit*" => "IPVS could not send it to its real server",
+        ]
+    }
     /// The way into an NFQUEUE.
     NfQueue { functions ["nf_queue" => "its NFQUEUE has no reader, or is full", "__nf_queue"] }
     /// The way back from an NFQUEUE, with the verdict of the program that reads it.

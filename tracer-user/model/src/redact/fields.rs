@@ -208,6 +208,7 @@ structs! {
     Listener { local, v6_only, backlog, max_backlog }
     VirtualServer { scheduler: Public, backends }
     RealServer { endpoint, weight }
+    IpvsEntry { backend, state: Public }
     TcFilter { ingress, text: BpfProgram }
 }
 

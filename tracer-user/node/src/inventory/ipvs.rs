@@ -1,19 +1,21 @@
-//! IPVS's virtual servers.
+//! IPVS's virtual servers, and its timeout.
 
 use std::io;
 use std::path::Path;
 
+use super::generic_netlink::{self, attributes, command};
 use super::netlink::Netlink;
 use super::netns::Netns;
 use super::rtnetlink::{address_of_family, collect, family, malformed, octets, optional, u32_at};
 use lasthop_model::{Endpoint, Protocol, RealServer, VirtualServer};
 use lasthop_rules::nla::{Attributes, Body};
 
-const GENLMSGHDR: usize = 4;
 const CMD_GET_SERVICE: u8 = 4;
 const CMD_GET_DEST: u8 = 8;
+const CMD_GET_CONFIG: u8 = 13;
 const CMD_ATTR_SERVICE: u16 = 1;
 const CMD_ATTR_DEST: u16 = 2;
+const CMD_ATTR_TIMEOUT_TCP: u16 = 4;
 const SVC_ATTR_AF: u16 = 1;
 const SVC_ATTR_PROTOCOL: u16 = 2;
 const SVC_ATTR_ADDR: u16 = 3;
@@ -39,7 +41,7 @@ struct Found {
 
 impl Found {
     fn attributes(&self) -> io::Result<Attributes<'_>> {
-        Attributes::after(&self.answer, GENLMSGHDR).nested(CMD_ATTR_SERVICE).ok_or_else(malformed)
+        attributes(&self.answer).nested(CMD_ATTR_SERVICE).ok_or_else(malformed)
     }
 }
 
@@ -61,16 +63,15 @@ pub fn persistence(netns: &Netns, protocol: Protocol, endpoint: Endpoint) -> io:
     Ok(service.u32(SVC_ATTR_TIMEOUT).filter(|_| flags & SVC_F_PERSISTENT != 0))
 }
 
+/// After how many idle seconds an established TCP connection is forgotten.
+pub fn tcp_timeout(netns: &Netns) -> io::Result<u32> {
+    let (mut netlink, ipvs) = open(netns)?.ok_or(io::ErrorKind::NotFound)?;
+    attributes(&netlink.get(ipvs, &command(CMD_GET_CONFIG))?).u32(CMD_ATTR_TIMEOUT_TCP).ok_or_else(malformed)
+}
+
 fn find(netns: &Netns, protocol: Protocol, endpoint: Endpoint) -> io::Result<Option<Found>> {
-    // Asking for the netlink family would load the module.
-    let loaded = netns.enter(|| Path::new("/proc/thread-self/net/ip_vs").try_exists())?;
-    let Some(port) = endpoint.port.filter(|_| loaded) else { return Ok(None) };
-
-    let mut netlink = netns.netlink(Some(rustix::net::netlink::GENERIC))?;
-    let by_name = command(libc::CTRL_CMD_GETFAMILY as u8).text(libc::CTRL_ATTR_FAMILY_NAME as u16, "IPVS");
-    let answer = netlink.get(libc::GENL_ID_CTRL as u16, &by_name)?;
-    let ipvs = Attributes::after(&answer, GENLMSGHDR).u16(libc::CTRL_ATTR_FAMILY_ID as u16).ok_or_else(malformed)?;
-
+    let Some(port) = endpoint.port else { return Ok(None) };
+    let Some((mut netlink, ipvs)) = open(netns)? else { return Ok(None) };
     let mut address = octets(endpoint.address);
     address.resize(16, 0);
     let key = Body::default()
@@ -83,12 +84,14 @@ fn find(netns: &Netns, protocol: Protocol, endpoint: Endpoint) -> io::Result<Opt
     Ok(answer.map(|answer| Found { netlink, ipvs, key, answer }))
 }
 
-fn command(number: u8) -> Body {
-    Body::new(&[number, 1, 0, 0])
+/// None if the module is not loaded.
+fn open(netns: &Netns) -> io::Result<Option<(Netlink, u16)>> {
+    let loaded = netns.enter(|| Path::new("/proc/thread-self/net/ip_vs").try_exists())?;
+    loaded.then(|| generic_netlink::open(netns, "IPVS")).transpose()
 }
 
 fn real_server(message: &[u8]) -> Option<RealServer> {
-    let server = Attributes::after(message, GENLMSGHDR).nested(CMD_ATTR_DEST)?;
+    let server = attributes(message).nested(CMD_ATTR_DEST)?;
     let family = server.u16(DEST_ATTR_ADDR_FAMILY)?.try_into().ok()?;
     let address = address_of_family(family, server.bytes(DEST_ATTR_ADDR)?)?;
     Some(RealServer {

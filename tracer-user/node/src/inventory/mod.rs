@@ -4,9 +4,11 @@
 
 mod descriptors;
 pub mod devices;
+mod generic_netlink;
 mod host_files;
 mod ipsec;
 mod ipvs;
+mod ipvs_connections;
 pub mod kubernetes;
 mod links;
 pub mod namespaces;

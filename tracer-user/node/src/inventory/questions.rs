@@ -9,7 +9,7 @@ use lasthop_model::{Answer, Question};
 use super::kubernetes::{Cluster, pod_ranges};
 use super::namespaces::Namespaces;
 use super::rules::Rulesets;
-use super::{devices, ipsec, ipvs, neighbours, procfs, routes, server_socket, sockets, tc};
+use super::{devices, ipsec, ipvs, ipvs_connections, neighbours, procfs, routes, server_socket, sockets, tc};
 
 /// Reads the answer from the node. Returns None if it cannot be read, which is not the same as the answer "no".
 pub fn answer(
@@ -65,6 +65,8 @@ fn read(
         Question::PersistenceAt(q) => {
             ipvs::persistence(&open(q.namespace)?, q.protocol, q.endpoint).map(Answer::PersistenceAt)
         }
+        Question::IpvsEntryFor(q) => ipvs_connections::entry(&open(q.namespace)?, q).map(Answer::IpvsEntryFor),
+        Question::IpvsTcpTimeoutIn(q) => ipvs::tcp_timeout(&open(q.namespace)?).map(Answer::IpvsTcpTimeoutIn),
         Question::Sysctl(q) => procfs::sysctl(&open(q.namespace)?, &q.path).map(Answer::Sysctl),
 
         // Netfilter rules.

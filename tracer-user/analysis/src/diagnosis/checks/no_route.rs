@@ -1,3 +1,4 @@
+use crate::diagnosis::ipvs::{Obstacle, Unsent};
 use crate::diagnosis::{Case, Check, Diagnosis};
 use crate::journey::Remark;
 use lasthop_model::{DropSite, Facts, Hook, RouteTo, Routing, errno};
@@ -5,7 +6,7 @@ use lasthop_model::{DropSite, Facts, Hook, RouteTo, Routing, errno};
 pub const CHECK: Check = Check {
     id: "no-route",
     meaning: "A route lookup fails. On a node it comes before DNAT, so even a Service address needs a route.",
-    recognised: "connect or send failed, or the kernel dropped the packet in routing, and the same lookup fails now or ends at a blackhole.",
+    recognised: "connect or send failed, or the kernel dropped the packet in routing or in IPVS, and the same lookup fails now or ends at a blackhole.",
     fix: "Add the missing route. For Service addresses any default route will do.",
     run,
 };
@@ -51,9 +52,24 @@ fn no_way_back<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     })
 }
 
+/// IPVS makes its own lookup, for the real server.
+fn none_to_the_real_server<'a>(case: &Case<'a>, unsent: &Unsent) -> Option<Diagnosis<'a>> {
+    let Some(Obstacle::NoRoute(why)) = &unsent.obstacle else { return None };
+    let address = unsent.backend?.address;
+    Some(Diagnosis {
+        summary: format!("{}: IPVS has no route for {} to {}", case.headline(), case.packet(), unsent.real_server()),
+        evidence: [format!("for {address}, {why}")].into_iter().chain(case.who_holds(address)).collect(),
+        next: vec![case.command(&["ip", "route", "get", &address.to_string()])],
+        ..Diagnosis::default()
+    })
+}
+
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     if case.finding.remark == Some(Remark::Unanswered) {
         return no_way_back(case);
+    }
+    if let Some(unsent) = Unsent::of(case) {
+        return none_to_the_real_server(case, &unsent);
     }
     let (discard, last) = (case.trail.discard()?, case.trail.last());
     let sites = [DropSite::NoRoute, DropSite::RejectRoute, DropSite::InputRouting];

@@ -3,6 +3,7 @@
 //! A clue states what was seen or read, and names no cause. So it may be given for a fault that nobody foresaw.
 
 mod ipsec;
+mod ipvs;
 mod links;
 mod looping;
 mod nat;
@@ -15,6 +16,7 @@ mod tunnels;
 
 pub(crate) use ipsec::escaped_by_snat;
 pub use ipsec::policies as ipsec_policies;
+pub(crate) use ipvs::port_reused as ipvs_port_reused;
 pub use nat::missed_snat;
 pub use other_routes::{passed_over, passed_over_on_the_way};
 pub use replies::unanswered_datagram;
@@ -32,6 +34,9 @@ const CLUES: &[Clue] = &[
     netfilter::queued,
     netfilter::untracked,
     netfilter::target_failed,
+    ipvs::not_sent_on,
+    ipvs::forgotten,
+    ipvs::draining_backend,
     tunnels::never_wrapped,
     tunnels::not_unwrapped,
     routing::source_refused,
