@@ -5,6 +5,67 @@ use super::words::*;
 const TO_THE_POD: Client = Target("client", "10.42.2.10:8080");
 
 pub fn all() -> Vec<Scenario> {
+    [encrypted(), near_misses()].concat()
+}
+
+/// Policies that fail on one selector. Nothing is encrypted in these, so they need no guest.
+fn near_misses() -> Vec<Scenario> {
+    const BLOCK: Step = Ip("node-a", "xfrm policy add dst 10.42.2.0/24 dir out priority 100 action block");
+    vec![
+        Scenario::new(
+            "ipsec-other-subnet",
+            "The IPsec policy covers only half of the far network.",
+            Target("client", "203.0.113.200:80"),
+        )
+        .stage([Do(Lab::uplink)])
+        .stage([Ip(
+            "node-a",
+            "xfrm policy add src 10.42.1.0/24 dst 203.0.113.0/25 dir out tmpl proto esp mode transport",
+        )])
+        .expect([Outcome("left-node"), NoCause])
+        .expect([Says(
+            "nearest IPsec policy in node-a*encrypts, but destination 203.0.113.200 is not in 203.0.113.0/25",
+        )])
+        .instead(TO_THE_POD),
+        Scenario::new(
+            "ipsec-other-port",
+            "The far node takes only ESP, and this one encrypts only another port.",
+            TO_THE_POD,
+        )
+        .stage([Ip("node-b", "xfrm policy add dst 10.42.2.0/24 dir fwd tmpl proto esp mode transport")])
+        .stage([Ip(
+            "node-a",
+            "xfrm policy add dst 10.42.2.0/24 proto tcp dport 80 dir out tmpl proto esp mode transport",
+        )])
+        .expect([Outcome("dropped"), NoCause, EndsIn("node-b")])
+        .expect([Says("nearest IPsec policy in node-a*destination port 8080 is not 80")])
+        .repair([Ip("node-b", "xfrm policy flush")]),
+        Scenario::new(
+            "ipsec-other-mark",
+            "The exception from a blocking policy wants a mark that nothing sets.",
+            TO_THE_POD,
+        )
+        .stage([BLOCK, Ip("node-a", "xfrm policy add dst 10.42.2.0/24 dir out priority 1 mark 0xe00 mask 0xf00")])
+        .expect([Outcome("dropped"), NoCause, EndsIn("node-a"), Says("in the clear, but mark 0x0 is not 0xe00/0xf00")])
+        .repair([Run("node-a", "iptables-nft -t mangle -A PREROUTING -i cni0 -j MARK --set-mark 0xe00")]),
+        Scenario::new(
+            "ipsec-other-source",
+            "The exception from a blocking policy is for the pods, and the node calls.",
+            Target("node-a", "10.42.2.10:8080"),
+        )
+        .stage([Ip("node-b", "xfrm policy add dst 10.42.2.0/24 dir fwd priority 100 action block")])
+        .stage([Ip("node-b", "xfrm policy add src 10.42.1.8/29 dst 10.42.2.0/24 dir fwd priority 1")])
+        .expect([
+            Outcome("dropped"),
+            NoCause,
+            EndsIn("node-b"),
+            Says("dir fwd*source 10.42.1.0 is not in 10.42.1.8/29"),
+        ])
+        .instead(TO_THE_POD),
+    ]
+}
+
+fn encrypted() -> Vec<Scenario> {
     vec![
         // moby/libnetwork#430
         Scenario::new(

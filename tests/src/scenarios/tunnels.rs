@@ -19,6 +19,18 @@ pub fn all() -> Vec<Scenario> {
                 Says("flannel.1 knows no node"),
             ])
             .repair([Run("node-a", "bridge fdb add 02:42:00:00:02:00 dev flannel.1 dst 192.0.2.2")]),
+        Scenario::new("tunnel-entry-stale", "The far node's FDB entry still has its earlier MAC.", TO_WEB)
+            .stage([IPTABLES, Run("node-a", "bridge fdb del 02:42:00:00:02:00 dev flannel.1")])
+            .stage([Run("node-a", "bridge fdb add 02:42:00:00:02:77 dev flannel.1 dst 192.0.2.2")])
+            .expect([Outcome("dropped"), Cause("tunnel-no-peer")])
+            .expect([Says("nearest entry: 02:42:00:00:02:77 dst 192.0.2.2, the only one")])
+            .repair([Run("node-a", "bridge fdb add 02:42:00:00:02:00 dev flannel.1 dst 192.0.2.2")]),
+        Scenario::new("tunnel-entry-misplaced", "The far node's FDB entry is on an earlier overlay's device.", TO_WEB)
+            .stage([IPTABLES, Run("node-a", "bridge fdb del 02:42:00:00:02:00 dev flannel.1")])
+            .stage([Ip("node-a", "link add flannel.2 type vxlan id 2 dstport 8472 nolearning")])
+            .stage([Run("node-a", "bridge fdb add 02:42:00:00:02:00 dev flannel.2 dst 192.0.2.2")])
+            .expect([Outcome("dropped"), Cause("tunnel-no-peer"), Says("dst 192.0.2.2, but it is on flannel.2")])
+            .repair([Run("node-a", "bridge fdb add 02:42:00:00:02:00 dev flannel.1 dst 192.0.2.2")]),
         Scenario::new("tunnel-mac-changed", "udev has given the far flannel.1 another MAC.", TO_WEB)
             .stage([IPTABLES, Ip("node-b", "link set flannel.1 address 02:42:00:00:02:99")])
             .expect([
@@ -54,6 +66,19 @@ pub fn all() -> Vec<Scenario> {
             ],
         ),
         other_tunnel("wireguard", "The overlay is WireGuard.", [Do(wireguard)]),
+        Scenario::new(
+            "wireguard-not-allowed",
+            "A peer's allowed IPs have its node's address, and not its pods'.",
+            TO_WEB,
+        )
+        .guest_only()
+        .stage(NO_VXLAN)
+        .stage([Do(wireguard), Do(|lab| allow_to_node_b(lab, "192.0.2.2/32,10.42.2.0/32"))])
+        .stage(ROUTES_BY_TUNNEL)
+        .expect([Outcome("dropped"), NoCause, EndsIn("node-a")])
+        .expect([Says("nearest peer: the one at 192.0.2.2:51820, but destination 10.42.2.10 is not in 10.42.2.0/32")])
+        .first_line("no peer of tunnel has 10.42.2.10 among its allowed IPs")
+        .repair([Do(|lab| allow_to_node_b(lab, "10.42.2.0/24"))]),
     ]
 }
 
@@ -82,4 +107,8 @@ fn wireguard(lab: &Lab) -> Result<()> {
         lab.run(node, "wg setconf tunnel wg.conf")?;
     }
     Ok(())
+}
+
+fn allow_to_node_b(lab: &Lab, networks: &str) -> Result<()> {
+    lab.run("node-a", &format!("sh -c 'wg set tunnel peer $(wg show tunnel peers) allowed-ips {networks}'")).map(drop)
 }

@@ -12,9 +12,10 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allowance, ApiService, Candidate, CiliumRule, Covering, Endpoint, Holders, IfIndex, IpsecPolicy, IpvsEntry, Link,
-    Listener, Mac, Namespace, NearMiss, Neighbour, NetnsId, Overlay, Private, Protocol, Proxy, ProxyProcess, Routing,
-    RuleMatch, ServerSocket, ServiceHint, ServicePort, TcFilter, VirtualServer,
+    Allowance, ApiService, Candidate, CiliumRule, Covering, Endpoint, ForwardingEntry, Holders, IfIndex, IpsecMiss,
+    IpsecPolicy, IpvsEntry, Link, Listener, Mac, Namespace, NearMiss, Neighbour, NetnsId, Overlay, Private, Protocol,
+    Proxy, ProxyProcess, Routing, RuleMatch, ServerSocket, ServiceHint, ServicePort, TcFilter, VirtualServer,
+    WireGuardPeer,
 };
 use crate::redact::walk;
 
@@ -78,6 +79,8 @@ questions! {
     RoutesTo { namespace: NetnsId, destination: IpAddr } -> Vec<Covering>;
     IpsecFor { namespace: NetnsId, protocol: Protocol, source: Endpoint, destination: Endpoint, mark: u32 }
         -> Vec<IpsecPolicy>;
+    /// For each direction, the policy that may have been meant for the packet, and failed on only one selector.
+    IpsecMissesFor { packet: IpsecFor } -> Vec<IpsecMiss>;
     NeighbourAt { namespace: NetnsId, device: IfIndex, address: IpAddr } -> Option<Neighbour>;
     /// The devices, in any namespace, that hold an address.
     HoldersOf { address: IpAddr } -> Holders;
@@ -85,6 +88,10 @@ questions! {
     HoldersOfMac { mac: Mac } -> Holders;
     /// The far nodes to which a vxlan device sends frames for a MAC, its default entries included.
     PeersOf { namespace: NetnsId, device: IfIndex, mac: Mac } -> Vec<IpAddr>;
+    /// For a MAC that a vxlan device has no entry for: the entry that may have been meant for it.
+    ForwardingMissFor { namespace: NetnsId, device: IfIndex, mac: Mac } -> Option<ForwardingEntry>;
+    /// The peer whose allowed IPs hold an address, or else come nearest to it. None if no peer has any of its family.
+    WireGuardPeerFor { namespace: NetnsId, device: IfIndex, address: IpAddr } -> Option<WireGuardPeer>;
     /// The sockets that listen on a port, at any address of either family.
     ListenersOn { namespace: NetnsId, protocol: Protocol, port: u16 } -> Vec<Listener>;
     /// Every port on which a socket takes what is sent to an address, in ascending order.

@@ -34,6 +34,7 @@ mod record;
 mod request;
 mod rule;
 mod state;
+mod tunnel_miss;
 
 pub use address::*;
 pub use allowance::*;
@@ -52,3 +53,4 @@ pub use record::*;
 pub use request::*;
 pub use rule::*;
 pub use state::*;
+pub use tunnel_miss::*;

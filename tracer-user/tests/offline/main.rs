@@ -15,3 +15,4 @@ mod show;
 mod snapshots;
 mod support;
 mod typed;
+mod wireguard;

@@ -121,6 +121,8 @@ sites! {
             "wg_packet_purge_staged_packets" => "its WireGuard peer never completed a handshake",
         ]
     }
+    /// WireGuard's choice of a peer, by the packet's destination.
+    WireGuardPeer { functions ["wg_xmit"] }
     /// The vxlan or geneve socket that is to decapsulate the packet.
     TunnelReceive {
         reasons [

@@ -202,6 +202,9 @@ structs! {
     Route { kind, prefix, table, gateway, device, device_name: Device, rule: RoutingRule }
     Covering { route, rules: RoutingRule }
     IpsecPolicy { way, source, destination, blocks }
+    IpsecMiss { way, source, destination, encrypts, unmet }
+    WireGuardPeer { endpoint, allowed, alone }
+    ForwardingEntry { device_name: Device, mac, node }
     Neighbour { mac, state: Public }
     Holder { namespace, device, device_name: Device, up }
     Holders { found, searched }
@@ -215,6 +218,7 @@ structs! {
 enums! {
     Routing { Found(route), Failed(errno) }
     IpsecWay { In, Forward, Out }
+    IpsecSelector { Source, Destination, SourcePort(port), DestinationPort(port), Protocol(protocol), Mark { value, mask } }
 }
 
 // Kubernetes.

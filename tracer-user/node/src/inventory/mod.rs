@@ -4,6 +4,7 @@
 
 mod descriptors;
 pub mod devices;
+mod forwarding_miss;
 mod generic_netlink;
 mod host_files;
 mod ipsec;
@@ -29,6 +30,7 @@ mod sockets;
 mod source;
 mod tc;
 mod time_limit;
+mod wireguard;
 
 use lasthop_model::{Answer, Question};
 

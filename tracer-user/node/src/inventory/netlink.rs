@@ -41,6 +41,23 @@ pub fn messages(mut datagram: &[u8]) -> impl Iterator<Item = Message<'_>> {
     })
 }
 
+/// A receive buffer that leaves nothing in freed memory, since WireGuard's answers hold keys.
+struct Wiped(Vec<u8>);
+
+impl Wiped {
+    fn wipe(&mut self) {
+        self.0.fill(0);
+        // This keeps the compiler from leaving out the writes to memory that is about to be freed.
+        std::hint::black_box(&mut self.0).clear();
+    }
+}
+
+impl Drop for Wiped {
+    fn drop(&mut self) {
+        self.wipe();
+    }
+}
+
 /// A netlink socket. It stays in the network namespace of the thread that opened it, and keeps that namespace alive.
 #[derive(Debug)]
 pub struct Netlink {
@@ -90,15 +107,15 @@ impl Netlink {
         rustix::net::send(&self.socket, &datagram, SendFlags::empty())?;
 
         let mut interrupted = false;
-        let mut buffer: Vec<u8> = Vec::with_capacity(DATAGRAM);
+        let mut buffer = Wiped(Vec::with_capacity(DATAGRAM));
         while awaited.is_some() {
-            buffer.clear();
+            buffer.wipe();
             rustix::io::retry_on_intr(|| {
-                rustix::net::recv(&self.socket, rustix::buffer::spare_capacity(&mut buffer), RecvFlags::empty())
+                rustix::net::recv(&self.socket, rustix::buffer::spare_capacity(&mut buffer.0), RecvFlags::empty())
             })?;
             // Answers to an earlier request that failed half-way may still be queued.
             let ours = |message: &Message<'_>| (message.sequence.wrapping_sub(first) as usize) < requests.len();
-            for message in messages(&buffer).filter(ours) {
+            for message in messages(&buffer.0).filter(ours) {
                 interrupted |= message.flags & NLM_F_DUMP_INTR != 0;
                 if message.kind != NLMSG_ERROR && message.kind != NLMSG_DONE {
                     each(message);

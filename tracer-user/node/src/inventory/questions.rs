@@ -9,7 +9,10 @@ use lasthop_model::{Answer, Question};
 use super::kubernetes::{Cluster, pod_ranges};
 use super::namespaces::Namespaces;
 use super::rules::Rulesets;
-use super::{devices, ipsec, ipvs, ipvs_connections, neighbours, procfs, routes, server_socket, sockets, tc};
+use super::{
+    devices, forwarding_miss, ipsec, ipvs, ipvs_connections, neighbours, procfs, routes, server_socket, sockets, tc,
+    wireguard,
+};
 
 /// Reads the answer from the node. Returns None if it cannot be read, which is not the same as the answer "no".
 pub fn answer(
@@ -48,12 +51,15 @@ fn read(
             routes::covering(&mut open(q.namespace)?.netlink(None)?, q.destination).map(Answer::RoutesTo)
         }
         Question::IpsecFor(q) => ipsec::policies(&open(q.namespace)?, q).map(Answer::IpsecFor),
+        Question::IpsecMissesFor(q) => ipsec::misses(&open(q.packet.namespace)?, &q.packet).map(Answer::IpsecMissesFor),
         Question::NeighbourAt(q) => {
             neighbours::neighbour(&mut open(q.namespace)?.netlink(None)?, q.device, q.address).map(Answer::NeighbourAt)
         }
         Question::PeersOf(q) => {
             neighbours::peers(&mut open(q.namespace)?.netlink(None)?, q.device, q.mac).map(Answer::PeersOf)
         }
+        Question::ForwardingMissFor(q) => forwarding_miss::find(&open(q.namespace)?, q).map(Answer::ForwardingMissFor),
+        Question::WireGuardPeerFor(q) => wireguard::peer(&open(q.namespace)?, q).map(Answer::WireGuardPeerFor),
         Question::ListenersOn(q) => {
             sockets::listeners(&open(q.namespace)?, q.protocol, q.port).map(Answer::ListenersOn)
         }

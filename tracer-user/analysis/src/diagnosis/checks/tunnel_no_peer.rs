@@ -1,5 +1,5 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
-use lasthop_model::{PeersOf, Stage};
+use lasthop_model::{Device, ForwardingEntry, ForwardingMissFor, Mac, PeersOf, Stage};
 
 pub const CHECK: Check = Check {
     id: "tunnel-no-peer",
@@ -23,8 +23,20 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
             device.name,
             case.packet()
         ),
-        evidence: vec![format!("its forwarding table has no entry for {mac}, and no default")],
+        evidence: [format!("its forwarding table has no entry for {mac}, and no default")]
+            .into_iter()
+            .chain(nearest_entry(case, device, mac))
+            .collect(),
         next: vec![case.command(&["bridge", "fdb", "show", "dev", &device.name])],
         ..Diagnosis::default()
+    })
+}
+
+fn nearest_entry(case: &Case<'_>, device: &Device, wanted: Mac) -> Option<String> {
+    let query = ForwardingMissFor { namespace: case.here(), device: device.index, mac: wanted };
+    let ForwardingEntry { device_name, mac, node } = case.facts.ask(query)?.as_ref()?;
+    Some(match *mac == wanted {
+        true => format!("nearest entry: {mac} dst {node}, but it is on {device_name}"),
+        false => format!("nearest entry: {mac} dst {node}, the only one whose MAC no neighbour on {device_name} has"),
     })
 }

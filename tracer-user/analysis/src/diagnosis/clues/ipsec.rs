@@ -2,22 +2,44 @@
 
 use super::{clue, decisive_clue};
 use crate::diagnosis::{Case, Diagnosis, words};
-use crate::journey::Remark;
+use crate::journey::{Remark, Trail};
 use lasthop_model::{DropSite, Facts, IpsecFor, IpsecPolicy, IpsecWay, RouteKind, Sighting};
+
+/// As `ip xfrm policy` prints it.
+pub(super) fn way_name(way: IpsecWay) -> &'static str {
+    match way {
+        IpsecWay::In => "in",
+        IpsecWay::Forward => "fwd",
+        IpsecWay::Out => "out",
+    }
+}
+
+pub(super) fn query(sighting: &Sighting) -> IpsecFor {
+    let (ip, namespace, mark) = (&sighting.headers.ip, sighting.namespace, sighting.state.mark);
+    IpsecFor { namespace, protocol: ip.protocol, source: ip.from(), destination: ip.to(), mark }
+}
+
+/// The directions whose policies a packet meets in the namespace where it ended.
+pub(super) fn ways(trail: &Trail<'_>) -> &'static [IpsecWay] {
+    let local = trail.last_route().is_some_and(|(route, _)| route.kind == RouteKind::Local);
+    match trail.input_device() {
+        None => &[IpsecWay::Out],
+        Some(_) if local => &[IpsecWay::In],
+        Some(_) => &[IpsecWay::Forward, IpsecWay::Out],
+    }
+}
 
 /// The policies on these ways that a packet cannot pass unencrypted, each as a sentence.
 pub fn policies(facts: &Facts, query: IpsecFor, ways: &[IpsecWay], packet: &str) -> Vec<String> {
     let place = facts.name(query.namespace);
     let met = facts.ask(query).into_iter().flatten().filter(|policy| ways.contains(&policy.way));
     met.map(|policy| {
-        let (way, effect) = match (policy.way, policy.blocks) {
-            (IpsecWay::In, true) => ("in", "blocks"),
-            (IpsecWay::Out, true) => ("out", "blocks"),
-            (IpsecWay::Forward, true) => ("fwd", "blocks"),
-            (IpsecWay::In, false) => ("in", "takes only an encrypted form of"),
-            (IpsecWay::Forward, false) => ("fwd", "takes only an encrypted form of"),
-            (IpsecWay::Out, false) => ("out", "needs a security association to encrypt"),
+        let effect = match (policy.way, policy.blocks) {
+            (_, true) => "blocks",
+            (IpsecWay::In | IpsecWay::Forward, false) => "takes only an encrypted form of",
+            (IpsecWay::Out, false) => "needs a security association to encrypt",
         };
+        let way = way_name(policy.way);
         let (source, destination) = (policy.source, policy.destination);
         format!("in {place}, the IPsec policy src {source} dst {destination} dir {way} {effect} {packet}")
     })
@@ -29,19 +51,12 @@ pub fn in_the_way<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     if case.dropping_rule().is_some() || last.headers.encrypted {
         return None;
     }
-    let (ip, namespace, mark) = (&last.headers.ip, case.here(), last.state.mark);
-    let query = IpsecFor { namespace, protocol: ip.protocol, source: ip.from(), destination: ip.to(), mark };
-    let local = trail.last_route().is_some_and(|(route, _)| route.kind == RouteKind::Local);
+    let (ip, query) = (&last.headers.ip, query(last));
     let evidence = if case.finding.remark == Some(Remark::Unanswered) {
         let answer = IpsecFor { source: ip.to(), destination: ip.from(), mark: 0, ..query };
         policies(case.facts, answer, &[IpsecWay::Out], "the answer")
     } else {
-        let ways: &[IpsecWay] = match trail.input_device() {
-            None => &[IpsecWay::Out],
-            Some(_) if local => &[IpsecWay::In],
-            Some(_) => &[IpsecWay::Forward, IpsecWay::Out],
-        };
-        policies(case.facts, query, ways, &case.packet())
+        policies(case.facts, query, ways(trail), &case.packet())
     };
     let commands = [&["ip", "xfrm", "policy"][..], &["cat", "/proc/net/xfrm_stat"]];
     let next = commands.map(|command| case.command(command)).into();
@@ -73,9 +88,7 @@ pub fn escaped_by_snat<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     };
     let &[before, after] = case.trail.sightings.windows(2).rfind(translated)? else { return None };
     let encrypting = |sighting: &Sighting| -> Option<Option<&IpsecPolicy>> {
-        let (ip, namespace, mark) = (&sighting.headers.ip, sighting.namespace, sighting.state.mark);
-        let query = IpsecFor { namespace, protocol: ip.protocol, source: ip.from(), destination: ip.to(), mark };
-        Some(case.facts.ask(query)?.iter().find(|policy| policy.way == IpsecWay::Out && !policy.blocks))
+        Some(case.facts.ask(query(sighting))?.iter().find(|policy| policy.way == IpsecWay::Out && !policy.blocks))
     };
     let policy = encrypting(before)??;
     encrypting(after)?.is_none().then_some(())?;

@@ -3,6 +3,7 @@
 //! A clue states what was seen or read, and names no cause. So it may be given for a fault that nobody foresaw.
 
 mod ipsec;
+mod ipsec_miss;
 mod ipvs;
 mod links;
 mod looping;
@@ -13,6 +14,7 @@ mod other_routes;
 mod replies;
 mod routing;
 mod tunnels;
+mod wireguard;
 
 pub(crate) use ipsec::escaped_by_snat;
 pub use ipsec::policies as ipsec_policies;
@@ -39,11 +41,13 @@ const CLUES: &[Clue] = &[
     ipvs::draining_backend,
     tunnels::never_wrapped,
     tunnels::not_unwrapped,
+    wireguard::no_peer,
     routing::source_refused,
     routing::loopback_source,
     ipsec::in_the_way,
     ipsec::not_decrypted,
     ipsec::escaped_by_snat,
+    ipsec_miss::nearest_policy,
     routing::sent_away,
     routing::address_held_twice,
     links::broken,
