@@ -103,6 +103,26 @@ impl<'a> ControlPlane<'a> {
         self.apply(&format!("/apis/discovery.k8s.io/v1/namespaces/shop/endpointslices/{name}"), slice)
     }
 
+    /// Makes or changes a NetworkPolicy in `shop`.
+    pub fn policy(&self, name: &str, spec: Value) -> Result<()> {
+        let policy = json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "spec": spec});
+        self.apply(&format!("/apis/networking.k8s.io/v1/namespaces/shop/networkpolicies/{name}"), policy)
+    }
+
+    /// Gives the user `guest` these RBAC rules, in place of any that it had.
+    pub fn allow_guest(&self, rules: Value) -> Result<()> {
+        const GROUP: &str = "rbac.authorization.k8s.io";
+        let version = format!("{GROUP}/v1");
+        let role = json!({"apiVersion": version, "kind": "ClusterRole", "rules": rules});
+        self.apply(&format!("/apis/{version}/clusterroles/guest"), role)?;
+        let binding = json!({
+            "apiVersion": version, "kind": "ClusterRoleBinding",
+            "roleRef": {"apiGroup": GROUP, "kind": "ClusterRole", "name": "guest"},
+            "subjects": [{"apiGroup": GROUP, "kind": "User", "name": "guest"}],
+        });
+        self.apply(&format!("/apis/{version}/clusterrolebindings/guest"), binding)
+    }
+
     fn apply(&self, path: &str, mut object: Value) -> Result<()> {
         object["metadata"]["name"] = path.rsplit('/').next().into();
         let how = "-X PATCH -H 'Content-Type: application/apply-patch+yaml'";

@@ -6,6 +6,7 @@ mod cri;
 mod harness;
 mod ipvs;
 mod pods;
+mod policies;
 mod services;
 
 use std::env;
@@ -28,6 +29,7 @@ fn main() -> std::process::ExitCode {
         Test::new("proxy::iptables", || services::with_real_proxy("iptables")).native_only(),
         Test::new("proxy::nftables", || services::with_real_proxy("nftables")).native_only(),
         Test::new("api::in_trouble", services::with_an_api_in_trouble).native_only(),
+        Test::new("api::policies", policies::from_the_api).native_only(),
         Test::new("hints::service_cidr", services::with_a_service_range).native_only(),
         Test::new("pods::containerd", pods::under_containerd).native_only(),
         Test::new("pods::cri_o_files", pods::from_cri_o_files).native_only(),

@@ -12,9 +12,9 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allowance, ApiService, Candidate, CiliumRule, Covering, Endpoint, ForwardingEntry, Holders, IfIndex, IpsecMiss,
-    IpsecPolicy, IpvsEntry, Link, Listener, Mac, Namespace, NearMiss, Neighbour, NetnsId, Overlay, Private, Protocol,
-    Proxy, ProxyProcess, Routing, RuleMatch, ServerSocket, ServiceHint, ServicePort, TcFilter, VirtualServer,
+    Allowance, ApiPolicy, ApiService, Candidate, CiliumRule, Covering, Endpoint, ForwardingEntry, Holders, IfIndex,
+    IpsecMiss, IpsecPolicy, IpvsEntry, Link, Listener, Mac, Namespace, NearMiss, Neighbour, NetnsId, Overlay, Private,
+    Protocol, Proxy, ProxyProcess, Routing, RuleMatch, ServerSocket, ServiceHint, ServicePort, TcFilter, VirtualServer,
     WireGuardPeer,
 };
 use crate::redact::walk;
@@ -129,6 +129,8 @@ questions! {
     ServiceHintsFor { address: IpAddr } -> Vec<ServiceHint>;
     /// The Service with this ClusterIP. There is no answer without a kubeconfig.
     ServiceInApi { address: IpAddr } -> Option<ApiService>;
+    /// The NetworkPolicy `namespace/name`. There is no answer without a kubeconfig.
+    PolicyInApi { name: Private } -> Option<ApiPolicy>;
     /// The labels of one of Cilium's security identities, from its agent.
     CiliumLabelsOf { identity: u32 } -> Vec<Private>;
     /// The policy rules that Cilium's agent enforces for the local pod with this address.

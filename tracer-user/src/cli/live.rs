@@ -47,7 +47,7 @@ pub struct Common {
     /// The cluster's Service range, to know a Service address that has no rule
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = service_range, help_heading = "Kubernetes")]
     pub service_cidr: Vec<IpNet>,
-    /// Ask the API server for Services' endpoints, for one second at most [trace's default: $KUBECONFIG]
+    /// Ask the API server for endpoints and NetworkPolicies, for one second at most [trace's default: $KUBECONFIG]
     #[arg(long, value_name = "FILE", help_heading = "Kubernetes")]
     pub kubeconfig: Option<PathBuf>,
     /// Create this file once the probes are attached

@@ -18,11 +18,12 @@ mod linkerd;
 mod matched;
 mod podman;
 mod policy;
+mod policy_text;
 pub mod portmap;
 mod tailscale;
 mod ufw;
 
-use lasthop_model::{Facts, Rule, Sighting};
+use lasthop_model::{Facts, NetnsId, Rule, Sighting};
 
 pub use self::claim::{Change, Claim, Fix, Object, Ownership, Role};
 pub use self::matched::Matched;
@@ -58,16 +59,26 @@ pub fn of(trail: &Trail<'_>, sighting: &Sighting, facts: &Facts) -> Option<Owner
 
 /// A sentence for each network policy that let a packet pass.
 pub fn allowing_policies(trail: &Trail<'_>, facts: &Facts) -> Vec<String> {
+    let sentence = |(namespace, policy, way)| format!("in {}, {policy} allows this {way}", facts.name(namespace));
+    allowing(trail, facts).into_iter().map(sentence).collect()
+}
+
+/// What the API has for the network policies that let a packet pass.
+pub(crate) fn allowing_policy_texts(trail: &Trail<'_>, facts: &Facts) -> Vec<String> {
+    policy_text::lines(facts, allowing(trail, facts).iter().map(|(_, policy, way)| (policy, *way)))
+}
+
+fn allowing(trail: &Trail<'_>, facts: &Facts) -> Vec<(NetnsId, Object, Way)> {
     // Every healthy flow comes here, so its other rules are left undecoded.
     let may_allow = |rule: &Rule| kube_router::is_allow(rule) || calico::may_follow_an_allow(rule);
     let rules = trail.sightings.iter().filter(|one| one.rule().is_some_and(|found| may_allow(&found.rule)));
-    let sentences = rules.filter_map(|sighting| {
+    let policies = rules.filter_map(|sighting| {
         let claim = of(trail, sighting, facts)?.claim;
         let Role::Allows(way) = claim.role else { return None };
-        Some(format!("in {}, {} allows this {way}", facts.name(sighting.namespace), claim.objects.first()?))
+        Some((sighting.namespace, claim.objects.into_iter().next()?, way))
     });
     // kube-router has a bridged packet pass a pod's chain twice.
-    let mut sentences: Vec<String> = sentences.collect();
-    sentences.dedup();
-    sentences
+    let mut policies: Vec<_> = policies.collect();
+    policies.dedup();
+    policies
 }

@@ -6,7 +6,7 @@ use std::fmt;
 
 use lasthop_model::{Allowance, AllowancesIn, Direction, Ip, Wanted};
 
-use super::{Claim, Fix, Matched, Object, Role, cilium};
+use super::{Claim, Fix, Matched, Object, Role, cilium, policy_text};
 use crate::diagnosis::{commands, kubernetes};
 use crate::journey::Trail;
 
@@ -16,8 +16,8 @@ pub const CALICO_GLOBAL: &str = "GlobalNetworkPolicy";
 
 pub const ALLOW_IT: &str = "What a policy selects gets only what some policy allows, so allow this traffic in one.";
 
-/// How many policies a verdict gives commands for.
-const MOST_SHOWN: usize = 3;
+/// How many policies a verdict gives commands for, and quotes.
+pub const MOST_SHOWN: usize = 3;
 
 /// As seen from the pod that a policy selects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +65,8 @@ pub fn allowed(way: Way, policy: Option<Object>) -> Claim {
 /// For a rule of a policy's own that denies the packet.
 pub fn denied(matched: &Matched<'_>, way: Way, policy: Selecting<'_>) -> Claim {
     let reason = format!("{policy} denies {way} {}", traffic(matched.ip(), way));
-    claim(matched, reason, Vec::new(), vec![policy], "Narrow that deny rule, or allow the traffic ahead of it.")
+    let evidence = policy_text::lines(matched.facts, policy.policy.iter().map(|named| (named, way)));
+    claim(matched, reason, evidence, vec![policy], "Narrow that deny rule, or allow the traffic ahead of it.")
 }
 
 /// For the rule that stops what none of `selecting` allowed. `is_for_this_way` leaves out the rules for the other
@@ -101,8 +102,10 @@ pub fn not_allowed(
         _ => format!("{leading} {verdict}; the {} other policies that apply do not allow it either", others.len()),
     };
     let unwritten = "a policy's rule may not be on the node if it selects no pod, or is for the other address family";
-    let evidence = nearest.and_then(nearest_rule).or(has_no_rule.then(|| unwritten.to_owned()));
-    claim(matched, reason, evidence.into_iter().collect(), selecting, ALLOW_IT)
+    let mut evidence = Vec::from_iter(nearest.and_then(nearest_rule).or(has_no_rule.then(|| unwritten.to_owned())));
+    let named = [leading].into_iter().chain(others).filter_map(|one| Some((one.policy.as_ref()?, way)));
+    evidence.extend(policy_text::lines(matched.facts, named));
+    claim(matched, reason, evidence, selecting, ALLOW_IT)
 }
 
 fn allowances<'a>(matched: &Matched<'a>, selecting: &[Selecting<'_>]) -> Option<&'a Vec<Allowance>> {

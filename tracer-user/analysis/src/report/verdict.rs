@@ -25,6 +25,8 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
     let doubt = doubt.or_else(|| awaits_retransmission(case, setting).then_some(Doubt::BeforeRetransmission));
     let (judged, server) = answer(case, setting, if doubt.is_some() { Outcome::Unknown } else { found });
     let name = server.as_deref().unwrap_or(summary::ANY_SERVER);
+    // The API is asked about the Service first, so that a policy which is slow to come costs only its own line.
+    let about_the_service = if doubt.is_none() { diagnosis::service::evidence(case) } else { Vec::new() };
     let (cause, mut diagnosis) = match (doubt, found) {
         (Some(doubt), _) => {
             (None, Diagnosis { summary: summary::doubtful(case, packet, doubt), ..Diagnosis::default() })
@@ -43,11 +45,16 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
     };
     if doubt.is_none() {
         diagnosis.evidence.extend(evidence::answers(case));
-        diagnosis.evidence.extend(diagnosis::service::evidence(case));
+        diagnosis.evidence.extend(about_the_service);
         let request = case.journey.going(Direction::Request).next();
         diagnosis
             .evidence
             .extend(request.into_iter().flat_map(|request| owners::allowing_policies(request, case.facts)));
+        // For a lost flow, only the policies that stopped it are quoted.
+        let delivered = request.filter(|_| found == Outcome::Delivered);
+        diagnosis
+            .evidence
+            .extend(delivered.into_iter().flat_map(|request| owners::allowing_policy_texts(request, case.facts)));
         diagnosis.next.extend(summary::watch_command(case));
     }
     if diagnosis.deciding.and_then(Sighting::rule).is_some_and(|rule| rule.basis == Basis::Inferred) {

@@ -227,10 +227,15 @@ structs! {
     Proxy { mode, cluster_ips, service_range, pod_network, api_address, ports }
     CiliumRule { ingress, kind: Public, namespace, name, protocol, ports, allows, denies }
     ApiService { name: Name, ports, selective }
+    ApiPolicy { pods, ingress, egress }
+    PolicyRule { peers, ports }
+    LabelTest { key, values, negated }
 }
 
 enums! {
     ProxyMode { Iptables, Nftables, Ipvs }
+    PolicyPeer { Pods { namespaces, pods }, Block { network, except } }
+    PolicyPort { Any { protocol }, Range { protocol, first, last }, Named { protocol, name } }
     ProxyProcess { Running { pid, mode }, StandIn { pid, program: Process }, Absent { everywhere } }
     ServiceHint { Range { network }, Environment { traced } }
     Overlay {

@@ -124,12 +124,12 @@ pub static COMMENTS: Words = Words::new(
 /// The words of lasthop's notes on what it could not observe and on what it added, and of the errors that they quote.
 pub static MESSAGES: Words = Words::new(
     "--despite-nfqueue --read-only -n accepts allocate answer answered api are argument as ask at backend be btf busy \
-    cache cannot certificate change changed connection context could credentials current delivery denied descriptors \
+    cache cannot certificate change changed connection contents context could credentials current delivery denied descriptors \
     device did direct directory does dropped during endpointslices entries error events exists failed file files \
-    flag flow flows folder freed function gets gives half handle have here hooks hop inferred interrupted ip_vs \
+    flag flow flows folder freed function get gets gives half handle have here hooks hop inferred interrupted ip_vs \
     iptables iptables-nft ipvs it its json kernel kprobes kubeconfig leaves legacy limit links linux list loaded \
     lost low many may memory missed missing module more names namespace namespaces need neighbour netdev netfilter \
-    nf_conntrack nf_tables nfqueue nftables objects one only open opened openvswitch operation os others out over \
+    networkpolicies nf_conntrack nf_tables nfqueue nftables objects one only open opened openvswitch operation os others out over \
     packet permission permitted pin probe probed processor programs raise read reason receiving refused resource \
     room routing ruleset runs runtime s scheduling second server settings shed shows skipped so sockets some stands \
     start status such supported tc tcx texts than that them timed too took trace tracepoint tracing tunnelling turn \

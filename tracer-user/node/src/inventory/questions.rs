@@ -93,6 +93,7 @@ fn read(
         Question::ProxyProcessIn(q) => Ok(Answer::ProxyProcessIn(cluster.proxy_process(q.namespace))),
         Question::ServiceHintsFor(q) => Ok(Answer::ServiceHintsFor(cluster.hints(q.address))),
         Question::ServiceInApi(q) => known(cluster.service_in_api(q.address)).map(Answer::ServiceInApi),
+        Question::PolicyInApi(q) => known(cluster.policy_in_api(&q.name.0)).map(Answer::PolicyInApi),
         Question::CiliumLabelsOf(q) => cluster.cilium.labels(q.identity).map(Answer::CiliumLabelsOf),
         Question::CiliumRulesAt(q) => cluster.cilium.rules(q.address).map(Answer::CiliumRulesAt),
         Question::PodRangesIn(q) => pod_ranges::read(&open(q.namespace)?).map(Answer::PodRangesIn),

@@ -6,7 +6,7 @@ mod reasons;
 use lasthop_model::{CiliumLabelsOf, CiliumRule, CiliumRulesAt, DropNote, Facts, Ip};
 
 use super::policy::{self, Way};
-use super::{Claim, Fix, Object, Ownership, Role};
+use super::{Claim, Fix, Object, Ownership, Role, policy_text};
 use crate::diagnosis::{commands, kubernetes, words};
 use crate::journey::Trail;
 
@@ -123,7 +123,9 @@ fn not_allowed(ip: &Ip, way: Way, facts: &Facts) -> Claim {
         format!("rules only for {}", kubernetes::list(ports.into_iter()))
     };
     let reason = format!("{nearest} does not allow {way} {}: it has {miss}", policy::traffic(ip, way));
-    blame(reason, Vec::new(), rules.into_iter().map(|(policy, _)| policy), policy::ALLOW_IT)
+    let policies = distinct(rules.into_iter().map(|(policy, _)| policy));
+    let evidence = policy_text::lines(facts, policies.iter().map(|policy| (policy, way)));
+    blame(reason, evidence, policies, policy::ALLOW_IT)
 }
 
 /// The agent merges all policies' rules for a port, so those that allow are listed beside the one that denies.

@@ -1,27 +1,32 @@
-//! Services and their endpoints, from the API server. All requests together get one second, and after
-//! the first failure no more are made.
+//! Services, their endpoints and NetworkPolicies, from the API server. All requests together get one second. After the
+//! first failure for Services no more are made for those, and likewise for policies.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
 use super::https::Server;
 use super::kubeconfig::Kubeconfig;
+use super::network_policy;
 use super::proxy::protocol_named;
 use crate::inventory::time_limit::within;
-use lasthop_model::{ApiService, Endpoint, ServicePort};
+use lasthop_model::{ApiPolicy, ApiService, Endpoint, ServicePort};
 
 const TIME_LIMIT: Duration = Duration::from_secs(1);
 const SERVICES: &str = "/api/v1/services?resourceVersion=0";
 
 pub struct Api {
-    /// The server, or the reason why it is no longer asked.
+    /// The server, or the reason why it is no longer asked for Services.
     server: Result<Arc<Server>, String>,
+    /// The same for policies, which a user may be refused alone.
+    policy_server: Result<Arc<Server>, String>,
     time_left: Duration,
+    policies: FxHashMap<String, Option<ApiPolicy>>,
+    policy_was_wanted: bool,
     every_service: Option<Arc<[Value]>>,
     known: FxHashMap<IpAddr, Option<ApiService>>,
 }
@@ -37,11 +42,37 @@ impl Api {
         // A request outlasts the time limit, so that a slow server is always reported with the same message.
         let server = config.and_then(|config| Server::new(config, 2 * TIME_LIMIT));
         let server = server.map(Arc::new).map_err(|error| format!("the kubeconfig cannot be used: {error:#}"));
-        Self { server, time_left: TIME_LIMIT, every_service: None, known: FxHashMap::default() }
+        Self {
+            policy_server: server.clone(),
+            server,
+            policies: FxHashMap::default(),
+            policy_was_wanted: false,
+            time_left: TIME_LIMIT,
+            every_service: None,
+            known: FxHashMap::default(),
+        }
     }
 
     pub fn trouble(&self) -> Option<&str> {
         self.server.as_ref().err().map(String::as_str)
+    }
+
+    pub fn policy_trouble(&self) -> Option<&str> {
+        self.policy_server.as_ref().err().filter(|_| self.policy_was_wanted).map(String::as_str)
+    }
+
+    /// The NetworkPolicy `namespace/name`, if there is one. The outer None means that the API could not be asked.
+    pub fn policy(&mut self, name: &str) -> Option<Option<ApiPolicy>> {
+        if let Some(known) = self.policies.get(name) {
+            return Some(known.clone());
+        }
+        // The name comes from a rule's comment, and must not lead to another path.
+        let (namespace, short) =
+            name.split_once('/').filter(|parts| is_object_name(parts.0) && is_object_name(parts.1))?;
+        let path = format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies/{short}");
+        self.policy_was_wanted = true;
+        let found = request(&mut self.policy_server, &mut self.time_left, move |server| policy(server, &path))?;
+        Some(self.policies.entry(name.to_owned()).or_insert(found).clone())
     }
 
     /// The Service that has this ClusterIP, if any. The outer None means that the API could not be asked.
@@ -88,11 +119,39 @@ impl Api {
     }
 
     fn list(&mut self, path: &str) -> Option<Arc<[Value]>> {
-        let (server, path, began) = (self.server.as_ref().ok()?.clone(), path.to_owned(), Instant::now());
-        let answer = within(self.time_left, move || list(&server, &path));
-        self.time_left = self.time_left.saturating_sub(began.elapsed());
-        let answer = answer.unwrap_or_else(|| Err(anyhow!("it did not answer within the one second that it gets")));
-        answer.map_err(|error| self.server = Err(format!("the API server cannot be used: {error:#}"))).ok()
+        let path = path.to_owned();
+        request(&mut self.server, &mut self.time_left, move |server| list(server, &path))
+    }
+}
+
+/// Runs `ask` in the time that is left. If that fails, the reason takes the place of the server.
+fn request<T: Send + 'static>(
+    server: &mut Result<Arc<Server>, String>,
+    time_left: &mut Duration,
+    ask: impl FnOnce(&Server) -> Result<T> + Send + 'static,
+) -> Option<T> {
+    let (asked, began) = (server.as_ref().ok()?.clone(), Instant::now());
+    let answer = (!time_left.is_zero()).then(|| within(*time_left, move || ask(&asked))).flatten();
+    *time_left = time_left.saturating_sub(began.elapsed());
+    let answer = answer.unwrap_or_else(|| Err(anyhow!("it did not answer within the one second that it gets")));
+    answer.map_err(|error| *server = Err(format!("the API server cannot be used: {error:#}"))).ok()
+}
+
+fn is_object_name(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+}
+
+fn policy(server: &Server, path: &str) -> Result<Option<ApiPolicy>> {
+    let (status, body) = server.get(path)?;
+    let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+    match status {
+        200 => network_policy::parse(&answer).map(Some).context("its answer is not a policy that lasthop can read"),
+        // A server that is not Kubernetes' answers 404 too, but does not name the kind.
+        404 if answer["details"]["kind"] == "networkpolicies" => Ok(None),
+        401 => bail!("it refused the kubeconfig's credentials"),
+        403 => bail!("the kubeconfig's user may not get NetworkPolicies"),
+        status => bail!("it answered with HTTP status {status}"),
     }
 }
 

@@ -5,6 +5,7 @@ mod cilium;
 mod environment;
 mod https;
 mod kubeconfig;
+mod network_policy;
 mod overlay;
 pub(super) mod pod_ranges;
 mod proxy;
@@ -30,7 +31,9 @@ use super::rules::Rulesets;
 use super::source::Source;
 use crate::client::ServiceName;
 use lasthop_analysis::owners::kube_proxy::ProxyRules;
-use lasthop_model::{ApiService, Call, Family, NetnsId, Overlay, Proxy, ProxyProcess, ServiceHint, ServicePort};
+use lasthop_model::{
+    ApiPolicy, ApiService, Call, Family, NetnsId, Overlay, Proxy, ProxyProcess, ServiceHint, ServicePort,
+};
 
 /// How long a summary of kube-proxy's rules is reused before they are read again.
 const RULES_MAX_AGE: Duration = Duration::from_secs(1);
@@ -110,6 +113,11 @@ impl Cluster {
         self.api.as_mut()?.service_at(address)
     }
 
+    /// The NetworkPolicy `namespace/name`, if there is one. The outer None means that the API could not be asked.
+    pub(super) fn policy_in_api(&mut self, name: &str) -> Option<Option<ApiPolicy>> {
+        self.api.as_mut()?.policy(name)
+    }
+
     /// The signs that an address is a pod's, and should be reached through a tunnel.
     pub(super) fn overlays(&mut self, rules: &mut Rulesets, netns: &Netns, to: IpAddr) -> io::Result<Vec<Overlay>> {
         let pods = self.proxy_rules(rules, netns, to).and_then(|proxy_rules| proxy_rules.pod_network);
@@ -120,8 +128,10 @@ impl Cluster {
     pub fn take_troubles(&mut self, namespaces: &Namespaces) -> Vec<String> {
         let pods = namespaces.pod_trouble().map(|why| format!("some pods' names are missing: {why}"));
         let api = self.api.as_ref().and_then(Api::trouble).map(|why| format!("Services' endpoints are missing: {why}"));
+        let policies = self.api.as_ref().and_then(Api::policy_trouble);
+        let policies = policies.map(|why| format!("the contents of NetworkPolicies are missing: {why}"));
         let news: Vec<String> =
-            pods.into_iter().chain(api).filter(|trouble| !self.reported.contains(trouble)).collect();
+            pods.into_iter().chain(api).chain(policies).filter(|trouble| !self.reported.contains(trouble)).collect();
         self.reported.extend_from_slice(&news);
         news
     }
