@@ -76,6 +76,9 @@ pub mod flag {
     pub const OUTLINED: u8 = 64;
 }
 
+/// The [`Sighting::flow`] of every ARP and NDP frame that is followed.
+pub const LOOKUPS: u64 = 0;
+
 /// Enough for IPv6 in geneve with options in IPv6, or for an ICMP error that quotes vxlan.
 pub const HEADER_BYTES: usize = 192;
 pub const NAME_BYTES: usize = 16;

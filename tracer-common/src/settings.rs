@@ -70,6 +70,8 @@ pub struct Counters {
     pub shed: u64,
     /// Tuples that were learnt for reported flows. Each may push an older one out.
     pub learnt: u64,
+    /// ARP and NDP frames about a next hop that were not followed, because too many came.
+    pub unfollowed_lookups: u64,
 }
 
 /// For how many nanoseconds after a process has accepted or read a followed flow its own new flows are followed too.

@@ -1,4 +1,4 @@
-//! Knowing a UDP tunnel by its shape, on whatever port. Both sides must agree on where the inner packet starts.
+//! Knowing a tunnel by its shape, on whatever port. Both sides must agree on where the inner packet starts.
 
 const ETHERNET: usize = 14;
 const HEADER: usize = 8;
@@ -23,6 +23,18 @@ pub const fn shape(header: &[u8; HEADER]) -> Option<(Shape, usize)> {
         Some((Shape::Vxlan, HEADER + ETHERNET))
     } else {
         None
+    }
+}
+
+/// From the first bytes of a GRE header: where its inner IP header would start, and whether that is in an Ethernet frame.
+#[inline(always)]
+pub const fn gre([flags, version, kind @ ..]: [u8; 4]) -> Option<(usize, bool)> {
+    // A checksum, a key and a sequence number take a word each.
+    let length = 4 + ((flags >> 7) + (flags >> 5 & 1) + (flags >> 4 & 1)) as usize * 4;
+    match (version, u16::from_be_bytes(kind)) {
+        (0, 0x0800 | 0x86dd) => Some((length, false)),
+        (0, 0x6558) => Some((length + ETHERNET, true)),
+        _ => None,
     }
 }
 

@@ -7,7 +7,7 @@ use crate::kernel::{Device, Skb, field, field_into, now, read_into};
 use crate::packets::Packet;
 use crate::place::{INET, INET6, Place};
 use crate::shared::{offset, only_losses};
-use crate::{history, ring};
+use crate::{history, lookups, ring};
 
 /// Lets `fill` write an event about a packet: to its flow's history if the flow has one, and otherwise to the ring.
 #[inline(always)]
@@ -39,6 +39,7 @@ pub fn sighting(skb: Skb, packet: &mut Packet, place: &Place, stage: u8) {
         |event: &mut Sighting, packet| {
             describe(event, skb, packet, place);
             event.stage = stage;
+            lookups::await_next_hop(event, place);
         },
     );
 }
@@ -51,7 +52,7 @@ pub fn describe(event: &mut Sighting, skb: Skb, packet: &Packet, place: &Place) 
     event.fingerprint = packet.fingerprint;
     field_into(&mut event.mark, skb.0, offset!(skb_mark));
 
-    let (head, header) = (skb.head(), skb.network_header(place.arriving));
+    let (head, header) = (skb.head(), skb.network_header(place.arriving) + u64::from(place.tags));
     let linear = (head + u64::from(field::<u32>(skb.0, offset!(skb_tail)))).wrapping_sub(header) as u32;
     event.length = linear.wrapping_add(field(skb.0, offset!(skb_data_len)));
     event.captured = linear.min(HEADER_BYTES as u32) as u16;

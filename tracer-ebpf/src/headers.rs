@@ -12,6 +12,7 @@ pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 const IPV6: u8 = 41;
 const FRAGMENT: u8 = 44;
+const GRE: u8 = 47;
 pub const ESP: u8 = 50;
 const ICMPV6: u8 = 58;
 /// The third word of an IPv4 address in its IPv6 form.
@@ -65,6 +66,8 @@ pub enum Role {
     Error,
     /// UDP whose payload starts as WireGuard's data does.
     WireGuard,
+    /// ARP, or NDP's solicitation or advertisement.
+    Lookup,
     LaterFragment,
 }
 
@@ -75,6 +78,7 @@ pub struct Layer {
     pub next: u64,
     /// A hash of fields that NAT leaves alone, and that tell a retransmission from its original.
     pub fingerprint: u32,
+    /// TCP's sequence number; for a lookup, the last 32 bits of the address that it is about.
     pub sequence: u32,
     pub id: u32,
     pub tcp_flags: u8,
@@ -151,9 +155,21 @@ impl Layer {
             UDP => self.udp(transport),
             ICMP | ICMPV6 => self.icmp(transport),
             IPIP | IPV6 => self.role = Role::Tunnel,
+            GRE => self.gre(transport),
             _ => {}
         }
         true
+    }
+
+    /// Reads the ARP message at `address`. False unless it is a request or a reply, for IPv4 over Ethernet.
+    #[inline(always)]
+    pub fn parse_arp(&mut self, address: u64) -> bool {
+        const REQUEST: u64 = u64::from_ne_bytes([0, 1, 8, 0, 6, 4, 0, 1]);
+        const REPLY: u64 = u64::from_ne_bytes([0, 1, 8, 0, 6, 4, 0, 2]);
+        let (start, sender, target): (u64, u32, u32) = (read(address), read(address + 14), read(address + 24));
+        (self.role, self.sequence) = (Role::Lookup, if start == REQUEST { target } else { sender });
+        self.fingerprint = mix(mix((start >> 32) as u32, sender), target);
+        matches!(start, REQUEST | REPLY)
     }
 
     /// Returns the transport header's address, and the fragment's offset.
@@ -240,15 +256,29 @@ impl Layer {
     }
 
     #[inline(always)]
+    fn gre(&mut self, address: u64) {
+        if let Some((inner, framed)) = tunnel::gre(read(address))
+            && (!framed || tunnel::begins_ip(read(address + inner as u64 - 2)))
+        {
+            (self.role, self.next) = (Role::Tunnel, address + inner as u64);
+        }
+    }
+
+    #[inline(always)]
     fn icmp(&mut self, address: u64) {
+        // No echo has this id, so redirects and neighbour discovery never join a ping's flow.
+        const NO_ECHO: u32 = 1 << 16;
         let [kind, _, _, _, id_high, id_low, high, low]: [u8; 8] = read(address);
         let id = u32::from(u16::from_be_bytes([id_high, id_low]));
         match (self.tuple.protocol as u8, kind) {
             (ICMP, 8) | (ICMPV6, 128) => self.tuple.source_port = id,
             (ICMP, 0) | (ICMPV6, 129) => self.tuple.destination_port = id,
             (ICMP, 3 | 11 | 12) | (ICMPV6, 1..=4) => (self.role, self.next) = (Role::Error, address + 8),
-            // No echo has this id, so redirects and neighbour discovery never join a ping's flow.
-            _ => self.tuple.source_port = 1 << 16,
+            (ICMPV6, 135 | 136) => {
+                (self.role, self.sequence, self.tuple.source_port) = (Role::Lookup, read(address + 20), NO_ECHO);
+                self.fingerprint = mix(self.fingerprint, self.sequence);
+            }
+            _ => self.tuple.source_port = NO_ECHO,
         }
         self.fingerprint = mix(self.fingerprint, u32::from_be_bytes([kind, 0, high, low]));
     }

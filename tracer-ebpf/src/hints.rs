@@ -10,6 +10,7 @@ use crate::shared::add;
 const BUFFER_BITS: u32 = 14;
 const SITE_BITS: u32 = 11;
 const TASK_BITS: u32 = 11;
+const NEXT_HOP_BITS: u32 = 12;
 
 #[repr(C)]
 struct Hints {
@@ -25,6 +26,8 @@ struct Hints {
     sites: [u64; 1 << SITE_BITS],
     /// How many followed buffers have an address that hashes to this slot.
     buffers: [u32; 1 << BUFFER_BITS],
+    /// The last 32 bits of the latest next hop of a followed packet that hashes to this slot.
+    next_hops: [u32; 1 << NEXT_HOP_BITS],
     /// Whether a reported flow, and a background one, has had ports that hash to this slot.
     ports: [[u8; 2]; 1 << 16],
 }
@@ -37,6 +40,7 @@ static mut HINTS: Hints = Hints {
     other_reads: [0; 1 << TASK_BITS],
     sites: [0; 1 << SITE_BITS],
     buffers: [0; 1 << BUFFER_BITS],
+    next_hops: [0; 1 << NEXT_HOP_BITS],
     ports: [[0; 2]; 1 << 16],
 };
 
@@ -90,6 +94,17 @@ pub fn may_be_known(both: [u32; 2]) -> [bool; 2] {
 #[inline(always)]
 pub fn note_ports(both: [u32; 2], background: bool) {
     ports(both)[usize::from(background)] = 1;
+}
+
+/// Unlike the other hints, it can be forgotten, if only until the packet is sent again.
+#[inline(always)]
+pub fn note_next_hop(last_word: u32) {
+    hints().next_hops[slot(last_word.into(), NEXT_HOP_BITS)] = last_word;
+}
+
+#[inline(always)]
+pub fn may_be_next_hop(last_word: u32) -> bool {
+    last_word != 0 && hints().next_hops[slot(last_word.into(), NEXT_HOP_BITS)] == last_word
 }
 
 #[inline(always)]

@@ -14,7 +14,7 @@
 //! | `probes` | The programs that user space attaches |
 //! | `follow` | Deciding which flow a buffer belongs to |
 //! | `emit`, `payload`, `prefilter` | Filling in events; copying the start of the data; ruling out other traffic cheaply |
-//! | `servers` | The processes that serve followed flows, whose own flows are followed too |
+//! | `servers`, `lookups` | The processes that serve followed flows; the ARP and NDP that followed packets wait for |
 //! | `packets`, `place` | The followed buffers; where a probe met one |
 //! | `flows` | The flows, their tuples, and how much of each is reported |
 //! | `history`, `outline`, `select` | Events that are held back or left out; which packets open a flow |
@@ -35,6 +35,7 @@ mod headers;
 mod hints;
 mod history;
 mod kernel;
+mod lookups;
 mod outline;
 mod packets;
 mod payload;

@@ -19,6 +19,8 @@ pub struct Place {
     pub stage: u8,
     /// The kernel has not set the packet's network header yet.
     pub arriving: bool,
+    /// The bytes of VLAN tags between that header and the packet.
+    pub tags: u8,
 }
 
 impl Place {
@@ -30,7 +32,8 @@ impl Place {
     #[inline(always)]
     pub fn new(stage: u8, device: Device) -> Self {
         let arriving = stage == stage::RECEIVE;
-        Self { args: [0; 2], device, output: Device::NONE, net: Net(0), socket: 0, namespace: 0, stage, arriving }
+        let (output, net) = (Device::NONE, Net(0));
+        Self { args: [0; 2], device, output, net, socket: 0, namespace: 0, stage, arriving, tags: 0 }
     }
 
     /// Fills in `namespace`.

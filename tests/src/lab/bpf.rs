@@ -22,6 +22,7 @@ const BPF_LINK_CREATE: u32 = 28;
 // Program types.
 const SCHED_CLS: u32 = 3;
 const XDP: u32 = 6;
+const CGROUP_SKB: u32 = 8;
 const SOCK_ADDR: u32 = 18;
 
 // Operations, on 32 bits.
@@ -101,13 +102,11 @@ impl Lab {
     }
 
     /// Has every `connect` to an address go to `backend` instead, as a socket-level load balancer does.
-    #[allow(unsafe_code)]
     pub fn rewrite_connects(&self, service: &str, backend: &str) -> Result<()> {
         const INET4_CONNECT: u32 = 10;
         // The offsets of `user_ip4` and `user_port` in `bpf_sock_addr`.
         const ADDRESS: u16 = 4;
         const PORT: u16 = 24;
-        ensure!(in_guest(), "only in a guest may the lab attach a program to a cgroup");
         let (service, backend): (Ipv4Addr, SocketAddrV4) = (self.spell(service).parse()?, self.spell(backend).parse()?);
         let code = [
             instruction(READ, 2 | 1 << 4, ADDRESS, 0),
@@ -119,8 +118,22 @@ impl Lab {
             instruction(SET, 0, 0, 1),
             EXIT,
         ];
-        let (program, cgroup) = (load("balance", SOCK_ADDR, INET4_CONNECT, &code)?, File::open("/sys/fs/cgroup")?);
-        let link = [program.as_raw_fd() as u32, cgroup.as_raw_fd() as u32, INET4_CONNECT, 0];
+        self.attach_to_cgroup("", &load("balance", SOCK_ADDR, INET4_CONNECT, &code)?, INET4_CONNECT)
+    }
+
+    /// Makes the cgroup of a systemd unit, with a program of this name that drops all that its sockets are sent.
+    pub fn filtered_unit(&self, unit: &str, program: &str) -> Result<()> {
+        const INET_INGRESS: u32 = 0;
+        let program = load(program, CGROUP_SKB, INET_INGRESS, &[instruction(SET, 0, 0, 0), EXIT])?;
+        self.attach_to_cgroup(unit, &program, INET_INGRESS)
+    }
+
+    #[allow(unsafe_code)]
+    fn attach_to_cgroup(&self, name: &str, program: &OwnedFd, attach_type: u32) -> Result<()> {
+        ensure!(in_guest(), "only in a guest may the lab attach a program to a cgroup");
+        let folder = Path::new("/sys/fs/cgroup").join(name);
+        let cgroup = fs::create_dir_all(&folder).and_then(|()| File::open(folder))?;
+        let link = [program.as_raw_fd() as u32, cgroup.as_raw_fd() as u32, attach_type, 0];
         // SAFETY: `link` has this command's layout; the result is a new descriptor.
         self.keep(unsafe { OwnedFd::from_raw_fd(bpf(BPF_LINK_CREATE, &link).context("cannot attach to the cgroup")?) });
         Ok(())

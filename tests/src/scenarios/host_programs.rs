@@ -33,6 +33,11 @@ fn firewalls() -> Vec<Scenario> {
         .expect([Outcome("dropped"), Cause("policy-drop"), Owner("ufw inferred")])
         .expect([Says("ufw route allow proto tcp from 10.42.1.10 to 10.42.2.10 port 8080")])
         .repair([UFW_ROUTE]),
+        Scenario::new("ufw-wrong-range", "ufw allows the port, but from another network.", TO_THE_NODE)
+            .stage([NODE_SERVES, UFW])
+            .stage([Run("node-b", "iptables-nft -A ufw-user-input -s 203.0.113.0/24 -p tcp --dport 8080 -j ACCEPT")])
+            .expect([Cause("policy-drop"), Owner("ufw inferred"), Says("source 192.0.2.1 is not in 203.0.113.0/24")])
+            .repair([Run("node-b", "iptables-nft -A ufw-user-input -s 192.0.2.0/24 -j ACCEPT")]),
         Scenario::new("ufw-disabled", "ufw has been disabled, and Docker then sets the policy.", TO_WEB)
             .stage([IPTABLES, UFW, Run("node-b", "iptables-nft -P INPUT ACCEPT")])
             .stage([Run("node-b", "iptables-nft -F ufw-before-forward"), DOCKER])

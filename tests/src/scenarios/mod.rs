@@ -14,11 +14,13 @@ mod ipvs;
 mod ipvs_drops;
 mod kubernetes;
 mod lookups;
+mod neighbours;
 mod onward;
 mod ovs;
 mod policies;
 mod protocols;
 mod reported;
+mod route_owners;
 mod routing;
 mod service_rules;
 mod services;
@@ -64,6 +66,7 @@ pub fn all() -> Vec<Scenario> {
         sampled(policies::all(), 4),
         sampled(cilium::all(), usize::MAX),
         sampled(host_programs::all(), 10),
+        sampled(route_owners::all(), usize::MAX),
         ipvs::all(),
         ipvs_drops::all(),
         sockets::all(),
@@ -72,6 +75,7 @@ pub fn all() -> Vec<Scenario> {
         sampled(lookups::all(), 2),
         onward::all(),
         routing::all(),
+        sampled(neighbours::all(), 3),
         tunnels::all(),
         devices::all(),
         conntrack::all(),

@@ -65,6 +65,22 @@ pub fn all() -> Vec<Scenario> {
                 Ip("node-b", "neighbour add 10.42.1.0 lladdr 02:42:00:00:01:07 dev tunnel"),
             ],
         ),
+        Scenario::new("gre-blocked", "The overlay is GRE, which the far node's firewall drops.", TO_WEB)
+            .guest_only()
+            .stage(NO_VXLAN)
+            .stage([Ip("node-a", "link add tunnel up type gre local 192.0.2.1 remote 192.0.2.2 key 7")])
+            .stage([Ip("node-b", "link add tunnel up type gre local 192.0.2.2 remote 192.0.2.1 key 7")])
+            .stage(ROUTES_BY_TUNNEL)
+            .stage([Run("node-b", "iptables-nft -A INPUT -p gre -j DROP")])
+            .expect([Outcome("dropped"), Cause("rule-drop"), EndsIn("node-b"), Hops(r#""tunnel":"gre"*"vni":7"#)])
+            .first_line("the gre packet to 192.0.2.2 that carried the SYN")
+            .repair([Run("node-b", "iptables-nft -F INPUT")]),
+        Scenario::new("tunnel-in-tunnel", "flannel's vxlan runs inside another, which a firewall drops.", TO_WEB)
+            .stage(NO_VXLAN)
+            .stage([Do(vxlan_in_vxlan), Run("node-b", "iptables-nft -A INPUT -p udp --dport 4789 -j DROP")])
+            .expect([Outcome("dropped"), Cause("rule-drop"), Hops(r#"encapsulate*"vni":1*encapsulate*"vni":9"#)])
+            .first_line("the vxlan packet to 192.0.2.2:4789 that carried the SYN in vxlan")
+            .repair([Run("node-b", "iptables-nft -F INPUT")]),
         other_tunnel("wireguard", "The overlay is WireGuard.", [Do(wireguard)]),
         Scenario::new(
             "wireguard-not-allowed",
@@ -91,6 +107,22 @@ fn other_tunnel(name: &'static str, story: &'static str, steps: impl IntoIterato
         .stage(ROUTES_BY_TUNNEL)
         .expect(Expect::HEALTHY)
         .expect([Via("tunnel"), Via("node-b"), Via("web")])
+}
+
+/// Joins the nodes by a vxlan device of their own, and lays flannel's over that.
+fn vxlan_in_vxlan(lab: &Lab) -> Result<()> {
+    for (node, own, peer) in [("node-a", 1, 2), ("node-b", 2, 1)] {
+        lab.ip(
+            node,
+            &format!(
+                "link add under address 02:42:00:00:{own:02}:09 up type vxlan id 9 remote 192.0.2.{peer} dstport 4789
+                 address add 198.51.100.{own}/24 dev under
+                 neighbour add 198.51.100.{peer} lladdr 02:42:00:00:{peer:02}:09 dev under"
+            ),
+        )?;
+        lab.overlay_on(node, own, peer, "under", "198.51.100")?;
+    }
+    Ok(())
 }
 
 fn wireguard(lab: &Lab) -> Result<()> {

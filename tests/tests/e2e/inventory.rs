@@ -237,8 +237,17 @@ fn dead_ends() -> Result<()> {
         ("10.42.2.7", RouteKind::Blackhole, "10.42.2.7/32", 0),
     ] {
         let rule = (table == 0).then(|| rule_listed(&lab, 10)).transpose()?;
-        let expected =
-            Route { kind, prefix: prefix.parse()?, table, gateway: None, device: None, device_name: None, rule };
+        let origin = if table == 0 { 0 } else { libc::RTPROT_BOOT };
+        let expected = Route {
+            kind,
+            prefix: prefix.parse()?,
+            table,
+            gateway: None,
+            device: None,
+            device_name: None,
+            rule,
+            origin,
+        };
         assert_eq!(route(&lab, destination, false, 0)?, Routing::Found(expected.clone()));
         assert_eq!(route(&lab, destination, !destination.contains(':'), 0)?, Routing::Found(expected));
     }

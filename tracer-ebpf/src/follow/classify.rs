@@ -1,7 +1,7 @@
 //! The probes that parse a packet, because its buffer may be new to us: on receiving, at netfilter hooks, on IP
 //! output, at a device's queue and driver, and at a drop.
 
-use tracer_common::event::{flag, stage};
+use tracer_common::event::{LOOKUPS, flag, stage};
 
 use super::fragments;
 use super::membership::{learn, start_following};
@@ -45,7 +45,7 @@ pub fn classify<const DUTY: u8>(skb: Skb, arriving: bool, may_open: impl Fn() ->
     // Nothing that the prefilter read is reused. If it were, the verifier would check the rest of this function once
     // for each path through the prefilter.
     let mut parsed = Parsed::default();
-    if skb.is_ip() && parsed.read(skb.network_header(arriving)) && (hints::active() || parsed.selected) {
+    if parsed.read(skb, arriving) && (hints::active() || parsed.selected) {
         parsed.selected = may_open() && if watching() { parsed.selected } else { !parsed.tunnelled };
         track::<DUTY>(skb, &mut place(), &mut parsed);
     }
@@ -58,6 +58,7 @@ fn track<const DUTY: u8>(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
         return forget(skb);
     }
     place.locate();
+    place.tags = parsed.tags;
     let mut known = packets::lookup(skb);
     if let Some(packet) = &mut known
         && !holds_same_packet(skb, packet, place, parsed)
@@ -99,7 +100,7 @@ fn track<const DUTY: u8>(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
     let flow = packet.flow;
     if dropped {
         forget(skb);
-    } else {
+    } else if flow != LOOKUPS {
         fragments::learn(packet, place, parsed);
         learn(packet, place, parsed);
     }

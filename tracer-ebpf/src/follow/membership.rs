@@ -11,7 +11,7 @@ use crate::packets::{self, Packet, last_seen};
 use crate::place::Place;
 use crate::select::opening_socket;
 use crate::shared::{only_losses, watching};
-use crate::{outline, servers};
+use crate::{lookups, outline, servers};
 
 /// Starts to follow a buffer, if it belongs to a flow or opens one. With `onward`, a server's packet may open one.
 #[inline(always)]
@@ -19,6 +19,26 @@ pub fn start_following(skb: Skb, place: &mut Place, parsed: &mut Parsed, onward:
     if place.namespace == 0 {
         return None;
     }
+    let mut packet = Packet {
+        fingerprint: parsed.fingerprint,
+        outer_fingerprint: parsed.fingerprint,
+        namespace: place.namespace,
+        ..Packet::default()
+    };
+    if parsed.own.role == Role::Lookup && !parsed.error && lookups::is_awaited(&parsed.own) {
+        packet = lookups::admit(packet)?;
+    } else if !parsed.arp {
+        join_a_flow(skb, place, parsed, onward, &mut packet)?;
+    } else {
+        return None;
+    }
+    packet.id = random_id();
+    packets::insert(skb, &packet)
+}
+
+/// Gives a new packet its flow, and decides how much of it is reported.
+#[inline(always)]
+fn join_a_flow(skb: Skb, place: &mut Place, parsed: &mut Parsed, onward: bool, packet: &mut Packet) -> Option<()> {
     let (member, inherited) = match fragments::datagram_of(place, parsed) {
         // An ICMP error that quotes a fragment is a packet in its own right.
         Some(datagram) => {
@@ -27,16 +47,8 @@ pub fn start_following(skb: Skb, place: &mut Place, parsed: &mut Parsed, onward:
         None => (member_of(place, parsed).or_else(|| open(skb, place, parsed, onward))?, None),
     };
     let flow = flows::find(member.flow)?;
-    let mut packet = Packet {
-        flow: member.flow,
-        id: random_id(),
-        fingerprint: parsed.fingerprint,
-        outer_fingerprint: parsed.fingerprint,
-        namespace: place.namespace,
-        flags: (member.reply as u8 ^ u8::from(parsed.error)) & flag::REPLY,
-        reporting: flow.reporting,
-        ..Packet::default()
-    };
+    (packet.flow, packet.reporting) = (member.flow, flow.reporting);
+    packet.flags = (member.reply as u8 ^ u8::from(parsed.error)) & flag::REPLY;
     if let Some(inherited) = inherited {
         // Any fragment's buffer may become the whole datagram, so all of them are reported, or none.
         packet.reporting = inherited;
@@ -61,7 +73,7 @@ pub fn start_following(skb: Skb, place: &mut Place, parsed: &mut Parsed, onward:
             parsed.error || flow.shows_a_loss(&parsed.own, member.reply != 0, place.stage == stage::RECEIVE);
         packet.flags |= if parsed.suspects_loss { 0 } else { flag::UNTRACED };
     }
-    packets::insert(skb, &packet)
+    Some(())
 }
 
 #[inline(always)]
@@ -116,8 +128,7 @@ pub fn learn_for_a_clone(skb: Skb, packet: &Packet) {
     if packet.last_seen == last_seen::STACK
         && layer.parse(skb.network_header(false))
         && layer.fingerprint == packet.fingerprint
-        && layer.role != Role::LaterFragment
-        && layer.role != Role::Error
+        && !matches!(layer.role, Role::LaterFragment | Role::Error | Role::Lookup)
     {
         layer.tuple.scope = packet.namespace;
         let background = watching() && reporting::is_background(packet.reporting);

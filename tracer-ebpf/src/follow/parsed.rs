@@ -1,9 +1,15 @@
 //! A packet's headers, read through tunnels and quotes.
 
 use crate::headers::{Layer, Role};
-use crate::kernel::hide_from_verifier;
+use crate::kernel::{Skb, hide_from_verifier, read};
 use crate::select::matches_filter;
 use crate::shared::watching;
+
+const IPV4: u16 = 0x0800;
+const ARP: u16 = 0x0806;
+const IPV6: u16 = 0x86dd;
+const VLAN: u16 = 0x8100;
+const OUTER_VLAN: u16 = 0x88a8;
 
 /// What has been read of a packet, and what has been decided about it so far.
 #[derive(Default)]
@@ -15,6 +21,10 @@ pub struct Parsed {
     pub fingerprint: u32,
     /// The outermost header is that of a first fragment.
     pub first_fragment: bool,
+    /// It is ARP, so `own` has no tuple.
+    pub arp: bool,
+    /// See [`Place::tags`](crate::place::Place::tags).
+    pub tags: u8,
     pub tunnelled: bool,
     /// It is an ICMP error, and `own` is the header that it quotes.
     pub error: bool,
@@ -27,9 +37,27 @@ pub struct Parsed {
 }
 
 impl Parsed {
+    /// Reads the buffer. False if it is neither IP nor ARP.
+    #[inline(always)]
+    pub fn read(&mut self, skb: Skb, arriving: bool) -> bool {
+        let (mut protocol, header) = (skb.protocol(), skb.network_header(arriving));
+        if matches!(protocol, VLAN | OUTER_VLAN) {
+            (self.tags, protocol) = behind_tags(header);
+        }
+        self.arp = protocol == ARP;
+        let is_ip = matches!(protocol, IPV4 | IPV6);
+        hide_from_verifier(self);
+        if self.arp {
+            let is_lookup = self.own.parse_arp(header + u64::from(self.tags));
+            self.fingerprint = self.own.fingerprint;
+            return is_lookup;
+        }
+        is_ip && self.read_ip(header + u64::from(self.tags))
+    }
+
     /// Reads through tunnels and quotes: at most an error in a tunnel, about a packet in a tunnel.
     #[inline(always)]
-    pub fn read(&mut self, mut address: u64) -> bool {
+    fn read_ip(&mut self, mut address: u64) -> bool {
         for depth in 0..4 {
             if !self.own.parse(address) {
                 return false;
@@ -50,5 +78,18 @@ impl Parsed {
             address = self.own.next;
         }
         false
+    }
+}
+
+/// For a frame whose VLAN tags are in its data: the bytes that they take at its network header, and its own type.
+///
+/// A frame that has arrived has its header at the tags. One that was tagged as it was sent has it behind them.
+#[inline(always)]
+fn behind_tags(header: u64) -> (u8, u16) {
+    let [_, _, a, b, first, _, c, d]: [u8; 8] = read(header);
+    match (u16::from_be_bytes([a, b]), first >> 4) {
+        (VLAN, _) => (8, u16::from_be_bytes([c, d])),
+        (protocol @ IPV4, 4) | (protocol @ IPV6, 6) | (protocol @ ARP, 0) => (4, protocol),
+        _ => (0, u16::from_be(read(header - 2))),
     }
 }

@@ -122,9 +122,15 @@ impl Skb {
         field::<u64>(self.0, offset!(skb_nfct)) != 0
     }
 
+    /// Its Ethernet type.
+    #[inline(always)]
+    pub fn protocol(self) -> u16 {
+        u16::from_be(field(self.0, offset!(skb_protocol)))
+    }
+
     #[inline(always)]
     pub fn is_ip(self) -> bool {
-        matches!(u16::from_be(field(self.0, offset!(skb_protocol))), 0x0800 | 0x86dd)
+        matches!(self.protocol(), 0x0800 | 0x86dd)
     }
 
     /// On arrival the kernel has not set the header's offset yet, and the header is where the data starts.

@@ -48,6 +48,7 @@ impl Protocol {
     pub const TCP: Self = Self(6);
     pub const UDP: Self = Self(17);
     pub const IPV6: Self = Self(41);
+    pub const GRE: Self = Self(47);
     pub const ESP: Self = Self(50);
     pub const ICMPV6: Self = Self(58);
     pub const SCTP: Self = Self(132);

@@ -12,10 +12,10 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allowance, ApiPolicy, ApiService, Candidate, CiliumRule, Covering, Endpoint, ForwardingEntry, Holders, IfIndex,
-    IpsecMiss, IpsecPolicy, IpvsEntry, Link, Listener, Mac, Namespace, NearMiss, Neighbour, NetnsId, Overlay, Private,
-    Protocol, Proxy, ProxyProcess, Routing, RuleMatch, ServerSocket, ServiceHint, ServicePort, TcFilter, VirtualServer,
-    WireGuardPeer,
+    Allowance, ApiPolicy, ApiService, Candidate, CgroupFilters, CiliumRule, Covering, Endpoint, ForwardingEntry,
+    Holders, IfIndex, IpsecMiss, IpsecPolicy, IpvsEntry, Link, Listener, Mac, Namespace, NearMiss, Neighbour,
+    NeighbourFrames, NetnsId, Overlay, PortVlans, Private, Protocol, Proxy, ProxyProcess, Routing, RuleMatch,
+    ServerSocket, ServiceHint, ServicePort, TcFilter, VirtualServer, WireGuardPeer,
 };
 use crate::redact::walk;
 
@@ -82,6 +82,10 @@ questions! {
     /// For each direction, the policy that may have been meant for the packet, and failed on only one selector.
     IpsecMissesFor { packet: IpsecFor } -> Vec<IpsecMiss>;
     NeighbourAt { namespace: NetnsId, device: IfIndex, address: IpAddr } -> Option<Neighbour>;
+    /// The ARP or NDP frames about a followed packet's next hop, between two whole seconds of the recording.
+    NeighbourFramesFor { address: IpAddr, first_second: u64, last_second: u64 } -> NeighbourFrames;
+    /// None unless the device is a bridge that filters by VLAN, or a port of one.
+    VlansOfPort { namespace: NetnsId, device: IfIndex } -> Option<PortVlans>;
     /// The devices, in any namespace, that hold an address.
     HoldersOf { address: IpAddr } -> Holders;
     /// The devices, in any namespace, that have a MAC.
@@ -98,6 +102,9 @@ questions! {
     PortsAt { namespace: NetnsId, protocol: Protocol, address: IpAddr } -> Vec<u16>;
     /// The socket at `local` that takes what `remote` sends. None if there is no such socket, and no listener.
     ServerSocketAt { namespace: NetnsId, protocol: Protocol, local: Endpoint, remote: Endpoint } -> Option<ServerSocket>;
+    /// The cgroup programs that filter what the socket at `local` receives from `remote`, or else sends to it.
+    CgroupFiltersAt { namespace: NetnsId, protocol: Protocol, local: Endpoint, remote: Endpoint, ingress: bool }
+        -> CgroupFilters;
     VirtualServerAt { namespace: NetnsId, protocol: Protocol, endpoint: Endpoint } -> Option<VirtualServer>;
     /// For how many seconds an IPVS virtual server keeps a client on one real server. None if it does not.
     PersistenceAt { namespace: NetnsId, protocol: Protocol, endpoint: Endpoint } -> Option<u32>;

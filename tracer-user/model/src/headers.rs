@@ -193,6 +193,7 @@ pub enum TunnelKind {
     Geneve,
     /// IPv4 or IPv6 directly inside either.
     Ipip,
+    Gre,
 }
 
 impl TunnelKind {
@@ -201,6 +202,7 @@ impl TunnelKind {
             Self::Vxlan => "vxlan",
             Self::Geneve => "geneve",
             Self::Ipip => "ipip",
+            Self::Gre => "gre",
         }
     }
 }
@@ -215,7 +217,11 @@ impl fmt::Display for TunnelKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Inner {
     pub kind: TunnelKind,
+    /// Its VNI or, for GRE, its key.
     pub vni: Option<u32>,
+    /// The tunnel inside that one, if there is a second. `link` and `ip` are then those inside both.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub through: Option<TunnelKind>,
     pub link: Option<Ethernet>,
     pub ip: Ip,
 }
@@ -250,10 +256,15 @@ impl Headers {
         mark(&self.ip) == mark(&other.ip)
     }
 
-    /// `vxlan`, `geneve`, `ipip`, `wireguard` or `ipsec`, if the outermost header is a tunnel's.
+    /// `vxlan`, `geneve`, `ipip`, `gre`, `wireguard` or `ipsec`, if the outermost header is a tunnel's.
     pub fn tunnel_name(&self) -> Option<&'static str> {
         let cipher = || if self.ip.protocol == Protocol::ESP { "ipsec" } else { "wireguard" };
         self.inner.map(|inner| inner.kind.name()).or_else(|| self.encrypted.then(cipher))
+    }
+
+    /// Whether the flow's own header is in a tunnel that is inside another.
+    pub fn is_doubly_tunnelled(&self) -> bool {
+        self.inner.is_some_and(|inner| inner.through.is_some())
     }
 
     pub fn tunnelled(&self) -> bool {

@@ -45,6 +45,11 @@ pub struct Link {
     /// The lower device of a macvlan or ipvlan device.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<(NetnsId, IfIndex)>,
+    /// A VLAN device's id, and the device that it tags frames for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vlan: Option<u16>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lower: Option<(NetnsId, IfIndex)>,
     pub tunnel: Option<Tunnel>,
     /// The root qdisc's kind.
     pub qdisc: Option<String>,
@@ -85,6 +90,9 @@ pub struct Route {
     pub device_name: Option<String>,
     /// The policy rule that chose the table, as `ip rule` prints it. None for the three default rules.
     pub rule: Option<String>,
+    /// Who added it, by the number behind `proto` in `ip route`. 0 if that is not known.
+    #[serde(default)]
+    pub origin: u8,
 }
 
 impl Route {

@@ -185,6 +185,9 @@ impl Exit {
 pub struct ServerSocket {
     /// The process that holds it or, before it is accepted, its listener.
     pub process: Option<String>,
+    /// The systemd service that this process belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit: Option<Private>,
     /// False while the connection waits in its listener's queue. None if the connection is gone.
     pub accepted: Option<bool>,
     /// The bytes that wait to be read. For UDP, they are those of all senders, with the kernel's overhead.

@@ -9,25 +9,32 @@ use lasthop_model::{Ethernet, Headers, Ip, Protocol, Transport, TunnelKind};
 const ETHERNET: u32 = 14;
 const IPV6_HEADER: u32 = 40;
 const IPV6_FRAGMENT: u8 = 44;
+const GRE_KEY: u8 = 0x20;
 
 /// The frame's headers, and the length of the whole frame.
 pub fn rebuild(headers: &Headers) -> (Vec<u8>, u32) {
     let mut out = Vec::new();
     ethernet(&mut out, headers.link, &headers.ip);
     ip(&mut out, &headers.ip);
-    if let Some(inner) = &headers.inner {
+    // A recording lacks the header between two tunnels, so such a frame ends after its outermost one.
+    if let Some(inner) = headers.inner.as_ref().filter(|inner| inner.through.is_none()) {
         let [_, high, middle, low] = inner.vni.unwrap_or(0).to_be_bytes();
         match inner.kind {
             TunnelKind::Vxlan => out.extend([0x08, 0, 0, 0, high, middle, low, 0]),
             TunnelKind::Geneve => out.extend([0, 0, 0x65, 0x58, high, middle, low, 0]),
             TunnelKind::Ipip => {}
+            TunnelKind::Gre => {
+                out.extend([if inner.vni.is_some() { GRE_KEY } else { 0 }, 0]);
+                out.extend(if inner.link.is_some() { [0x65, 0x58] } else { ethernet_type(&inner.ip) });
+                out.extend(inner.vni.map(u32::to_be_bytes).into_iter().flatten());
+            }
         }
-        if inner.kind != TunnelKind::Ipip {
+        if matches!(inner.kind, TunnelKind::Vxlan | TunnelKind::Geneve) || inner.link.is_some() {
             ethernet(&mut out, inner.link, &inner.ip);
         }
         ip(&mut out, &inner.ip);
     }
-    if let Some(quoted) = &headers.quoted {
+    if let Some(quoted) = headers.quoted.as_ref().filter(|_| !headers.is_doubly_tunnelled()) {
         ip(&mut out, quoted);
     }
     let length = headers.ip.length.saturating_add(ETHERNET).max(out.len() as u32);
@@ -36,7 +43,11 @@ pub fn rebuild(headers: &Headers) -> (Vec<u8>, u32) {
 
 fn ethernet(out: &mut Vec<u8>, link: Option<Ethernet>, ip: &Ip) {
     out.extend(link.map_or([[0; 6]; 2], |link| [link.destination.0, link.source.0]).as_flattened());
-    out.extend(if ip.source.is_ipv4() { [0x08, 0x00] } else { [0x86, 0xdd] });
+    out.extend(ethernet_type(ip));
+}
+
+fn ethernet_type(ip: &Ip) -> [u8; 2] {
+    if ip.source.is_ipv4() { [0x08, 0x00] } else { [0x86, 0xdd] }
 }
 
 /// A length field. One that does not fit is 0, as in a large segment on its way to the card.

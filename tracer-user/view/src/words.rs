@@ -70,7 +70,9 @@ pub fn walk(rules: &[&RuleMatch]) -> String {
 /// Where a rule is, and its text unless it is a policy.
 pub fn rule(placed: &PlacedRule) -> (String, Option<String>) {
     let rule = &placed.matched.rule;
-    let place = format!("{} ({}, {}){}", rule.place(), rule.backend, placed.namespace, caveats(&[&placed.matched]));
+    let layer = placed.layer.as_ref().map(|tunnel| format!(", on the outer {tunnel} packet")).unwrap_or_default();
+    let caveats = caveats(&[&placed.matched]);
+    let place = format!("{} ({}, {}){caveats}{layer}", rule.place(), rule.backend, placed.namespace);
     (place, (!rule.policy && !rule.text.is_empty()).then(|| format!("{}{}", rule.text, element(&placed.matched))))
 }
 

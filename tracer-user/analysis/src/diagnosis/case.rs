@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use super::{Diagnosis, commands, words};
+use super::{Diagnosis, clues, commands, words};
 use crate::journey::{Finding, Journey, Rewrite, Trail};
 use crate::owners::{self, Claim, Ownership};
 use lasthop_model::{
     Device, Direction, Facts, Holder, HoldersOf, Link, LinkAt, NearMiss, NearMissOf, NetnsId, NextHop, Outcome, Route,
-    RouteKind, RoutesTo, RuleMatch, Sighting, Sysctl,
+    RouteKind, RouteTo, RoutesTo, RuleMatch, Sighting, Sysctl,
 };
 
 /// A flow that was not delivered.
@@ -129,8 +129,25 @@ impl<'a> Case<'a> {
     /// A diagnosis that blames the firewall rule or policy that dropped the packet. It is in the terms of the rule's
     /// owner if that has a reason, and otherwise has `summary`, and the rule that most nearly accepted the packet.
     pub(crate) fn blame_firewall(&self, rule: &'a Sighting, summary: String) -> Diagnosis<'a> {
+        if let Some(wrong_turn) = clues::misrouted_to_the_firewall(self) {
+            // Letting it pass would not get it to its destination, so the owner's advice would mislead.
+            let (namespace, last) = (self.here(), self.trail.last());
+            let query = RouteTo {
+                namespace,
+                destination: last.headers.ip.destination,
+                source: None,
+                input: None,
+                mark: last.state.mark,
+            };
+            let mut diagnosis = self.blame(rule, format!("{summary}; {wrong_turn}"));
+            diagnosis
+                .next
+                .insert(0, self.command(&["ip", "route", "show", "to", "match", &query.destination.to_string()]));
+            return Diagnosis { evidence: clues::passed_over(self.facts, query), ..diagnosis };
+        }
         let Some(ownership) = self.owner(rule) else {
-            return Diagnosis { evidence: self.near_miss().into_iter().collect(), ..self.blame(rule, summary) };
+            let evidence = self.near_miss().into_iter().chain(self.translation_seen_by(rule)).collect();
+            return Diagnosis { evidence, ..self.blame(rule, summary) };
         };
         let Claim { reason, evidence, .. } = &ownership.claim;
         let in_its_terms = reason.as_ref().map(|reason| format!("{}: {reason}", self.headline()));
@@ -138,6 +155,16 @@ impl<'a> Case<'a> {
         let mut diagnosis = self.blame_owner(rule, &ownership, in_its_terms.unwrap_or(summary));
         diagnosis.evidence.splice(..0, near_miss.into_iter().chain(evidence.iter().cloned()));
         diagnosis
+    }
+
+    /// Says so if the request came to this rule with another destination than its sender gave it.
+    fn translation_seen_by(&self, rule: &Sighting) -> Option<String> {
+        let (rewrite, first) = self.last_rewrite().filter(|(rewrite, _)| rule.headers.ip.to() == rewrite.to)?;
+        let place = self.facts.name(first.sightings[rewrite.index].namespace);
+        Some(format!(
+            "the rule saw it with the destination {}, to which {place} had translated {}",
+            rewrite.to, rewrite.from
+        ))
     }
 
     /// The nearest rule that would have kept the packet from the one that dropped it, as a sentence.

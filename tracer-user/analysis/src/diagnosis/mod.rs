@@ -6,6 +6,8 @@ pub mod clues;
 pub mod commands;
 pub(crate) mod ipvs;
 pub mod kubernetes;
+mod resolution;
+pub(crate) mod route_owner;
 pub mod service;
 pub mod words;
 
@@ -33,7 +35,7 @@ pub struct Diagnosis<'a> {
     pub summary: String,
     /// The sighting of the rule or policy to blame.
     pub deciding: Option<&'a Sighting>,
-    /// The owner of the program to blame, where no rule is.
+    /// The owner of the program or the route to blame, or of a rule that another packet matched.
     pub ownership: Option<Ownership>,
     /// The rule that the deciding rule kept from matching, in the same namespace.
     pub shadowed: Option<&'a RuleMatch>,
@@ -43,6 +45,15 @@ pub struct Diagnosis<'a> {
     pub drops_silently: bool,
     /// The packet may have been sent to the wrong place, so the earlier decisions on its path are evidence too.
     pub may_be_astray: bool,
+}
+
+impl Diagnosis<'_> {
+    /// Names the owner of the program or the route to blame, with its advice and commands. `place` is where that is.
+    pub(crate) fn add_owner(&mut self, ownership: Ownership, place: &str) {
+        self.evidence.extend(ownership.advice(place));
+        self.next.splice(..0, ownership.claim.fix.iter().flat_map(|fix| fix.commands.iter().cloned()));
+        self.ownership = Some(ownership);
+    }
 }
 
 /// The id of every cause.

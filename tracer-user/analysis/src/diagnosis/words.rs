@@ -19,8 +19,9 @@ pub fn own_packet(trail: &Trail<'_>) -> String {
 /// As [`own_packet`], or the tunnel packet around that.
 pub fn packet(trail: &Trail<'_>) -> String {
     let (own, headers) = (own_packet(trail), &trail.last().headers);
+    let through = headers.inner.and_then(|inner| inner.through).map(|kind| format!(" in {kind}")).unwrap_or_default();
     match headers.tunnel_name() {
-        Some(tunnel) => format!("the {tunnel} packet to {} that carried {own}", headers.ip.to()),
+        Some(tunnel) => format!("the {tunnel} packet to {} that carried {own}{through}", headers.ip.to()),
         None => own,
     }
 }

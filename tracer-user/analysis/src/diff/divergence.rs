@@ -56,7 +56,7 @@ fn packet_pairs(good: &Flow, bad: &Flow) -> impl Iterator<Item = (usize, usize)>
 /// Among `hops`, the rule that the verdict blames, or else the first.
 fn rule_to_show(flow: &Flow, packet: usize, hops: impl Iterator<Item = usize>) -> Option<PlacedRule> {
     let rules = hops.map(|index| &flow.packets[packet].hops[index]).filter_map(|hop| match &hop.step {
-        Step::Rule { rule } => Some(PlacedRule { matched: rule.clone(), namespace: hop.namespace.to_string() }),
+        Step::Rule { rule } => Some(PlacedRule::new(rule.clone(), hop.namespace.to_string(), &hop.headers)),
         _ => None,
     });
     rules.min_by_key(|rule| Some(rule) != flow.verdict.deciding_rule.as_ref())

@@ -202,7 +202,7 @@ fn at_end(path: &JoinedPath, index: usize, outcome: Outcome, summary: String) ->
 fn last_rule(hops: &[Hop]) -> Option<PlacedRule> {
     hops.iter().rev().find_map(|hop| match &hop.step {
         Step::Rule { rule } if !rule.rule.policy => {
-            Some(PlacedRule { matched: rule.clone(), namespace: hop.namespace.to_string() })
+            Some(PlacedRule::new(rule.clone(), hop.namespace.to_string(), &hop.headers))
         }
         _ => None,
     })

@@ -12,6 +12,8 @@ use super::Kind;
 pub struct PacketType {
     pub kind: Kind,
     error: Option<IcmpError>,
+    /// For NDP, its label.
+    discovery: Option<&'static str>,
 }
 
 /// An ICMP or ICMPv6 error.
@@ -30,7 +32,12 @@ enum IcmpError {
 
 impl PacketType {
     pub fn of(ip: &Ip) -> Self {
-        Self { kind: Kind::of(ip), error: IcmpError::of(ip) }
+        let discovery = match ip.icmp().map(|icmp| (ip.protocol, icmp.kind)) {
+            Some((Protocol::ICMPV6, 135)) => Some("neighbour solicitation"),
+            Some((Protocol::ICMPV6, 136)) => Some("neighbour advertisement"),
+            _ => None,
+        };
+        Self { kind: Kind::of(ip), error: IcmpError::of(ip), discovery }
     }
 }
 
@@ -66,7 +73,7 @@ impl fmt::Display for PacketType {
             Kind::EchoRequest => "echo request",
             Kind::EchoReply => "echo reply",
             Kind::Fragment => "fragment",
-            Kind::Other => "packet",
+            Kind::Other => self.discovery.unwrap_or("packet"),
             Kind::Error => "ICMP",
         })?;
         self.error.map_or(Ok(()), |error| write!(out, " {error}"))

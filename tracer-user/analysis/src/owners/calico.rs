@@ -4,13 +4,13 @@
 //! endpoint, and then drops what none of them accepted or passed on. A policy's chain has a hashed name, so the policy
 //! is named by a comment on its first rule, which the packet need not have matched.
 
-use lasthop_model::{Action, FirstRuleAfter, Rule};
+use lasthop_model::{Action, FirstRuleAfter, PodRangesIn, RouteKind, Rule};
 
 use super::policy::{self, Selecting, Way};
-use super::{Claim, Fix, Matched, Object, Owner};
+use super::{Claim, Fix, Matched, Object, Owner, Routed};
 use crate::decoded_rule::DecodedRule;
 
-pub(super) const OWNER: Owner = Owner { program: "calico", claim };
+pub(super) const OWNER: Owner = Owner { program: "calico", claim, claim_route };
 
 const NFT_TABLE: &str = "calico";
 const LIST_NODES: &[&str] = &["kubectl", "get", "pods", "-A", "-l", "k8s-app=calico-node", "-o", "wide"];
@@ -153,4 +153,26 @@ mod tests {
             assert_eq!(titled(title).map(|policy| policy.to_string()).as_deref(), policy, "{title}");
         }
     }
+}
+
+/// A node's own block of pod addresses has a blackhole route, which BIRD writes or, with vxlan, Felix.
+fn claim_route(routed: &Routed<'_>) -> Option<Claim> {
+    const BIRD: u8 = 12;
+    const FELIX: u8 = 80;
+    let route = routed.route;
+    if routed.device_is(&["vxlan.calico", "vxlan-v6.calico", "wireguard.cali"]) {
+        let advice = "Felix writes the tunnel's routes and peers from the addresses that it has for each node.";
+        return Some(Claim::route(Fix::showing(advice, LIST_NODES)));
+    }
+    (route.kind == RouteKind::Blackhole).then_some(())?;
+    // BIRD also runs without Calico.
+    let has_pods = || {
+        let pods = routed.facts.ask(PodRangesIn { namespace: routed.namespace });
+        pods.is_some_and(|pods| pods.iter().any(|pod| route.prefix.contains(pod)))
+    };
+    (route.origin == FELIX || route.origin == BIRD && has_pods()).then_some(())?;
+    let advice = "It drops what is sent to this node's block and to no pod that has a route: a pod that is gone, or one on \
+                  another node that borrowed the address.";
+    let objects = vec![Object { kind: "block", name: route.prefix.to_string() }];
+    Some(Claim { objects, ..Claim::route(Fix::showing(advice, &["calicoctl", "ipam", "show", "--show-borrowed"])) })
 }

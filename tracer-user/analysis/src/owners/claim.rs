@@ -18,7 +18,8 @@ pub struct Claim {
     pub evidence: Vec<String>,
     /// What to do if the rule is to blame for a loss. None for a rule that is only the program's plumbing.
     pub fix: Option<Fix>,
-    /// A chain's policy bears no sign of who set it. This program is known to set it, and its rules are in the chain.
+    /// A chain's policy bears no sign of who set it: this program is known to, and its rules are in the chain. Nor does
+    /// a route: its device or table is one that this program uses.
     pub presumed: bool,
 }
 
@@ -44,6 +45,10 @@ pub enum Role {
     Intercepts,
     /// It is no rule, but a BPF program.
     Program,
+    /// It is a route.
+    Route,
+    /// It is a route or a routing rule that should be there, and is not.
+    MissingRoute,
     #[default]
     Other,
 }
@@ -70,6 +75,13 @@ pub struct Change {
 pub struct Ownership {
     pub program: &'static str,
     pub claim: Claim,
+}
+
+impl Claim {
+    /// The claim to a route.
+    pub(super) fn route(fix: Fix) -> Self {
+        Self { role: Role::Route, fix: Some(fix), presumed: true, ..Self::default() }
+    }
 }
 
 impl Fix {
@@ -110,6 +122,8 @@ impl fmt::Display for Object {
 impl fmt::Display for Ownership {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let did = match self.claim.role {
+            Role::Route => "probably wrote the route",
+            Role::MissingRoute => "should have written that",
             _ if self.claim.presumed => "has rules in this chain, and probably set its policy",
             Role::Program => "attached the program",
             _ => "wrote the rule",

@@ -5,9 +5,9 @@
 
 use lasthop_model::{Direction, Family};
 
-use super::{Change, Claim, Fix, Matched, Owner};
+use super::{Change, Claim, Fix, Matched, Object, Owner, Routed};
 
-pub(super) const OWNER: Owner = Owner { program: "docker", claim };
+pub(super) const OWNER: Owner = Owner { program: "docker", claim, claim_route };
 
 const USER_CHAIN: &str = "DOCKER-USER";
 /// How the names of the chains that keep networks apart begin.
@@ -46,4 +46,16 @@ fn forward(matched: &Matched<'_>) -> Change {
     let client = if matched.trail.direction() == Direction::Reply { ip.destination } else { ip.source };
     let command = [program, "-I", USER_CHAIN, "-m", "conntrack", "--ctorigsrc", &client.to_string(), "-j", "ACCEPT"];
     Change::new("forward all that client's connections until the next boot", &command)
+}
+
+/// Its default bridge is `docker0`. That of any other network is named after the network's id.
+fn claim_route(routed: &Routed<'_>) -> Option<Claim> {
+    let network = match routed.device() {
+        "docker0" => "bridge",
+        name => name.get(3..).filter(|_| super::routed::is_hashed(name, "br-", 12))?,
+    };
+    let advice = "If that network overlaps one that you need, remove it, or move it with bip or default-address-pools \
+                  in daemon.json. If Docker no longer knows it, delete its bridge.";
+    let objects = vec![Object { kind: "network", name: network.to_owned() }];
+    Some(Claim { objects, ..Claim::route(Fix::showing(advice, &["docker", "network", "inspect", network])) })
 }

@@ -5,11 +5,11 @@
 
 use lasthop_model::Hook;
 
-use super::{Change, Claim, Fix, Matched, Object, Owner};
+use super::{Change, Claim, Fix, Matched, Object, Owner, allow_rules};
 use crate::decoded_rule::DecodedRule;
 use crate::diagnosis::commands;
 
-pub(super) const OWNER: Owner = Owner { program: "firewalld", claim };
+pub(super) const OWNER: Owner = Owner { program: "firewalld", claim, claim_route: super::routed::none };
 
 const TABLE: &str = "firewalld";
 const ZONE: &str = "zone";
@@ -45,8 +45,13 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
         }
         false => ("has a rule that denies", showing("Remove that rich rule or ICMP block, or narrow it.")),
     };
-    let reason = format!("firewalld's {object} {verb} {}", matched.packet());
-    Some(Claim { objects: vec![object], reason: Some(reason), fix: Some(fix), ..Claim::default() })
+    let is_forwarded = matched.hook() == Some(Hook::Forward);
+    let what = if is_forwarded { "forwarding " } else { "" };
+    let reason = format!("firewalld's {object} {verb} {what}{}", matched.packet());
+    let allowing = format!("filter_IN_{}_allow", object.name);
+    let nearest = (is_default && !is_forwarded).then(|| allow_rules::nearest(matched, vec![allowing]));
+    let evidence = nearest.into_iter().flatten().collect();
+    Some(Claim { objects: vec![object], reason: Some(reason), evidence, fix: Some(fix), ..Claim::default() })
 }
 
 fn allow(matched: &Matched<'_>, object: &Object, selector: &str) -> Option<Change> {

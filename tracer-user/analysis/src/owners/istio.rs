@@ -4,7 +4,7 @@ use lasthop_model::Action;
 
 use super::{Claim, Fix, Matched, Owner, Role};
 
-pub(super) const OWNER: Owner = Owner { program: "istio", claim };
+pub(super) const OWNER: Owner = Owner { program: "istio", claim, claim_route: super::routed::none };
 
 const CHAINS: [&str; 5] = ["ISTIO_REDIRECT", "ISTIO_IN_REDIRECT", "ISTIO_INBOUND", "ISTIO_OUTPUT", "ISTIO_PRERT"];
 

@@ -10,7 +10,7 @@ use super::policy::{self, Selecting, Way};
 use super::{Claim, Matched, Object, Owner};
 use crate::decoded_rule::{DecodedRule, Side};
 
-pub(super) const OWNER: Owner = Owner { program: "kube-router", claim };
+pub(super) const OWNER: Owner = Owner { program: "kube-router", claim, claim_route: super::routed::none };
 
 const POD_CHAIN: &str = "KUBE-POD-FW-";
 const POLICY_CHAIN: &str = "KUBE-NWPLCY-";

@@ -4,7 +4,7 @@ use lasthop_model::Action;
 
 use super::{Claim, Fix, Matched, Owner, Role};
 
-pub(super) const OWNER: Owner = Owner { program: "linkerd", claim };
+pub(super) const OWNER: Owner = Owner { program: "linkerd", claim, claim_route: super::routed::none };
 
 const CHAINS: [&str; 2] = ["PROXY_INIT_REDIRECT", "PROXY_INIT_OUTPUT"];
 

@@ -1,16 +1,19 @@
-//! Owners: the programs that write rules. An owner reads a rule's chain, comments and mark, and says which of the
+//! Owners: the programs that write rules and routes. An owner reads a rule's chain, comments and mark, and says which of the
 //! user's objects the rule was written for, and how to fix what the rule does.
 //!
-//! Cilium has tc programs in place of rules, so the check for `tc-drop` asks it, and [`of`] does not.
+//! Cilium and systemd have BPF programs in place of rules. The check or the clue for such a drop asks them.
 //!
 //! An owner never changes the place or the rule in a verdict, which the kernel reported. A rule that no owner knows
 //! is still blamed, by its chain and position.
 
+mod allow_rules;
+pub(crate) mod aws;
 mod calico;
 pub(crate) mod cilium;
 mod claim;
 mod docker;
 mod firewalld;
+pub(crate) mod flannel;
 mod istio;
 pub mod kube_proxy;
 mod kube_router;
@@ -20,6 +23,8 @@ mod podman;
 mod policy;
 mod policy_text;
 pub mod portmap;
+mod routed;
+pub(crate) mod systemd;
 mod tailscale;
 mod ufw;
 
@@ -28,6 +33,7 @@ use lasthop_model::{Facts, NetnsId, Rule, Sighting};
 pub use self::claim::{Change, Claim, Fix, Object, Ownership, Role};
 pub use self::matched::Matched;
 pub use self::policy::Way;
+pub use self::routed::Routed;
 use crate::journey::Trail;
 
 /// Where several claim a rule, the earlier one wins. ufw sets a chain's policy after Docker has.
@@ -43,12 +49,21 @@ const OWNERS: &[Owner] = &[
     docker::OWNER,
     podman::OWNER,
     tailscale::OWNER,
+    flannel::OWNER,
+    aws::OWNER,
 ];
 
 struct Owner {
     program: &'static str,
     /// None if the rule is not this program's.
     claim: fn(&Matched<'_>) -> Option<Claim>,
+    /// Likewise for a route.
+    claim_route: fn(&Routed<'_>) -> Option<Claim>,
+}
+
+/// The owner of a route that a packet took.
+pub(crate) fn of_route(routed: &Routed<'_>) -> Option<Ownership> {
+    OWNERS.iter().find_map(|owner| Some(Ownership { program: owner.program, claim: (owner.claim_route)(routed)? }))
 }
 
 /// The owner of the rule that one of a trail's sightings shows.

@@ -1,8 +1,8 @@
 //! Podman's networks, whose rules netavark writes: in a table of its own, or in iptables chains named after it.
 
-use super::{Claim, Fix, Matched, Owner};
+use super::{Claim, Fix, Matched, Owner, Routed};
 
-pub(super) const OWNER: Owner = Owner { program: "podman", claim };
+pub(super) const OWNER: Owner = Owner { program: "podman", claim, claim_route };
 
 fn claim(matched: &Matched<'_>) -> Option<Claim> {
     let rule = matched.rule();
@@ -17,4 +17,11 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
         fix: Some(Fix::showing(advice, &["podman", "network", "ls"])),
         ..Claim::default()
     })
+}
+
+fn claim_route(routed: &Routed<'_>) -> Option<Claim> {
+    let advice = "If its network overlaps one that you need, create it with another --subnet, or set default_subnet in \
+                  containers.conf.";
+    let fix = Fix::showing(advice, &["podman", "network", "ls"]);
+    ["podman", "cni-podman"].into_iter().any(|start| routed.device_is_numbered(start)).then(|| Claim::route(fix))
 }

@@ -10,7 +10,7 @@ use super::{Claim, Fix, Matched, Object, Owner};
 use crate::decoded_rule::DecodedRule;
 use crate::diagnosis::commands;
 
-pub(super) const OWNER: Owner = Owner { program: "portmap", claim };
+pub(super) const OWNER: Owner = Owner { program: "portmap", claim, claim_route: super::routed::none };
 
 pub const STALE_RULE_FIX: &str =
     "Delete the stale rule, and the jump that leads to it. Its pod was removed without its CNI cleaning up.";

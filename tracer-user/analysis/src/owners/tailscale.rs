@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::Ipv4Net;
 
-use super::{Claim, Fix, Matched, Owner};
+use super::{Claim, Fix, Matched, Owner, Routed};
 
-pub(super) const OWNER: Owner = Owner { program: "tailscale", claim };
+pub(super) const OWNER: Owner = Owner { program: "tailscale", claim, claim_route };
 
 const RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(100, 64, 0, 0), 10);
 
@@ -25,4 +25,12 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
         fix: Some(Fix::showing(advice, &["tailscale", "debug", "prefs"])),
         ..Claim::default()
     })
+}
+
+fn claim_route(routed: &Routed<'_>) -> Option<Claim> {
+    const TABLE: u32 = 52;
+    let advice = "Its table comes before the main one. It has the subnets that peers advertise and, with an exit node, \
+                  all else: see --accept-routes and --exit-node-allow-lan-access.";
+    let is_own = routed.route.table == TABLE && routed.device_is_numbered("tailscale");
+    is_own.then(|| Claim::route(Fix::showing(advice, &["tailscale", "status"])))
 }

@@ -5,9 +5,9 @@
 
 use lasthop_model::Hook;
 
-use super::{Change, Claim, Fix, Matched, Owner};
+use super::{Change, Claim, Fix, Matched, Owner, allow_rules};
 
-pub(super) const OWNER: Owner = Owner { program: "ufw", claim };
+pub(super) const OWNER: Owner = Owner { program: "ufw", claim, claim_route: super::routed::none };
 
 /// The rest of the name of one of its chains, for either family.
 fn own(chain: &str) -> Option<&str> {
@@ -28,12 +28,15 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
     }
     let packet = matched.packet();
     let is_default = chain.is_none_or(|chain| chain.starts_with("reject-") || chain.starts_with("skip-to-policy-"));
+    let mut evidence = Vec::new();
     let (reason, fix) = if is_default {
-        let kind = match matched.hook() {
-            Some(Hook::Forward) => "routed",
-            Some(Hook::Output) => "outgoing",
-            _ => "incoming",
+        let (kind, users) = match matched.hook() {
+            Some(Hook::Forward) => ("routed", "forward"),
+            Some(Hook::Output) => ("outgoing", "output"),
+            _ => ("incoming", "input"),
         };
+        let family = if matched.ip().source.is_ipv6() { "6" } else { "" };
+        evidence.extend(allow_rules::nearest(matched, vec![format!("ufw{family}-user-{users}")]));
         let fix = Fix::showing("Add a rule that allows the traffic.", &["ufw", "status", "verbose"]);
         (
             format!("ufw denies {kind} traffic by default, and none of its rules allows {packet}"),
@@ -51,7 +54,7 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
             Fix::showing("It comes from a file in /etc/ufw, such as before.rules.", &["ufw", "show", "before-rules"]);
         (format!("one of ufw's built-in rules stops {packet}"), fix)
     };
-    Some(Claim { reason: Some(reason), fix: Some(fix), presumed, ..Claim::default() })
+    Some(Claim { reason: Some(reason), evidence, fix: Some(fix), presumed, ..Claim::default() })
 }
 
 fn allow(matched: &Matched<'_>) -> Option<Change> {

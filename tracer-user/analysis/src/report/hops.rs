@@ -92,13 +92,19 @@ impl<'b> Builder<'_, 'b> {
         let (before, now) = (self.trail.sightings[index - 1], self.trail.sightings[index]);
         // An encrypted packet may enter another tunnel. Any other change of its outermost tunnel uncovers something.
         let may_enter = !before.headers.encrypted || (now.headers.encrypted && now.headers.inner.is_some());
-        match (before.headers.tunnel_name(), now.headers.tunnel_name()) {
-            (was, Some(tunnel)) if was != Some(tunnel) && may_enter => {
+        let (was, is) = (before.headers.tunnel_name(), now.headers.tunnel_name());
+        let (enters, leaves) = match (before.headers.is_doubly_tunnelled(), now.headers.is_doubly_tunnelled()) {
+            (false, true) => (true, false),
+            (true, false) => (was != is && now.headers.encrypted && may_enter, true),
+            _ => (was != is && may_enter, was != is),
+        };
+        match (was, is) {
+            (_, Some(tunnel)) if enters => {
                 let (vni, ip) = (now.headers.inner.and_then(|inner| inner.vni), &now.headers.ip);
                 self.push(now, Step::Encapsulate { tunnel: tunnel.into(), vni, from: ip.from(), to: ip.to() });
                 (self.conntrack, self.route, self.arrival) = (None, None, None);
             }
-            (Some(tunnel), is) if is != Some(tunnel) => {
+            (Some(tunnel), _) if leaves => {
                 self.push(
                     now,
                     Step::Decapsulate { tunnel: tunnel.into(), vni: before.headers.inner.and_then(|inner| inner.vni) },

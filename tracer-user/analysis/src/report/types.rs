@@ -186,6 +186,16 @@ pub struct PlacedRule {
     #[serde(flatten)]
     pub matched: Arc<RuleMatch>,
     pub namespace: String,
+    /// The tunnel whose outer header the rule matched, such as `vxlan`. Absent if it matched the flow's own header.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layer: Option<String>,
+}
+
+impl PlacedRule {
+    /// `headers` are those of the packet at the rule.
+    pub(crate) fn new(matched: Arc<RuleMatch>, namespace: String, headers: &Headers) -> Self {
+        Self { matched, namespace, layer: headers.tunnel_name().map(str::to_owned) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -62,12 +62,12 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
     }
 
     let placed = |sighting: &Sighting| {
-        Some(PlacedRule { matched: sighting.rule()?.clone(), namespace: case.facts.name(sighting.namespace) })
+        Some(PlacedRule::new(sighting.rule()?.clone(), case.facts.name(sighting.namespace), &sighting.headers))
     };
     let deciding_rule = diagnosis.deciding.and_then(placed);
     let shadowed = diagnosis.shadowed.zip(deciding_rule.as_ref());
-    let shadowed_rule = shadowed
-        .map(|(rule, deciding)| PlacedRule { matched: Arc::new(rule.clone()), namespace: deciding.namespace.clone() });
+    let shadowed_rule =
+        shadowed.map(|(rule, deciding)| PlacedRule { matched: Arc::new(rule.clone()), ..deciding.clone() });
     let trail = case.trail;
     let closed_early = doubt.is_none() && found == Outcome::Delivered && case.journey.early_close().is_some();
     let verdict = Verdict {
@@ -166,6 +166,7 @@ fn explain<'a>(case: &Case<'a>, packet: &Packet, request: &Packet) -> (Option<St
                 summary::why_dropped(case.trail)
             ));
         }
+        combined.ownership = combined.ownership.or(clue.ownership);
         add_new(&mut combined.evidence, clue.evidence);
         add_new(&mut combined.next, clue.next);
     }
@@ -180,6 +181,11 @@ fn explain<'a>(case: &Case<'a>, packet: &Packet, request: &Packet) -> (Option<St
         [decisions::all(case, packet, request), missed_snat.evidence].concat()
     });
     add_new(&mut combined.evidence, way);
+    let unowned = combined.deciding.is_none() && combined.ownership.is_none();
+    if let Some(ownership) = unowned.then(|| diagnosis::route_owner::of(case, cause.as_deref())).flatten() {
+        combined.evidence.extend(ownership.claim.reason.clone());
+        combined.add_owner(ownership, &case.place());
+    }
     if combined.summary.is_empty() {
         combined.summary = summary::plain(case, packet, summary::ANY_SERVER).summary;
     }

@@ -272,6 +272,8 @@ sites! {
             "TCP_CSUM", "TCP_MD5NOTFOUND", "TCP_MD5FAILURE", "TCP_MD5UNEXPECTED",
         ]
     }
+    /// A BPF filter of the receiving socket, or of its cgroup.
+    SocketFilter { reasons ["SOCKET_FILTER"] }
     /// TCP's handling of a segment, mostly the tests of its numbers against a socket's state. It overlaps other sites.
     Tcp { reasons ["TCP_*"] without_reason ["tcp_*"] }
     TcpTimestamp { reasons ["TCP_RFC7323_PAWS" => "its TCP timestamp is older than the connection's"] }

@@ -71,7 +71,7 @@ structs! {
     Attempted { ending, reply, refused, partial_body, certificate, tls, first_byte }
     PartialBody { received, expected }
     Exit { status, signal, duration }
-    ServerSocket { process: Process, accepted, unread }
+    ServerSocket { process: Process, unit, accepted, unread }
 }
 
 enums! {
@@ -89,7 +89,7 @@ enums! {
 // A packet.
 structs! {
     Headers { link, ip, inner, quoted, encrypted }
-    Inner { kind, vni, link, ip }
+    Inner { kind, vni, through, link, ip }
     Ethernet { source, destination }
     Fragment { offset, more }
     Tcp { source_port, destination_port, seq, ack, flags, window, header_length, payload }
@@ -104,7 +104,7 @@ structs! {
 
 enums! {
     Transport { Tcp(tcp), Udp(udp), Icmp(icmp), Other }
-    TunnelKind { Vxlan, Geneve, Ipip }
+    TunnelKind { Vxlan, Geneve, Ipip, Gre }
     ConntrackState { New, Established, Related, Untracked }
     RouteKind { Unicast, Local, Broadcast, Multicast, Blackhole, Unreachable, Prohibit, Other }
 }
@@ -196,22 +196,27 @@ structs! {
     Namespace { name: Name, path: Name, own }
     Link {
         index, name: Device, kind: Public, mtu, mac, up, carrier, addresses, master, hairpin, port_state, isolated,
-        peer, parent, tunnel, qdisc: Public, xdp: BpfProgram,
+        peer, parent, vlan, lower, tunnel, qdisc: Public, xdp: BpfProgram,
     }
     Tunnel { vni, port, local, remote }
-    Route { kind, prefix, table, gateway, device, device_name: Device, rule: RoutingRule }
+    Route { kind, prefix, table, gateway, device, device_name: Device, rule: RoutingRule, origin }
     Covering { route, rules: RoutingRule }
     IpsecPolicy { way, source, destination, blocks }
     IpsecMiss { way, source, destination, encrypts, unmet }
     WireGuardPeer { endpoint, allowed, alone }
     ForwardingEntry { device_name: Device, mac, node }
     Neighbour { mac, state: Public }
+    NeighbourFrames { frames, complete }
+    NeighbourFrame { answers, asker, mac, sightings }
+    PortVlans { native, ranges }
     Holder { namespace, device, device_name: Device, up }
     Holders { found, searched }
     Listener { local, v6_only, backlog, max_backlog }
     VirtualServer { scheduler: Public, backends }
     RealServer { endpoint, weight }
     IpvsEntry { backend, state: Public }
+    CgroupFilters { of_the_socket, programs }
+    CgroupFilter { program: BpfProgram, cgroup }
     TcFilter { ingress, text: BpfProgram }
 }
 

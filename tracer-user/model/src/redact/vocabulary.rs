@@ -72,13 +72,13 @@ static PACKETS: Words = Words::new(
 
 /// The parts of the names that the kernel and common programs give to devices, tables, chains, sets and programs.
 static STANDARD_NAMES: Words = Words::new(
-    "affinity after allow antrea azv back balancer before bond br bridge bridges cali calico canary cbr chain check \
+    "affinity after allow antrea aws azv back balancer before bond br bridge bridges cali calico canary cbr chain check \
     cil cilium cluster cni common contai container default deny dispatch dn docker dummy egress em endpoint \
     endpoints eni eno ens eth ext external fh fhfw filter firewall firewalld flannel flannel.1 forward from fw fwd \
-    fwdi genev geneve gi gke go health hostport hostports inbound ingress init input internal ips isolation istio \
+    fwdi genev geneve gi gke go handle health hostport hostports inbound ingress init input internal ips isolation istio \
     kube kubelet lasthop lb lo load logging loop lxc mangle masq masquerading nat netavark netdev netpol network \
-    node nodeport nodeports nwplcy output overlay ovn ovs pi po pod podman policies post postrouting pre prerouting \
-    prert pri pro proxy public ranges raw security sep service services setmark skip stage svc svl sys system \
+    node nodeport nodeports nwplcy output overlay ovn ovs pi po pod podman policies post postrouting postrtg pre prerouting \
+    prert pri pro proxy public ranges raw restrictif sd security sep service services setmark skip stage svc svl sys system \
     tailscale tap tc tcx th thfw to track ts tun tunl tw ufw ufw6 user v6.1 veth virbr vxlan wg wl wlan xdp xlb \
     zones",
 );

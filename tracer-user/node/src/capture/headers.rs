@@ -20,8 +20,13 @@ pub fn ethernet(bytes: &[u8]) -> Option<Ethernet> {
 /// `bytes` start at the network header of a packet of `length` bytes.
 pub fn decode(bytes: &[u8], length: u32) -> Option<Headers> {
     let (outer, rest) = ip(bytes, Some(length))?;
-    let (inner, rest) = inner(&outer, rest, length.checked_sub((bytes.len() - rest.len()) as u32))
-        .map_or((None, rest), |(inner, rest)| (Some(inner), rest));
+    let unwrap = |ip: &Ip, rest| inner(ip, rest, length.checked_sub((bytes.len() - <[u8]>::len(rest)) as u32));
+    let (inner, rest) = unwrap(&outer, rest).map_or((None, rest), |(first, rest)| match unwrap(&first.ip, rest) {
+        Some((second, rest)) => {
+            (Some(Inner { kind: first.kind, vni: first.vni, through: Some(second.kind), ..second }), rest)
+        }
+        None => (Some(first), rest),
+    });
     let own = inner.as_ref().map_or(&outer, |inner| &inner.ip);
     let quoted = own.is_icmp_error().then(|| ip(rest, None)).flatten().map(|quoted| quoted.0);
     Some(Headers { link: None, ip: outer, inner, quoted, encrypted: false })
@@ -29,23 +34,37 @@ pub fn decode(bytes: &[u8], length: u32) -> Option<Headers> {
 
 /// The packet inside a tunnel packet whose transport header `bytes` follow, and the bytes after its own.
 fn inner<'a>(outer: &Ip, bytes: &'a [u8], length: Option<u32>) -> Option<(Inner, &'a [u8])> {
-    if matches!(outer.protocol, Protocol::IPIP | Protocol::IPV6) && outer.fragment.is_none_or(|part| part.offset == 0) {
-        let (ip, rest) = ip(bytes, length)?;
-        return Some((Inner { kind: TunnelKind::Ipip, vni: None, link: None, ip }, rest));
-    }
-    let Transport::Udp(udp) = outer.transport else { return None };
-    let header = bytes.first_chunk()?;
-    let (shape, start) = tunnel::shape(header).filter(|shape| shape.1 < udp.payload as usize)?;
-    if !tunnel::begins_ip(*bytes.get(start - 2..)?.first_chunk()?) {
+    let (kind, vni, start, framed) = match (outer.protocol, outer.transport) {
+        _ if outer.fragment.is_some_and(|part| part.offset != 0) => return None,
+        (Protocol::IPIP | Protocol::IPV6, _) => (TunnelKind::Ipip, None, 0, false),
+        (Protocol::GRE, _) => {
+            let (start, framed) = tunnel::gre(*bytes.first_chunk()?)?;
+            (TunnelKind::Gre, gre_key(bytes), start, framed)
+        }
+        (_, Transport::Udp(udp)) => {
+            let header = bytes.first_chunk()?;
+            let (shape, start) = tunnel::shape(header).filter(|shape| shape.1 < udp.payload as usize)?;
+            let kind = match shape {
+                Shape::Vxlan => TunnelKind::Vxlan,
+                Shape::Geneve => TunnelKind::Geneve,
+            };
+            (kind, Some(u32::from_be_bytes([0, header[4], header[5], header[6]])), start, true)
+        }
+        _ => return None,
+    };
+    if framed && !tunnel::begins_ip(*bytes.get(start - 2..)?.first_chunk()?) {
         return None;
     }
-    let kind = match shape {
-        Shape::Vxlan => TunnelKind::Vxlan,
-        Shape::Geneve => TunnelKind::Geneve,
-    };
-    let vni = Some(u32::from_be_bytes([0, header[4], header[5], header[6]]));
-    let (ip, rest) = ip(&bytes[start..], length.and_then(|length| length.checked_sub(start as u32)))?;
-    Some((Inner { kind, vni, link: ethernet(&bytes[start - ETHERNET_HEADER..]), ip }, rest))
+    let (ip, rest) = ip(bytes.get(start..)?, length.and_then(|length| length.checked_sub(start as u32)))?;
+    let link = framed.then(|| ethernet(&bytes[start - ETHERNET_HEADER..])).flatten();
+    Some((Inner { kind, vni, through: None, link, ip }, rest))
+}
+
+fn gre_key(header: &[u8]) -> Option<u32> {
+    const CHECKSUM: u8 = 0x80;
+    const KEY: u8 = 0x20;
+    let flags = header.first().filter(|&flags| flags & KEY != 0)?;
+    header.get(if flags & CHECKSUM == 0 { 4 } else { 8 }..)?.first_chunk().copied().map(u32::from_be_bytes)
 }
 
 /// An IP header with its transport header, and the bytes after them.
@@ -180,6 +199,11 @@ mod tests {
             let inner = decoded(&vxlan(vni, &packet)).unwrap().inner.unwrap();
             prop_assert_eq!((inner.vni, inner.ip), (Some(vni), plain));
             prop_assert_eq!(*decoded(&ipv4(4, &packet)).unwrap().own(), plain);
+            let gre = |inside: &[u8]| ipv4(47, &[&[0xa0, 0, 8, 0, 0, 0, 0, 0][..], &seq.to_be_bytes(), inside].concat());
+            let inner = decoded(&gre(&packet)).unwrap().inner.unwrap();
+            prop_assert_eq!((inner.kind, inner.vni, inner.through, inner.ip), (TunnelKind::Gre, Some(seq), None, plain));
+            let inner = decoded(&gre(&vxlan(vni, &packet))).unwrap().inner.unwrap();
+            prop_assert_eq!((inner.kind, inner.through, inner.ip), (TunnelKind::Gre, Some(TunnelKind::Vxlan), plain));
             let error = ipv4(1, &[&[3, 3, 0, 0, 0, 0, 0, 0], &packet[..]].concat());
             prop_assert_eq!(decoded(&vxlan(vni, &error)).unwrap().quoted, Some(plain));
         }

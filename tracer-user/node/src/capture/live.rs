@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result, bail};
 use aya_log::EbpfLogger;
-use lasthop_model::{FlowId, ProbeSet, Record};
+use lasthop_model::{FlowId, NeighbourFrames, NeighbourFramesFor, ProbeSet, Record};
 
 use super::activity::Activity;
 use super::annotate::Annotator;
@@ -152,6 +152,8 @@ impl Capture {
 
         // A flow whose first events were still in the ring at a loss is affected too, so the record is repeated.
         let lost = self.counters.lost() + self.annotator.rules.lost();
+        let unfollowed = self.counters.read().unfollowed_lookups;
+        self.annotator.neighbour_frames.count_unfollowed(unfollowed + lost, asked);
         if lost > self.lost {
             self.last_loss = self.now();
         }
@@ -164,6 +166,11 @@ impl Capture {
     /// What serving processes did, in the events that have been read since the last call.
     pub(crate) fn take_activity(&mut self) -> Vec<Activity> {
         std::mem::take(&mut self.annotator.activity)
+    }
+
+    /// The ARP or NDP frames about an address, among the events that have been read.
+    pub(crate) fn neighbour_frames(&self, query: &NeighbourFramesFor) -> NeighbourFrames {
+        self.annotator.neighbour_frames.answer(query)
     }
 
     /// Whether an open flow is followed only because a process opened it while it served another.

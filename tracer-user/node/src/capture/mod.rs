@@ -25,6 +25,7 @@ mod headers;
 mod history;
 mod legacy;
 mod live;
+mod neighbour_frames;
 mod nft_trace;
 mod object;
 mod options;

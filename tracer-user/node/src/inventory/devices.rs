@@ -28,7 +28,7 @@ pub fn link(namespaces: &mut Namespaces, netns: &Netns, device: IfIndex) -> io::
     let mut netlink = netns.netlink(None)?;
     let Some(described) = links::one(&mut netlink, device)? else { return Ok(None) };
     // The kernel names another namespace by its nsid, a number that has a meaning only within this namespace.
-    let [peer, parent] = [described.peer, described.parent].map(|other| match other? {
+    let [peer, parent, lower] = [described.peer, described.parent, described.lower].map(|other| match other? {
         (index, Some(nsid)) => {
             namespaces.refresh();
             let found = namespaces.each().find(|other| links::number_of(&mut netlink, other) == Some(nsid))?;
@@ -37,7 +37,7 @@ pub fn link(namespaces: &mut Namespaces, netns: &Netns, device: IfIndex) -> io::
         (index, None) => Some((netns.id(), index)),
     });
     let addresses = addresses_of(&links::addresses(&mut netlink)?, device);
-    Ok(Some(Link { addresses, peer, parent, xdp: described.xdp.map(tc::program_name), ..described.link }))
+    Ok(Some(Link { addresses, peer, parent, lower, xdp: described.xdp.map(tc::program_name), ..described.link }))
 }
 
 /// A namespace's vxlan and geneve devices.

@@ -18,6 +18,7 @@ const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
 const IFLA_BRPORT_STATE: u16 = 1;
 const IFLA_BRPORT_MODE: u16 = 4;
 const IFLA_BRPORT_ISOLATED: u16 = 33;
+const IFLA_VLAN_ID: u16 = 1;
 const IFLA_XDP_PROG_ID: u16 = 4;
 const NETNSA_NSID: u16 = 1;
 const NETNSA_FD: u16 = 3;
@@ -34,13 +35,15 @@ struct TunnelLayout {
 const VXLAN: TunnelLayout = TunnelLayout { vni: 1, port: 15, external: 25, local: &[4, 17], remote: &[2, 16] };
 const GENEVE: TunnelLayout = TunnelLayout { vni: 1, port: 5, external: 6, local: &[], remote: &[2, 7] };
 
-/// A device as one message describes it. Its `link` has no addresses, peer, parent or XDP program yet.
+/// A device as one message describes it. Its `link` has no addresses, related devices or XDP program yet.
 pub struct Described {
     pub link: Link,
     /// A veth's other end, and the nsid of the namespace that it is in if that is not this one.
     pub peer: Option<(IfIndex, Option<u32>)>,
     /// The lower device of a macvlan or ipvlan device, in the same form.
     pub parent: Option<(IfIndex, Option<u32>)>,
+    /// The lower device of a VLAN device, likewise.
+    pub lower: Option<(IfIndex, Option<u32>)>,
     pub xdp: Option<u32>,
 }
 
@@ -91,9 +94,11 @@ fn parse(message: &[u8]) -> Option<Described> {
     let port = info.nested(libc::IFLA_INFO_SLAVE_DATA).filter(|_| bridged);
     let linked = attributes.u32(libc::IFLA_LINK).filter(|&index| index != 0);
     let linked = linked.map(|index| (IfIndex(index), attributes.u32(libc::IFLA_LINK_NETNSID)));
+    let is_vlan = kind.as_deref() == Some("vlan");
     Some(Described {
         peer: linked.filter(|_| matches!(kind.as_deref(), Some("veth" | "netkit"))),
         parent: linked.filter(|_| matches!(kind.as_deref(), Some("macvlan" | "ipvlan"))),
+        lower: linked.filter(|_| is_vlan),
         xdp: attributes.nested(libc::IFLA_XDP).and_then(|xdp| xdp.u32(IFLA_XDP_PROG_ID)),
         link: Link {
             index: IfIndex(u32_at(message, 4)?),
@@ -109,6 +114,8 @@ fn parse(message: &[u8]) -> Option<Described> {
             isolated: port.and_then(|port| port.u8(IFLA_BRPORT_ISOLATED)) == Some(1),
             peer: None,
             parent: None,
+            vlan: data.u16(IFLA_VLAN_ID).filter(|_| is_vlan),
+            lower: None,
             tunnel: match kind.as_deref() {
                 Some("vxlan") => tunnel(data, &VXLAN),
                 Some("geneve") => tunnel(data, &GENEVE),

@@ -2,6 +2,8 @@
 //!
 //! [`Inventory`] holds what has been read. `questions.rs` lists the reader of each question that the analysis can ask.
 
+mod bridge_vlans;
+mod cgroups;
 mod descriptors;
 pub mod devices;
 mod forwarding_miss;

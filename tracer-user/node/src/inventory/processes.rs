@@ -19,9 +19,16 @@ pub fn name(pid: u32) -> Option<String> {
     Some(fs::read_to_string(format!("/proc/{pid}/comm")).ok()?.trim_end().to_owned())
 }
 
-/// The name of a process that has the socket with this inode open. Those in the socket's namespace are searched first,
+/// The systemd service that a process belongs to, by the path of its cgroup. A container belongs to none.
+pub fn unit(pid: u32) -> Option<String> {
+    let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    let last = cgroups.lines().find_map(|line| line.strip_prefix("0::"))?.rsplit('/').next()?;
+    last.ends_with(".service").then(|| last.to_owned())
+}
+
+/// A process that has the socket with this inode open. Those in the socket's namespace are searched first,
 /// and then the others, since a node's proxy may listen in its pods' namespaces.
-pub fn holder_of_socket(namespace: NetnsId, inode: u32) -> Option<String> {
+pub fn holder_of_socket(namespace: NetnsId, inode: u32) -> Option<u32> {
     /// A busy proxy has a descriptor for each connection, and its listeners are among the first.
     const MAX_OF_ONE: usize = 2048;
     const MAX_IN_ALL: usize = 8192;
@@ -32,7 +39,7 @@ pub fn holder_of_socket(namespace: NetnsId, inode: u32) -> Option<String> {
     };
     let socket = format!("socket:[{inode}]");
     let mut searched = inside.into_iter().chain(outside).flat_map(descriptors).take(MAX_IN_ALL);
-    name(searched.find(|(_, path)| fs::read_link(path).is_ok_and(|target| target.as_os_str() == &*socket))?.0)
+    Some(searched.find(|(_, path)| fs::read_link(path).is_ok_and(|target| target.as_os_str() == &*socket))?.0)
 }
 
 /// lasthop's children and their descendants, at most `limit` of them.

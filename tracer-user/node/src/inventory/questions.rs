@@ -10,8 +10,8 @@ use super::kubernetes::{Cluster, pod_ranges};
 use super::namespaces::Namespaces;
 use super::rules::Rulesets;
 use super::{
-    devices, forwarding_miss, ipsec, ipvs, ipvs_connections, neighbours, procfs, routes, server_socket, sockets, tc,
-    wireguard,
+    bridge_vlans, cgroups, devices, forwarding_miss, ipsec, ipvs, ipvs_connections, neighbours, procfs, routes,
+    server_socket, sockets, tc, wireguard,
 };
 
 /// Reads the answer from the node. Returns None if it cannot be read, which is not the same as the answer "no".
@@ -43,6 +43,9 @@ fn read(
         Question::TunnelsIn(q) => devices::tunnels(&open(q.namespace)?).map(Answer::TunnelsIn),
         Question::HoldersOf(q) => devices::with_address(namespaces, q.address).map(Answer::HoldersOf),
         Question::HoldersOfMac(q) => devices::with_mac(namespaces, q.mac).map(Answer::HoldersOfMac),
+        Question::VlansOfPort(q) => {
+            bridge_vlans::of_port(&mut open(q.namespace)?.netlink(None)?, q.device).map(Answer::VlansOfPort)
+        }
         Question::TcFiltersOn(q) => tc::filters(&open(q.namespace)?, q.device).map(Answer::TcFiltersOn),
 
         // Routes, neighbours, sockets and settings.
@@ -55,6 +58,7 @@ fn read(
         Question::NeighbourAt(q) => {
             neighbours::neighbour(&mut open(q.namespace)?.netlink(None)?, q.device, q.address).map(Answer::NeighbourAt)
         }
+        Question::NeighbourFramesFor(_) => Err(io::Error::other("only a running capture has seen them")),
         Question::PeersOf(q) => {
             neighbours::peers(&mut open(q.namespace)?.netlink(None)?, q.device, q.mac).map(Answer::PeersOf)
         }
@@ -65,6 +69,7 @@ fn read(
         }
         Question::PortsAt(q) => sockets::ports(&open(q.namespace)?, q.protocol, q.address).map(Answer::PortsAt),
         Question::ServerSocketAt(q) => server_socket::find(&open(q.namespace)?, q).map(Answer::ServerSocketAt),
+        Question::CgroupFiltersAt(q) => cgroups::filters(&open(q.namespace)?, q).map(Answer::CgroupFiltersAt),
         Question::VirtualServerAt(q) => {
             ipvs::virtual_server(&open(q.namespace)?, q.protocol, q.endpoint).map(Answer::VirtualServerAt)
         }

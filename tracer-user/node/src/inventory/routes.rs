@@ -134,7 +134,7 @@ fn walk(netlink: &mut Netlink, rules: &[&PolicyRule], destination: IpAddr) -> io
             }
             Action::Refuse(kind) => {
                 let prefix = rule.destination.or(IpNet::new(unspecified(family(destination))?, 0).ok())?;
-                Route { kind, prefix, table: 0, gateway: None, device: None, device_name: None, rule: None }
+                Route { kind, prefix, table: 0, gateway: None, device: None, device_name: None, rule: None, origin: 0 }
             }
             Action::Goto(_) | Action::Other => return None,
         };
@@ -176,7 +176,7 @@ fn unspecified(family: u8) -> Option<IpAddr> {
 
 /// A route with several next hops gets neither gateway nor device: the choice depends on the packet's hash.
 fn parse(message: &[u8]) -> Option<Entry> {
-    let &[family, length, _, _, table, _, _, kind] = message.first_chunk()?;
+    let &[family, length, _, _, table, origin, _, kind] = message.first_chunk()?;
     let attributes = Attributes::after(message, RTMSG);
     let network = attributes.bytes(libc::RTA_DST).map_or(unspecified(family), address)?;
     let gateway = attributes.bytes(libc::RTA_GATEWAY).or_else(|| attributes.bytes(RTA_VIA)?.get(2..));
@@ -189,6 +189,7 @@ fn parse(message: &[u8]) -> Option<Entry> {
             device: attributes.u32(libc::RTA_OIF).map(IfIndex),
             device_name: None,
             rule: None,
+            origin,
         },
         metric: attributes.u32(libc::RTA_PRIORITY).unwrap_or(0),
         throws: kind == libc::RTN_THROW,

@@ -1,4 +1,5 @@
-//! The `bpf` calls that aya does not wrap: netfilter, `kprobe_multi` and `fentry` programs and links, and a mapped array.
+//! The `bpf` calls that aya does not wrap: netfilter, `kprobe_multi` and `fentry` programs and links, a mapped array,
+//! and the list of a cgroup's programs.
 //!
 //! The kernel's `bpf_attr` has an unnamed struct for each of the older commands, which aya's bindings call
 //! `__bindgen_anon_N`.
@@ -93,6 +94,21 @@ fn module_of(btf: BorrowedFd<'_>) -> io::Result<Option<String>> {
     Ok((info.kernel_btf != 0).then(|| lasthop_rules::nla::c_text(&name)))
 }
 
+/// The ids of the programs on one cgroup that filter what its sockets receive, or else what they send.
+pub fn packet_filters(cgroup: BorrowedFd<'_>, ingress: bool) -> io::Result<Vec<u32>> {
+    /// The kernel's limit for one cgroup.
+    const MOST: usize = 64;
+    let way = if ingress { bpf_attach_type::BPF_CGROUP_INET_INGRESS } else { bpf_attach_type::BPF_CGROUP_INET_EGRESS };
+    let (mut ids, mut attributes) = ([0_u32; MOST], no_attributes());
+    attributes.query.__bindgen_anon_1.target_fd = cgroup.as_raw_fd() as u32;
+    attributes.query.attach_type = way as u32;
+    attributes.query.prog_ids = ids.as_mut_ptr() as u64;
+    attributes.query.__bindgen_anon_2.prog_cnt = MOST as u32;
+    // SAFETY: the kernel writes no more ids than it is told there is room for, and the array outlives the call.
+    unsafe { call(bpf_cmd::BPF_PROG_QUERY, &mut attributes) }?;
+    Ok(ids.into_iter().take_while(|&id| id != 0).collect())
+}
+
 /// Gives an object a name in a BPF file system, which then holds it.
 pub fn pin(object: BorrowedFd<'_>, path: &str) -> io::Result<()> {
     let path = CString::new(path)?;
@@ -179,9 +195,9 @@ impl MappedCounters {
 
     pub fn read(&self) -> Counters {
         // SAFETY: the mapping lives as long as `self`. It is aligned numbers, to which the probes only add atomically.
-        let [lost, replacements, shed, learnt] =
-            unsafe { self.0.cast::<[AtomicU64; 4]>().as_ref() }.each_ref().map(|count| count.load(Ordering::Relaxed));
-        Counters { lost, replacements, shed, learnt }
+        let [lost, replacements, shed, learnt, unfollowed_lookups] =
+            unsafe { self.0.cast::<[AtomicU64; 5]>().as_ref() }.each_ref().map(|count| count.load(Ordering::Relaxed));
+        Counters { lost, replacements, shed, learnt, unfollowed_lookups }
     }
 
     pub fn lost(&self) -> u64 {

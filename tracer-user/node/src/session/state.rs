@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use lasthop_analysis::report::{Analysis, Coverage, Flow, Report};
-use lasthop_model::{End, FlowId, Header, Mode, NameOf, NetnsId, Observation, Observed, Question, Record};
+use lasthop_model::{Answer, End, FlowId, Header, Mode, NameOf, NetnsId, Observation, Observed, Question, Record};
 use rustc_hash::FxHashSet;
 
 use super::answers::Answers;
@@ -143,7 +143,12 @@ impl<'a> Session<'a> {
         if self.answers.is_fresh(&question, now) {
             return false;
         }
-        let answer = self.inventory.answer(&question);
+        let answer = match &question {
+            Question::NeighbourFramesFor(query) => {
+                Some(Answer::NeighbourFramesFor(self.capture.neighbour_frames(query)))
+            }
+            _ => self.inventory.answer(&question),
+        };
         for trouble in self.inventory.cluster.take_troubles(&self.inventory.namespaces) {
             self.record(Record::Blind(trouble));
         }

@@ -50,6 +50,16 @@ pub fn shows_near_miss(cause: &str) -> bool {
     [policy_drop::CHECK.id, rule_drop::CHECK.id].contains(&cause)
 }
 
+/// Whether this cause lies in a tunnel's settings, which whoever routes into the tunnel has made.
+pub fn is_about_a_tunnel(cause: &str) -> bool {
+    [tunnel_no_peer::CHECK.id, tunnel_mismatch::CHECK.id].contains(&cause)
+}
+
+/// Whether a wrong route can be behind this cause.
+pub fn may_be_about_a_route(cause: &str) -> bool {
+    [no_route::CHECK.id, neighbour_unreachable::CHECK.id].contains(&cause)
+}
+
 checks![
     ipvs_stale_connection,
     conntrack_invalid,

@@ -1,12 +1,15 @@
 use std::net::IpAddr;
 
-use crate::diagnosis::{Case, Check, Diagnosis};
-use lasthop_model::{DropSite, Fate, Neighbour, NeighbourAt, NextHop, ServicesHereAt};
+use crate::diagnosis::resolution::{End, Resolution};
+use crate::diagnosis::{Case, Check, Diagnosis, words};
+use crate::journey::Trail;
+use crate::owners;
+use lasthop_model::{DropSite, Fate, HoldersOf, Neighbour, NeighbourAt, NextHop, ServicesHereAt, TcFiltersOn};
 
 pub const CHECK: Check = Check {
     id: "neighbour-unreachable",
     meaning: "The next hop never answers ARP or NDP.",
-    recognised: "The packet waited for its next hop's link address, and the lookup failed: the kernel dropped it for that, or the sender was told so and the entry is unresolved.",
+    recognised: "The packet waited for its next hop's link address, and the lookup failed: the kernel dropped it for that, or the sender was told so and the entry is unresolved. The request and its answer are followed too, to where they end.",
     fix: "Check that something holds that address, and that its link is up and on the same segment.",
     run,
 };
@@ -30,18 +33,108 @@ pub fn resolution_protocol(address: IpAddr) -> &'static str {
 
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (address, route) = silent_neighbour(case)?;
+    let resolution = Resolution::of(case, (case.here(), route.device), address);
+    let end = resolution.as_ref().and_then(|resolution| Some((resolution, resolution.end(case)?)));
+    if let Some((resolution, End::Dropped { frame, answer })) = &end {
+        return Some(frame_dropped(case, resolution, frame, *answer));
+    }
+    let followed = end.and_then(|(resolution, end)| last_seen(case, resolution, &end));
     let role = if route.gateway.is_some() { "the gateway " } else { "" };
     let device = &route.device_name;
+    let mut holders = case.facts.ask(HoldersOf { address }).into_iter().flat_map(|holders| &holders.found);
+    let is_own = holders.any(|holder| holder.namespace == case.here());
+    let though =
+        if is_own { format!(", where {} looks for that address of its own", case.place()) } else { String::new() };
     Some(Diagnosis {
         summary: format!(
-            "{}: {role}{address} does not answer {} on {device}",
+            "{}: {role}{address} does not answer {} on {device}{though}",
             case.headline(),
             resolution_protocol(address)
         ),
-        evidence: case.who_holds(address).into_iter().chain(unannounced(case, address)).collect(),
+        evidence: followed.into_iter().chain(case.who_holds(address)).chain(unannounced(case, address)).collect(),
         next: vec![case.command(&["ip", "neigh", "show", &address.to_string(), "dev", device])],
         may_be_astray: true,
         ..Diagnosis::default()
+    })
+}
+
+/// `on eth0 in NAMESPACE`, for the end of a frame's way.
+fn place_of(case: &Case<'_>, frame: &Trail<'_>) -> String {
+    let device = frame.last_device().map(|device| format!("on {} ", device.name)).unwrap_or_default();
+    format!("{device}in {}", case.facts.name(frame.last().namespace))
+}
+
+/// Blames what dropped the request, or with `answer` its answer.
+fn frame_dropped<'a>(case: &Case<'a>, resolution: &Resolution<'a>, frame: &Trail<'a>, answer: bool) -> Diagnosis<'a> {
+    let (address, name, namespace) = (resolution.address, resolution.name(answer), frame.last().namespace);
+    let lead = format!("{}: the {name} for {address} is dropped {}", case.headline(), place_of(case, frame));
+    let waited =
+        format!("{} waited for the MAC of {address}, and {} got none", case.packet(), resolution_protocol(address));
+    let mut diagnosis = match frame.dropping_rule().and_then(|sighting| Some((sighting, sighting.rule()?))) {
+        Some((sighting, found)) => {
+            let by_rule = format!("{lead}, by {}", found.rule.place());
+            match owners::of(frame, sighting, case.facts) {
+                Some(ownership) => {
+                    let mut diagnosis = case.blame_owner(sighting, &ownership, by_rule);
+                    diagnosis.evidence.splice(..0, ownership.claim.reason.clone());
+                    Diagnosis { ownership: Some(ownership), ..diagnosis }
+                }
+                None => case.blame(sighting, by_rule),
+            }
+        }
+        None => {
+            let why = frame.discard().map(|discard| words::meaning(discard)).unwrap_or_default();
+            let (evidence, next) = unnamed_filters(case, frame);
+            let next = next.map(|command| case.command_in(namespace, &command)).into_iter().collect();
+            Diagnosis { summary: format!("{lead}: {why}"), evidence, next, ..Diagnosis::default() }
+        }
+    };
+    diagnosis.evidence.extend([waited].into_iter().chain(case.who_holds(address)));
+    diagnosis
+}
+
+/// For a frame that netfilter or tc dropped by no rule that was seen: what is known of the filters there, and a command
+/// that lists them.
+fn unnamed_filters<'a>(case: &Case<'a>, frame: &Trail<'a>) -> (Vec<String>, Option<Vec<&'a str>>) {
+    if frame.dropped_at(DropSite::Netfilter) {
+        let hint = "the rule was not seen; look in the arp, bridge and netdev families, and in ebtables and arptables";
+        return (vec![hint.to_owned()], Some(vec!["nft", "list", "ruleset"]));
+    }
+    let ingress = frame.dropped_at(DropSite::TcIngress);
+    let Some(device) = frame.last_device().filter(|_| ingress || frame.dropped_at(DropSite::TcEgress)) else {
+        return (Vec::new(), None);
+    };
+    let filters = case.facts.ask(TcFiltersOn { namespace: frame.last().namespace, device: device.index });
+    let side = if ingress { "ingress" } else { "egress" };
+    let filters = filters.into_iter().flatten().filter(|filter| filter.ingress == ingress);
+    let evidence = filters.map(|filter| format!("on the {side} of {}: {}", device.name, filter.text)).collect();
+    (evidence, Some(vec!["tc", "filter", "show", "dev", &device.name, side]))
+}
+
+/// Where a lookup ended that nothing dropped, as a sentence.
+fn last_seen(case: &Case<'_>, resolution: &Resolution<'_>, end: &End<'_, '_>) -> Option<String> {
+    let request = resolution.name(false);
+    Some(match *end {
+        End::Dropped { .. } => return None,
+        End::AnswerUnused(frame) => {
+            let sender = case.facts.name(frame.first().namespace);
+            let from = if frame.came_from_outside() { String::new() } else { format!(" from {sender}") };
+            format!("an answer did come{from}; it was last seen {}", place_of(case, frame))
+        }
+        End::Ignored(frame, holder) => {
+            format!(
+                "the {request} arrived {}, and {} did not answer",
+                place_of(case, frame),
+                case.facts.name(holder.namespace)
+            )
+        }
+        End::Left(frame) => format!("the {request} went out {}, and no answer came in", place_of(case, frame)),
+        End::Unclaimed(0) => format!("the {request} got no further than {}", case.place()),
+        End::Unclaimed(1) => {
+            let only = resolution.reached().next()?;
+            format!("the {request} reached only {}, which did not answer", case.facts.name(only.namespace))
+        }
+        End::Unclaimed(count) => format!("the {request} reached {count} other namespaces, and none answered"),
     })
 }
 

@@ -5,8 +5,8 @@ use crate::diagnosis::{Case, Check, Diagnosis, commands, kubernetes};
 use crate::journey::Kind;
 use crate::owners::Role;
 use lasthop_model::{
-    Direction, Endpoint, HoldersOf, Listener, ListenersOn, PortsAt, Protocol, ProxyAt, ProxyMode, ServicesAt,
-    VirtualServerAt,
+    Direction, Endpoint, HoldersOf, Listener, ListenersOn, PortsAt, Protocol, ProxyAt, ProxyMode, ServerSocket,
+    ServerSocketAt, ServicesAt, VirtualServerAt,
 };
 
 const NODE_PORTS: RangeInclusive<u16> = 30000..=32767;
@@ -37,7 +37,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         None if !named_by_the_kernel => return None,
         Some(all) if !named_by_the_kernel && all.iter().any(takes_it) => return None,
         None => Vec::new(),
-        Some(all) => all.iter().take(3).map(|other| describe(other, to.address)).collect(),
+        Some(all) => all.iter().take(3).map(|other| describe(other, to.address) + &holder(case, other)).collect(),
     };
     let closed = format!("nothing listens on {protocol} {to}");
     let mut diagnosis =
@@ -106,6 +106,17 @@ fn listens_elsewhere(case: &Case<'_>, protocol: Protocol, to: Endpoint) -> bool 
             to.port.and_then(|port| case.facts.ask(ListenersOn { namespace: holder.namespace, protocol, port }));
         listeners.into_iter().flatten().any(|listener| listener.takes(to.address))
     })
+}
+
+/// `; it is nginx's, of nginx.service`, or nothing if the listener's process is not known.
+fn holder(case: &Case<'_>, listener: &Listener) -> String {
+    let ip = case.trail.final_ip();
+    let query =
+        ServerSocketAt { namespace: case.here(), protocol: ip.protocol, local: listener.local, remote: ip.from() };
+    let Some(ServerSocket { process: Some(process), unit, .. }) = case.facts.ask(query).and_then(Option::as_ref) else {
+        return String::new();
+    };
+    format!("; it is {process}'s{}", unit.as_ref().map(|unit| format!(", of {unit}")).unwrap_or_default())
 }
 
 fn describe(listener: &Listener, to: IpAddr) -> String {

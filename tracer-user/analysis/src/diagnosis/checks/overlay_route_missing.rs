@@ -1,5 +1,6 @@
 use crate::diagnosis::kubernetes::Node;
 use crate::diagnosis::{Case, Check, Diagnosis, clues, commands};
+use crate::owners::flannel;
 use lasthop_model::{LinkAt, Overlay, OverlaysFor};
 
 pub const CHECK: Check = Check {
@@ -56,12 +57,16 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     evidence
         .extend(case.last_rewrite().map(|(rewrite, _)| format!("{} was translated to {}", rewrite.from, rewrite.to)));
     let family = if address.is_ipv4() { "-4" } else { "-6" };
-    Some(Diagnosis {
+    let mut diagnosis = Diagnosis {
         summary: format!("No overlay route to the pod address {address}: {} {}", case.packet(), exit.describe(&node)),
         evidence,
         next: [&["ip", "-d", "link", "show"][..], &["ip", family, "route", "show"]]
             .map(|command| commands::within(case.facts, namespace, command))
             .into(),
         ..Diagnosis::default()
-    })
+    };
+    if signs.iter().any(|sign| !matches!(sign, Overlay::Tunnel { .. })) {
+        diagnosis.add_owner(flannel::of_missing_route(), &node.name);
+    }
+    Some(diagnosis)
 }

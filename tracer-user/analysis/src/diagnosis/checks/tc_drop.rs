@@ -1,5 +1,5 @@
 use crate::diagnosis::{Case, Check, Diagnosis};
-use crate::owners::{Claim, Ownership, cilium};
+use crate::owners::{Claim, Ownership, aws, cilium};
 use lasthop_model::{DropSite, Stage, TcFiltersOn};
 
 pub const CHECK: Check = Check {
@@ -39,19 +39,19 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         ],
         ..Diagnosis::default()
     };
-    Some(match cilium::of_tc_drop(trail, &filters, case.facts) {
+    let by_aws = || aws::of_tc_drop(&device.name, &filters, &case.packet());
+    Some(match cilium::of_tc_drop(trail, &filters, case.facts).or_else(by_aws) {
         Some(ownership) => in_its_owners_terms(case, diagnosis, ownership),
         None => diagnosis,
     })
 }
 
 fn in_its_owners_terms<'a>(case: &Case<'a>, mut diagnosis: Diagnosis<'a>, ownership: Ownership) -> Diagnosis<'a> {
-    let Claim { reason, evidence, fix, .. } = &ownership.claim;
+    let Claim { reason, evidence, .. } = &ownership.claim;
     if let Some(reason) = reason {
         diagnosis.summary = format!("{}: {reason}", case.headline());
     }
     diagnosis.evidence.splice(..0, evidence.iter().cloned());
-    diagnosis.evidence.extend(ownership.advice(&case.place()));
-    diagnosis.next.splice(..0, fix.iter().flat_map(|fix| fix.commands.iter().cloned()));
-    Diagnosis { ownership: Some(ownership), ..diagnosis }
+    diagnosis.add_owner(ownership, &case.place());
+    diagnosis
 }

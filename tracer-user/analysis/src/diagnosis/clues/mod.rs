@@ -2,6 +2,8 @@
 //!
 //! A clue states what was seen or read, and names no cause. So it may be given for a fault that nobody foresaw.
 
+mod answerers;
+mod cgroups;
 mod ipsec;
 mod ipsec_miss;
 mod ipvs;
@@ -14,14 +16,17 @@ mod other_routes;
 mod replies;
 mod routing;
 mod tunnels;
+mod vlans;
 mod wireguard;
 
 pub(crate) use ipsec::escaped_by_snat;
 pub use ipsec::policies as ipsec_policies;
 pub(crate) use ipvs::port_reused as ipvs_port_reused;
 pub use nat::missed_snat;
+pub(crate) use other_routes::lookups;
 pub use other_routes::{passed_over, passed_over_on_the_way};
 pub use replies::unanswered_datagram;
+pub(crate) use routing::misrouted_to_the_firewall;
 
 use super::{Case, Diagnosis};
 
@@ -36,6 +41,8 @@ const CLUES: &[Clue] = &[
     netfilter::queued,
     netfilter::untracked,
     netfilter::target_failed,
+    netfilter::before_ip,
+    cgroups::filtered,
     ipvs::not_sent_on,
     ipvs::forgotten,
     ipvs::draining_backend,
@@ -53,6 +60,8 @@ const CLUES: &[Clue] = &[
     links::broken,
     links::last_device_down,
     neighbours::silent,
+    vlans::mismatch,
+    answerers::unexpected,
     neighbours::wrong_mac,
     neighbours::wrong_port,
     links::bridge_refused,

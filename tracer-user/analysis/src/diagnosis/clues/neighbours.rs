@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use super::links::{broken, link, veth_of};
 use super::{clue, decisive_clue};
 use crate::diagnosis::checks::silent_neighbour;
+use crate::diagnosis::resolution::Resolution;
 use crate::diagnosis::{Case, Diagnosis};
 use lasthop_model::{Holder, HoldersOf, Link, NeighbourAt, NetnsId, RouteKind, RouteTo, Routing, Stage};
 
@@ -32,9 +33,12 @@ pub fn silent<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
             let segment = |(namespace, port): (NetnsId, &Link)| Some((namespace, port.master?));
             let own = near.map_or(Some((case.here(), output.index)), segment)?;
             let other = veth_of(case, holder).and_then(segment)?;
-            if own == other && broken(case).is_none() {
+            if own == other
+                && broken(case).is_none()
+                && Resolution::of(case, (case.here(), output.index), address).is_none()
+            {
                 let evidence = "both ends are up and on one bridge, so look for a rule or a tc filter that drops the \
-                            lookup or its answer; lasthop does not follow those";
+                            lookup or its answer; this recording does not show those";
                 return clue([evidence.to_owned()], [case.command_in(own.0, &["nft", "list", "ruleset"])]);
             }
             let on_link = |network: &&IpNet| network.contains(&address) && own != other && route.gateway.is_none();

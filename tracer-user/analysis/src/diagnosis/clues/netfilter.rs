@@ -3,7 +3,7 @@
 use super::clue;
 use crate::decoded_rule::{DecodedRule, Target};
 use crate::diagnosis::{Case, Diagnosis};
-use lasthop_model::{Action, ConntrackState, DropSite, Fate, Sighting};
+use lasthop_model::{Action, ConntrackState, DropSite, Fate, Sighting, Stage};
 
 /// The packet's last rule sent it to an NFQUEUE, and it went no further.
 pub fn queued<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
@@ -48,4 +48,15 @@ pub fn target_failed<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         Target::Notrack => None,
     })?;
     clue([format!("{name} drops a packet if {why}")], [case.command(next)])
+}
+
+/// Netfilter dropped the packet by a rule that was not seen, before IP had it.
+pub fn before_ip<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let [.., before, _] = case.trail.sightings[..] else { return None };
+    let unnamed = case.trail.dropped_at(DropSite::Netfilter) && case.dropping_rule().is_none();
+    let arrival = matches!(before.stage, Stage::Receive { .. } | Stage::TcIngress);
+    let device = before.device.as_ref().filter(|_| unnamed && arrival)?;
+    let evidence =
+        format!("it was seen at no IP hook after {}, so look at the netdev and bridge families' chains", device.name);
+    clue([evidence], [case.command(&["nft", "list", "ruleset"])])
 }

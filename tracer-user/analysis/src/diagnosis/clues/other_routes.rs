@@ -3,9 +3,14 @@
 use crate::diagnosis::{Case, dead_end};
 use lasthop_model::{Covering, Facts, NextHop, Route, RouteKind, RouteTo, RoutesTo, Routing, Stage};
 
-/// The routes that were not taken in the packet's last few lookups, each as a sentence. Those include the lookups for
-/// the tunnel packet around it, and one that failed.
+/// The routes that were not taken in the packet's last few lookups, each as a sentence.
 pub fn passed_over_on_the_way(case: &Case<'_>) -> Vec<String> {
+    lookups(case).into_iter().flat_map(|query| passed_over(case.facts, query)).collect()
+}
+
+/// The packet's last few lookups that give the same route now. Those include the lookups for the tunnel packet around
+/// it, and one that failed.
+pub(crate) fn lookups(case: &Case<'_>) -> Vec<RouteTo> {
     const MOST: usize = 3;
     let (mut lookups, mut input) = (Vec::<(RouteTo, Option<&NextHop>)>::new(), None);
     for one in &case.trail.sightings {
@@ -31,7 +36,7 @@ pub fn passed_over_on_the_way(case: &Case<'_>) -> Vec<String> {
         (Some(Routing::Found(route)), Some(hop)) => route.device == Some(hop.device),
         (_, hop) => hop.is_none(),
     };
-    last.into_iter().filter(agrees).flat_map(|(query, _)| passed_over(case.facts, query)).collect()
+    last.into_iter().filter(agrees).map(|(query, _)| query).collect()
 }
 
 /// The routes that cover the destination of a lookup and were not taken, each as a sentence.
@@ -44,7 +49,7 @@ pub fn passed_over(facts: &Facts, query: RouteTo) -> Vec<String> {
         None => return Vec::new(),
     };
     let all = facts.ask(RoutesTo { namespace, destination }).into_iter().flatten();
-    let mut others: Vec<&Covering> = all.filter(|other| is_an_alternative(&other.route, taken)).collect();
+    let mut others: Vec<&Covering> = all.filter(|other| is_an_alternative(other, taken)).collect();
     others.dedup_by_key(|other| other.route.table);
     let describe = |Covering { route, rules }: &Covering| {
         let why = match taken {
@@ -58,13 +63,13 @@ pub fn passed_over(facts: &Facts, query: RouteTo) -> Vec<String> {
     others.into_iter().take(MOST).map(describe).collect()
 }
 
-fn is_an_alternative(route: &Route, taken: Option<&Route>) -> bool {
+fn is_an_alternative(Covering { route, rules }: &Covering, taken: Option<&Route>) -> bool {
     let differs = |taken: &Route| {
         // Any route is preferred to a default route, which is not worth saying. It is if the route taken is a default
-        // route too, or if a policy rule skipped the main table.
+        // route too, or if a policy rule skipped the main table, or if no rule leads to its own.
         let in_doubt = route.prefix.prefix_len() > 0
             || taken.prefix.prefix_len() == 0
-            || taken.table != route.table && route.table == Route::MAIN;
+            || taken.table != route.table && (route.table == Route::MAIN || rules.is_empty());
         in_doubt && (route.kind, route.device, route.gateway) != (taken.kind, taken.device, taken.gateway)
     };
     matches!(route.kind, RouteKind::Unicast | RouteKind::Local) && taken.is_none_or(differs)

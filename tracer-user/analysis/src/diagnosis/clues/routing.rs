@@ -3,7 +3,9 @@
 use super::links::veth_of;
 use super::{clue, decisive_clue};
 use crate::diagnosis::{Case, Diagnosis};
-use lasthop_model::{Direction, DropSite, Fate, HoldersOf, ListenersOn, NetnsId, RouteKind, RouteTo, Routing};
+use lasthop_model::{
+    Direction, DropSite, Fate, HoldersOf, Hook, ListenersOn, NetnsId, NextHop, RouteKind, RouteTo, Routing, Sighting,
+};
 
 /// Routing looks the source up too, and refuses one that it takes for its own.
 pub fn source_refused<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
@@ -58,11 +60,24 @@ pub fn misrouted(case: &Case<'_>) -> Option<(NetnsId, String)> {
     if routed.namespace == case.trail.first().namespace && case.dropping_rule().is_some() {
         return None;
     }
+    sent_past_its_holder(case, routed, route).map(|fact| (routed.namespace, fact))
+}
+
+/// For a packet that a firewall dropped as it was being forwarded: a clause, if it was on its way out by the wrong device.
+pub(crate) fn misrouted_to_the_firewall(case: &Case<'_>) -> Option<String> {
+    let (_, sightings) = case.trail.fatal_visit().filter(|(visit, _)| visit.is_ip() && visit.hook == Hook::Forward)?;
+    let routed = sightings.first().filter(|first| !first.headers.tunnelled())?;
+    sent_past_its_holder(case, routed, routed.state.route.as_ref().filter(|route| route.kind == RouteKind::Unicast)?)
+}
+
+fn sent_past_its_holder(case: &Case<'_>, routed: &Sighting, route: &NextHop) -> Option<String> {
     let (namespace, destination) = (routed.namespace, routed.headers.ip.destination);
     let query = RouteTo { namespace, destination, source: None, input: None, mark: routed.state.mark };
-    // Searching every namespace for the address is slow, so it is done only after a default route or a policy rule.
+    // Searching every namespace for the address is slow, so it is done only after a default route or a policy rule, or
+    // if there is a second route.
     let Routing::Found(entry) = case.facts.ask(query)? else { return None };
-    if entry.prefix.prefix_len() > 1 && entry.rule.is_none() {
+    let has_a_rival = || case.routes_for(namespace, destination).any(|other| other.device != entry.device);
+    if entry.prefix.prefix_len() > 1 && entry.rule.is_none() && !has_a_rival() {
         return None;
     }
     let [holder] = &case.facts.ask(HoldersOf { address: destination })?.found[..] else { return None };
@@ -71,9 +86,7 @@ pub fn misrouted(case: &Case<'_>) -> Option<(NetnsId, String)> {
         return None;
     }
     let (node, holder, by) = (case.facts.name(namespace), case.holder(holder), &route.device_name);
-    let fact =
-        format!("{node} routed it out by {by}, though {destination} is on {holder}, behind its own {}", port.name);
-    Some((namespace, fact))
+    Some(format!("{node} routed it out by {by}, though {destination} is on {holder}, behind its own {}", port.name))
 }
 
 pub fn sent_away<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {

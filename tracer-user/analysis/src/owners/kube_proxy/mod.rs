@@ -16,7 +16,7 @@ pub use summary::{ProxyRules, proxy_rules};
 use super::{Claim, Fix, Matched, Object, Owner, Role};
 use crate::diagnosis::commands;
 
-pub(super) const OWNER: Owner = Owner { program: PROGRAM, claim };
+pub(super) const OWNER: Owner = Owner { program: PROGRAM, claim, claim_route: super::routed::none };
 
 /// The name of its process and of its container.
 pub const PROGRAM: &str = "kube-proxy";

@@ -13,7 +13,7 @@ use crate::capture::event;
 pub struct LastHeaders(Option<(Box<raw::Sighting>, Arc<Headers>)>);
 
 impl LastHeaders {
-    /// Returns None if the bytes are no IP packet.
+    /// Returns None if the bytes are neither IP nor ARP.
     pub fn decode(&mut self, seen: &raw::Sighting) -> Option<Arc<Headers>> {
         let Some((last, headers)) = &mut self.0 else {
             return Some(self.0.insert((Box::new(*seen), Arc::new(event::headers(seen)?))).1.clone());

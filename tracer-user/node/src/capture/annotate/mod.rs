@@ -22,6 +22,7 @@ use self::visits::Visits;
 use super::activity::Activity;
 use super::boundary::Boundary;
 use super::event::{self, Event};
+use super::neighbour_frames::{self, Message, RecentFrames};
 use super::payload::Conversation;
 use super::rule_hops::RuleHops;
 use super::walk::Walker;
@@ -52,6 +53,21 @@ struct Connection {
     packets: FxHashMap<u64, Box<Followed>>,
 }
 
+impl Connection {
+    fn new(first: FlowId) -> Self {
+        Self {
+            first,
+            open: None,
+            reversed: false,
+            shed: false,
+            unselected: false,
+            last_seen: 0,
+            conversation: Conversation::default(),
+            packets: FxHashMap::default(),
+        }
+    }
+}
+
 pub struct Annotator {
     pub layout: Layout,
     pub rules: RuleHops,
@@ -62,6 +78,7 @@ pub struct Annotator {
     pub began: u64,
     pub records: Vec<Record>,
     pub activity: Vec<Activity>,
+    pub neighbour_frames: RecentFrames,
     /// That of a watch.
     filter: Option<Filter>,
     /// The flows that a server has opened, until their first sighting.
@@ -93,6 +110,7 @@ impl Annotator {
             began: 0,
             records: Vec::new(),
             activity: Vec::new(),
+            neighbour_frames: RecentFrames::default(),
             filter,
             unseen: FxHashMap::default(),
             drops: stages::DropNames::default(),
@@ -148,6 +166,9 @@ impl Annotator {
     }
 
     pub fn take(&mut self, inventory: &mut Inventory, event: &Event) {
+        if let Some(sighting) = event.sighting().filter(|sighting| sighting.flow == raw::LOOKUPS) {
+            return self.neighbour_frame(inventory, sighting, event);
+        }
         match event {
             Event::Sighting(sighting) => self.sighting(inventory, sighting, event),
             Event::Rule(rule) => self.sighting(inventory, &rule.sighting, event),
@@ -157,6 +178,25 @@ impl Annotator {
             Event::Server(server) => self.server(server),
             Event::Recalled(_) => None,
         };
+    }
+
+    /// Annotates an ARP or NDP frame as it would a packet, and keeps its sightings out of the records.
+    fn neighbour_frame(&mut self, inventory: &mut Inventory, event: &raw::Sighting, whole: &Event) {
+        let Some(message) = event.bytes.get(..event.captured.into()).and_then(Message::read) else { return };
+        let frames = self.connections.entry(raw::LOOKUPS).or_insert_with(|| Connection::new(neighbour_frames::FLOW));
+        frames.open = Some(neighbour_frames::FLOW);
+        // This flow never ends, and a frame may be freed unseen.
+        if frames.packets.len() > neighbour_frames::MOST {
+            frames.packets.clear();
+        }
+        let others = std::mem::take(&mut self.records);
+        self.sighting(inventory, event, whole);
+        for record in std::mem::replace(&mut self.records, others) {
+            match record {
+                Record::Sighting(sighting) => self.neighbour_frames.add(message, sighting),
+                note => self.records.push(note),
+            }
+        }
     }
 
     fn call(&mut self, call: &raw::Call) -> Option<()> {
@@ -184,14 +224,9 @@ impl Annotator {
             && direction::is_reply(headers, state).is_some_and(|reply| reply != (event.flags & flag::REPLY != 0));
         let unselected = !self.unseen.is_empty() && self.note_opener(key, next);
         let connection = self.connections.entry(key).or_insert_with(|| Connection {
-            first: next,
-            open: None,
             reversed: reversed && !unselected,
-            shed: false,
             unselected,
-            last_seen: 0,
-            conversation: Conversation::default(),
-            packets: FxHashMap::default(),
+            ..Connection::new(next)
         });
         // The filter may match only after a translation, when the probes no longer ask it.
         if let Some(filter) = self.filter.as_ref().filter(|_| connection.unselected) {
@@ -252,7 +287,10 @@ impl Annotator {
         };
         let output = self.devices.get(event.namespace, &event.output);
         self.last_packet = self.last_packet.max(sighting.packet.0);
-        self.note_blind_spots(&mut inventory.namespaces, sighting.namespace);
+        // A request for an address goes to bystanders too, whose blind spots are of no interest.
+        if flow != neighbour_frames::FLOW {
+            self.note_blind_spots(&mut inventory.namespaces, sighting.namespace);
+        }
         if event.socket != 0 {
             self.records
                 .push(Record::Sighting(Sighting { stage: Stage::Opened(SocketId(event.socket)), ..sighting.clone() }));
