@@ -38,6 +38,12 @@ pub const fn gre([flags, version, kind @ ..]: [u8; 4]) -> Option<(usize, bool)> 
     }
 }
 
+/// As [`begins_ip`], or else whether they begin ARP.
+#[inline(always)]
+pub const fn begins_ip_or_arp(bytes: [u8; 3]) -> bool {
+    begins_ip(bytes) || matches!(bytes, [8, 6, 0])
+}
+
 /// Whether an Ethernet type and the byte after it begin an IP packet.
 #[inline(always)]
 pub const fn begins_ip(bytes: [u8; 3]) -> bool {

@@ -243,7 +243,7 @@ impl Layer {
         let length = u32::from(u16::from_be_bytes(header.len)).saturating_sub(UdpHdr::LEN as u32);
         let start: u64 = read(payload);
         if let Some((_, inner)) = tunnel::shape(&start.to_ne_bytes()).filter(|shape| shape.1 < length as usize)
-            && tunnel::begins_ip(read(payload + inner as u64 - 2))
+            && tunnel::begins_ip_or_arp(read(payload + inner as u64 - 2))
         {
             (self.role, self.next) = (Role::Tunnel, payload + inner as u64);
         } else if start as u32 == WIREGUARD_DATA {
@@ -258,7 +258,7 @@ impl Layer {
     #[inline(always)]
     fn gre(&mut self, address: u64) {
         if let Some((inner, framed)) = tunnel::gre(read(address))
-            && (!framed || tunnel::begins_ip(read(address + inner as u64 - 2)))
+            && (!framed || tunnel::begins_ip_or_arp(read(address + inner as u64 - 2)))
         {
             (self.role, self.next) = (Role::Tunnel, address + inner as u64);
         }

@@ -69,6 +69,11 @@ fn firewalls() -> Vec<Scenario> {
 
 fn others() -> Vec<Scenario> {
     vec![
+        Scenario::new("docker-direct", "Another host routes to a container.", Target("node-a", "172.17.0.2:9000"))
+            .stage([DOCKER, Serve("node-b", "0.0.0.0:9000"), Ip("node-b", "address add 172.17.0.2/32 dev lo")])
+            .stage([Ip("node-a", "route add 172.17.0.2 via 192.0.2.2")])
+            .expect([Outcome("dropped"), Cause("rule-drop"), Owner("docker observed"), Says("allow-direct-routing")])
+            .repair([Run("node-b", "iptables-nft -t raw -F")]),
         Scenario::new("docker-forward", "Docker starts on the far node.", TO_WEB)
             .stage([IPTABLES, DOCKER])
             .expect([Outcome("dropped"), Cause("policy-drop"), Owner("docker inferred")])

@@ -3,6 +3,11 @@
 use super::words::*;
 
 const DNS: Step = ServeUdp("web", "0.0.0.0:5353");
+const TO_THE_RESOLVER: Client = Target("client", "dns://10.42.2.10:5353/db.shop");
+const HOST_PORT: &str = r#"table ip cni_hostport {
+    chain hostports { udp dport 5353 dnat to 10.42.1.11:1053 comment "d26f04dc7a08"; }
+    chain prerouting { type nat hook prerouting priority -100; jump hostports; }
+}"#;
 
 fn resolv_conf(lab: &Lab, text: &str) -> Result<()> {
     Ok(std::fs::write("/etc/resolv.conf", lab.spell(text))?)
@@ -25,6 +30,11 @@ pub fn all() -> Vec<Scenario> {
         .expect(Expect::HEALTHY)
         .expect([Answer("false dns NXDOMAIN for db.shop")])
         .instead(Target("client", "dns://10.43.0.10/web.shop")),
+        Scenario::new("lookup-diverted", "A hostPort takes the queries that only pass its node.", TO_THE_RESOLVER)
+            .stage([DNS, ServeUdp("local", "0.0.0.0:1053"), Feed("node-a", "nft -f -", HOST_PORT)])
+            .expect(Expect::HEALTHY)
+            .expect([Says("it was for 10.42.2.10:5353*sent it to 10.42.1.11:1053; portmap*container d26f04dc7a08")])
+            .instead(Target("node-b", "dns://10.42.2.10:5353/web.shop")),
         Scenario::new(
             "lookup-search-path",
             "The search path earns NXDOMAIN first.",

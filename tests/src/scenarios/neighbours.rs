@@ -68,6 +68,18 @@ pub fn all() -> Vec<Scenario> {
         .expect([DecidingRule("local*filter INPUT 1 observed*DROP")])
         .first_line("the neighbour solicitation for 2001:db8:1::11 is dropped on eth0 in local, by filter INPUT #1")
         .repair([Run("local", "ip6tables-nft -F INPUT")]),
+        Scenario::new("arp-in-tunnel-dropped", "A firewall drops the tunnel that ARP goes through.", TO_NODE_B)
+            .stage([Ip("node-a", "link add over up type vxlan id 9 remote 192.0.2.2 dstport 4789"), TAGGED[2]])
+            .stage([Ip("node-b", "link add over up type vxlan id 9 remote 192.0.2.1 dstport 4789")])
+            .stage([
+                Ip("node-a", "address add 198.51.100.1/24 dev over"),
+                Ip("node-b", "address add 198.51.100.2/24 dev over"),
+            ])
+            .stage([Run("node-a", "iptables-nft -A INPUT -p udp --dport 4789 -j DROP")])
+            .expect(UNRESOLVED)
+            .expect([DecidingRule("node-a*filter INPUT 1 observed*4789")])
+            .first_line("the ARP reply for 198.51.100.2 is dropped on eth0 in node-a, by filter INPUT #1")
+            .repair([Run("node-a", "iptables-nft -F INPUT")]),
         Scenario::new("vlan-ids-differ", "The nodes are on different VLANs.", TO_NODE_B)
             .guest_only()
             .stage([TAGGED[0], TAGGED[2]])

@@ -69,6 +69,17 @@ fn routes() -> Vec<Scenario> {
             )])
             .expect([Cause("tunnel-no-peer"), Owner("flannel inferred"), Next("kubectl get nodes*backend-data")])
             .repair([Run("node-a", "bridge fdb add 02:42:00:00:02:00 dev flannel.7 dst 192.0.2.2")]),
+        Scenario::new(
+            "veth-mac-changed",
+            "udev has changed the MAC that a pod has as its gateway's.",
+            FROM_THE_EKS_POD,
+        )
+        .stage(EKS_POD)
+        .stage([Serve("node-b", "0.0.0.0:8080"), Ip("node-b", "route add 192.0.2.40 via 192.0.2.1")])
+        .stage([Ip("node-a", "link set eni3408eb5d67f address 02:42:00:00:04:99")])
+        .expect([Outcome("dropped"), NoCause])
+        .first_line("PERMANENT neighbour entry for 169.254.1.1*eni3408eb5d67f in node-a, has 02:42:00:00:04:99")
+        .repair([Ip("node-a", "link set eni3408eb5d67f address 02:42:00:00:04:01")]),
         Scenario::new("aws-rules-deleted", "A pod has lost its policy rules, and the VPC drops it.", FROM_THE_EKS_POD)
             .stage(EKS_POD)
             .stage([Serve("node-b", "0.0.0.0:8080"), Do(second_interface)])

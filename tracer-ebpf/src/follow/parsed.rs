@@ -21,7 +21,7 @@ pub struct Parsed {
     pub fingerprint: u32,
     /// The outermost header is that of a first fragment.
     pub first_fragment: bool,
-    /// It is ARP, so `own` has no tuple.
+    /// It is ARP, perhaps in a tunnel, so `own` has no tuple.
     pub arp: bool,
     /// See [`Place::tags`](crate::place::Place::tags).
     pub tags: u8,
@@ -44,23 +44,19 @@ impl Parsed {
         if matches!(protocol, VLAN | OUTER_VLAN) {
             (self.tags, protocol) = behind_tags(header);
         }
-        self.arp = protocol == ARP;
-        let is_ip = matches!(protocol, IPV4 | IPV6);
+        let known = matches!(protocol, IPV4 | IPV6 | ARP);
         hide_from_verifier(self);
-        if self.arp {
-            let is_lookup = self.own.parse_arp(header + u64::from(self.tags));
-            self.fingerprint = self.own.fingerprint;
-            return is_lookup;
-        }
-        is_ip && self.read_ip(header + u64::from(self.tags))
+        known && self.read_layers(header + u64::from(self.tags))
     }
 
     /// Reads through tunnels and quotes: at most an error in a tunnel, about a packet in a tunnel.
     #[inline(always)]
-    fn read_ip(&mut self, mut address: u64) -> bool {
+    fn read_layers(&mut self, mut address: u64) -> bool {
         for depth in 0..4 {
             if !self.own.parse(address) {
-                return false;
+                self.arp = self.own.parse_arp(address);
+                self.fingerprint = self.own.fingerprint;
+                return self.arp;
             }
             hide_from_verifier(self);
             if depth == 0 && self.own.first_fragment {

@@ -35,6 +35,8 @@ pub struct DecodedRule<'a> {
     pub tests_address: Option<Side>,
     /// Each address that it tests, also in an ipset.
     pub tested_sides: Vec<Side>,
+    /// The device in iptables' `! -i DEVICE`.
+    pub exempt_input: Option<String>,
 }
 
 impl<'a> DecodedRule<'a> {
@@ -46,6 +48,7 @@ impl<'a> DecodedRule<'a> {
             uses_mark: false,
             tests_address: None,
             tested_sides: Vec::new(),
+            exempt_input: None,
         };
         let words = shlex::split(&rule.text).unwrap_or_default();
         let words = words.iter().map(String::as_str);
@@ -67,8 +70,10 @@ impl<'a> DecodedRule<'a> {
     }
 
     fn read_iptables<'w>(&mut self, mut words: impl Iterator<Item = &'w str>) {
+        let mut negated = false;
         while let Some(word) = words.next() {
             match word {
+                "-i" if negated => self.exempt_input = words.next().map(str::to_owned),
                 // iptables escapes an apostrophe between double quotes, where a shell would not.
                 "--comment" => self.comments.extend(words.next().map(|comment| comment.replace("\\'", "'"))),
                 "--log-prefix" | "--nflog-prefix" | "--string" | "-i" | "-o" => _ = words.next(),
@@ -89,6 +94,7 @@ impl<'a> DecodedRule<'a> {
                 },
                 _ => {}
             }
+            negated = word == "!";
         }
     }
 

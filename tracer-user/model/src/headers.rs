@@ -171,6 +171,26 @@ impl Ip {
         self
     }
 
+    /// The header that stands for an ARP message. IANA reserves its protocol, and no real packet has its length.
+    pub fn for_arp(sender: IpAddr, target: IpAddr) -> Self {
+        Self {
+            source: sender,
+            destination: target,
+            protocol: Protocol(255),
+            ttl: 0,
+            tos: 0,
+            id: 0,
+            dont_fragment: false,
+            length: 0,
+            fragment: None,
+            transport: Transport::Other,
+        }
+    }
+
+    pub fn is_arp(&self) -> bool {
+        *self == Self::for_arp(self.source, self.destination)
+    }
+
     pub fn is_echo_reply(&self) -> bool {
         matches!(
             self.icmp().map(|icmp| (self.protocol, icmp.kind)),

@@ -14,7 +14,7 @@ pub struct NeighbourFrame {
     pub asker: IpAddr,
     /// The MAC that an answer gives.
     pub mac: Option<Mac>,
-    /// There is at least one. ARP is given as an IP header with no transport, from its sender to its target.
+    /// There is at least one. ARP has the header of [`Ip::for_arp`](super::Ip::for_arp).
     pub sightings: Vec<Sighting>,
 }
 

@@ -30,7 +30,7 @@ pub enum End<'r, 'a> {
     AnswerUnused(&'r Trail<'a>),
     /// The request got to this namespace, which holds the address and did not answer.
     Ignored(&'r Trail<'a>, &'a Holder),
-    /// The request went out by a card or a tunnel, and no answer came in.
+    /// The request went out by a card or the like, and no answer came in.
     Left(&'r Trail<'a>),
     /// The request was delivered to so many other namespaces, of which none holds the address.
     Unclaimed(usize),
@@ -141,7 +141,7 @@ fn was_lost(frame: &Trail<'_>) -> bool {
     frame.discard().is_some_and(|discard| discard.is_by_netfilter() || !frame.delivered() && !discard.is_routine())
 }
 
-/// Whether it was handed to a card or a tunnel, beyond which it is not followed.
+/// Whether it was handed to a card, or to a tunnel through which it is not followed.
 fn went_out(frame: &Trail<'_>) -> bool {
     let last = frame.last();
     frame.fate == Fate::Left || last.stage == Stage::Transmit && last.device.as_ref().is_some_and(|by| !by.is("bridge"))

@@ -12,7 +12,7 @@ use super::Kind;
 pub struct PacketType {
     pub kind: Kind,
     error: Option<IcmpError>,
-    /// For NDP, its label.
+    /// For ARP and NDP, its label.
     discovery: Option<&'static str>,
 }
 
@@ -35,7 +35,7 @@ impl PacketType {
         let discovery = match ip.icmp().map(|icmp| (ip.protocol, icmp.kind)) {
             Some((Protocol::ICMPV6, 135)) => Some("neighbour solicitation"),
             Some((Protocol::ICMPV6, 136)) => Some("neighbour advertisement"),
-            _ => None,
+            _ => ip.is_arp().then_some("ARP message"),
         };
         Self { kind: Kind::of(ip), error: IcmpError::of(ip), discovery }
     }

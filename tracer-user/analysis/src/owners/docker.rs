@@ -3,9 +3,12 @@
 //! When Docker turns forwarding on, it sets the policy of FORWARD to DROP, which also stops all else that the host
 //! forwards. `DOCKER-USER` is the one chain that it leaves to the user.
 
-use lasthop_model::{Direction, Family};
+use std::net::Ipv4Addr;
+
+use lasthop_model::{Direction, Endpoint, Family};
 
 use super::{Change, Claim, Fix, Matched, Object, Owner, Routed};
+use crate::decoded_rule::Side;
 
 pub(super) const OWNER: Owner = Owner { program: "docker", claim, claim_route };
 
@@ -30,6 +33,14 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
             format!("Docker stops {packet}, as it is for no port that the container has published"),
             Fix::showing("Publish the port, or put the sender on the container's network.", &["docker", "ps"]),
         ),
+        "PREROUTING" if is_against_direct_routing(matched) => {
+            let advice = "Publish the port. To route to containers, set allow-direct-routing in daemon.json, or the \
+                          network's option com.docker.network.bridge.trusted_host_interfaces.";
+            let reason = format!(
+                "since version 28 Docker takes packets for a container only from its bridge, and so stops {packet}"
+            );
+            (reason, Fix::showing(advice, &["docker", "version"]))
+        }
         chain if matched.stops() && ISOLATING.iter().any(|start| chain.starts_with(start)) => (
             format!("Docker isolates its networks, and so stops {packet}"),
             Fix::showing("Connect both containers to one network.", &["docker", "network", "ls"]),
@@ -37,6 +48,17 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
         _ => return None,
     };
     Some(Claim { reason: Some(reason), fix: Some(fix), presumed, ..Claim::default() })
+}
+
+/// Whether it is the rule that Docker has in the raw table for each container, which has no other sign of its owner.
+fn is_against_direct_routing(matched: &Matched<'_>) -> bool {
+    let decoded = &matched.decoded;
+    let is_its_bridge = |name: &String| name == "docker0" || super::routed::is_hashed(name, "br-", 12);
+    let for_an_address = decoded.tested_sides == [Side::Destination] && decoded.comments.is_empty();
+    decoded.rule.table == "raw"
+        && matched.stops()
+        && for_an_address
+        && decoded.exempt_input.as_ref().is_some_and(is_its_bridge)
 }
 
 /// The rule matches by the connection's first packet, so that it also lets the replies pass.
@@ -58,4 +80,11 @@ fn claim_route(routed: &Routed<'_>) -> Option<Claim> {
                   in daemon.json. If Docker no longer knows it, delete its bridge.";
     let objects = vec![Object { kind: "network", name: network.to_owned() }];
     Some(Claim { objects, ..Claim::route(Fix::showing(advice, &["docker", "network", "inspect", network])) })
+}
+
+/// A remark for a packet that met a closed port at `to`, if that is where Docker's containers send their DNS queries.
+pub(crate) fn missing_resolver_rule(to: Endpoint) -> Option<&'static str> {
+    let remark = "Docker's resolver listens on another port, to which the chain DOCKER_OUTPUT in the container's nat table \
+                  should translate this one; restart the container if something has flushed that table";
+    (to == Endpoint { address: Ipv4Addr::new(127, 0, 0, 11).into(), port: Some(53) }).then_some(remark)
 }

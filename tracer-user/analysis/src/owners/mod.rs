@@ -11,7 +11,7 @@ pub(crate) mod aws;
 mod calico;
 pub(crate) mod cilium;
 mod claim;
-mod docker;
+pub(crate) mod docker;
 mod firewalld;
 pub(crate) mod flannel;
 mod istio;

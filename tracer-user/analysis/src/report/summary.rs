@@ -95,7 +95,8 @@ pub fn failed_request<'a>(case: &Case<'a>, server: &str, predicate: &str) -> Dia
         Fate::Arrived => ", where",
         _ => ", and",
     };
-    Diagnosis { summary: format!("{}{link} {server} {predicate}", reached(case)), ..Diagnosis::default() }
+    let diverted = crate::diagnosis::clues::diverted(case).unwrap_or_default();
+    Diagnosis { summary: format!("{}{link} {server} {predicate}", reached(case)), ..diverted }
 }
 
 fn reached(case: &Case<'_>) -> String {

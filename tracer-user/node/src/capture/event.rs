@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use bytes::Buf;
 use tracer_common::event::{self as raw, flag, kind};
 
-use super::{headers, neighbour_frames};
+use super::headers;
 use lasthop_model::{Conntrack, ConntrackState, Device, Headers, IfIndex, NextHop, PacketState, RouteKind};
 use lasthop_rules::nla::c_text;
 
@@ -73,9 +73,7 @@ pub fn decode(bytes: &[u8]) -> Option<Event> {
 }
 
 pub fn headers(event: &raw::Sighting) -> Option<Headers> {
-    let bytes = event.bytes.get(..event.captured.into())?;
-    let arp = || neighbour_frames::arp_headers(bytes).filter(|_| event.flow == raw::LOOKUPS);
-    let headers = headers::decode(bytes, event.length).or_else(arp)?;
+    let headers = headers::decode(event.bytes.get(..event.captured.into())?, event.length)?;
     let link = (event.flags & flag::LINK != 0).then(|| headers::ethernet(&event.link)).flatten();
     Some(Headers { link, encrypted: event.flags & flag::ENCRYPTED != 0, ..headers })
 }

@@ -32,8 +32,22 @@ pub fn decode(bytes: &[u8], length: u32) -> Option<Headers> {
     Some(Headers { link: None, ip: outer, inner, quoted, encrypted: false })
 }
 
+/// The bytes from the start of the packet that is inside any tunnels.
+pub fn innermost(bytes: &[u8]) -> &[u8] {
+    let inside = ip(bytes, None).and_then(|(outer, rest)| rest.get(tunnel_header(&outer, rest)?.2..));
+    inside.map_or(bytes, innermost)
+}
+
 /// The packet inside a tunnel packet whose transport header `bytes` follow, and the bytes after its own.
 fn inner<'a>(outer: &Ip, bytes: &'a [u8], length: Option<u32>) -> Option<(Inner, &'a [u8])> {
+    let (kind, vni, start, framed) = tunnel_header(outer, bytes)?;
+    let (ip, rest) = ip(bytes.get(start..)?, length.and_then(|length| length.checked_sub(start as u32)))?;
+    let link = framed.then(|| ethernet(&bytes[start - ETHERNET_HEADER..])).flatten();
+    Some((Inner { kind, vni, through: None, link, ip }, rest))
+}
+
+/// A tunnel's kind and VNI, where in `bytes` its packet starts, and whether that has an Ethernet header before it.
+fn tunnel_header(outer: &Ip, bytes: &[u8]) -> Option<(TunnelKind, Option<u32>, usize, bool)> {
     let (kind, vni, start, framed) = match (outer.protocol, outer.transport) {
         _ if outer.fragment.is_some_and(|part| part.offset != 0) => return None,
         (Protocol::IPIP | Protocol::IPV6, _) => (TunnelKind::Ipip, None, 0, false),
@@ -52,12 +66,14 @@ fn inner<'a>(outer: &Ip, bytes: &'a [u8], length: Option<u32>) -> Option<(Inner,
         }
         _ => return None,
     };
-    if framed && !tunnel::begins_ip(*bytes.get(start - 2..)?.first_chunk()?) {
-        return None;
-    }
-    let (ip, rest) = ip(bytes.get(start..)?, length.and_then(|length| length.checked_sub(start as u32)))?;
-    let link = framed.then(|| ethernet(&bytes[start - ETHERNET_HEADER..])).flatten();
-    Some((Inner { kind, vni, through: None, link, ip }, rest))
+    (!framed || tunnel::begins_ip_or_arp(*bytes.get(start - 2..)?.first_chunk()?)).then_some((kind, vni, start, framed))
+}
+
+/// The sender, its MAC and the target of an ARP request or reply.
+pub fn arp(bytes: &[u8]) -> Option<(IpAddr, Mac, IpAddr)> {
+    let [0, 1, 8, 0, 6, 4, 0, 1 | 2, body @ ..] = bytes else { return None };
+    let address = |at: usize| Some(IpAddr::from(*body.get(at..)?.first_chunk::<4>()?));
+    Some((address(6)?, Mac(*body.first_chunk()?), address(16)?))
 }
 
 fn gre_key(header: &[u8]) -> Option<u32> {
@@ -67,14 +83,14 @@ fn gre_key(header: &[u8]) -> Option<u32> {
     header.get(if flags & CHECKSUM == 0 { 4 } else { 8 }..)?.first_chunk().copied().map(u32::from_be_bytes)
 }
 
-/// An IP header with its transport header, and the bytes after them.
+/// An IP header with its transport header, and the bytes after them. ARP is given as such a header too.
 ///
 /// `length` stands in where the header's own is 0, as in a TCP packet of over 64 KiB.
 fn ip(bytes: &[u8], length: Option<u32>) -> Option<(Ip, &[u8])> {
     let (mut ip, rest) = match bytes.first()? >> 4 {
         4 => ipv4(bytes)?,
         6 => ipv6(bytes)?,
-        _ => return None,
+        _ => return arp(bytes).map(|(sender, _, target)| (Ip::for_arp(sender, target), &[][..])),
     };
     if ip.length == 0 {
         ip.length = length.unwrap_or(0);

@@ -3,13 +3,12 @@
 //! Most are answered and matter to nobody, so none is recorded unless the analysis asks for it.
 
 use std::collections::VecDeque;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr};
 
-use lasthop_model::{
-    FlowId, Headers, Ip, Mac, NeighbourFrame, NeighbourFrames, NeighbourFramesFor, PacketId, Protocol, Sighting,
-    Transport,
-};
+use lasthop_model::{FlowId, Mac, NeighbourFrame, NeighbourFrames, NeighbourFramesFor, PacketId, Protocol, Sighting};
 use rustc_hash::FxHashSet;
+
+use super::headers;
 
 /// The flow in their sightings. No reported flow has this id.
 pub const FLOW: FlowId = FlowId(0);
@@ -17,8 +16,6 @@ pub const FLOW: FlowId = FlowId(0);
 pub const MOST: usize = 2048;
 
 const SECOND: u64 = 1_000_000_000;
-/// IANA reserves this number, so no real packet has it.
-const NO_PROTOCOL: Protocol = Protocol(255);
 
 /// What a frame says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,9 +27,11 @@ pub struct Message {
 }
 
 impl Message {
-    /// `bytes` start at an ARP message, or at the IPv6 header of a neighbour solicitation or advertisement.
+    /// `bytes` start at an ARP message, or at the IPv6 header of a neighbour solicitation or advertisement, or at
+    /// that of a tunnel around either.
     pub fn read(bytes: &[u8]) -> Option<Self> {
-        if let Some((sender, mac, target)) = arp(bytes) {
+        let bytes = headers::innermost(bytes);
+        if let Some((sender, mac, target)) = headers::arp(bytes) {
             return Some(match bytes[7] {
                 1 => Self { about: target, answers: false, asker: sender, mac: None },
                 _ => Self { about: sender, answers: true, asker: target, mac: Some(mac) },
@@ -51,31 +50,6 @@ impl Message {
             _ => None,
         }
     }
-}
-
-/// The sender, its MAC and the target of an ARP request or reply.
-fn arp(bytes: &[u8]) -> Option<(IpAddr, Mac, IpAddr)> {
-    let [0, 1, 8, 0, 6, 4, 0, 1 | 2, body @ ..] = bytes else { return None };
-    let address = |at: usize| Some(IpAddr::from(Ipv4Addr::from(*body.get(at..)?.first_chunk::<4>()?)));
-    Some((address(6)?, Mac(*body.first_chunk()?), address(16)?))
-}
-
-/// The headers that stand for an ARP message in a sighting.
-pub fn arp_headers(bytes: &[u8]) -> Option<Headers> {
-    let (source, _, destination) = arp(bytes)?;
-    let ip = Ip {
-        source,
-        destination,
-        protocol: NO_PROTOCOL,
-        ttl: 0,
-        tos: 0,
-        id: bytes[7].into(),
-        dont_fragment: false,
-        length: 0,
-        fragment: None,
-        transport: Transport::Other,
-    };
-    Some(Headers { link: None, ip, inner: None, quoted: None, encrypted: false })
 }
 
 #[derive(Default)]

@@ -3,7 +3,7 @@ use std::ops::RangeInclusive;
 
 use crate::diagnosis::{Case, Check, Diagnosis, commands, kubernetes};
 use crate::journey::Kind;
-use crate::owners::Role;
+use crate::owners::{Role, docker};
 use lasthop_model::{
     Direction, Endpoint, HoldersOf, Listener, ListenersOn, PortsAt, Protocol, ProxyAt, ProxyMode, ServerSocket,
     ServerSocketAt, ServicesAt, VirtualServerAt,
@@ -47,6 +47,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
             ..Diagnosis::default()
         });
     diagnosis.evidence.splice(..0, evidence);
+    diagnosis.evidence.extend(docker::missing_resolver_rule(to).map(str::to_owned));
     diagnosis.next.push(case.command(&["ss", if protocol == Protocol::TCP { "-ltnp" } else { "-lunp" }]));
     Some(Diagnosis { may_be_astray: true, ..diagnosis })
 }

@@ -22,6 +22,7 @@ mod wireguard;
 pub(crate) use ipsec::escaped_by_snat;
 pub use ipsec::policies as ipsec_policies;
 pub(crate) use ipvs::port_reused as ipvs_port_reused;
+pub(crate) use nat::diverted;
 pub use nat::missed_snat;
 pub(crate) use other_routes::lookups;
 pub use other_routes::{passed_over, passed_over_on_the_way};

@@ -5,8 +5,8 @@ use crate::diagnosis::checks::add_shadowed;
 use crate::diagnosis::kubernetes::{self, Node};
 use crate::diagnosis::{Case, Diagnosis, commands};
 use crate::journey::Trail;
-use crate::owners::kube_proxy;
-use lasthop_model::{Direction, Fate, Hook, NatMissOf, NetnsId, ProxyMode, Sighting, Stage};
+use crate::owners::{Ownership, Role, kube_proxy};
+use lasthop_model::{Direction, Fate, Hook, ListenersOn, NatMissOf, NetnsId, ProxyMode, Sighting, Stage};
 
 /// The nearest rule that would have translated the flow's first packet at one of these hooks.
 fn nearest<'a>(case: &Case<'a>, hooks: &[Hook], within: Option<NetnsId>) -> Option<Diagnosis<'a>> {
@@ -77,9 +77,32 @@ pub fn missed_dnat<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     if !kubernetes::is_first_contact(case) || trail.rewrites().next().is_some() || trail.last().headers.tunnelled() {
         return None;
     }
-    let at_input = trail.met_a_closed_port() || trail.fatal_visit().is_some_and(|visit| visit.0.hook == Hook::Input);
+    // A server on the node itself shows that no translation was meant.
+    let is_served = || {
+        let (ip, namespace) = (trail.final_ip(), case.here());
+        let listeners =
+            ip.to().port.and_then(|port| case.facts.ask(ListenersOn { namespace, protocol: ip.protocol, port }));
+        listeners.is_some_and(|all| all.iter().any(|one| one.takes(ip.destination)))
+    };
+    let stopped_at_input = trail.fatal_visit().is_some_and(|visit| visit.0.hook == Hook::Input);
+    let at_input = trail.met_a_closed_port() || stopped_at_input && !is_served();
     let left_the_node = || trail.fate == Fate::Left || Node::of(case).is_some_and(|node| node.exit(case).is_some());
     (at_input || left_the_node()).then(|| nearest(case, &[Hook::Prerouting, Hook::Output], None))?
+}
+
+/// For a request that was delivered and failed: the rule that sent it to another server than the one it was for. That of
+/// a Service or a mesh is meant to.
+pub(crate) fn diverted<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let (rewrite, _) = case.last_rewrite()?;
+    let (sighting, found) = rewrite.rule.and_then(|one| Some((one, one.rule()?)))?;
+    let ownership = case.owner(sighting);
+    let is_meant = |one: &Ownership| matches!(one.claim.role, Role::Endpoint | Role::Intercepts);
+    (found.rule.service.is_none() && !ownership.as_ref().is_some_and(is_meant)).then_some(())?;
+    let (place, by) =
+        (case.facts.name(sighting.namespace), ownership.map(|one| format!("; {one}")).unwrap_or_default());
+    let fact =
+        format!("it was for {}, and {} in {place} sent it to {}{by}", rewrite.from, found.rule.place(), rewrite.to);
+    clue([fact], [commands::list_chain(case.facts, sighting.namespace, &found.rule)])
 }
 
 /// A node sent a pod's request out by its uplink without SNAT, and no answer came back to that node.

@@ -16,9 +16,12 @@ pub fn silent<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (address, route) = silent_neighbour(case)?;
     let output = link(case, case.here(), route.device)?;
     if output.tunnel.is_some() {
+        // A tunnel that does carry the request needs no such entry.
+        let carried = Resolution::of(case, (case.here(), output.index), address)
+            .is_some_and(|one| one.reached().next().is_some());
         let evidence =
             format!("{} is a tunnel device, and has no permanent neighbour entry for {address}", output.name);
-        return clue([evidence], None);
+        return clue((!carried).then_some(evidence), None);
     }
     let near = output.peer.and_then(|(namespace, device)| Some((namespace, link(case, namespace, device)?)));
     let Some(holder) = case.facts.ask(HoldersOf { address })?.found.first() else {
@@ -126,9 +129,18 @@ pub fn wrong_mac<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (routed, route) = case.trail.sightings.iter().rev().find_map(|one| Some((one, one.departure()?)))?;
     let (namespace, address) = (routed.namespace, route.gateway.unwrap_or(routed.headers.ip.destination));
     let entry = case.facts.ask(NeighbourAt { namespace, device: route.device, address })?.as_ref()?;
-    let [holder] = &case.facts.ask(HoldersOf { address })?.found[..] else { return None };
-    let own = link(case, holder.namespace, holder.device)?.mac.filter(|&own| own != sent && entry.mac == Some(sent))?;
-    let (node, holder) = (case.facts.name(namespace), case.holder(holder));
+    let (answerer, holder) = match &case.facts.ask(HoldersOf { address })?.found[..] {
+        [holder] => (link(case, holder.namespace, holder.device)?, case.holder(holder)),
+        // The gateway of a routed pod is on no device, and stands for the other end of its veth.
+        [] if route.gateway.is_some() => {
+            let (home, device) = link(case, namespace, route.device)?.peer?;
+            let peer = link(case, home, device).filter(|peer| peer.master.is_none())?;
+            (peer, format!("its veth's other end, {} in {},", peer.name, case.facts.name(home)))
+        }
+        _ => return None,
+    };
+    let own = answerer.mac.filter(|&own| own != sent && entry.mac == Some(sent))?;
+    let node = case.facts.name(namespace);
     let fact =
         format!("{node} has a {} neighbour entry for {address} with {sent}, but {holder} has {own}", entry.state);
     decisive_clue(fact, [case.command_in(namespace, &["ip", "neigh", "show", &address.to_string()])])
