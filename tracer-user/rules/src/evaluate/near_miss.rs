@@ -91,9 +91,13 @@ pub fn nat_miss(candidate: &Candidate, source: &mut dyn Source) -> Option<Option
             return Some(None);
         }
         nearest = nearest.or_else(|| {
+            let mut hits = ways.iter().flat_map(|walk| &walk.hits);
+            let found_its_service = hits.any(|hit| describe(&hit.chain, hit.index, source).service.is_some());
             misses.into_iter().find_map(|miss| {
-                // Many Services have the same port, and one at another address was not meant.
-                let elsewhere = miss.failure.subject == Subject::Destination;
+                // Many Services have the same port, and one at another address was not meant. Once a Service's rule
+                // has matched, the address and port are right, and only the source can be amiss.
+                let subject = miss.failure.subject;
+                let elsewhere = subject == Subject::Destination || (found_its_service && subject != Subject::Source);
                 if elsewhere && describe(&miss.chain, Some(miss.index), source).service.is_some() {
                     return None;
                 }
