@@ -19,6 +19,8 @@ mod onward;
 mod ovs;
 mod policies;
 mod protocols;
+mod proxy_rules;
+mod proxy_versions;
 mod reported;
 mod route_owners;
 mod routing;
@@ -61,6 +63,7 @@ pub fn all() -> Vec<Scenario> {
     [
         services::all(),
         sampled(service_rules::all(), 6),
+        sampled(proxy_versions::all(), 10),
         kubernetes::all(),
         firewall::all(),
         sampled(policies::all(), 4),

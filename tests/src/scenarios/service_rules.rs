@@ -35,6 +35,12 @@ pub fn all() -> Vec<Scenario> {
         )
         .stage([
             IPTABLES,
+            Run("node-a", "iptables-nft -t nat -N KUBE-FW-67NZLRHBNDSAWJRO"),
+            Run(
+                "node-a",
+                "iptables-nft -t nat -I KUBE-SERVICES -d 192.0.2.100 -p tcp --dport 80 \
+                 -m comment --comment 'shop/web:http loadbalancer IP' -j KUBE-FW-67NZLRHBNDSAWJRO",
+            ),
             Run(
                 "node-a",
                 "iptables-nft -A KUBE-PROXY-FIREWALL -d 192.0.2.100 -p tcp --dport 80 -m comment \

@@ -37,6 +37,10 @@ pub struct DecodedRule<'a> {
     pub tested_sides: Vec<Side>,
     /// The device in iptables' `! -i DEVICE`.
     pub exempt_input: Option<String>,
+    /// It is an iptables rule for only the packets that conntrack finds INVALID.
+    pub requires_invalid: bool,
+    /// The list of iptables' `recent`, or the nftables set, that it adds the packet to.
+    pub adds_to: Option<String>,
 }
 
 impl<'a> DecodedRule<'a> {
@@ -49,6 +53,8 @@ impl<'a> DecodedRule<'a> {
             tests_address: None,
             tested_sides: Vec::new(),
             exempt_input: None,
+            requires_invalid: false,
+            adds_to: None,
         };
         let words = shlex::split(&rule.text).unwrap_or_default();
         let words = words.iter().map(String::as_str);
@@ -70,10 +76,12 @@ impl<'a> DecodedRule<'a> {
     }
 
     fn read_iptables<'w>(&mut self, mut words: impl Iterator<Item = &'w str>) {
-        let mut negated = false;
+        let mut previous = "";
         while let Some(word) = words.next() {
             match word {
-                "-i" if negated => self.exempt_input = words.next().map(str::to_owned),
+                "-i" if previous == "!" => self.exempt_input = words.next().map(str::to_owned),
+                "--ctstate" => self.requires_invalid = words.next() == Some("INVALID") && previous != "!",
+                "--name" if previous == "--set" => self.adds_to = words.next().map(str::to_owned),
                 // iptables escapes an apostrophe between double quotes, where a shell would not.
                 "--comment" => self.comments.extend(words.next().map(|comment| comment.replace("\\'", "'"))),
                 "--log-prefix" | "--nflog-prefix" | "--string" | "-i" | "-o" => _ = words.next(),
@@ -94,7 +102,7 @@ impl<'a> DecodedRule<'a> {
                 },
                 _ => {}
             }
-            negated = word == "!";
+            previous = word;
         }
     }
 
@@ -108,6 +116,9 @@ impl<'a> DecodedRule<'a> {
                     if value == Some("{") {
                         words.find(|word| *word == "}");
                     }
+                }
+                "add" | "update" => {
+                    self.adds_to = words.next().and_then(|set| set.strip_prefix('@')).map(str::to_owned)
                 }
                 "saddr" => self.note_address(Side::Source),
                 "daddr" => self.note_address(Side::Destination),
@@ -178,6 +189,28 @@ mod tests {
         }
         assert!(routing_rule_tests_mark("100: not from all fwmark 0x1 lookup 7"));
         assert!(!routing_rule_tests_mark("100: from all iif fwmark lookup 7"));
+    }
+
+    #[test]
+    fn only_a_rule_that_fills_a_list_adds_to_it() {
+        for (backend, text, list) in [
+            (Backend::IptablesNft, "-m recent --set --name seen --rsource -j ACCEPT", Some("seen")),
+            (Backend::IptablesNft, "-m recent --rcheck --name seen --rsource -j ACCEPT", None),
+            (Backend::Nftables, "update @seen { ip saddr }", Some("seen")),
+            (Backend::Nftables, "ip saddr @seen accept", None),
+        ] {
+            assert_eq!(DecodedRule::new(&rule(backend, text)).adds_to.as_deref(), list, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_rule_that_takes_other_states_too_does_not_require_invalid() {
+        for (states, required) in
+            [("--ctstate INVALID", true), ("! --ctstate INVALID", false), ("--ctstate INVALID,NEW", false)]
+        {
+            let rule = rule(Backend::IptablesNft, &format!("-m conntrack {states} -j DROP"));
+            assert_eq!(DecodedRule::new(&rule).requires_invalid, required, "{states}");
+        }
     }
 
     #[test]

@@ -3,9 +3,10 @@
 use super::Case;
 use super::kubernetes::{self, Node, list};
 use crate::journey::{Kind, Trail};
+use crate::owners::kube_proxy::Passage;
 use lasthop_model::{
-    ApiService, Direction, Endpoint, IpvsStep, NetnsId, Outcome, Protocol, ProxyAt, ProxyMode, ServicesAt, Sighting,
-    VirtualServerAt,
+    ApiService, Direction, Endpoint, Hook, IpvsStep, NetnsId, Outcome, Protocol, ProxyAt, ProxyMode, ServicesAt,
+    Sighting, Stage, VirtualServerAt,
 };
 
 /// The namespace in which a request was addressed to a Service, and the Service address that it had there.
@@ -31,10 +32,48 @@ pub fn name(case: &Case<'_>) -> Option<String> {
 
 pub fn evidence(case: &Case<'_>) -> Vec<String> {
     let Some(request) = case.journey.going(Direction::Request).next() else { return Vec::new() };
-    let compared = service_address(case, request).and_then(|(namespace, to)| {
+    let address = service_address(case, request);
+    let compared = address.and_then(|(namespace, to)| {
         compare(case, kubernetes::in_api(case, to.address)?, namespace, request.ip().protocol, to)
     });
-    compared.into_iter().flatten().chain(answered_by_the_node(case)).collect()
+    let on_the_way = address.into_iter().flat_map(|(namespace, _)| {
+        let passage = Passage::new(request, namespace);
+        [affinity(case, request, &passage), marked_but_forwarded(case, request, &passage)]
+    });
+    let facts = on_the_way.chain([health_check(case, request), answered_by_the_node(case)]);
+    compared.into_iter().flatten().chain(facts.flatten()).collect()
+}
+
+fn affinity(case: &Case<'_>, request: &Trail<'_>, passage: &Passage<'_>) -> Option<String> {
+    let rewrite = passage.noted_the_client().then(|| request.rewrites().next())??;
+    let claim = case.owner(rewrite.rule?)?.claim;
+    let (service, backend) = (claim.objects.first()?, rewrite.to);
+    Some(format!("{service} has session affinity, so this client's next connections go to {backend} too"))
+}
+
+/// Up to 1.24, a packet from outside the source ranges is dropped only if it is to or from the node itself. One that
+/// goes on may yet reach the load balancer, so this is no cause.
+fn marked_but_forwarded(case: &Case<'_>, request: &Trail<'_>, passage: &Passage<'_>) -> Option<String> {
+    let marker = passage.marked_for_drop()?;
+    let mut inside = request.sightings.iter().filter(|one| one.namespace == marker.namespace);
+    inside.find(|one| matches!(&one.stage, Stage::Hook(visit) if visit.is_ip() && visit.hook == Hook::Forward))?;
+    let reason = case.owner(marker)?.claim.reason?;
+    Some(format!("{reason}, so {} did not translate the request", case.facts.name(marker.namespace)))
+}
+
+/// No rule translates a health check port, so whatever happens there is kube-proxy's own doing.
+fn health_check(case: &Case<'_>, request: &Trail<'_>) -> Option<String> {
+    let rule = Passage::new(request, request.last().namespace).health_check()?;
+    let service = rule.service.as_ref().map_or_else(|| "a Service".to_owned(), |tag| format!("Service {}", tag.name));
+    let port = request.final_ip().to().port?;
+    let meaning = match request.met_a_closed_port() {
+        true => "kube-proxy itself should listen there",
+        false => "kube-proxy answers there, with 503 if the node has no ready endpoint or kube-proxy is unhealthy",
+    };
+    Some(format!(
+        "in {}, {port} is the health check port of {service}; {meaning}",
+        case.facts.name(request.last().namespace)
+    ))
 }
 
 /// The API's endpoints, and whether the node's rules have the same.

@@ -4,8 +4,10 @@ use super::flow::Setting;
 use crate::diagnosis::Case;
 use crate::journey::Kind;
 use crate::owners::Role;
+use crate::owners::kube_proxy::Passage;
 use crate::request::Exchange;
 use lasthop_model::{Direction, IpvsStep, Mode, Observed, Outcome, RouteKind, ServicesAt, VirtualServerAt};
+use lasthop_rules::service::ServiceChain;
 
 /// `server` is the process that took the flow.
 pub fn untested(case: &Case<'_>, setting: Setting<'_>, server: Option<&str>) -> Vec<String> {
@@ -31,7 +33,9 @@ pub fn untested(case: &Case<'_>, setting: Setting<'_>, server: Option<&str>) -> 
         ));
     }
     if let Some(count) = backends(case).filter(|&count| single && count > 1) {
-        let how = if matches!(mode, Mode::Target { .. }) { "try --repeat 20" } else { "try trace TARGET --repeat 20" };
+        let repeat =
+            if matches!(mode, Mode::Target { .. }) { "try --repeat 20" } else { "try trace TARGET --repeat 20" };
+        let how = limit_on_backends(case).unwrap_or(repeat);
         untested.push(format!("tested 1 of {count} backends; {how}"));
     }
     untested.extend(own_node_port(case).map(|port| {
@@ -67,6 +71,17 @@ fn backends(case: &Case<'_>) -> Option<usize> {
     let ports = case.facts.ask(ServicesAt { namespace: rule.namespace, endpoint: rewrite.from })?;
     let port = ports.iter().find(|port| Some(port.port) == rewrite.from.port && port.backends.contains(&rewrite.to))?;
     Some(port.backends.len())
+}
+
+/// Why more connections from this client would not try every backend.
+fn limit_on_backends(case: &Case<'_>) -> Option<&'static str> {
+    let request = case.journey.going(Direction::Request).next()?;
+    let passage = Passage::new(request, request.rewrites().next()?.rule?.namespace);
+    if passage.noted_the_client() {
+        return Some("session affinity keeps this client on it, so try from another");
+    }
+    (passage.entered(ServiceChain::External) && passage.entered(ServiceChain::Local))
+        .then_some("externalTrafficPolicy Local keeps this client to those on this node, so try the other nodes too")
 }
 
 /// The destination port, if the flow was sent to an address of its own namespace and a rule translated it there, as for

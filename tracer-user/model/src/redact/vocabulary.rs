@@ -76,11 +76,11 @@ static STANDARD_NAMES: Words = Words::new(
     cil cilium cluster cni common contai container default deny dispatch dn docker dummy egress em endpoint \
     endpoints eni eno ens eth ext external fh fhfw filter firewall firewalld flannel flannel.1 forward from fw fwd \
     fwdi genev geneve gi gke go handle health hostport hostports inbound ingress init input internal ips isolation istio \
-    kube kubelet lasthop lb lo load logging loop lxc mangle masq masquerading nat netavark netdev netpol network \
-    node nodeport nodeports nwplcy output overlay ovn ovs pi po pod podman policies post postrouting postrtg pre prerouting \
-    prert pri pro proxy public ranges raw restrictif sd security sep service services setmark skip stage svc svl sys system \
-    tailscale tap tc tcx th thfw to track ts tun tunl tw ufw ufw6 user v6.1 veth virbr vxlan wg wl wlan xdp xlb \
-    zones",
+    kube kubelet lasthop lb lo load localhost logging loop lxc mangle masq masquerading nat netavark netdev netpol \
+    network node nodeport nodeports nwplcy output overlay ovn ovs pi po pod podman policies post postrouting postrtg \
+    pre prerouting prert pri pro proxy public ranges raw restrictif sd security sep service services setmark skip \
+    stage svc svl sys system tailscale tap tc tcx th thfw to track ts tun tunl tw ufw ufw6 user v6.1 veth virbr vxlan \
+    wg wl wlan xdp xlb zones",
 );
 
 /// The prefixes of the names that CNI plugins and Docker make from a hexadecimal hash.
@@ -108,17 +108,17 @@ pub static KERNEL_BUILDS: Words = Words::new(
 pub static COMMENTS: Words = Words::new(
     "- -> a accept accepted access account add addr address after all allow allowed an and any balancer be bridge by \
     cali calico can cbr0 chain check cilium cluster clusterips cni cni0 comment conntrack container counter ct \
-    daddr default destination destinations dnat docker docker0 domain dport drop dst ebpf echo egress endpoint \
-    endpoints established eth0 external externally-visible false fib filter firewall flannel flanneld for forward \
-    forwarding from globalnetworkpolicy goto hairpin has health healthcheck hook host hostport hostports hosts http \
-    https icmp icmp6 id if iif iifname in ingress input interface internal invalid ip ip6 ipv4 ipv6 ipvs is jump \
+    daddr default destination destinations dnat docker docker0 domain dport drop dropping dst ebpf echo egress \
+    endpoint endpoints established eth0 external externally-visible false fib filter firewall flannel flanneld for \
+    forward forwarding from globalnetworkpolicy goto hairpin has health healthcheck hook host hostport hostports hosts \
+    http https icmp icmp6 id if iif iifname in ingress input interface internal invalid ip ip6 ipv4 ipv6 ipvs is jump \
     kanp kbanp kcnp knp kube kube-proxy kubernetes kubernetesnetworkpolicy lasthop lb lo load loadbalancer local \
     localhost localnet log mangle mark mark-for-masquerade marked mask masq masquerade match matched meta must name \
-    namespace nat net netns network networkpolicy new no node nodeport nodeports non-allowed non-calico not note nw \
-    of oif oifname on or output packet packets passed pid ping pod pods policies policy port portals portfwd ports \
-    postrouting prerouting profiles proxy purpose raw reject related requiring return route rule rules run saddr \
-    sctp service services set snat solving source sport src staged start state svc table tcp the this through tier \
-    to traffic true type udp unallocated unknown veth via vmap vxlan with",
+    namespace nat net netns network networkpolicy new no node nodeport nodeports non-allowed non-calico not note nw of \
+    oif oifname on or output packet packets passed pid ping pod pods policies policy port portals portfwd ports \
+    postrouting prerouting profiles proxy purpose raw reject related requiring return route rule rules run saddr sctp \
+    service services set snat solving source sport src staged start state svc table tcp the this through tier to \
+    traffic true type udp unallocated unknown veth via vmap vxlan with",
 );
 
 /// The words of lasthop's notes on what it could not observe and on what it added, and of the errors that they quote.

@@ -20,5 +20,5 @@ pub fn turned_away<'a>(case: &Case<'a>, lack: Lack, why: impl Fn(&str) -> String
     let claim = case.owner(sighting)?.claim;
     let service = claim.objects.first().filter(|_| claim.role == Role::NoEndpoints(lack))?;
     let summary = format!("{} by kube-proxy: {}", case.headline(), why(&service.name));
-    Some(Diagnosis { next: claim.fix?.commands, ..case.blame(sighting, summary) })
+    Some(Diagnosis { evidence: claim.evidence, next: claim.fix?.commands, ..case.blame(sighting, summary) })
 }

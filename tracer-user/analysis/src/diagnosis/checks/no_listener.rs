@@ -70,7 +70,9 @@ fn no_node_port<'a>(case: &Case<'a>, closed: &str) -> Option<Diagnosis<'a>> {
     // IPVS has a virtual server for each address that it serves NodePorts at, and lasthop asks about only this one.
     let (at, or_else) = match mode {
         ProxyMode::Ipvs => (format!(" at {}", ip.destination), ", or serves no NodePort at that address"),
-        _ => (String::new(), ""),
+        // This mode writes no rule for a health check port, which is in the same range.
+        ProxyMode::Nftables => (String::new(), ", or does not listen on its health check port"),
+        ProxyMode::Iptables => (String::new(), ""),
     };
     let has_it = match mode {
         ProxyMode::Ipvs => case.facts.ask(VirtualServerAt { namespace, protocol, endpoint })?.is_some(),

@@ -1,16 +1,18 @@
 use crate::diagnosis::kubernetes::{self, Exit, Node};
 use crate::diagnosis::{Case, Check, Diagnosis, commands};
-use crate::owners::kube_proxy;
-use lasthop_model::{ProxyMode, ProxyProcess, ServiceHint, ServiceInApi};
+use crate::journey::Trail;
+use crate::owners::kube_proxy::{self, Passage};
+use lasthop_model::{Hook, NatMissOf, ProxyMode, ProxyProcess, ServiceHint, ServiceInApi, ServicesAt};
 
 pub const CHECK: Check = Check {
     id: "no-service-rule",
     meaning: "The node has no kube-proxy rule or IPVS entry for a Service address, so nothing translates it to a pod's.",
     recognised: "The packet left the node untranslated, or met kube-proxy's rule for unknown Service addresses. Its \
                  address is known as a Service's from the API, --service-cidr, the process's KUBERNETES_SERVICE_HOST \
-                 or the range of the other ClusterIPs, and the node's rules lack it.",
+                 or the range of the other ClusterIPs, and the node's rules lack it. Or it met a closed port \
+                 that is a NodePort, at an address of the node that the rules for NodePorts leave out.",
     fix: "If the Service exists, read kube-proxy's log on this node: it has crashed, or cannot reach the API server. \
-          If not, the client has an old address.",
+          If not, the client has an old address. For a NodePort, see kube-proxy's --nodeport-addresses.",
     run,
 };
 
@@ -18,6 +20,45 @@ pub const CHECK: Check = Check {
 const API_SERVER_PORT: u16 = 6443;
 
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    unknown_address(case).or_else(|| node_port_at_another_address(case))
+}
+
+/// The nftables mode serves NodePorts only at the node's primary address, unless it is told otherwise. The iptables
+/// mode can be told to do the same.
+fn node_port_at_another_address<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let (trail, namespace, ip) = (case.trail, case.here(), case.trail.final_ip());
+    let is_closed = kubernetes::is_first_contact(case) && trail.met_a_closed_port();
+    (is_closed && trail.rewrites().next().is_none() && Passage::new(trail, namespace).matched_no_service())
+        .then_some(())?;
+    let ports = case.facts.ask(ServicesAt { namespace, endpoint: ip.to() })?;
+    let port = ports
+        .iter()
+        .find(|port| port.address.is_none() && port.protocol == ip.protocol && !port.backends.is_empty())?;
+    // The rules may have got the NodePort since the packet passed. Then they would translate it now, and have no miss.
+    let inside = (0..trail.sightings.len()).filter(|&index| trail.sightings[index].namespace == namespace);
+    let visit = inside
+        .filter_map(|index| trail.visit_until(index))
+        .find(|(visit, _)| visit.is_ip() && matches!(visit.hook, Hook::Prerouting | Hook::Output))?;
+    let miss = case.facts.ask(NatMissOf { packet: Trail::candidate(visit)? })?.as_ref()?;
+    kube_proxy::looks_up_services(&miss.rule.rule).then_some(())?;
+    let (address, number, service) = (ip.destination, port.port, &port.name);
+    let advice = match address.is_loopback() {
+        true => "these rules serve no NodePort at a loopback address; use the node's own address",
+        false => {
+            "kube-proxy's --nodeport-addresses chooses the addresses; in nftables mode the default is the primary one"
+        }
+    };
+    Some(Diagnosis {
+        summary: format!(
+            "{}: kube-proxy serves NodePort {number} of Service {service}, but not at {address}",
+            case.headline()
+        ),
+        evidence: vec![advice.to_owned()],
+        ..Diagnosis::default()
+    })
+}
+
+fn unknown_address<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let node = kubernetes::is_first_contact(case).then(|| Node::of(case))??;
     let (exit, refused) = (node.exit(case), node.refused_by_proxy(case));
     let unserved = node.proxy.mode == Some(ProxyMode::Ipvs) && case.trail.met_a_closed_port();

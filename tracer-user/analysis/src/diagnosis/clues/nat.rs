@@ -5,7 +5,8 @@ use crate::diagnosis::checks::add_shadowed;
 use crate::diagnosis::kubernetes::{self, Node};
 use crate::diagnosis::{Case, Diagnosis, commands};
 use crate::journey::Trail;
-use crate::owners::{Ownership, Role, kube_proxy};
+use crate::owners::kube_proxy::{self, Passage};
+use crate::owners::{Ownership, Role};
 use lasthop_model::{Direction, Fate, Hook, ListenersOn, NatMissOf, NetnsId, ProxyMode, Sighting, Stage};
 
 /// The nearest rule that would have translated the flow's first packet at one of these hooks.
@@ -34,7 +35,9 @@ pub fn unreached_service<'a>(case: &Case<'a>) -> Option<Node<'a>> {
 }
 
 pub fn service_rule_skipped<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
-    let node = unreached_service(case)?;
+    // A packet that kube-proxy marked to be dropped did reach the Service's rules.
+    let node =
+        unreached_service(case).filter(|node| Passage::new(case.trail, node.namespace).marked_for_drop().is_none())?;
     let (to, exit) = (case.trail.final_ip().to(), node.exit(case)?);
     let service = kubernetes::service_name(case, &node.proxy.ports, to.address).unwrap_or_default();
     let fact = format!(
@@ -75,6 +78,9 @@ pub fn shadowing_dnat<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
 pub fn missed_dnat<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let trail = case.trail;
     if !kubernetes::is_first_contact(case) || trail.rewrites().next().is_some() || trail.last().headers.tunnelled() {
+        return None;
+    }
+    if Passage::new(trail, case.here()).health_check().is_some() {
         return None;
     }
     // A server on the node itself shows that no translation was meant.

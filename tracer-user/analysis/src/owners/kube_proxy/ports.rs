@@ -10,14 +10,18 @@ use rustc_hash::FxHashSet;
 use super::{ADDRESS_MAPS, EXTERNAL_SERVICES, NFT_TABLE, NODE_PORT_MAPS, NODE_PORTS, SERVICES};
 
 /// The ports at an address, and the NodePort with the endpoint's number. A port with backends comes from nat rules,
-/// and one without from the rule that rejects its packets.
+/// and one without from the rule that rejects its packets, or that accepts them as health checks.
 pub fn services_at(endpoint: Endpoint, source: &mut dyn Source) -> Vec<ServicePort> {
     let family = if endpoint.address.is_ipv4() { Family::Ip } else { Family::Ip6 };
     let mut ports = Vec::new();
     for legacy in [false, true] {
-        for (table, chain) in
-            [("nat", SERVICES), ("nat", NODE_PORTS), ("filter", SERVICES), ("filter", EXTERNAL_SERVICES)]
-        {
+        for (table, chain) in [
+            ("nat", SERVICES),
+            ("nat", NODE_PORTS),
+            ("filter", SERVICES),
+            ("filter", EXTERNAL_SERVICES),
+            ("filter", NODE_PORTS),
+        ] {
             from_chain(&Table { family, name: table.to_owned(), legacy }, chain, endpoint, source, &mut ports);
         }
     }

@@ -4,11 +4,14 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use lasthop_model::{Family, Protocol, ProxyMode, ServicePort};
-use lasthop_rules::{Condition, Operator, Program, Source, Step, Table, Value, Verdict, address_from};
+use lasthop_rules::service::ServiceChain;
+use lasthop_rules::{Condition, Element, Operator, Program, Source, Step, Table, Value, Verdict, address_from};
 use rustc_hash::FxHashMap;
 
 use super::ports::{in_element, in_rule};
-use super::{ADDRESS_MAPS, CLUSTER_IP_COMMENT, CLUSTER_IP_SET, IPVS_NODE_PORTS, NFT_TABLE, NODE_PORTS, SERVICES};
+use super::{
+    ADDRESS_MAPS, CLUSTER_IP_COMMENT, CLUSTER_IP_SET, IPVS_NODE_PORTS, NFT_SERVICES, NFT_TABLE, NODE_PORTS, SERVICES,
+};
 
 #[derive(Debug, Default)]
 pub struct ProxyRules {
@@ -69,14 +72,15 @@ fn iptables(family: Family, legacy: bool, source: &mut dyn Source) -> Option<Pro
             }
         }
     }
-    rules.pod_network = pod_network(&nat, first_service.map_or(SERVICES, String::as_str), source);
+    rules.pod_network = first_service
+        .and_then(|chain| pod_network(&nat, chain, source))
+        .or_else(|| pod_network(&nat, SERVICES, source));
     Some(rules)
 }
 
 fn nftables(family: Family, source: &mut dyn Source) -> Option<ProxyRules> {
     let table = Table::nft(family, NFT_TABLE);
-    let cluster_ips = source.elements(&table, CLUSTER_IP_SET)?;
-    let mut cluster_ips: Vec<IpAddr> = cluster_ips.iter().filter_map(|one| address_from(one.key.as_ref()?)).collect();
+    let mut cluster_ips = cluster_ips(&table, source)?;
     cluster_ips.sort_unstable();
     let mut rules = ProxyRules { mode: Some(ProxyMode::Nftables), ..ProxyRules::default() };
     let mut first_service = None;
@@ -94,11 +98,29 @@ fn nftables(family: Family, source: &mut dyn Source) -> Option<ProxyRules> {
             }
         }
     }
-    rules.pod_network = first_service.and_then(|chain| pod_network(&table, &chain, source));
+    rules.pod_network = first_service
+        .and_then(|chain| pod_network(&table, &chain, source))
+        .or_else(|| pod_network(&table, NFT_SERVICES, source));
     Some(rules)
 }
 
-/// One of a Service's first rules masquerades what does not come from a pod.
+/// Without the set of them, only the ClusterIPs that have endpoints can be told from external addresses: they lead
+/// straight to a chain that chooses one.
+fn cluster_ips(table: &Table, source: &mut dyn Source) -> Option<Vec<IpAddr>> {
+    if let Some(set) = source.elements(table, CLUSTER_IP_SET) {
+        return Some(set.iter().filter_map(|one| address_from(one.key.as_ref()?)).collect());
+    }
+    let [served, _] = ADDRESS_MAPS;
+    let is_internal = |element: &&Element| {
+        matches!(&element.verdict, Some(Verdict::Goto(chain))
+            if matches!(ServiceChain::of(NFT_TABLE, chain), Some(ServiceChain::Cluster | ServiceChain::Local)))
+    };
+    let elements = source.elements(table, served)?;
+    Some(elements.iter().filter(is_internal).filter_map(|element| in_element(served, element)?.address).collect())
+}
+
+/// One of a chain's first rules masquerades what does not come from a pod. That is each Service's own chain, or in IPVS
+/// mode, and in nftables mode after 1.35, the chain that looks up Services.
 fn pod_network(table: &Table, chain: &str, source: &mut dyn Source) -> Option<IpNet> {
     let chain = source.chain(table, chain)?;
     (0..chain.len().min(3)).find_map(|index| excluded_sources(chain.rule(index, source), table.family == Family::Ip6))
