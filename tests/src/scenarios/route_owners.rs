@@ -51,6 +51,27 @@ fn routes() -> Vec<Scenario> {
             .expect([Outcome("dropped"), Cause("rule-drop")])
             .first_line("node-b routed it out by br-50d0eddcb4b2, though 10.42.2.10 is on eth0 in web")
             .repair([Ip("node-b", "link del br-50d0eddcb4b2")]),
+        Scenario::new(
+            "loose-veth-firewalled",
+            "A veth has left its bridge, whose traffic alone is forwarded.",
+            TO_THE_POD,
+        )
+        .stage([Run("node-a", "iptables-nft -A FORWARD -d 10.42.2.0/24 ! -i cni0 -j DROP")])
+        .stage([Ip("node-a", "link set v-client nomaster")])
+        .expect([Outcome("dropped"), Cause("rule-drop")])
+        .first_line("it came by the veth v-client, which is no port of cni0")
+        .repair([Ip("node-a", "link set v-client master cni0"), Ip("client", "neighbour flush all")]),
+        Scenario::new(
+            "docker-takes-reply",
+            "A Docker network overlaps the client's.",
+            Target("fabric", "192.0.2.1:8080"),
+        )
+        .stage([Serve("node-a", "0.0.0.0:8080"), Ip("node-a", IDLE_BRIDGE)])
+        .stage([Ip("fabric", "address add 172.28.5.20/32 dev lo\nroute add 192.0.2.1 dev switch src 172.28.5.20")])
+        .stage([Ip("fabric", "neighbour add 192.0.2.1 lladdr 02:42:00:00:05:01 dev switch")])
+        .stage([Ip("node-a", "link set eth0 address 02:42:00:00:05:01\naddress add 172.28.0.1/16 dev br-50d0eddcb4b2")])
+        .expect([Outcome("dropped"), Owner("docker inferred network 50d0eddcb4b2")])
+        .repair([Ip("node-a", "link del br-50d0eddcb4b2")]),
         Scenario::new("calico-borrowed", "A pod has an address from the block of another node.", TO_THE_POD)
             .stage([Ip("node-a", "route add blackhole 10.42.2.0/26 proto 80")])
             .expect([Outcome("dropped"), Cause("no-route"), Owner("calico inferred block 10.42.2.0/26")])

@@ -145,6 +145,11 @@ impl<'a> Case<'a> {
                 .insert(0, self.command(&["ip", "route", "show", "to", "match", &query.destination.to_string()]));
             return Diagnosis { evidence: clues::passed_over(self.facts, query), ..diagnosis };
         }
+        if let Some(loose) = clues::came_by_a_loose_veth(self) {
+            let mut diagnosis = self.blame(rule, format!("{summary}; {loose}"));
+            diagnosis.next.insert(0, self.command(&["bridge", "link", "show"]));
+            return diagnosis;
+        }
         let Some(ownership) = self.owner(rule) else {
             let evidence = self.near_miss().into_iter().chain(self.translation_seen_by(rule)).collect();
             return Diagnosis { evidence, ..self.blame(rule, summary) };

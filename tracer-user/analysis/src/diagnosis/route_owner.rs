@@ -21,8 +21,10 @@ pub(crate) fn of(case: &Case<'_>, cause: Option<&str>) -> Option<Ownership> {
         return None;
     }
     // An ordinary route that nothing competed with says nothing about the loss.
+    let turned_elsewhere = cause.is_some() && clues::by_another_way(case).is_some();
     let is_suspect = |query: &RouteTo| {
-        checks::dead_end(case.facts, query.clone()).is_some()
+        turned_elsewhere && query.namespace == case.here()
+            || checks::dead_end(case.facts, query.clone()).is_some()
             || !clues::passed_over(case.facts, query.clone()).is_empty()
     };
     aws::of_missing_rules(case.trail, case.facts).or_else(|| lookups.find(is_suspect).and_then(owner))

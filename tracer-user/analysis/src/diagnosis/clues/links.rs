@@ -1,8 +1,10 @@
 //! Veths and bridge ports.
 
+use ipnet::IpNet;
+
 use super::{clue, decisive_clue};
 use crate::diagnosis::{Case, Diagnosis};
-use lasthop_model::{DropSite, Holder, HoldersOf, IfIndex, Link, LinkAt, NetnsId, Outcome};
+use lasthop_model::{DropSite, Holder, HoldersOf, IfIndex, Link, LinkAt, NetnsId, Outcome, RouteTo, Routing};
 
 pub fn link<'a>(case: &Case<'a>, namespace: NetnsId, device: IfIndex) -> Option<&'a Link> {
     case.facts.ask(LinkAt { namespace, device })?.as_ref()
@@ -49,6 +51,24 @@ pub fn broken<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (namespace, link, why) = on_the_way.filter_map(|(at, link)| Some((at, link, link_fault(link)?))).next()?;
     let fact = format!("on the way to {address}, {} in {} {why}", link.name, case.facts.name(namespace));
     decisive_clue(fact, [case.command_in(namespace, &["ip", "-d", "link", "show", "dev", &link.name])])
+}
+
+/// A clause, if the packet came from its sender by a veth that is on no bridge, though the way back to it is a bridge.
+/// The node then takes it as from a stranger's device, and rules for the bridge do not match it.
+pub(crate) fn came_by_a_loose_veth(case: &Case<'_>) -> Option<String> {
+    let (namespace, first) = (case.here(), case.trail.first());
+    let device = case.trail.routing_input().filter(|device| device.is("veth") && first.is_local_output())?;
+    let back = RouteTo { namespace, destination: first.headers.ip.source, source: None, input: None, mark: 0 };
+    let Routing::Found(route) = case.facts.ask(back)? else { return None };
+    let bridge = route.device.filter(|&way| way != device.index && route.gateway.is_none())?;
+    let bridge = link(case, namespace, bridge).filter(|way| way.kind.as_deref() == Some("bridge"))?;
+    let veth = case.link(device).filter(|veth| veth.master.is_none() && veth.addresses.iter().all(is_link_local))?;
+    (veth.peer?.0 == first.namespace)
+        .then(|| format!("it came by the veth {}, which is no port of {}", veth.name, bridge.name))
+}
+
+fn is_link_local(own: &IpNet) -> bool {
+    matches!(own, IpNet::V6(own) if own.addr().is_unicast_link_local())
 }
 
 /// The packet's last device, if it cannot pass frames. This covers packets whose next hop [`broken`] cannot find.

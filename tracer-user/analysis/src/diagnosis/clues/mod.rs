@@ -22,10 +22,12 @@ mod wireguard;
 pub(crate) use ipsec::escaped_by_snat;
 pub use ipsec::policies as ipsec_policies;
 pub(crate) use ipvs::port_reused as ipvs_port_reused;
+pub(crate) use links::came_by_a_loose_veth;
 pub(crate) use nat::diverted;
 pub use nat::missed_snat;
 pub(crate) use other_routes::lookups;
 pub use other_routes::{passed_over, passed_over_on_the_way};
+pub(crate) use replies::by_another_way;
 pub use replies::unanswered_datagram;
 pub(crate) use routing::misrouted_to_the_firewall;
 
