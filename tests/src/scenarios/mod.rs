@@ -26,6 +26,7 @@ mod route_owners;
 mod routing;
 mod service_rules;
 mod services;
+mod settings;
 mod sockets;
 mod tunnels;
 mod unlisted;
@@ -72,6 +73,7 @@ pub fn all() -> Vec<Scenario> {
         sampled(route_owners::all(), usize::MAX),
         ipvs::all(),
         ipvs_drops::all(),
+        sampled(settings::all(), usize::MAX),
         sockets::all(),
         endings::all(),
         sampled(answers::all(), 2),

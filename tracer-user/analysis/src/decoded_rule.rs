@@ -35,6 +35,8 @@ pub struct DecodedRule<'a> {
     pub tests_address: Option<Side>,
     /// Each address that it tests, also in an ipset.
     pub tested_sides: Vec<Side>,
+    /// It looks up the way back to the packet's source.
+    pub tests_reverse_path: bool,
     /// The device in iptables' `! -i DEVICE`.
     pub exempt_input: Option<String>,
     /// It is an iptables rule for only the packets that conntrack finds INVALID.
@@ -52,6 +54,7 @@ impl<'a> DecodedRule<'a> {
             uses_mark: false,
             tests_address: None,
             tested_sides: Vec::new(),
+            tests_reverse_path: false,
             exempt_input: None,
             requires_invalid: false,
             adds_to: None,
@@ -91,7 +94,11 @@ impl<'a> DecodedRule<'a> {
                     words.nth(1).map(|sides| if sides.starts_with("src") { Side::Source } else { Side::Destination }),
                 ),
                 "--notrack" => self.targets.push(Target::Notrack),
-                "-m" => self.uses_mark |= matches!(words.next(), Some("mark" | "connmark")),
+                "-m" => match words.next() {
+                    Some("mark" | "connmark") => self.uses_mark = true,
+                    Some("rpfilter") => self.tests_reverse_path = true,
+                    _ => {}
+                },
                 "-j" => match words.next() {
                     Some("MARK" | "CONNMARK") => self.uses_mark = true,
                     Some("NOTRACK") => self.targets.push(Target::Notrack),
@@ -107,7 +114,9 @@ impl<'a> DecodedRule<'a> {
     }
 
     fn read_nftables<'w>(&mut self, mut words: impl Iterator<Item = &'w str>) {
+        let mut previous = "";
         while let Some(word) = words.next() {
+            self.tests_reverse_path |= (std::mem::replace(&mut previous, word), word) == ("fib", "saddr");
             match word {
                 "comment" => self.comments.extend(words.next().map(str::to_owned)),
                 // A name, a value or a set of them follows. `redirect` is also a type of ICMP.

@@ -4,6 +4,7 @@ mod copies;
 mod datagrams;
 mod finding;
 mod flood;
+mod other_source;
 mod packet_type;
 mod tcp;
 #[cfg(test)]
@@ -13,6 +14,7 @@ mod trail;
 mod wire;
 
 pub use finding::{EarlyClose, Finding, Remark};
+pub(crate) use other_source::OtherSource;
 pub use packet_type::PacketType;
 pub(crate) use tcp::may_close_tls;
 pub use trail::{Kind, Rewrite, Trail};

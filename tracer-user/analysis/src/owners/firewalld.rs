@@ -28,6 +28,12 @@ fn called<'a>(call: &DecodedRule<'a>) -> Option<(Object, &'a str)> {
 
 fn claim(matched: &Matched<'_>) -> Option<Claim> {
     (matched.rule().table == TABLE).then_some(())?;
+    if matched.stops() && matched.decoded.tests_reverse_path {
+        let advice = "Set IPv6_rpfilter to loose or no in firewalld.conf, if the routes are meant to be asymmetric.";
+        let fix = Fix::showing(advice, &["grep", "IPv6_rpfilter", "/etc/firewalld/firewalld.conf"]);
+        let reason = format!("firewalld's reverse-path filter drops {} from {}", matched.packet(), matched.ip().source);
+        return Some(Claim { reason: Some(reason), fix: Some(fix), ..Claim::default() });
+    }
     // The rule is in a zone or a policy, or else it follows the zone that did not accept the packet.
     let inside = matched.jumps().find_map(called);
     let is_default = inside.as_ref().is_none_or(|(_, chain)| *chain == matched.rule().chain);

@@ -33,6 +33,7 @@ pub fn flow(call: &Call, errno: i32, facts: &Facts) -> Flow {
         _ => None,
     };
     clues.extend(hint.map(str::to_owned));
+    clues.extend(no_route.then(|| clues::adverts_ignored(facts, namespace, to.address)).flatten());
     let summary = match no_route {
         true => format!("Not sent: {place} has no route to {}; {failure}", to.address),
         false => format!("Not sent from {place}: {failure}"),

@@ -3,7 +3,7 @@
 use lasthop_model::{Direction, Facts, Fate, Observed, Protocol, ServerSocket, ServerSocketAt};
 
 use super::Exchange;
-use crate::journey::Kind;
+use crate::journey::{Kind, OtherSource};
 
 fn socket<'a>(exchange: Exchange<'_>, facts: &'a Facts) -> Option<&'a ServerSocket> {
     let arrived = exchange.journey.going(Direction::Request).find(|trail| trail.fate == Fate::Arrived)?;
@@ -44,7 +44,11 @@ pub(super) fn explain(exchange: Exchange<'_>, facts: &Facts, asked: u64) -> Opti
         Some((_, 1..)) if !was_read => "received it and has not read it".into(),
         _ if window_closed => format!("has stopped reading{full}"),
         Some((Some(true), 0)) => "read the request and did not answer".into(),
-        _ if was_read => "read the request and did not answer".into(),
+        _ if was_read => match exchange.journey.going(Direction::Request).find_map(|sent| OtherSource::of(sent, facts))
+        {
+            Some(other) => format!("read the request, and may have answered from another address, {}", other.source),
+            None => "read the request and did not answer".into(),
+        },
         _ => return None,
     })
 }

@@ -1,5 +1,5 @@
 use crate::diagnosis::ipvs::{Obstacle, Unsent};
-use crate::diagnosis::{Case, Check, Diagnosis};
+use crate::diagnosis::{Case, Check, Diagnosis, clues};
 use crate::journey::Remark;
 use lasthop_model::{DropSite, Facts, Hook, RouteTo, Routing, errno};
 
@@ -96,7 +96,11 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let lookup = ["ip", "route", "get", &address, "mark", &mark];
     Some(Diagnosis {
         summary: format!("{}: there is no route for {} to {destination}", case.headline(), case.packet()),
-        evidence: [why].into_iter().chain(case.who_holds(destination)).collect(),
+        evidence: [why]
+            .into_iter()
+            .chain(clues::adverts_ignored(case.facts, namespace, destination))
+            .chain(case.who_holds(destination))
+            .collect(),
         next: vec![case.command(&lookup[..if last.state.mark == 0 { 4 } else { 6 }])],
         may_be_astray: true,
         ..Diagnosis::default()

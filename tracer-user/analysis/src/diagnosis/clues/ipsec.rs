@@ -60,7 +60,17 @@ pub fn in_the_way<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     };
     let commands = [&["ip", "xfrm", "policy"][..], &["cat", "/proc/net/xfrm_stat"]];
     let next = commands.map(|command| case.command(command)).into();
+    // While a policy has no association, the kernel routes its packets into a blackhole of its own.
+    let awaits_an_association = trail.dropped_at(DropSite::RejectRoute)
+        && trail.last_route().is_some_and(|(route, _)| route.kind == RouteKind::Unicast && route.device_name == "lo");
+    let summary = match &evidence[..] {
+        [_] if awaits_an_association => {
+            format!("an IPsec policy has no security association to encrypt {} with", case.packet())
+        }
+        _ => String::new(),
+    };
     (!evidence.is_empty() || trail.dropped_at(DropSite::IpsecPolicy)).then(|| Diagnosis {
+        summary,
         evidence,
         next,
         ..Diagnosis::default()

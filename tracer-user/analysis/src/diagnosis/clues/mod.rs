@@ -29,7 +29,7 @@ pub(crate) use other_routes::lookups;
 pub use other_routes::{passed_over, passed_over_on_the_way};
 pub(crate) use replies::by_another_way;
 pub use replies::unanswered_datagram;
-pub(crate) use routing::misrouted_to_the_firewall;
+pub(crate) use routing::{adverts_ignored, misrouted_to_the_firewall};
 
 use super::{Case, Diagnosis};
 
@@ -45,6 +45,7 @@ const CLUES: &[Clue] = &[
     netfilter::untracked,
     netfilter::target_failed,
     netfilter::before_ip,
+    netfilter::reverse_path,
     cgroups::filtered,
     ipvs::not_sent_on,
     ipvs::forgotten,

@@ -3,7 +3,7 @@
 use super::clue;
 use crate::decoded_rule::{DecodedRule, Target};
 use crate::diagnosis::{Case, Diagnosis};
-use lasthop_model::{Action, ConntrackState, DropSite, Fate, Sighting, Stage};
+use lasthop_model::{Action, ConntrackState, DropSite, Fate, RouteTo, Routing, Sighting, Stage};
 
 /// The packet's last rule sent it to an NFQUEUE, and it went no further.
 pub fn queued<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
@@ -59,4 +59,18 @@ pub fn before_ip<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let evidence =
         format!("it was seen at no IP hook after {}, so look at the netdev and bridge families' chains", device.name);
     clue([evidence], [case.command(&["nft", "list", "ruleset"])])
+}
+
+/// The rule that dropped the packet looks up the way back to its source, and that is not the way by which it came.
+pub fn reverse_path<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let (sighting, _) = case.dropping_rule().filter(|(_, found)| DecodedRule::new(&found.rule).tests_reverse_path)?;
+    let (input, source) = (case.trail.routing_input()?, sighting.headers.ip.source);
+    let back = RouteTo { namespace: case.here(), destination: source, source: None, input: None, mark: 0 };
+    let way = match case.facts.ask(back)? {
+        Routing::Found(route) if route.device == Some(input.index) => return None,
+        Routing::Found(route) => format!("the way back to {source} is {route}"),
+        Routing::Failed(_) => format!("there is no way back to {source}"),
+    };
+    let fact = format!("the rule is a reverse-path filter: it came in by {}, and without a mark {way}", input.name);
+    clue([fact], [case.command(&["ip", "route", "get", &source.to_string()])])
 }

@@ -2,8 +2,8 @@
 
 use super::clue;
 use crate::diagnosis::{Case, Diagnosis, dead_end};
-use crate::journey::{Kind, Remark};
-use lasthop_model::{Device, Direction, Fate, LinkAt, ListenersOn, RouteKind, RouteTo, Routing, Stage};
+use crate::journey::{Kind, OtherSource, Remark};
+use lasthop_model::{Device, Direction, Fate, RouteTo, Stage};
 
 /// The request was translated, and its reply was not translated back.
 pub fn from_another_address<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
@@ -73,17 +73,10 @@ pub fn unanswered_datagram(case: &Case<'_>) -> Option<String> {
         return None;
     }
     let back = RouteTo { namespace, destination: ip.source, source: None, input: None, mark: 0 };
-    if let Some(why) = dead_end(case.facts, back.clone()) {
+    if let Some(why) = dead_end(case.facts, back) {
         return Some(format!("inferred: {} cannot answer {}, as {why}", case.place(), ip.source));
     }
-    let Routing::Found(route) = case.facts.ask(back)? else { return None };
-    let device = route.device.filter(|_| route.kind == RouteKind::Unicast)?;
-    let link = case.facts.ask(LinkAt { namespace, device })?.as_ref()?;
-    let mut own = link.addresses.iter().map(|net| net.addr()).filter(|own| own.is_ipv4() == ip.source.is_ipv4());
-    let source = own.clone().next().filter(|_| !own.any(|own| own == ip.destination))?;
-    let listeners = case.facts.ask(ListenersOn { namespace, protocol: ip.protocol, port: ip.to().port? })?;
-    let mut receivers = listeners.iter().filter(|listener| listener.takes(ip.destination));
-    let bound = receivers.clone().next().filter(|_| receivers.all(|one| one.local.address.is_unspecified()))?.local;
+    let OtherSource { bound, source, link } = OtherSource::of(trail, case.facts)?;
     Some(format!(
         "inferred: the server is bound to {bound}, so unless it sets its source, an answer leaves from {source} on {}, \
          not from {}; the client would ignore that, and lasthop does not follow it",

@@ -1,10 +1,13 @@
 //! What routing made of the packet's two addresses.
 
+use std::net::IpAddr;
+
 use super::links::veth_of;
 use super::{clue, decisive_clue};
 use crate::diagnosis::{Case, Diagnosis};
 use lasthop_model::{
-    Direction, DropSite, Fate, HoldersOf, Hook, ListenersOn, NetnsId, NextHop, RouteKind, RouteTo, Routing, Sighting,
+    Direction, DropSite, Facts, Fate, HoldersOf, Hook, ListenersOn, NetnsId, NextHop, RouteKind, RouteTo, RoutesTo,
+    Routing, Sighting, Sysctl,
 };
 
 /// Routing looks the source up too, and refuses one that it takes for its own.
@@ -117,4 +120,12 @@ pub fn address_held_twice<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     })?;
     let summary = format!("{twice}, and the server for {to} is in {}", case.facts.name(server.namespace));
     Some(Diagnosis { summary, next, ..Diagnosis::default() })
+}
+
+/// For an IPv6 address that no route covers: the setting that keeps a forwarding host from learning a default route.
+pub(crate) fn adverts_ignored(facts: &Facts, namespace: NetnsId, destination: IpAddr) -> Option<String> {
+    (destination.is_ipv6() && facts.ask(RoutesTo { namespace, destination })?.is_empty()).then_some(())?;
+    let forwarding = facts.ask(Sysctl { namespace, path: "net/ipv6/conf/all/forwarding".into() })?.as_deref()?;
+    let effect = "so a router advertisement gives it a default route only on a device whose accept_ra is 2";
+    (forwarding.trim() != "0").then(|| format!("{} forwards IPv6, {effect}", facts.name(namespace)))
 }
