@@ -29,14 +29,14 @@ pub fn all() -> Vec<Scenario> {
             "The bridge's filter drops ARP replies, and a bystander requests.",
             TO_LOCAL_POD,
         )
-        .stage([Pod("other", "node-a", "10.42.1.12"), Feed("other", "nft -f -", DROP_ARP)])
+        .stage([Pod("spare", "node-a", "10.42.1.12"), Feed("spare", "nft -f -", DROP_ARP)])
         .stage([Feed("node-a", "nft -f -", DROP_BRIDGED_REPLIES)])
         .expect(UNRESOLVED)
         .expect([WithKprobes(&DecidingRule("node-a nftables guard forward 1 observed*drop"))])
         .first_line("the ARP reply for 10.42.1.11 is dropped on v-client in node-a")
         .repair([Run("node-a", "nft delete table bridge guard")]),
         Scenario::new("arp-unclaimed", "Nobody has the address, and a bystander drops requests.", TO_LOCAL_POD)
-            .stage([Pod("other", "node-a", "10.42.1.12"), Feed("other", "nft -f -", DROP_ARP)])
+            .stage([Pod("spare", "node-a", "10.42.1.12"), Feed("spare", "nft -f -", DROP_ARP)])
             .stage([Ip("local", "address flush dev eth0")])
             .expect(UNRESOLVED)
             .expect([Says("the ARP request reached 3 other namespaces, and none answered")])
@@ -48,11 +48,11 @@ pub fn all() -> Vec<Scenario> {
             .expect([Says("the ARP request arrived on eth0 in local, and local did not answer*arp_ignore is 8")])
             .repair([Sysctl("local", "ipv4/conf/eth0/arp_ignore", "0")]),
         Scenario::new("arp-answered-twice", "Another pod has the backend's address, and answers too.", TO_LOCAL_POD)
-            .stage([Pod("other", "node-a", "10.42.1.11"), StopServers("other"), StopServers("local")])
+            .stage([Pod("spare", "node-a", "10.42.1.11"), StopServers("spare"), StopServers("local")])
             .expect([Outcome("rejected"), Says("ARP request for 10.42.1.11 was answered twice")])
-            .expect([Says("by local with"), Says("by other with")])
+            .expect([Says("by local with"), Says("by spare with")])
             .repair([
-                Ip("node-a", "link del v-other"),
+                Ip("node-a", "link del v-spare"),
                 Serve("local", "0.0.0.0:8080"),
                 Ip("client", "neighbour flush all"),
             ]),
@@ -80,6 +80,28 @@ pub fn all() -> Vec<Scenario> {
             .expect([DecidingRule("node-a*filter INPUT 1 observed*4789")])
             .first_line("the ARP reply for 198.51.100.2 is dropped on eth0 in node-a, by filter INPUT #1")
             .repair([Run("node-a", "iptables-nft -F INPUT")]),
+        Scenario::new("arp-same-mac", "The client and the backend have one MAC.", TO_LOCAL_POD)
+            .stage([
+                Ip("client", "link set eth0 address 02:42:00:00:01:10"),
+                Ip("local", "link set eth0 address 02:42:00:00:01:10"),
+            ])
+            .stage([Ip("node-a", "link set v-local type bridge_slave hairpin off")])
+            .expect(UNRESOLVED)
+            .expect([Says("eth0 in client and eth0 in local have the same MAC, 02:42:00:00:01:10")])
+            .repair([Ip("local", "link set eth0 address 02:42:00:00:01:11")]),
+        Scenario::new(
+            "arp-filter",
+            "The server's route back is by another device.",
+            Target("node-a", "192.0.2.2:8080"),
+        )
+        .stage([
+            TAGGED[2],
+            Sysctl("node-b", "ipv4/conf/eth0/arp_filter", "1"),
+            Ip("node-b", "route add 192.0.2.1 dev cni0"),
+        ])
+        .expect(UNRESOLVED)
+        .expect([Says("node-b ignores ARP from 192.0.2.1 on eth0, as arp_filter is 1*dev cni0")])
+        .repair([Ip("node-b", "route del 192.0.2.1")]),
         Scenario::new("vlan-ids-differ", "The nodes are on different VLANs.", TO_NODE_B)
             .guest_only()
             .stage([TAGGED[0], TAGGED[2]])

@@ -14,6 +14,40 @@ const FIREWALLD: Step = Feed("node-b", "nft -f -", include_str!("../../rulesets/
 
 pub fn all() -> Vec<Scenario> {
     vec![
+        Scenario::new(
+            "bound-to-a-device",
+            "The server takes only what comes by lo.",
+            Target("node-a", "192.0.2.2:9000"),
+        )
+        .stage([Daemon("node-b", "socat TCP-LISTEN:9000,fork,so-bindtodevice=lo PIPE", 9000)])
+        .stage([Serve("node-b", "0.0.0.0:8080")])
+        .expect([Cause("no-listener"), Says("bound to the device lo, and this came by eth0; it is socat's")])
+        .instead(Target("node-a", "192.0.2.2:8080")),
+        Scenario::new(
+            "bridged-through-forward",
+            "FORWARD's policy drops what a bridge passes.",
+            Target("client", "10.42.1.11:8080"),
+        )
+        .stage([Run("node-a", "iptables-nft -P FORWARD DROP")])
+        .expect([Cause("policy-drop"), Says("only being bridged by cni0; bridge-nf-call-iptables")])
+        .repair([Sysctl("node-a", "bridge/bridge-nf-call-iptables", "0")]),
+        Scenario::new(
+            "both-backends",
+            "kube-proxy's rules from before an upgrade are still in iptables-legacy.",
+            TO_WEB,
+        )
+        .stage([IPTABLES, Run("node-a", "iptables-legacy -t nat -N KUBE-SERVICES")])
+        .stage([Run("node-a", "iptables-legacy -t nat -A KUBE-SERVICES -d 10.43.0.80 -j DNAT --to 10.42.2.7")])
+        .stage([Run("node-a", "iptables-legacy -t nat -A PREROUTING -j KUBE-SERVICES")])
+        .expect([Cause("stale-dnat"), Says("rules in both iptables-legacy and iptables-nft")])
+        .repair([Run("node-a", "iptables-legacy -t nat -F")]),
+        Scenario::new("lease-changed", "The far node routes another range to this node than its pods have.", TO_WEB)
+            .stage([
+                IPTABLES,
+                Ip("node-b", "route del 10.42.1.0/24\nroute add 10.42.3.0/24 via 10.42.1.0 dev flannel.1 onlink"),
+            ])
+            .expect([Outcome("dropped"), Says("no route for 10.42.1.10 by flannel.1: it has only 10.42.3.0/24")])
+            .repair([Ip("node-b", "route add 10.42.1.0/24 via 10.42.1.0 dev flannel.1 onlink")]),
         Scenario::new("adverts-ignored", "A node that forwards IPv6 has no default route.", TO_IPV6_SERVER)
             .stage(IPV6_NODES)
             .stage([Sysctl("node-a", "ipv6/conf/all/forwarding", "1")])

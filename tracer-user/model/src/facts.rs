@@ -77,6 +77,8 @@ questions! {
         -> Routing;
     /// The routes in any table that cover an address, the main table's first.
     RoutesTo { namespace: NetnsId, destination: IpAddr } -> Vec<Covering>;
+    /// The prefixes that the main table routes by a device, at most eight.
+    RoutesBy { namespace: NetnsId, device: IfIndex } -> Vec<IpNet>;
     IpsecFor { namespace: NetnsId, protocol: Protocol, source: Endpoint, destination: Endpoint, mark: u32 }
         -> Vec<IpsecPolicy>;
     /// For each direction, the policy that may have been meant for the packet, and failed on only one selector.

@@ -180,6 +180,9 @@ pub struct Listener {
     pub local: Endpoint,
     /// An IPv6 socket that takes no IPv4.
     pub v6_only: bool,
+    /// The only device by which it takes packets, if it is bound to one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<IfIndex>,
     /// The length of the accept queue, and the queue's limit.
     pub backlog: u32,
     pub max_backlog: u32,

@@ -36,6 +36,10 @@ fn the_drop_in_each_verdict_is_at_a_site_that_fits_its_cause() {
             let sites: Vec<DropSite> = DropSite::ALL.iter().copied().filter(|site| discard.is_at(*site)).collect();
             assert!(!sites.is_empty(), "{}: the table lacks {discard:?}", path.display());
             if let Some((cause, site)) = SITES.iter().find(|row| verdict.cause.as_deref() == Some(row.0)) {
+                // IPVS routes a packet and tests its size by itself.
+                if ["mtu", "no-route"].contains(cause) && sites == [DropSite::IpvsTransmit] {
+                    continue;
+                }
                 assert!(sites.contains(site), "{}: {discard:?} is at {sites:?}", path.display());
                 seen.insert(cause, site);
             }

@@ -1,8 +1,10 @@
 //! What a check may look at, and the lookups that several checks share.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use super::{Diagnosis, clues, commands, words};
+use crate::decoded_rule::{DecodedRule, Side};
 use crate::journey::{Finding, Journey, Rewrite, Trail};
 use crate::owners::{self, Claim, Ownership};
 use lasthop_model::{
@@ -151,7 +153,12 @@ impl<'a> Case<'a> {
             return diagnosis;
         }
         let Some(ownership) = self.owner(rule) else {
-            let evidence = self.near_miss().into_iter().chain(self.translation_seen_by(rule)).collect();
+            let near_miss = self.near_miss();
+            let tests_destination =
+                |found: &Arc<RuleMatch>| DecodedRule::new(&found.rule).tested_sides.contains(&Side::Destination);
+            let matters = near_miss.is_some() || rule.rule().is_some_and(tests_destination);
+            let evidence =
+                near_miss.into_iter().chain(matters.then(|| self.translation_seen_by(rule)).flatten()).collect();
             return Diagnosis { evidence, ..self.blame(rule, summary) };
         };
         let Claim { reason, evidence, .. } = &ownership.claim;

@@ -3,7 +3,7 @@
 //! Each pod has the policy rule 512, which leads to the main table. One on a secondary interface also has 1536, which
 //! leads to that interface's table. Rule 1024 takes what has the mark 0x80 to the primary interface.
 
-use lasthop_model::{Facts, RouteTo, Routing, Sighting, Stage};
+use lasthop_model::{Facts, RouteTo, RoutesTo, Routing, Sighting, Stage};
 
 use super::{Claim, Fix, Matched, Owner, Ownership, Role, Routed, routed};
 use crate::journey::Trail;
@@ -35,10 +35,19 @@ fn claim_route(routed: &Routed<'_>) -> Option<Claim> {
             "It marks and masquerades what leaves the VPC, unless AWS_VPC_K8S_CNI_EXTERNALSNAT or \
                  AWS_VPC_K8S_CNI_EXCLUDE_SNAT_CIDRS says otherwise."
         }
+        1536 if is_for_a_local_pod(routed) => {
+            "The other pod lacks its rule 512, which would come first and lead to its veth. Recreate that pod."
+        }
         1536 => "The pod sends by a secondary interface, so that interface's subnet and security groups apply.",
         _ => return None,
     };
     Some(Claim::route(Fix::showing(advice, SETTINGS)))
+}
+
+fn is_for_a_local_pod(routed: &Routed<'_>) -> bool {
+    let routes =
+        routed.facts.ask(RoutesTo { namespace: routed.namespace, destination: routed.trail.final_ip().destination });
+    routes.into_iter().flatten().any(|one| one.route.device_name.as_deref().is_some_and(leads_to_a_pod))
 }
 
 /// For a lost packet from a pod that has none of its policy rules. The reason says so.

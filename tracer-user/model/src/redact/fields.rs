@@ -211,7 +211,7 @@ structs! {
     PortVlans { native, ranges }
     Holder { namespace, device, device_name: Device, up }
     Holders { found, searched }
-    Listener { local, v6_only, backlog, max_backlog }
+    Listener { local, v6_only, device, backlog, max_backlog }
     VirtualServer { scheduler: Public, backends }
     RealServer { endpoint, weight }
     IpvsEntry { backend, state: Public }

@@ -53,6 +53,9 @@ fn read(
         Question::RoutesTo(q) => {
             routes::covering(&mut open(q.namespace)?.netlink(None)?, q.destination).map(Answer::RoutesTo)
         }
+        Question::RoutesBy(q) => {
+            routes::by_device(&mut open(q.namespace)?.netlink(None)?, q.device).map(Answer::RoutesBy)
+        }
         Question::IpsecFor(q) => ipsec::policies(&open(q.namespace)?, q).map(Answer::IpsecFor),
         Question::IpsecMissesFor(q) => ipsec::misses(&open(q.packet.namespace)?, &q.packet).map(Answer::IpsecMissesFor),
         Question::NeighbourAt(q) => {

@@ -81,8 +81,7 @@ pub fn default_devices(netlink: &mut Netlink) -> io::Result<Vec<IfIndex>> {
 /// The main table's routes that need no gateway, without IPv6's link-local ones.
 pub fn on_link(netlink: &mut Netlink) -> io::Result<Vec<Route>> {
     let found = entries(netlink, 0, |route| {
-        let link_local = matches!(route.prefix.addr(), IpAddr::V6(address) if address.is_unicast_link_local());
-        (route.table, route.kind, route.gateway) == (MAIN_TABLE, RouteKind::Unicast, None) && !link_local
+        (route.table, route.kind, route.gateway) == (MAIN_TABLE, RouteKind::Unicast, None) && !is_link_local(route)
     })?;
     Ok(found.into_iter().map(|entry| entry.route).collect())
 }
@@ -194,4 +193,17 @@ fn parse(message: &[u8]) -> Option<Entry> {
         metric: attributes.u32(libc::RTA_PRIORITY).unwrap_or(0),
         throws: kind == libc::RTN_THROW,
     })
+}
+
+/// The first few prefixes that the main table routes by a device, but for its link-local ones.
+pub fn by_device(netlink: &mut Netlink, device: IfIndex) -> io::Result<Vec<IpNet>> {
+    const MOST: usize = 8;
+    let found = entries(netlink, 0, |route| {
+        (route.table, route.device) == (MAIN_TABLE, Some(device)) && !is_link_local(route)
+    })?;
+    Ok(found.into_iter().map(|entry| entry.route.prefix).take(MOST).collect())
+}
+
+fn is_link_local(route: &Route) -> bool {
+    matches!(route.prefix.addr(), IpAddr::V6(address) if address.is_unicast_link_local())
 }

@@ -10,7 +10,7 @@ use netlink_packet_sock_diag::{SOCK_DIAG_BY_FAMILY, TCP_CLOSE, TCP_LISTEN};
 
 use super::netns::Netns;
 use super::rtnetlink::{INET, INET6, address, collect, optional};
-use lasthop_model::{Endpoint, Listener, Protocol};
+use lasthop_model::{Endpoint, IfIndex, Listener, Protocol};
 use lasthop_rules::nla::Body;
 
 pub fn listeners(netns: &Netns, protocol: Protocol, port: u16) -> io::Result<Vec<Listener>> {
@@ -77,10 +77,11 @@ fn parse(message: &[u8], protocol: Protocol) -> Option<Listener> {
     // A TCP listener's queue fields hold its backlog and the limit of that. For UDP they count bytes.
     let (backlog, max_backlog) =
         if protocol == Protocol::TCP { (header.recv_queue, header.send_queue) } else { (0, 0) };
-    let SocketId { source_address, source_port, .. } = header.socket_id;
+    let SocketId { source_address, source_port, interface_id, .. } = header.socket_id;
     Some(Listener {
         local: Endpoint { address: source_address.to_canonical(), port: Some(source_port) },
         v6_only: attributes.any(|attribute| matches!(Nla::parse(&attribute), Ok(Nla::SkV6Only(true)))),
+        device: (interface_id != 0).then_some(IfIndex(interface_id)),
         backlog,
         max_backlog,
     })
@@ -99,7 +100,7 @@ fn by_proc(protocol: Protocol, state: u8, port: u16) -> io::Result<Vec<Listener>
                 return Err(io::ErrorKind::Unsupported.into());
             }
             let local = Endpoint { address, port: Some(port) };
-            Ok(Listener { local, v6_only: address.is_ipv6(), backlog: 0, max_backlog: 0 })
+            Ok(Listener { local, v6_only: address.is_ipv6(), device: None, backlog: 0, max_backlog: 0 })
         })
         .collect()
 }

@@ -1,7 +1,7 @@
 use std::net::IpAddr;
 
 use crate::diagnosis::resolution::{End, Resolution};
-use crate::diagnosis::{Case, Check, Diagnosis, words};
+use crate::diagnosis::{Case, Check, Diagnosis, clues, words};
 use crate::journey::Trail;
 use crate::owners;
 use lasthop_model::{DropSite, Fate, HoldersOf, Neighbour, NeighbourAt, NextHop, ServicesHereAt, TcFiltersOn};
@@ -74,7 +74,9 @@ fn frame_dropped<'a>(case: &Case<'a>, resolution: &Resolution<'a>, frame: &Trail
         Some((sighting, found)) => {
             let by_rule = format!("{lead}, by {}", found.rule.place());
             match owners::of(frame, sighting, case.facts) {
-                Some(ownership) => {
+                Some(mut ownership) => {
+                    // A command that lets a connection pass does nothing for ARP or NDP.
+                    ownership.claim.fix = ownership.claim.fix.map(|fix| fix.with(None));
                     let mut diagnosis = case.blame_owner(sighting, &ownership, by_rule);
                     diagnosis.evidence.splice(..0, ownership.claim.reason.clone());
                     Diagnosis { ownership: Some(ownership), ..diagnosis }
@@ -89,7 +91,7 @@ fn frame_dropped<'a>(case: &Case<'a>, resolution: &Resolution<'a>, frame: &Trail
             Diagnosis { summary: format!("{lead}: {why}"), evidence, next, ..Diagnosis::default() }
         }
     };
-    diagnosis.evidence.extend([waited].into_iter().chain(case.who_holds(address)));
+    diagnosis.evidence.extend(clues::only_bridged(frame).into_iter().chain([waited]).chain(case.who_holds(address)));
     diagnosis
 }
 

@@ -5,7 +5,7 @@ use crate::diagnosis::{Case, Check, Diagnosis, commands, kubernetes};
 use crate::journey::Kind;
 use crate::owners::{Role, docker};
 use lasthop_model::{
-    Direction, Endpoint, HoldersOf, Listener, ListenersOn, PortsAt, Protocol, ProxyAt, ProxyMode, ServerSocket,
+    Direction, Endpoint, HoldersOf, LinkAt, Listener, ListenersOn, PortsAt, Protocol, ProxyAt, ProxyMode, ServerSocket,
     ServerSocketAt, ServicesAt, VirtualServerAt,
 };
 
@@ -37,7 +37,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         None if !named_by_the_kernel => return None,
         Some(all) if !named_by_the_kernel && all.iter().any(takes_it) => return None,
         None => Vec::new(),
-        Some(all) => all.iter().take(3).map(|other| describe(other, to.address) + &holder(case, other)).collect(),
+        Some(all) => all.iter().take(3).map(|other| describe(case, other, to.address) + &holder(case, other)).collect(),
     };
     let closed = format!("nothing listens on {protocol} {to}");
     let mut diagnosis =
@@ -122,7 +122,16 @@ fn holder(case: &Case<'_>, listener: &Listener) -> String {
     format!("; it is {process}'s{}", unit.as_ref().map(|unit| format!(", of {unit}")).unwrap_or_default())
 }
 
-fn describe(listener: &Listener, to: IpAddr) -> String {
+fn describe(case: &Case<'_>, listener: &Listener, to: IpAddr) -> String {
+    let bound = listener.device.and_then(|device| case.facts.ask(LinkAt { namespace: case.here(), device })?.as_ref());
+    if let Some((bound, input)) =
+        bound.zip(case.trail.routing_input()).filter(|(bound, input)| listener.takes(to) && bound.index != input.index)
+    {
+        return format!(
+            "a socket listens on {}, but is bound to the device {}, and this came by {}",
+            listener.local, bound.name, input.name
+        );
+    }
     let why = match listener.local.address {
         _ if listener.takes(to) => "but it came later, or is bound to another device or peer",
         address if address.to_canonical().is_loopback() => "which only its own namespace can reach",

@@ -25,6 +25,7 @@ pub(crate) use ipvs::port_reused as ipvs_port_reused;
 pub(crate) use links::came_by_a_loose_veth;
 pub(crate) use nat::diverted;
 pub use nat::missed_snat;
+pub(crate) use netfilter::only_bridged;
 pub(crate) use other_routes::lookups;
 pub use other_routes::{passed_over, passed_over_on_the_way};
 pub(crate) use replies::by_another_way;
@@ -46,6 +47,8 @@ const CLUES: &[Clue] = &[
     netfilter::target_failed,
     netfilter::before_ip,
     netfilter::reverse_path,
+    netfilter::two_backends,
+    netfilter::bridged,
     cgroups::filtered,
     ipvs::not_sent_on,
     ipvs::forgotten,

@@ -29,6 +29,7 @@ pub fn silent<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     };
     let known = || not_routed_as_local(case, holder, address).or_else(|| parent_and_child(case, output, holder));
     known()
+        .or_else(|| same_mac(case, output, holder))
         .or_else(|| arp_ignored(case, holder, address))
         .or_else(|| asker_refused(case, output, holder, address))
         .or_else(|| {
@@ -60,17 +61,29 @@ fn asker_refused<'a>(case: &Case<'a>, output: &Link, holder: &Holder, address: I
     let (namespace, place) = (holder.namespace, case.facts.name(holder.namespace));
     let back = case.facts.ask(RouteTo { namespace, destination: asker, source: None, input: None, mark: 0 })?;
     let Routing::Found(route) = back else { return None };
-    let mode = |scope: &str| case.sysctl(namespace, &format!("net/ipv4/conf/{scope}/rp_filter"));
+    let setting = |name: &str| {
+        let value = |scope: &str| case.sysctl(namespace, &format!("net/ipv4/conf/{scope}/{name}"));
+        value("all").max(value(&holder.device_name))
+    };
+    let by_another_way = route.device != Some(holder.device);
     let why = match route.kind {
         RouteKind::Local => "it takes that address for its own",
-        _ if route.device != Some(holder.device) && mode("all").max(mode(&holder.device_name)) == Some("1") => {
-            "rp_filter is 1, and its way back is another"
-        }
+        _ if by_another_way && setting("rp_filter") == Some("1") => "rp_filter is 1, and its way back is another",
+        _ if by_another_way && setting("arp_filter") == Some("1") => "arp_filter is 1, and its way back is another",
         _ => return None,
     };
     let evidence = format!("{place} ignores ARP from {asker} on {}, as {why}: {route}", holder.device_name);
     let evidence = (namespace != case.here()).then_some(evidence);
     clue(evidence, [case.command_in(namespace, &["ip", "route", "get", &asker.to_string()])])
+}
+
+/// A bridge passes no frame back to the port at which it has learnt the frame's destination.
+fn same_mac<'a>(case: &Case<'a>, output: &Link, holder: &Holder) -> Option<Diagnosis<'a>> {
+    let other = link(case, holder.namespace, holder.device).filter(|_| holder.namespace != case.here())?;
+    // The devices on one ipvlan parent are meant to share its MAC.
+    let mac = output.mac.filter(|&mac| other.mac == Some(mac) && output.parent.or(other.parent).is_none())?;
+    let fact = format!("{} in {} and {} have the same MAC, {mac}", output.name, case.place(), case.holder(holder));
+    clue([fact], [case.command(&["ip", "link", "show", "dev", &output.name])])
 }
 
 /// `arp_ignore` is above 1. The usual values, 0 and 1, answer for an address on the device that is asked.

@@ -3,7 +3,11 @@
 use super::clue;
 use crate::decoded_rule::{DecodedRule, Target};
 use crate::diagnosis::{Case, Diagnosis};
-use lasthop_model::{Action, ConntrackState, DropSite, Fate, RouteTo, Routing, Sighting, Stage};
+use crate::journey::Trail;
+use crate::owners::kube_proxy;
+use lasthop_model::{
+    Action, Backend, ConntrackState, Direction, DropSite, Family, Fate, Hook, RouteTo, Routing, Rule, Sighting, Stage,
+};
 
 /// The packet's last rule sent it to an NFQUEUE, and it went no further.
 pub fn queued<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
@@ -73,4 +77,46 @@ pub fn reverse_path<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     };
     let fact = format!("the rule is a reverse-path filter: it came in by {}, and without a mark {way}", input.name);
     clue([fact], [case.command(&["ip", "route", "get", &source.to_string()])])
+}
+
+/// The packet met kube-proxy's rules in both of iptables' backends, in one namespace. It keeps only one up to date.
+pub fn two_backends<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    let first = case.journey.going(Direction::Request).next()?;
+    let by_backend = |backend: Backend| {
+        let is_its = move |rule: &Rule| {
+            let called = if let Action::Jump(chain) = &rule.action { chain } else { &rule.chain };
+            rule.backend == backend && kube_proxy::is_service_chain(called)
+        };
+        first.sightings.iter().filter(move |one| one.rule().is_some_and(|found| is_its(&found.rule)))
+    };
+    let has_both = |legacy: &&&Sighting| by_backend(Backend::IptablesNft).any(|nft| nft.namespace == legacy.namespace);
+    let namespace = by_backend(Backend::IptablesLegacy).find(has_both)?.namespace;
+    let fact = format!(
+        "{} has kube-proxy's rules in both iptables-legacy and iptables-nft; both apply, and it updates only one",
+        case.facts.name(namespace)
+    );
+    clue(
+        [fact],
+        ["iptables-legacy-save", "iptables-nft-save"]
+            .map(|program| case.command_in(namespace, &[program, "-t", "nat"])),
+    )
+}
+
+/// Says so if a chain's policy dropped a frame that a bridge was only passing from one of its ports to another.
+pub(crate) fn only_bridged(trail: &Trail<'_>) -> Option<String> {
+    trail.dropping_rule()?.rule().filter(|found| found.rule.policy)?;
+    let (visit, _) = trail.fatal_visit().filter(|(visit, _)| visit.is_ip() && visit.hook == Hook::Forward)?;
+    let bridge = visit.input.as_ref().filter(|input| input.is("bridge") && visit.output.as_ref() == Some(input))?;
+    let passed_up = |one: &Sighting| matches!(one.stage, Stage::Receive { .. }) && one.device.as_ref() == Some(bridge);
+    let six = if visit.family == Family::Ip6 { "6" } else { "" };
+    (!trail.sightings.iter().any(|one| passed_up(one))).then(|| {
+        format!(
+            "it was only being bridged by {}; bridge-nf-call-ip{six}tables makes such frames pass FORWARD",
+            bridge.name
+        )
+    })
+}
+
+pub fn bridged<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    clue(only_bridged(case.trail), None)
 }

@@ -1,9 +1,9 @@
 //! Replies that are never sent, or that the client does not recognise as replies.
 
 use super::clue;
-use crate::diagnosis::{Case, Diagnosis, dead_end};
+use crate::diagnosis::{Case, Diagnosis, dead_end, kubernetes};
 use crate::journey::{Kind, OtherSource, Remark};
-use lasthop_model::{Device, Direction, Fate, RouteTo, Stage};
+use lasthop_model::{Device, Direction, Fate, RouteTo, RoutesBy, Routing, Sighting, Stage};
 
 /// The request was translated, and its reply was not translated back.
 pub fn from_another_address<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
@@ -49,8 +49,35 @@ pub fn by_another_way<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
             "the request came into {node} by {}, but the reply to {to} left it by {}",
             arrival.name, route.device_name
         );
-        clue([evidence], [case.command_in(sent.namespace, &["ip", "route", "get", &to])])
+        let evidence = [evidence + &route_taken(case, sent).unwrap_or_default()];
+        let evidence = evidence.into_iter().chain(routes_of_tunnel(case, sent, arrival));
+        clue(evidence, [case.command_in(sent.namespace, &["ip", "route", "get", &to])])
     })
+}
+
+/// `, by its route PREFIX`, unless that is the default route.
+fn route_taken(case: &Case<'_>, sent: &Sighting) -> Option<String> {
+    let (namespace, destination, mark) = (sent.namespace, sent.headers.ip.destination, sent.state.mark);
+    let Routing::Found(route) = case.facts.ask(RouteTo { namespace, destination, source: None, input: None, mark })?
+    else {
+        return None;
+    };
+    (route.prefix.prefix_len() > 0 && route.device == Some(sent.departure()?.device))
+        .then(|| format!(", by its route for {}", route.prefix))
+}
+
+/// If the request came by a tunnel that has no route for the reply: what that tunnel does carry.
+fn routes_of_tunnel(case: &Case<'_>, sent: &Sighting, arrival: &Device) -> Option<String> {
+    const MOST: usize = 4;
+    ["vxlan", "geneve", "ipip", "gre", "wireguard", "tun"].into_iter().find(|kind| arrival.is(kind))?;
+    let (namespace, to) = (sent.namespace, sent.headers.ip.destination);
+    let routes = case.facts.ask(RoutesBy { namespace, device: arrival.index })?;
+    (routes.len() <= MOST && !routes.iter().any(|prefix| prefix.contains(&to))).then_some(())?;
+    let has = match routes.is_empty() {
+        true => "none at all".to_owned(),
+        false => format!("only {}", kubernetes::list(routes.iter().map(ToString::to_string))),
+    };
+    Some(format!("{} has no route for {to} by {}: it has {has}", case.facts.name(namespace), arrival.name))
 }
 
 pub fn ping_ignored<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {

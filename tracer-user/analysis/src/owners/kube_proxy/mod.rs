@@ -159,3 +159,8 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
     let fix = Fix { advice: STALE_ENDPOINT_FIX, commands, change: None };
     Some(Claim { objects, role: Role::Endpoint, fix: Some(fix), ..Claim::default() })
 }
+
+/// Whether kube-proxy has this iptables chain only while it runs in that backend. The kubelet makes some others in both.
+pub(crate) fn is_service_chain(chain: &str) -> bool {
+    ["KUBE-SERVICES", "KUBE-FORWARD"].contains(&chain)
+}
