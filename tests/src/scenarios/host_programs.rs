@@ -69,6 +69,18 @@ fn firewalls() -> Vec<Scenario> {
 
 fn others() -> Vec<Scenario> {
     vec![
+        Scenario::new("tailscale-stateful", "Tailscale forwards no new connection into the tailnet.", TO_WEB)
+            .stage([
+                IPTABLES,
+                Run("node-a", "iptables-nft -N ts-forward"),
+                Run("node-a", "iptables-nft -I FORWARD -j ts-forward"),
+            ])
+            .stage([Run(
+                "node-a",
+                "iptables-nft -A ts-forward -o flannel.1 -m conntrack ! --ctstate RELATED,ESTABLISHED -j DROP",
+            )])
+            .expect([Cause("rule-drop"), Owner("tailscale observed"), Says("--stateful-filtering=false")])
+            .repair([Run("node-a", "iptables-nft -F ts-forward")]),
         Scenario::new("docker-direct", "Another host routes to a container.", Target("node-a", "172.17.0.2:9000"))
             .stage([DOCKER, Serve("node-b", "0.0.0.0:9000"), Ip("node-b", "address add 172.17.0.2/32 dev lo")])
             .stage([Ip("node-a", "route add 172.17.0.2 via 192.0.2.2")])

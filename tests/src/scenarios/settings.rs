@@ -11,6 +11,16 @@ const IPV6_NODES: [Step; 3] = [
 ];
 const ROUTE_TO_SERVER: Step = Ip("node-a", "route add 2001:db8:5::2 via 2001:db8::2");
 const FIREWALLD: Step = Feed("node-b", "nft -f -", include_str!("../../rulesets/firewalld-2.nft"));
+const NO_ENDPOINTS: &str = "iptables-nft -A KUBE-EXTERNAL-SERVICES -p tcp -m comment --comment 'shop/empty:http has no endpoints' \
+     -m addrtype --dst-type LOCAL --dport 32445 -j REJECT";
+
+fn fill_a_socket(lab: &Lab) -> Result<()> {
+    let socket = lab.within("local", || std::net::UdpSocket::bind("0.0.0.0:5353"))?;
+    rustix::net::sockopt::set_socket_recv_buffer_size(&socket, 0)?;
+    (0..32).try_for_each(|_| socket.send_to(&[0], "127.0.0.1:5353").map(drop))?;
+    lab.keep(socket);
+    Ok(())
+}
 
 pub fn all() -> Vec<Scenario> {
     vec![
@@ -48,6 +58,59 @@ pub fn all() -> Vec<Scenario> {
             ])
             .expect([Outcome("dropped"), Says("no route for 10.42.1.10 by flannel.1: it has only 10.42.3.0/24")])
             .repair([Ip("node-b", "route add 10.42.1.0/24 via 10.42.1.0 dev flannel.1 onlink")]),
+        Scenario::new(
+            "address-tentative",
+            "The server's address is still being tested for a duplicate.",
+            Target("node-a", "[2001:db8::9]:8080"),
+        )
+        .stage(IPV6_NODES)
+        .stage([
+            Sysctl("node-b", "ipv6/conf/eth0/dad_transmits", "600"),
+            Ip("node-b", "address add 2001:db8::9/64 dev eth0"),
+        ])
+        .expect([Cause("neighbour-unreachable"), Says("2001:db8::9 is on eth0 in node-b, where it is tentative")])
+        .repair([Ip("node-b", "address del 2001:db8::9/64 dev eth0\naddress add 2001:db8::9/64 dev eth0 nodad")]),
+        Scenario::new(
+            "untracked-unmasqueraded",
+            "A NOTRACK rule keeps a pod's packets from masquerade.",
+            Target("client", "192.0.2.254:80"),
+        )
+        .stage([
+            Serve("fabric", "0.0.0.0:80"),
+            Run("node-a", "iptables-nft -t nat -A POSTROUTING -o eth0 -j MASQUERADE"),
+        ])
+        .stage([Run("node-a", "iptables-nft -t raw -A PREROUTING -i cni0 -j CT --notrack")])
+        .expect([Outcome("dropped"), Says("the SYN is not tracked, by raw PREROUTING #1, so it gets no NAT")])
+        .repair([Run("node-a", "iptables-nft -t raw -F")]),
+        Scenario::new(
+            "request-bypasses-conntrack",
+            "Only the reply is routed by a node that drops INVALID.",
+            Target("node-a", "192.0.2.2:8080"),
+        )
+        .stage([Serve("node-b", "0.0.0.0:8080"), Sysctl("fabric", "ipv4/ip_forward", "1")])
+        .stage([Ip("node-b", "route add 192.0.2.1 via 192.0.2.254")])
+        .stage([Run("fabric", "iptables-nft -t mangle -A PREROUTING -m conntrack --ctstate INVALID -j DROP")])
+        .expect([Cause("rule-drop"), Says("judges it INVALID, and was not seen to track the request")])
+        .repair([Ip("node-b", "route del 192.0.2.1")]),
+        Scenario::new(
+            "server-behind-node-port",
+            "A process has the NodePort of a Service without endpoints.",
+            Target("fabric", "192.0.2.1:32445"),
+        )
+        .stage([IPTABLES, Serve("node-a", "0.0.0.0:32445"), Run("node-a", NO_ENDPOINTS)])
+        .expect([Cause("no-endpoints"), Says("listens on 0.0.0.0:32445 too, but the Service's rule comes first")])
+        .repair([Run("node-a", "iptables-nft -F KUBE-EXTERNAL-SERVICES")]),
+        Scenario::new(
+            "socket-full",
+            "A server has stopped reading its socket, which is full.",
+            Target("client", "dns://10.42.1.11:5353/web.shop"),
+        )
+        .stage([Do(fill_a_socket)])
+        .expect([Outcome("dropped"), WithDropReasons(&Says("holds the socket, and has not read the"))])
+        .repair([Do(|lab| {
+            lab.release();
+            lab.serve_udp("local", "0.0.0.0:5353")
+        })]),
         Scenario::new("adverts-ignored", "A node that forwards IPv6 has no default route.", TO_IPV6_SERVER)
             .stage(IPV6_NODES)
             .stage([Sysctl("node-a", "ipv6/conf/all/forwarding", "1")])

@@ -165,6 +165,9 @@ pub struct Holder {
     pub device: IfIndex,
     pub device_name: String,
     pub up: bool,
+    /// The address is IPv6, and has not passed duplicate address detection, so the device does not use it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tentative: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

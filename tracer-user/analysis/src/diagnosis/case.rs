@@ -78,7 +78,11 @@ impl<'a> Case<'a> {
 
     /// `eth0 in NAMESPACE`.
     pub fn holder(&self, holder: &Holder) -> String {
-        let down = if holder.up { "" } else { ", which is down" };
+        let down = match (holder.up, holder.tentative) {
+            (false, _) => ", which is down",
+            (true, true) => ", where it is tentative: duplicate address detection has failed, or has not finished",
+            (true, false) => "",
+        };
         format!("{} in {}{down}", holder.device_name, self.facts.name(holder.namespace))
     }
 

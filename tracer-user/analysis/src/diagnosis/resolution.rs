@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use lasthop_model::{
-    DropSite, Fate, Holder, HoldersOf, IfIndex, LinkAt, NeighbourFrame, NeighbourFramesFor, NetnsId, Sighting, Stage,
+    Discard, DropSite, Fate, Holder, HoldersOf, IfIndex, LinkAt, NeighbourFrame, NeighbourFramesFor, NetnsId, Sighting,
+    Stage,
 };
 use rustc_hash::FxHashSet;
 
@@ -138,7 +139,10 @@ fn is_sending(sighting: &Sighting, namespace: NetnsId) -> bool {
 
 /// Whether a frame was dropped before its protocol had it. Some kernels free NDP that they have used as if they dropped it.
 fn was_lost(frame: &Trail<'_>) -> bool {
-    frame.discard().is_some_and(|discard| discard.is_by_netfilter() || !frame.delivered() && !discard.is_routine())
+    // A solicitation goes to a group that only the address's holder joins.
+    let is_harmless =
+        |discard: &Discard| frame.delivered() || discard.is_routine() || discard.is_at(DropSite::OtherGroup);
+    frame.discard().is_some_and(|discard| discard.is_by_netfilter() || !is_harmless(discard))
 }
 
 /// Whether it was handed to a card, or to a tunnel through which it is not followed.

@@ -16,6 +16,15 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
     if !matched.stops() {
         return Some(Claim::default());
     }
+    // Its one rule there that tests no address stops the connections that others open through this node.
+    if matched.rule().chain == "ts-forward" && matched.decoded.tested_sides.is_empty() {
+        let reason = format!(
+            "Tailscale's stateful filtering stops {}, as it would be forwarded into the tailnet",
+            matched.packet()
+        );
+        let fix = Fix::showing("Turn that off with --stateful-filtering=false.", &["tailscale", "debug", "prefs"]);
+        return Some(Claim { reason: Some(reason), fix: Some(fix), ..Claim::default() });
+    }
     let source = matched.ip().source;
     let in_range = matches!(source, IpAddr::V4(source) if RANGE.contains(&source));
     let advice = "With --netfilter-mode=nodivert it no longer calls its chains, and you decide where to.";

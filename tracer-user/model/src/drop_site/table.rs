@@ -207,6 +207,8 @@ sites! {
     ForwardV4 { functions ["ip_forward" => "it could not be forwarded"] }
     /// IPv6's forwarding, which also tests whether forwarding is on.
     ForwardV6 { functions ["ip6_forward"] }
+    /// IPv6 multicast for a group that the device has not joined.
+    OtherGroup { functions ["ip6_mc_input" => "nothing here has joined its multicast group"] }
     IpsecPolicy { reasons ["XFRM_POLICY" => "an IPsec policy refused it"] }
     /// Finding an ESP packet's security association, and decrypting it.
     IpsecInput { functions ["xfrm_input" => "IPsec could not decrypt it"] }

@@ -209,7 +209,7 @@ structs! {
     NeighbourFrames { frames, complete }
     NeighbourFrame { answers, asker, mac, sightings }
     PortVlans { native, ranges }
-    Holder { namespace, device, device_name: Device, up }
+    Holder { namespace, device, device_name: Device, up, tentative }
     Holders { found, searched }
     Listener { local, v6_only, device, backlog, max_backlog }
     VirtualServer { scheduler: Public, backends }

@@ -50,14 +50,19 @@ pub fn tunnels(netns: &Netns) -> io::Result<Vec<Link>> {
 
 /// The devices, in any namespace, that hold an address.
 pub fn with_address(namespaces: &mut Namespaces, address: IpAddr) -> io::Result<Holders> {
-    search(namespaces, |netlink| {
+    let mut holders = search(namespaces, |netlink| {
         let mut found = Vec::new();
         for (device, _) in links::addresses(netlink)?.into_iter().filter(|entry| entry.1.addr() == address) {
             found.extend(links::one(netlink, device)?.map(|described| described.link));
         }
         found.dedup();
         Ok(found)
-    })
+    })?;
+    for holder in holders.found.iter_mut().filter(|holder| holder.up && address.is_ipv6()) {
+        let Some(netns) = namespaces.get(holder.namespace) else { continue };
+        holder.tentative = links::tentative_on(&mut netns.netlink(None)?, address)?.contains(&holder.device);
+    }
+    Ok(holders)
 }
 
 /// The devices, in any namespace, that have a MAC.
@@ -70,8 +75,13 @@ fn search(namespaces: &mut Namespaces, find: impl Fn(&mut Netlink) -> io::Result
     namespaces.refresh();
     let mut holders = Holders { found: Vec::new(), searched: 0 };
     for netns in namespaces.each() {
-        let holder =
-            |link: Link| Holder { namespace: netns.id(), device: link.index, device_name: link.name, up: link.up };
+        let holder = |link: Link| Holder {
+            namespace: netns.id(),
+            device: link.index,
+            device_name: link.name,
+            up: link.up,
+            tentative: false,
+        };
         holders.found.extend(find(&mut netns.netlink(None)?)?.into_iter().map(holder));
         holders.searched += 1;
     }

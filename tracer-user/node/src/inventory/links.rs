@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::netlink::Netlink;
 use super::netns::Netns;
-use super::rtnetlink::{address, collect, header, malformed, optional, u32_at};
+use super::rtnetlink::{INET6, address, collect, header, malformed, optional, u32_at};
 use lasthop_model::{IfIndex, Link, Mac, Tunnel};
 use lasthop_rules::nla::{Attributes, Body};
 
@@ -70,6 +70,15 @@ pub fn addresses(netlink: &mut Netlink) -> io::Result<Vec<(IfIndex, IpNet)>> {
         // On a point-to-point link, IFA_ADDRESS is the far end's.
         let own = attributes.bytes(libc::IFA_LOCAL).or(attributes.bytes(libc::IFA_ADDRESS))?;
         Some((IfIndex(u32_at(message, 4)?), IpNet::new(address(own)?, *message.get(1)?).ok()?))
+    })
+}
+
+/// The devices on which an IPv6 address has not passed duplicate address detection.
+pub fn tentative_on(netlink: &mut Netlink, wanted: IpAddr) -> io::Result<Vec<IfIndex>> {
+    collect(netlink, libc::RTM_GETADDR, &header(IFADDRMSG, INET6, 0), |message| {
+        let own = address(Attributes::after(message, IFADDRMSG).bytes(libc::IFA_ADDRESS)?)?;
+        let flags = u32::from(*message.get(2)?) & (libc::IFA_F_TENTATIVE | libc::IFA_F_OPTIMISTIC);
+        (own == wanted && flags == libc::IFA_F_TENTATIVE).then_some(IfIndex(u32_at(message, 4)?))
     })
 }
 

@@ -15,6 +15,7 @@ mod netfilter;
 mod other_routes;
 mod replies;
 mod routing;
+mod sockets;
 mod tunnels;
 mod vlans;
 mod wireguard;
@@ -49,7 +50,10 @@ const CLUES: &[Clue] = &[
     netfilter::reverse_path,
     netfilter::two_backends,
     netfilter::bridged,
+    netfilter::request_unseen,
     cgroups::filtered,
+    sockets::full,
+    sockets::behind_a_service,
     ipvs::not_sent_on,
     ipvs::forgotten,
     ipvs::draining_backend,

@@ -130,6 +130,7 @@ pub fn missed_snat<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let mut diagnosis = nearest(case, &[Hook::Postrouting], Some(namespace)).unwrap_or_default();
     let node = case.facts.name(namespace);
     let kept = format!("the request left {node} by {} with its own source, {source}: no SNAT", exit.device_name);
-    diagnosis.evidence.insert(0, kept);
+    let untracked = super::netfilter::exemption(case, request).filter(|_| case.trail.direction() == Direction::Reply);
+    diagnosis.evidence.splice(..0, [kept].into_iter().chain(untracked));
     Some(diagnosis)
 }

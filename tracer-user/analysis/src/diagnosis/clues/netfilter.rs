@@ -2,7 +2,7 @@
 
 use super::clue;
 use crate::decoded_rule::{DecodedRule, Target};
-use crate::diagnosis::{Case, Diagnosis};
+use crate::diagnosis::{Case, Diagnosis, words};
 use crate::journey::Trail;
 use crate::owners::kube_proxy;
 use lasthop_model::{
@@ -31,14 +31,32 @@ pub fn queued<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
 
 /// The packet is exempt from conntrack. Tunnel packets are left out, because many clusters exempt those on purpose.
 pub fn untracked<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
-    let own = || case.trail.sightings.iter().copied().filter(|one| !one.headers.tunnelled());
+    clue(exemption(case, case.trail), None)
+}
+
+/// Where, and by which rule, one of the flow's packets was exempted from conntrack.
+pub(super) fn exemption(case: &Case<'_>, trail: &Trail<'_>) -> Option<String> {
+    let own = || trail.sightings.iter().copied().filter(|one| !one.headers.tunnelled());
     let exempt = |one: &&Sighting| one.state.conntrack.is_some_and(|entry| entry.state == ConntrackState::Untracked);
     let namespace = own().find(exempt)?.namespace;
     let mut rules = own().filter(|one| one.namespace == namespace).filter_map(Sighting::rule);
     let rule = rules.find(|found| DecodedRule::new(&found.rule).targets.contains(&Target::Notrack));
     let by = rule.map(|found| format!(", by {}", found.rule.place())).unwrap_or_default();
     let effect = "so it gets no NAT, and is never ESTABLISHED";
-    clue([format!("in {}, {} is not tracked{by}, {effect}", case.facts.name(namespace), case.packet())], None)
+    Some(format!("in {}, {} is not tracked{by}, {effect}", case.facts.name(namespace), words::packet(trail)))
+}
+
+/// A rule for INVALID packets dropped a reply, in a namespace whose conntrack never saw the request.
+pub fn request_unseen<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    case.dropping_rule().filter(|(_, found)| DecodedRule::new(&found.rule).requires_invalid)?;
+    (case.trail.direction() == Direction::Reply && !case.trail.last().headers.tunnelled()).then_some(())?;
+    let requests = case.journey.going(Direction::Request);
+    let is_tracked_here =
+        |one: &&Sighting| one.namespace == case.here() && !one.headers.tunnelled() && one.state.conntrack.is_some();
+    let unseen =
+        requests.clone().all(|request| !request.is_outlined() && !request.sightings.iter().any(is_tracked_here));
+    let fact = format!("conntrack in {} judges it INVALID, and was not seen to track the request", case.place());
+    clue(unseen.then_some(fact), [case.command(&["conntrack", "-S"])])
 }
 
 /// Some targets drop a packet that they cannot do their work on.
