@@ -4,6 +4,7 @@
 
 pub mod event;
 pub mod filter;
+pub mod machine;
 pub mod offsets;
 pub mod settings;
 pub mod tunnel;

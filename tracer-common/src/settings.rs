@@ -26,6 +26,10 @@ pub struct Settings {
     pub payloads: u32,
     /// 1 if the kernel has the `sock_recv_length` tracepoint.
     pub socket_reads: u32,
+    /// 1 on arm64, and 0 on x86-64.
+    pub arm64: u32,
+    /// The base 2 logarithm of the size of a page.
+    pub page_bits: u32,
     pub filter_length: u32,
     pub filter: [Test; MAX_TESTS],
 }
@@ -42,6 +46,8 @@ impl Settings {
         nft_rule_word: 0,
         payloads: 0,
         socket_reads: 0,
+        arm64: 0,
+        page_bits: 12,
         filter_length: 0,
         filter: [Test { kind: 0, on_true: 0, on_false: 0, _pad: 0, low: 0, high: 0, address: [0; 4], mask: [0; 4] };
             MAX_TESTS],
@@ -97,4 +103,4 @@ pub const fn site(stage: u8, argument: u8) -> u16 {
     u16::from_le_bytes([stage, argument])
 }
 
-const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 40 + MAX_TESTS * size_of::<Test>());
+const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 48 + MAX_TESTS * size_of::<Test>());

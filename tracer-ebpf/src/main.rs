@@ -42,6 +42,7 @@ mod payload;
 mod place;
 mod prefilter;
 mod probes;
+mod registers;
 mod ring;
 mod select;
 mod servers;

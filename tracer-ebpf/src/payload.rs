@@ -2,7 +2,7 @@
 //!
 //! TCP keeps its data in pages, outside the buffer's linear part, and a tracing program has no helper that reads those.
 //! But the kernel maps all memory at a fixed distance from its `struct page`s, so one number turns a page into an
-//! address. KASLR changes that number at each boot, and the symbols that hold it may be hidden; [`find_pages`] finds it.
+//! address. That number differs between kernels and boots, and the symbols that hold it may be hidden; [`find_pages`] finds it.
 
 #![allow(unsafe_code)]
 
@@ -12,14 +12,12 @@ use crate::headers::{Layer, Role, TCP, UDP};
 use crate::kernel::{Skb, Task, fetch, field, now, read, read_bytes};
 use crate::packets::Packet;
 use crate::ring;
-use crate::shared::offset;
+use crate::shared::{offset, setting};
 
-/// A page has 4,096 bytes and its `struct page` 64, so addresses grow this many times as fast.
-const PAGE_TO_STRUCT: u64 = 64;
-const PAGE: u64 = 4096;
+const STRUCT_PAGE_BITS: u32 = 6;
 const UDP_HEADER: u32 = 8;
 
-/// A page's address, less [`PAGE_TO_STRUCT`] times that of its `struct page`. 0 until it has been found.
+/// A page's address, less the [`scaled`] address of its `struct page`. 0 until it has been found.
 #[unsafe(no_mangle)]
 static mut PAGE_BASE: u64 = 0;
 
@@ -29,28 +27,44 @@ fn page_base() -> &'static mut u64 {
     unsafe { &mut *core::ptr::addr_of_mut!(PAGE_BASE) }
 }
 
+/// The address of a `struct page`, times how much larger a page is.
+#[inline(always)]
+fn scaled(page: u64) -> u64 {
+    page << ((setting!(page_bits) - STRUCT_PAGE_BITS) & 63)
+}
+
 /// Tries one value for [`PAGE_BASE`], and keeps it if it is right. `pipe` holds the eight bytes of `proof`.
 ///
+/// On arm64 `guess` is that value, since a kernel has only a few that it can be built with.
+#[inline(always)]
+pub fn find_pages(pipe: u32, proof: u64, guess: u64) -> bool {
+    let buffers: u64 = field(field(Task::current().file(pipe), offset!(file_private)), offset!(pipe_buffers));
+    let page: u64 = field(buffers, offset!(pipe_buffer_page));
+    let base = if setting!(arm64) == 0 { randomised_base(page, guess) } else { guess };
+    let found = base != 0 && fetch::<u64>(scaled(page).wrapping_add(base)) == proof;
+    *page_base() = if found { base } else { 0 };
+    found
+}
+
+/// The value for [`PAGE_BASE`] on x86-64, or 0 if `step` is wrong.
+///
 /// KASLR moves memory and the `struct page`s by whole gigabytes. So the `struct page` of our own page table is known
-/// but for its gigabyte, which is `step` from that of the pipe's page. The right one points back at our `mm_struct`.
+/// but for its gigabyte, which is `step` from that of `page`. The right one points back at our `mm_struct`.
 /// Until then only `struct page`s are read, since a read of memory that a confidential guest has not accepted kills it.
 #[inline(always)]
-pub fn find_pages(pipe: u32, proof: u64, step: u64) -> bool {
+fn randomised_base(page: u64, step: u64) -> u64 {
+    const PAGE: u64 = 4096;
+    const PAGE_TO_STRUCT: u64 = PAGE >> STRUCT_PAGE_BITS;
     const GIGABYTE: u64 = 1 << 30;
     const ITS_STRUCTS: u64 = GIGABYTE / PAGE_TO_STRUCT;
-    let task = Task::current();
-    let buffers: u64 = field(field(task.file(pipe), offset!(file_private)), offset!(pipe_buffers));
-    let (page, mm): (u64, u64) = (field(buffers, offset!(pipe_buffer_page)), field(task.0, offset!(task_mm)));
+    let mm: u64 = field(Task::current().0, offset!(task_mm));
     let table = field::<u64>(mm, offset!(mm_page_table)) & !(PAGE - 1);
     let gigabyte = (page & !(ITS_STRUCTS - 1)).wrapping_add(step.wrapping_mul(ITS_STRUCTS));
     let candidate = gigabyte + table % GIGABYTE / PAGE_TO_STRUCT;
     if mm == 0 || field::<u64>(candidate, offset!(page_table_owner)) != mm {
-        return false;
+        return 0;
     }
-    let base = table.wrapping_sub(candidate.wrapping_mul(PAGE_TO_STRUCT));
-    let found = fetch::<u64>(page.wrapping_mul(PAGE_TO_STRUCT).wrapping_add(base)) == proof;
-    *page_base() = if found { base } else { 0 };
-    found
+    table.wrapping_sub(scaled(candidate))
 }
 
 /// Reports the start of the data of the packet whose own header is `layer`, if it has any.
@@ -103,6 +117,6 @@ fn first_page(skb: Skb) -> (u64, u64) {
     if base == 0 || field::<u8>(info, offset!(shinfo_frag_count)) == 0 || page & NOT_A_PAGE != 0 {
         return (0, 0);
     }
-    let address = page.wrapping_mul(PAGE_TO_STRUCT).wrapping_add(base).wrapping_add(size_and_offset >> 32);
+    let address = scaled(page).wrapping_add(base).wrapping_add(size_and_offset >> 32);
     (address, u64::from(size_and_offset as u32))
 }

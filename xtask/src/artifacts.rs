@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use crate::arch::Arch;
 use crate::host::{self, Run};
 
 pub struct Artifacts(Vec<Executable>);
@@ -20,8 +21,13 @@ pub struct Executable {
 impl Artifacts {
     /// `selection` is what `cargo build` takes, to choose among the targets of both packages.
     pub fn build(selection: &[&str]) -> Result<Self> {
-        let messages = host::cargo()
-            .args(["build", "--package", "tracer-user", "--package", "tests"])
+        Self::build_for(Arch::X86_64, selection)
+    }
+
+    pub fn build_for(arch: Arch, selection: &[&str]) -> Result<Self> {
+        let messages = arch
+            .cargo("build")?
+            .args(["--package", "tracer-user", "--package", "tests"])
             .args(["--message-format=json-render-diagnostics"])
             .args(selection)
             .read()?;

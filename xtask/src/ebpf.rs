@@ -77,6 +77,7 @@ fn build(rustc: &Rustc, features: &str) -> Result<Vec<u8>> {
 fn cargo(rustc: &Rustc, verb: &str) -> Result<Command> {
     let library = rustc.std_source()?;
     let flags = [
+        // aya insists on one. It would use it only to read registers, which the probes do by themselves.
         "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
         // The instruction set that every kernel from 5.10 on verifies well.
         "-Ctarget-cpu=v2".to_owned(),

@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
+use crate::arch::Arch;
 use crate::cable::{Cable, Plug};
 use crate::kernel::Kernel;
 use crate::{host, packages};
@@ -19,6 +20,38 @@ const LIMIT_SECONDS: &str = "1500";
 /// What a Kubernetes node has loaded. The kernel asks for the others when it needs them.
 const MODULES: &str =
     "virtio_net tun veth br_netfilter vxlan nf_conntrack nf_tables ip_tables ip6_tables ip_vs ip_vs_rr";
+
+/// An emulated machine with two serial ports: one for the kernel's messages, and one for the command's output.
+struct Board {
+    options: &'static [&'static str],
+    console: &'static str,
+    output: &'static str,
+}
+
+impl Board {
+    /// Plain processors spare QEMU what is slow to emulate, such as five-level page tables and pointer authentication.
+    fn of(arch: Arch) -> Self {
+        match arch {
+            Arch::X86_64 => {
+                Self { options: &["-cpu", "qemu64", "-serial", "stdio"], console: "ttyS0", output: "ttyS1" }
+            }
+            Arch::Arm64 => Self {
+                options: &[
+                    "-M",
+                    "virt",
+                    "-cpu",
+                    "cortex-a72",
+                    "-chardev",
+                    "stdio,id=out",
+                    "-device",
+                    "pci-serial,chardev=out",
+                ],
+                console: "ttyAMA0",
+                output: "ttyS0",
+            },
+        }
+    }
+}
 
 pub struct Guest {
     exchange: TempDir,
@@ -33,24 +66,17 @@ impl Guest {
         fs::write(exchange.path().join("boot"), boot_script(kernel, shared.is_some(), command)?)?;
 
         let mut qemu = Command::new("timeout");
-        qemu.args([
-            "--foreground",
-            LIMIT_SECONDS,
-            "qemu-system-x86_64",
-            "-nodefaults",
-            "-no-reboot",
-            "-display",
-            "none",
-        ]);
+        qemu.args(["--foreground", LIMIT_SECONDS, &format!("qemu-system-{}", kernel.arch.name())]);
+        qemu.args(["-nodefaults", "-no-reboot", "-display", "none"]);
         // Emulated, since nested KVM is rare and may hang. With a thread for each CPU, QEMU 7.2 now and then crashes
         // a kernel that patches its own code, as it does for every probe.
         qemu.args(["-accel", "tcg,thread=single", "-smp", "2", "-m", "2G"]);
-        // A plain processor spares it five-level page tables and copying byte by byte.
-        qemu.args(["-cpu", "qemu64"]);
+        let board = Board::of(kernel.arch);
+        qemu.arg("-serial").arg(format!("file:{}/console", exchange.path().display())).args(board.options);
         qemu.arg("-kernel").arg(kernel.folder.join("vmlinuz")).arg("-initrd").arg(kernel.folder.join("initrd"));
         // With programs at fixed addresses, QEMU translates each only once.
-        qemu.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off norandmaps init_on_alloc=0"]);
-        qemu.arg("-serial").arg(format!("file:{}/console", exchange.path().display())).args(["-serial", "stdio"]);
+        let settings = "quiet panic=-1 mitigations=off norandmaps init_on_alloc=0";
+        qemu.args(["-append", &format!("console={} {settings}", board.console)]);
         let mut share = |tag: &str, folder: &Path, options: &str| {
             qemu.arg("-virtfs")
                 .arg(format!("local,security_model=none,mount_tag={tag},path={}{options}", option(folder)));
@@ -61,7 +87,7 @@ impl Guest {
         let dead_end = Cable::lay(exchange.path().to_owned())?;
         let Plug { card, cable } = plug.unwrap_or(&dead_end.plugs[0]);
         let (card, cable) = (option(card), option(cable));
-        qemu.args(["-device", "virtio-net-pci,netdev=card", "-netdev"]);
+        qemu.args(["-device", "virtio-net-pci,netdev=card,romfile=", "-netdev"]);
         qemu.arg(format!("dgram,id=card,local.type=unix,local.path={card},remote.type=unix,remote.path={cable}"));
         qemu.stdin(Stdio::null());
         Ok(Self { exchange, _dead_end: dead_end, qemu })
@@ -88,6 +114,7 @@ fn boot_script(kernel: &Kernel, shared: bool, command: &[OsString]) -> Result<St
     let command = quote(command.iter().map(OsString::as_os_str))?;
     let modprobe = quote(["/sbin/modprobe".as_ref(), "-d".as_ref(), kernel.folder.as_os_str()])?;
     let ovs = quote([packages::unpack("openvswitch-switch")?.as_os_str()])?;
+    let output = Board::of(kernel.arch).output;
     let shared =
         if shared { format!("mkdir {SHARED}; mount -t 9p -o trans=virtio shared {SHARED}") } else { String::new() };
     Ok(format!(
@@ -106,7 +133,7 @@ chmod +x /run/modprobe; echo /run/modprobe >/proc/sys/kernel/modprobe
 ip link set eth0 name card
 mkdir /run/upper /run/work; mount -t overlay -o lowerdir=/tmp,upperdir=/run/upper,workdir=/run/work tmp /tmp
 set +e
-{{ {command}; echo $? >/mnt/status; }} </dev/null 2>&1 | cat >/dev/ttyS1
+{{ {command}; echo $? >/mnt/status; }} </dev/null 2>&1 | cat >/dev/{output}
 busybox poweroff -f
 "#
     ))

@@ -8,17 +8,20 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
+use crate::arch::Arch;
+use crate::archive::Archive;
 use crate::host::{self, Run};
-use crate::lacking::{self, Lacking};
-use crate::packages;
+use crate::{packages, userland};
 
 const BUSYBOX: &str = "/bin/busybox";
+/// `# MOUNTS` stands for the lines that bring in another architecture's programs.
 const INIT: &str = r#"#!/busybox sh
 set -e
 for module in /modules/*; do /busybox insmod "$module"; done
 options=trans=virtio,version=9p2000.L,msize=262144
 /busybox mount -t 9p -o $options,ro,cache=loose host /host
 /busybox mount -t 9p -o $options exchange /host/mnt
+# MOUNTS
 exec /busybox switch_root /host /bin/sh /mnt/boot
 "#;
 
@@ -32,6 +35,10 @@ pub enum Series {
     V6_12,
     #[value(name = "7.3")]
     V7_3,
+    #[value(name = "arm64-6.1")]
+    Arm6_1,
+    #[value(name = "arm64-6.12")]
+    Arm6_12,
 }
 
 impl Series {
@@ -39,28 +46,41 @@ impl Series {
     fn origin(self) -> (&'static str, &'static str, &'static str) {
         match self {
             Self::V5_10 => ("5.10", "debian", "bullseye"),
-            Self::V6_1 => ("6.1", "debian", "bookworm"),
-            Self::V6_12 => ("6.12", "debian-security", "bookworm-security"),
+            Self::V6_1 | Self::Arm6_1 => ("6.1", "debian", "bookworm"),
+            Self::V6_12 | Self::Arm6_12 => ("6.12", "debian-security", "bookworm-security"),
             Self::V7_3 => ("7.3", "debian", "trixie-backports"),
         }
     }
 
+    /// As the command line names it.
     pub fn version(self) -> &'static str {
-        self.origin().0
+        match self {
+            Self::Arm6_1 => "arm64-6.1",
+            Self::Arm6_12 => "arm64-6.12",
+            _ => self.origin().0,
+        }
+    }
+
+    pub fn arch(self) -> Arch {
+        if matches!(self, Self::Arm6_1 | Self::Arm6_12) { Arch::Arm64 } else { Arch::X86_64 }
     }
 }
 
 pub struct Kernel {
     /// Holds `vmlinuz`, `initrd` and `lib/modules`.
     pub folder: PathBuf,
+    pub arch: Arch,
 }
 
 impl Kernel {
     pub fn fetch(series: Series) -> Result<Self> {
         packages::install(&[packages::GUEST, packages::LAB].concat())?;
+        let arch = series.arch();
+        let userland =
+            (arch == Arch::Arm64).then(|| packages::install(&["qemu-system-arm"]).and_then(|()| userland::arm64()));
+        let userland = userland.transpose()?;
         let folder = host::cache()?.join(format!("linux-{}", series.version()));
         if !folder.exists() {
-            lacking::require("apt-get", packages::NEEDS_DEBIAN)?;
             eprintln!("Fetching Debian's Linux {}, once", series.version());
             // Made aside, so that an interrupted run leaves nothing that looks complete.
             let work = tempfile::tempdir_in(host::cache()?)?;
@@ -68,46 +88,22 @@ impl Kernel {
             for package in download(series, work.path())? {
                 Command::new("dpkg-deb").arg("--extract").arg(package).arg(&unpacked).run()?;
             }
-            make_bootable(&unpacked, &work.path().join("initrd"))?;
+            make_bootable(&unpacked, &work.path().join("initrd"), userland.as_deref())?;
             fs::rename(unpacked, &folder)?;
         }
-        Ok(Self { folder })
+        Ok(Self { folder, arch })
     }
 }
 
-/// Uses apt with lists of its own, which leaves the machine's alone and still checks Debian's signatures.
 fn download(series: Series, work: &Path) -> Result<Vec<PathBuf>> {
-    let (version, archive, suite) = series.origin();
-    let sources =
-        Command::new("apt-get").args(["indextargets", "--no-release-info", "--format", "$(REPO_URI)"]).read()?;
-    let configured = sources.lines().find(|uri| uri.trim_end_matches('/').ends_with(&format!("/{archive}")));
-    let mirror = match std::env::var("DEBIAN_MIRROR") {
-        Ok(base) => format!("{}/{archive}", base.trim_end_matches('/')),
-        Err(_) => configured.map(str::to_owned).ok_or_else(|| {
-            Lacking::error("a Debian mirror", format!("set DEBIAN_MIRROR to the URL under which {archive}/ lies"))
-        })?,
-    };
-    let keyring = "/usr/share/keyrings/debian-archive-keyring.gpg";
-    fs::write(work.join("sources.list"), format!("deb [arch=amd64 signed-by={keyring}] {mirror} {suite} main\n"))?;
-    fs::create_dir_all(work.join("lists/partial"))?;
-    let apt = |program: &str| {
-        let mut apt = Command::new(program);
-        let here = work.display();
-        apt.current_dir(work).args([
-            format!("-oDir::Etc::SourceList={here}/sources.list"),
-            format!("-oDir::State::Lists={here}/lists"),
-            format!("-oDir::Cache={here}"),
-        ]);
-        apt.args(["-oDir::Etc::SourceParts=-", "-oDir::State::Status=/dev/null", "-oAPT::Sandbox::User=root", "-qq"]);
-        apt
-    };
-    apt("apt-get").arg("update").run()?;
-    let names = apt("apt-cache").args(["pkgnames", "linux-"]).read()?;
+    let ((version, name, suite), arch) = (series.origin(), series.arch().debian());
+    let archive = Archive::open(work, series.arch(), name, suite)?;
+    let names = archive.apt("apt-cache").args(["pkgnames", "linux-"]).read()?;
     // Newer kernels come as three packages: the image, the modules, and the lists of both.
     let (whole, modules) = (format!("linux-image-{version}."), format!("linux-modules-{version}."));
     let plain = |name: &&str| {
-        let fits = (name.starts_with(&whole) && name.ends_with("-amd64-unsigned"))
-            || (name.starts_with(&modules) && name.ends_with("-amd64"));
+        let fits = (name.starts_with(&whole) && name.ends_with(&format!("-{arch}-unsigned")))
+            || (name.starts_with(&modules) && name.ends_with(&format!("-{arch}")));
         fits && !name.contains("-cloud-") && !name.contains("-rt-")
     };
     let numbers = |name: &&str| -> Vec<u32> {
@@ -117,12 +113,12 @@ fn download(series: Series, work: &Path) -> Result<Vec<PathBuf>> {
     let newest = newest.with_context(|| format!("{suite} has no Linux {version}"))?;
     let parts = |release| ["binary-unsigned", "base"].map(|part| format!("linux-{part}-{release}"));
     let rest = newest.strip_prefix("linux-modules-").into_iter().flat_map(parts);
-    apt("apt-get").args(["download", newest]).args(rest).run()?;
-    let files = fs::read_dir(work)?.flatten().map(|entry| entry.path());
-    Ok(files.filter(|path| path.extension().is_some_and(|extension| extension == "deb")).collect())
+    archive.apt("apt-get").args(["download", newest]).args(rest).run()?;
+    archive.files()
 }
 
-fn make_bootable(kernel: &Path, staging: &Path) -> Result<()> {
+/// `userland` holds the guest's programs, unless it runs this machine's.
+fn make_bootable(kernel: &Path, staging: &Path, userland: Option<&Path>) -> Result<()> {
     if !kernel.join("lib").exists() {
         symlink("usr/lib", kernel.join("lib"))?;
     }
@@ -149,8 +145,15 @@ fn make_bootable(kernel: &Path, staging: &Path) -> Result<()> {
         let plain = File::create(staging.join(format!("modules/{order:02}.ko")))?;
         Command::new("xz").args(["--decompress", "--stdout", "--force", file]).stdout(plain).run()?;
     }
-    fs::copy(BUSYBOX, staging.join("busybox"))?;
-    fs::write(staging.join("init"), INIT)?;
+    fs::copy(userland.map_or(BUSYBOX.into(), |root| root.join("bin/busybox")), staging.join("busybox"))?;
+    let mounts = match userland {
+        Some(root) => {
+            let root = shlex::try_quote(root.to_str().context("the cache's path is not UTF-8")?)?;
+            format!("for folder in usr etc; do /busybox mount -o bind /host{root}/$folder /host/$folder; done")
+        }
+        None => String::new(),
+    };
+    fs::write(staging.join("init"), INIT.replace("# MOUNTS", &mounts))?;
     fs::set_permissions(staging.join("init"), fs::Permissions::from_mode(0o755))?;
     Command::new("sh")
         .args(["-c", &format!("find . | {BUSYBOX} cpio -o -H newc")])

@@ -5,20 +5,20 @@ use std::fs;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::artifacts::Artifacts;
 use crate::kernel::Series;
 use crate::suites::Suites;
 use crate::tally::Tally;
-use crate::{host, packages};
+use crate::{host, packages, tasks};
 
 pub fn renew() -> Result<bool> {
     packages::install(packages::LAB)?;
-    let (artifacts, rows) = (Artifacts::build(&["--bin", "lasthop", "--test", "e2e"])?, host::scratch()?);
-    let suites = Suites { artifacts: &artifacts, fixtures: Some(rows.path()) };
+    let rows = host::scratch()?;
     let mut tally = Tally::default();
     let mut table = String::new();
     for series in Series::value_variants().iter().copied().map(Some).chain([None]) {
         tally.suite(series.map_or("this kernel", Series::version), |tally| {
+            let artifacts = tasks::build(series, &tasks::E2E)?;
+            let suites = Suites { artifacts: &artifacts, fixtures: Some(rows.path()) };
             match series {
                 Some(series) => suites.guests(tally, series, 1, &["kernels::"])?,
                 None => suites.native(tally, artifacts.e2e()?, &["kernels::"])?,

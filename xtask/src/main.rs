@@ -1,5 +1,7 @@
 //! `cargo xtask`: builds, tests and measures lasthop. Each task installs what it lacks.
 
+mod arch;
+mod archive;
 mod artifacts;
 mod bench;
 mod cable;
@@ -22,6 +24,7 @@ mod tally;
 mod tasks;
 mod toolchain;
 mod traffic;
+mod userland;
 
 use std::process::ExitCode;
 

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::arch::Arch;
 use crate::artifacts::Artifacts;
 use crate::guest::{self, Guest};
 use crate::host::{self, Run};
@@ -13,12 +14,18 @@ use crate::suites::{Suites, cores};
 use crate::tally::Tally;
 use crate::{packages, root};
 
-const E2E: [&str; 4] = ["--bin", "lasthop", "--test", "e2e"];
+pub const E2E: [&str; 4] = ["--bin", "lasthop", "--test", "e2e"];
+const DEMO: [&str; 4] = ["--bin", "lasthop", "--bin", "demo"];
+
+/// Builds for a guest's kernel, or else for this machine.
+pub fn build(series: Option<Series>, selection: &[&str]) -> Result<Artifacts> {
+    Artifacts::build_for(series.map_or(Arch::X86_64, Series::arch), selection)
+}
 
 /// The end-to-end tests, on a guest's kernel or else on this machine's.
 pub fn e2e(series: Option<Series>, filter: Option<&str>) -> Result<bool> {
     packages::install(packages::LAB)?;
-    let artifacts = Artifacts::build(&E2E)?;
+    let artifacts = build(series, &E2E)?;
     let suites = Suites { artifacts: &artifacts, fixtures: None };
     let mut tally = Tally::default();
     match series {
@@ -31,7 +38,7 @@ pub fn e2e(series: Option<Series>, filter: Option<&str>) -> Result<bool> {
 }
 
 pub fn cable(series: Series) -> Result<bool> {
-    let artifacts = Artifacts::build(&E2E)?;
+    let artifacts = build(Some(series), &E2E)?;
     let mut tally = Tally::default();
     tally.suite("two guests on a cable", |tally| Suites { artifacts: &artifacts, fixtures: None }.cable(tally, series));
     Ok(tally.conclude())
@@ -39,7 +46,7 @@ pub fn cable(series: Series) -> Result<bool> {
 
 /// With no name, lists the scenarios.
 pub fn demo(name: Option<&str>, series: Option<Series>, flags: &[&str]) -> Result<bool> {
-    let artifacts = Artifacts::build(&["--bin", "lasthop", "--bin", "demo"])?;
+    let artifacts = Artifacts::build(&DEMO)?;
     let demo = artifacts.program("demo")?;
     let list = Command::new(demo).read()?;
     let Some(name) = name else {
@@ -55,7 +62,9 @@ pub fn demo(name: Option<&str>, series: Option<Series>, flags: &[&str]) -> Resul
     let Some(series) = series.or((place == "guest").then_some(Series::V6_12)) else {
         return Ok(root::isolated(&variables, demo).args(arguments).status()?.success());
     };
-    let command = guest::command(&variables, demo, &arguments);
+    let artifacts = build(Some(series), &DEMO)?;
+    let variables = [("LASTHOP", artifacts.program("lasthop")?.as_os_str())];
+    let command = guest::command(&variables, artifacts.program("demo")?, &arguments);
     let mut guest = Guest::new(&Kernel::fetch(series)?, None, None, &command)?;
     guest.qemu.run()?;
     guest.result().map(|()| true)
@@ -65,7 +74,7 @@ pub fn demo(name: Option<&str>, series: Option<Series>, flags: &[&str]) -> Resul
 /// there, and else a guest. Only right answers are kept.
 pub fn fixtures(filter: Option<&str>, series: Option<Series>) -> Result<bool> {
     packages::install(packages::LAB)?;
-    let artifacts = Artifacts::build(&E2E)?;
+    let artifacts = build(series, &E2E)?;
     let recorded = host::scratch()?;
     let suites = Suites { artifacts: &artifacts, fixtures: Some(recorded.path()) };
     let filter = format!("scenario::{}", filter.unwrap_or_default().replace(',', ",scenario::"));

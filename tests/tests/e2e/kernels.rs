@@ -37,7 +37,8 @@ fn the_page_says_what_is_seen() -> Result<()> {
     let word = |value: &Value| value.as_str().unwrap_or("none").to_owned();
     let release = word(&report["recordings"][0]["kernel"]);
     let series: Vec<&str> = release.split(|letter: char| !letter.is_ascii_digit()).take(2).collect();
-    let kernel = format!("| {} {} |", if in_guest() { "Debian" } else { "Linux" }, series.join("."));
+    let arm = if cfg!(target_arch = "aarch64") { ", arm64" } else { "" };
+    let kernel = format!("| {} {}{arm} |", if in_guest() { "Debian" } else { "Linux" }, series.join("."));
     let cells = [
         word(&report["recordings"][0]["probes"]),
         (if lost["verdict"]["place"]["reason"].is_null() { "no" } else { "yes" }).into(),

@@ -11,6 +11,7 @@ use crate::hints::active;
 use crate::kernel::{Device, Net, Skb, address_of, field, read};
 use crate::packets::reported;
 use crate::place::{INET, INET6, Place};
+use crate::registers::argument;
 use crate::shared::{offset, watching};
 
 const NF_ACCEPT: i64 = 1;
@@ -43,7 +44,7 @@ pub fn at_hook(skb: Skb, state: u64) {
 #[kprobe]
 #[inline(always)]
 pub fn lasthop_hook(context: ProbeContext) -> u32 {
-    at_hook(Skb(context.arg(0).unwrap_or(0)), context.arg(1).unwrap_or(0));
+    at_hook(Skb(argument(&context, 0)), argument(&context, 1));
     0
 }
 

@@ -18,6 +18,7 @@ use crate::hints::active;
 use crate::kernel::{Device, Skb, Task, address_of, fetch, field, read, read_into};
 use crate::packets::reported;
 use crate::place::Place;
+use crate::registers::{argument, result};
 use crate::shared::{count, entry, offset, replacements};
 use crate::{emit, ring};
 
@@ -151,7 +152,7 @@ fn close(sampling: &mut Sampling) {
 #[inline(always)]
 fn open(sampling: &mut Sampling, context: &ProbeContext) -> Option<()> {
     // The arguments are (table, skb, state), and before 5.16 (skb, state, table).
-    let arguments: [u64; 3] = [context.arg(0)?, context.arg(1)?, context.arg(2)?];
+    let arguments: [u64; 3] = [argument(context, 0), argument(context, 1), argument(context, 2)];
     let ([table, skb, state], packet) = match reported(Skb(arguments[1])) {
         Some(packet) => (arguments, packet),
         None => ([arguments[2], arguments[0], arguments[1]], reported(Skb(arguments[0]))?),
@@ -192,7 +193,7 @@ pub fn lasthop_xt(context: ProbeContext) -> u32 {
 #[kretprobe]
 pub fn lasthop_xt_end(context: RetProbeContext) -> u32 {
     if let Some(sampling) = sampling().filter(|sampling| sampling.task != 0) {
-        sampling.event.dropped = u8::from(context.ret::<u64>() as u8 == 0 && sampling.task == Task::current().0);
+        sampling.event.dropped = u8::from(result(&context) as u8 == 0 && sampling.task == Task::current().0);
         close(sampling);
     }
     0

@@ -14,6 +14,7 @@ use crate::follow::pass;
 use crate::hints::{self, active};
 use crate::kernel::{Skb, Sock, read};
 use crate::place::Place;
+use crate::registers::argument;
 
 #[inline(always)]
 fn at([stage, argument]: [u8; 2], [first, second]: [u64; 2]) {
@@ -33,9 +34,7 @@ pub fn lasthop_many(context: ProbeContext) -> u32 {
         let pointer = context.as_ptr();
         // SAFETY: both helpers take the program's context. The second searches the link's functions, hence the hint.
         let site = unsafe { hints::site(bpf_get_func_ip(pointer), || bpf_get_attach_cookie(pointer) as u16) };
-        // Read up front: the compiler would make one read at a computed offset, which is refused.
-        let argument = |index| core::hint::black_box(context.arg::<u64>(index).unwrap_or(0));
-        at(site.to_le_bytes(), [argument(0), argument(1)]);
+        at(site.to_le_bytes(), [argument(&context, 0), argument(&context, 1)]);
     }
     0
 }

@@ -102,8 +102,7 @@ pub fn at_rule(first: u64, arguments: impl FnOnce() -> [u64; 5]) {
 #[kprobe]
 pub fn lasthop_nft(context: ProbeContext) -> u32 {
     if active() {
-        // Read up front: the compiler would merge the branches' reads into one at a computed offset, which is refused.
-        let argument = |index| core::hint::black_box(context.arg::<u64>(index).unwrap_or(0));
+        let argument = |index| crate::registers::argument(&context, index);
         at_rule(argument(0), || [argument(0), argument(1), argument(2), argument(3), argument(4)]);
     }
     0

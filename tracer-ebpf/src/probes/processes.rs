@@ -11,21 +11,10 @@ use tracer_common::event::{Call, kind};
 
 use crate::hints::{activate, active};
 use crate::kernel::{Net, Sock, Task, field, now, read, read_user_into};
+use crate::registers::machine;
 use crate::select::SOCKETS;
 use crate::shared::{count_lost, entry, offset, watching};
 use crate::{payload, ring, servers};
-
-/// x86-64's system calls, and where `pt_regs` keeps their number and arguments.
-mod syscall {
-    pub const CONNECT: u64 = 42;
-    pub const SENDTO: u64 = 44;
-    pub const SENDMSG: u64 = 46;
-    pub const SENDMMSG: u64 = 307;
-    pub const NUMBER: u64 = 120;
-    pub const FIRST: u64 = 112;
-    pub const SECOND: u64 = 104;
-    pub const FIFTH: u64 = 72;
-}
 
 const NO_CALL: Call = Call {
     kind: 0,
@@ -118,25 +107,27 @@ pub fn lasthop_state(context: RawTracePointContext) {
 }
 
 #[inline(always)]
-fn opens_flows(number: u64) -> bool {
-    matches!(number, syscall::CONNECT | syscall::SENDTO | syscall::SENDMSG | syscall::SENDMMSG)
+fn opens_flows(number: u32) -> bool {
+    machine(|own| number == own.connect || number == own.sendto || number == own.sendmsg || number == own.sendmmsg)
 }
 
 #[raw_tracepoint]
 pub fn lasthop_call(context: RawTracePointContext) {
-    let (registers, number): (u64, u64) = (context.arg(0), context.arg(1));
+    let (registers, number): (u64, u32) = (context.arg(0), context.arg(1));
     if !opens_flows(number) {
         return;
     }
     let task = Task::current();
     let Some(call) = entry(&TASKS, &task.0) else { return };
     call.kind = 0;
-    let Some(sock) = task.ip_socket(read(registers + syscall::FIRST)) else { return };
+    let argument = |index: usize| read::<u64>(registers + machine(|own| own.call_arguments[index]) as u64);
+    let Some(sock) = task.ip_socket(argument(0) as u32) else { return };
     call.socket = sock.inode();
     let mut new = trace_socket(call.socket);
 
-    let mut address: u64 = read(registers + if number == syscall::SENDTO { syscall::FIFTH } else { syscall::SECOND });
-    if matches!(number, syscall::SENDMSG | syscall::SENDMMSG) {
+    let (connects, sends_to) = machine(|own| (number == own.connect, number == own.sendto));
+    let mut address = if sends_to { argument(4) } else { argument(1) };
+    if !connects && !sends_to {
         // A message header begins with its address.
         let header = address;
         read_user_into(&mut address, header);
@@ -151,7 +142,7 @@ pub fn lasthop_call(context: RawTracePointContext) {
         // A short address at the end of a page.
         read_user_into(ipv4, address);
     }
-    (call.kind, call.connect, call.error) = (kind::CALL, u8::from(number == syscall::CONNECT), 0);
+    (call.kind, call.connect, call.error) = (kind::CALL, u8::from(connects), 0);
     (call.time, call.protocol) = (now(), sock.protocol());
     call.namespace = Net(field(sock.0, offset!(sk_net))).inode();
     call.process = bpf_get_current_comm().unwrap_or_default();
@@ -159,7 +150,7 @@ pub fn lasthop_call(context: RawTracePointContext) {
     if let Some(just_connected) = entry(&SOCKETS, &call.socket) {
         new |= core::mem::replace(just_connected, call.connect) != 0;
     }
-    if new || number == syscall::CONNECT {
+    if new || connects {
         ring::event(|event: &mut Call| *event = *call);
     }
 }
@@ -171,7 +162,7 @@ pub fn lasthop_return(context: RawTracePointContext) {
     if !(1..512).contains(&error) || matches!(error, 4 | 11 | 106 | 114 | 115) {
         return;
     }
-    if opens_flows(read(context.arg::<u64>(0) + syscall::NUMBER))
+    if opens_flows(read(context.arg::<u64>(0) + machine(|own| own.call_number) as u64))
         && let Some(call) = entry(&TASKS, &Task::current().0).filter(|call| call.kind != 0)
     {
         call.error = error as i32;

@@ -10,6 +10,7 @@ use crate::headers::{TCP, UDP};
 use crate::hints::active;
 use crate::kernel::{Device, Net, Skb, Sock, field};
 use crate::place::Place;
+use crate::registers::argument;
 use crate::shared::{offset, watching};
 use crate::udp_reads;
 
@@ -17,7 +18,7 @@ use crate::udp_reads;
 #[kprobe]
 #[inline(always)]
 pub fn lasthop_output(context: ProbeContext) -> u32 {
-    at_output(Skb(context.arg(2).unwrap_or(0)), || context.arg(0).unwrap_or(0));
+    at_output(Skb(argument(&context, 2)), || argument(&context, 0));
     0
 }
 
@@ -42,7 +43,7 @@ pub fn socket(sock: Sock) -> Place {
 
 #[kprobe]
 pub fn lasthop_socket(context: ProbeContext) -> u32 {
-    let (skb, sock) = (Skb(context.arg(1).unwrap_or(0)), Sock(context.arg(0).unwrap_or(0)));
+    let (skb, sock) = (Skb(argument(&context, 1)), Sock(argument(&context, 0)));
     pass(skb, || socket(sock));
     udp_reads::note_queued(skb, sock);
     0

@@ -5,7 +5,7 @@ macro_rules! stage_kprobe {
     ($name:ident, $argument:literal, $stage:ident) => {
         #[aya_ebpf::macros::kprobe]
         pub fn $name(context: aya_ebpf::programs::ProbeContext) -> u32 {
-            let skb = $crate::kernel::Skb(context.arg($argument).unwrap_or(0));
+            let skb = $crate::kernel::Skb($crate::registers::argument(&context, $argument));
             $crate::follow::pass(skb, || $crate::place::Place::new(tracer_common::event::stage::$stage, skb.device()));
             0
         }

@@ -60,7 +60,7 @@ struct Type<'a> {
     count: usize,
     /// Whether members' offsets also hold a bitfield's width.
     bitfields: bool,
-    /// The type that it refers to, if its kind has one.
+    /// The type that it refers to, if its kind has one, and otherwise its size.
     target: u32,
     tail: &'a [u8],
 }
@@ -202,6 +202,17 @@ impl<'a> Btf<'a> {
         self.named.get(&hash(name.as_bytes()))?.iter().copied().find(|&id| self.get(id).is_some_and(fits))
     }
 
+    /// The id of a struct that begins with an array of integers of at least so many bytes.
+    pub fn struct_of_numbers(&self, bytes: u32) -> Option<u32> {
+        let length = |id: u32| {
+            let found = self.get(id).filter(|found| found.kind == kind::STRUCT && found.target >= bytes)?;
+            let array = self.plain(word(found.tail, 1)?).filter(|first| first.kind == kind::ARRAY)?;
+            let element = self.plain(word(array.tail, 0)?).filter(|element| element.kind == kind::INT)?;
+            element.target.checked_mul(word(array.tail, 2)?)
+        };
+        (self.first_id()..self.first_id() + self.types.len() as u32).find(|&id| length(id) >= Some(bytes))
+    }
+
     /// The ids of those of these functions that this file has. Functions are too many to index, so this searches.
     pub fn function_ids<'n>(&self, names: &[&'n str]) -> Vec<(&'n str, u32)> {
         let wanted = |id: u32| {
@@ -250,6 +261,21 @@ mod tests {
     fn finds_a_member_of_an_unnamed_union() {
         let btf = Btf::parse(kernel(), None).unwrap();
         assert_eq!([btf.offset("outer.a"), btf.offset("outer.b"), btf.offset("outer.c")], [Some(0), Some(8), None]);
+    }
+
+    #[test]
+    fn finds_the_first_struct_that_begins_with_enough_numbers() {
+        let holding = |array, size| [0, kind::STRUCT << 24 | 1, size, 0, array, 0];
+        let array_of = |element, count| [0, kind::ARRAY << 24, 0, element, 1, count];
+        let (int, pointer) = ([0, kind::INT << 24, 4, 32], [0, kind::POINTER << 24, 1]);
+        let arrays = [array_of(2, 64), array_of(1, 8), array_of(1, 16)];
+        let structs = [holding(3, 512), holding(4, 512), holding(5, 64)];
+        let btf = Btf::parse(
+            file(&[&int, &pointer[..], arrays.as_flattened(), structs.as_flattened()].concat(), b"\0"),
+            None,
+        )
+        .unwrap();
+        assert_eq!([32, 64, 65].map(|bytes| btf.struct_of_numbers(bytes)), [Some(7), Some(8), None]);
     }
 
     #[test]

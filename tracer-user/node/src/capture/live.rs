@@ -52,8 +52,8 @@ impl Capture {
 
     /// Under `watch --losses`, no payload is read whatever `detail` says.
     pub fn start_with(options: &Options, detail: Detail, inventory: &mut Inventory) -> Result<Self> {
-        if !cfg!(target_arch = "x86_64") {
-            bail!("the probes are built for x86-64 only; `lasthop show` works here");
+        if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
+            bail!("the probes know only x86-64 and arm64, so use tcpdump on this machine; `lasthop show` works here");
         }
         check_privileges()?;
         raise_limits();

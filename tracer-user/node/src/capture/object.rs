@@ -103,7 +103,7 @@ pub fn load(bytes: &[u8], settings: &Settings, ring_bytes: u32) -> Result<Ebpf> 
         .verifier_log_level(if verbose { VerifierLogLevel::DEBUG } else { VerifierLogLevel::DISABLE })
         .override_global("SETTINGS", &global, true)
         .override_global(aya_log::LEVEL, &log_level, true)
-        .map_max_entries("EVENTS", ring_bytes)
+        .map_max_entries("EVENTS", ring_bytes.max(1 << settings.page_bits))
         .map_max_entries("BACKGROUND_FLOWS", flows)
         .map_max_entries("BACKGROUND_TUPLES", tuples)
         .map_max_entries("HISTORY", (settings.history * processors() as u32).max(1))

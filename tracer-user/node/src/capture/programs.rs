@@ -26,6 +26,7 @@ use tracer_common::settings::Settings;
 use super::{descriptors, object};
 use crate::kernel::bpf::{self, MappedCounters};
 use crate::kernel::layout::{Cast, Function};
+use crate::kernel::pages;
 use lasthop_model::NetnsId;
 use lasthop_rules::nla::c_text;
 
@@ -142,24 +143,25 @@ impl Programs {
     /// Has the probes find where the kernel maps its pages, as `tracer-ebpf/src/payload.rs` explains. Returns whether
     /// they did.
     pub fn find_pages(&mut self, offsets: &Offsets) -> bool {
-        /// The most gigabytes between two pages of one machine.
-        const FURTHEST: i64 = 8192;
         const PROOF: [u8; 8] = *b"lasthop!";
-        let needed = [offsets.shinfo_frags, offsets.pipe_buffers, offsets.mm_page_table, offsets.page_table_owner];
+        let needed = [offsets.shinfo_frags, offsets.pipe_buffers];
+        let searchable =
+            cfg!(target_arch = "aarch64") || ![offsets.mm_page_table, offsets.page_table_owner].contains(&ABSENT);
         let mut search = || -> Result<bool> {
             let (reader, mut writer) = io::pipe()?;
             writer.write_all(&PROOF)?;
             let program = self.loaded("lasthop_pages", RawTracePoint::load)?;
-            for step in (0..=FURTHEST).flat_map(|distance| [distance, -distance - 1]) {
+            for guess in pages::guesses() {
                 let mut options = RawTracePointRunOptions::new();
-                options.args[..3].copy_from_slice(&[reader.as_raw_fd() as u64, u64::from_ne_bytes(PROOF), step as u64]);
+                options.args[..3].copy_from_slice(&[reader.as_raw_fd() as u64, u64::from_ne_bytes(PROOF), guess]);
                 if program.test_run(options)?.return_value == 1 {
                     return Ok(true);
                 }
             }
             Ok(false)
         };
-        !needed.contains(&ABSENT)
+        searchable
+            && !needed.contains(&ABSENT)
             && search().inspect_err(|error| log::debug!("cannot find pages: {error}")).unwrap_or(false)
     }
 

@@ -24,8 +24,8 @@ const MODULE_FUNCTIONS: [(&str, &str); 5] = [
     ("ip_vs", "ip_vs_schedule"),
     ("openvswitch", "ovs_dp_upcall"),
 ];
-/// Structs that are one array of bytes.
-const BYTE_ARRAYS: [&str; 2] = ["irq_stack", "entry_stack"];
+/// The probes read no field that lies further than this into its object.
+const FURTHEST_FIELD: u32 = 16_384;
 const TRACEPOINTS_TO_CHECK: [&str; 3] = ["sk_data_ready", "sock_recv_length", "tcp_probe"];
 
 const CAST: &str = "bpf_rdonly_cast";
@@ -35,7 +35,7 @@ const CAST: &str = "bpf_rdonly_cast";
 pub struct Cast {
     /// Of `bpf_rdonly_cast`.
     pub function: u32,
-    /// Of a struct that is one large array of bytes, as which any memory can be read.
+    /// Of a struct that begins with a large array of numbers, as which any memory can be read.
     pub bytes: u32,
 }
 
@@ -104,7 +104,7 @@ impl Layout {
         }
         let packed_rules = offset("nft_rule_dp.is_last").is_some();
         // Type ids must be those of the running kernel's own BTF, so a file from `--kernel-btf` cannot give them.
-        let bytes_type = BYTE_ARRAYS.iter().find_map(|name| kernel.struct_id(name)).filter(|_| file.is_none());
+        let bytes_type = file.is_none().then(|| kernel.struct_of_numbers(FURTHEST_FIELD)).flatten();
         let (names, mut functions) = ([names, &[CAST]].concat(), FxHashMap::default());
         for (module, btf) in named().filter(|_| bytes_type.is_some()) {
             functions.extend(btf.function_ids(&names).into_iter().map(|(name, id)| (name, Function { module, id })));
@@ -114,6 +114,8 @@ impl Layout {
             offsets,
             drop_reasons: kernel.tracepoint_arguments("kfree_skb").is_some_and(|count| count > 2).into(),
             nft_layout,
+            arm64: cfg!(target_arch = "aarch64").into(),
+            page_bits: super::pages::bits(),
             nft_rule_word: if packed_rules { 0 } else { 16 },
             ..Settings::EMPTY
         };

@@ -2,5 +2,6 @@
 
 pub mod bpf;
 pub mod layout;
+pub(crate) mod pages;
 
 pub use tracer_kernel::{btf, symbols};
