@@ -13,7 +13,7 @@ use super::walk::{Base, Step, Walker};
 use crate::inventory::netns::Netns;
 use crate::inventory::rules::{Engines, Rulesets};
 use crate::kernel::layout::Layout;
-use lasthop_model::{Backend, Candidate, Family, Ip, NetnsId, RuleMatch};
+use lasthop_model::{Action, Backend, Candidate, Family, Ip, NetnsId, RuleMatch};
 use lasthop_rules::nla::c_text;
 
 #[derive(Default)]
@@ -65,6 +65,12 @@ impl RuleHops {
         let counted = self.legacy.as_ref().is_some_and(|probe| probe.covers(packet.visit.family));
         let engines = Engines { nft: !self.probed && !traced, legacy: !counted || !uncounted.is_empty() };
         let mut inferred = rulesets.infer_at(span.start, netns, engines, packet, after);
+        // The kernel may drop a packet that a rule has just translated, as when its new destination has no route.
+        if inferred.is_empty() && after.is_none() && span.left_as.to() != packet.ip.to() {
+            inferred = rulesets.infer_at(span.start, netns, engines, packet, Some(span.left_as));
+            let translates = |one: &Arc<RuleMatch>| matches!(one.rule.action, Action::Dnat(_) | Action::Redirect);
+            inferred.truncate(inferred.iter().position(translates).map_or(0, |index| index + 1));
+        }
         inferred.retain(|one| {
             !counted || one.rule.backend != Backend::IptablesLegacy || uncounted.contains(&one.rule.table)
         });
