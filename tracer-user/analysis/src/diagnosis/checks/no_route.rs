@@ -64,14 +64,9 @@ fn none_to_the_real_server<'a>(case: &Case<'a>, unsent: &Unsent) -> Option<Diagn
     })
 }
 
-fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
-    if case.finding.remark == Some(Remark::Unanswered) {
-        return no_way_back(case);
-    }
-    if let Some(unsent) = Unsent::of(case) {
-        return none_to_the_real_server(case, &unsent);
-    }
-    let (discard, last) = (case.trail.discard()?, case.trail.last());
+/// Whether the kernel dropped the packet where it does when a route lookup fails.
+pub fn dropped_in_routing(case: &Case<'_>) -> bool {
+    let (Some(discard), last) = (case.trail.discard(), case.trail.last()) else { return false };
     let sites = [DropSite::NoRoute, DropSite::RejectRoute, DropSite::InputRouting];
     let in_routing = sites.into_iter().any(|site| discard.is_at(site));
     // After a DNAT or a new mark in OUTPUT the kernel routes again, and blames netfilter if that fails.
@@ -80,9 +75,17 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     });
     let translated = case.trail.rewrites().next_back().is_some_and(|one| one.index + 2 == case.trail.sightings.len());
     let rerouted = discard.is_by_netfilter() && case.dropping_rule().is_none() && (marked || translated);
-    if !in_routing && !rerouted {
-        return None;
+    in_routing || rerouted
+}
+
+fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
+    if case.finding.remark == Some(Remark::Unanswered) {
+        return no_way_back(case);
     }
+    if let Some(unsent) = Unsent::of(case) {
+        return none_to_the_real_server(case, &unsent);
+    }
+    let last = dropped_in_routing(case).then(|| case.trail.last())?;
     let (namespace, destination, mark) = (case.here(), last.headers.ip.destination, last.state.mark);
     let input = case.trail.routing_input().map(|device| device.index);
     let query = RouteTo { namespace, destination, source: None, input: None, mark };

@@ -1,16 +1,21 @@
 use std::net::IpAddr;
 
 use super::neighbour_unreachable::{resolution_protocol, silent_neighbour};
+use super::no_route::dropped_in_routing;
 use crate::diagnosis::{Case, Check, Diagnosis, commands};
 use crate::journey::{Rewrite, Trail};
 use crate::owners::{Ownership, Role, portmap};
-use lasthop_model::{Action, DropSite, HoldersOf, Link, LinkAt, Overlay, OverlaysFor, RuleMatch, ShadowedBy};
+use lasthop_model::{
+    Action, DropSite, HoldersOf, Link, LinkAt, Overlay, OverlaysFor, PodRangesIn, RouteKind, RouteTo, Routing,
+    RuleMatch, ShadowedBy,
+};
 
 pub const CHECK: Check = Check {
     id: "stale-dnat",
     meaning: "A DNAT rule points at an address that nobody holds, often ahead of the rule of the pod that replaced it.",
     recognised: "A rule translated the destination; that address does not answer ARP or NDP on a bridge or veth of \
-                 this machine, or no port of the bridge has its cached MAC; and no device in any namespace has it.",
+                 this machine, or no port of the bridge has its cached MAC, or it is left to the blackhole route \
+                 around the node's routed pods; and no device in any namespace has it.",
     fix: portmap::STALE_RULE_FIX,
     run,
 };
@@ -18,11 +23,33 @@ pub const CHECK: Check = Check {
 /// Evidence that the pod which had this address is gone. None if the address is looked for on a real card, because it
 /// may then belong to another machine that is down.
 pub fn gone(case: &Case<'_>, address: IpAddr) -> Option<Vec<String>> {
+    if let Some(fact) = left_to_blackhole(case, address) {
+        return Some([fact].into_iter().chain(case.who_holds(address)).collect());
+    }
     let (link, silence) = unresolved(case, address).or_else(|| flooded(case, address))?;
     let unassigned = case.facts.ask(HoldersOf { address })?.found.is_empty();
     let local = matches!(link.kind.as_deref(), Some("bridge" | "veth" | "openvswitch"));
     let gone = local && unassigned && !belongs_to_another_node(case, address, link);
     gone.then(|| [silence].into_iter().chain(case.who_holds(address)).collect())
+}
+
+/// A node without a bridge has a route to each of its pods, and Calico adds a blackhole route for the rest of their
+/// block. A sentence that says so, if that route dropped the packet and nobody holds the address.
+fn left_to_blackhole(case: &Case<'_>, address: IpAddr) -> Option<String> {
+    /// A wider blackhole may also cover other nodes' pods, whose route is missing.
+    const MOST_HOST_BITS: u8 = 8;
+    let (namespace, last) = (case.here(), case.trail.last());
+    (last.headers.ip.destination == address && dropped_in_routing(case)).then_some(())?;
+    let query = RouteTo { namespace, destination: address, source: None, input: None, mark: last.state.mark };
+    let Routing::Found(route) = case.facts.ask(query)? else { return None };
+    let block = route.prefix;
+    (route.kind == RouteKind::Blackhole && block.max_prefix_len() - block.prefix_len() <= MOST_HOST_BITS)
+        .then_some(())?;
+    let pods = case.facts.ask(PodRangesIn { namespace })?;
+    let is_own_block = pods.iter().any(|pod| block.contains(pod)) && !pods.iter().any(|pod| pod.contains(&address));
+    (is_own_block && case.facts.ask(HoldersOf { address })?.found.is_empty()).then(|| {
+        format!("{} routes to its other pods in {block}, and leaves {address} to a blackhole route", case.place())
+    })
 }
 
 /// The device on which the address does not answer ARP or NDP, and a sentence that says so.
