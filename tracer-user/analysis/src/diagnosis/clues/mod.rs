@@ -13,6 +13,7 @@ mod nat;
 mod neighbours;
 mod netfilter;
 mod other_routes;
+mod proxy_arp;
 mod replies;
 mod routing;
 mod sockets;
@@ -75,6 +76,7 @@ const CLUES: &[Clue] = &[
     answerers::unexpected,
     neighbours::wrong_mac,
     neighbours::wrong_port,
+    proxy_arp::declined,
     links::bridge_refused,
     nat::service_rule_skipped,
     nat::shadowing_dnat,
