@@ -48,7 +48,12 @@ fn no_scenario_expects_words_that_many_verdicts_have() {
     let verdicts: Vec<String> = verdicts.collect();
     for scenario in scenarios::all() {
         for expect in &scenario.expected {
-            let Expect::Says(pattern) = expect else { continue };
+            let (Expect::Says(pattern)
+            | Expect::WhenBridged(Expect::Says(pattern))
+            | Expect::WhenRouted(Expect::Says(pattern))) = expect
+            else {
+                continue;
+            };
             let matching = verdicts.iter().filter(|verdict| occurs(pattern, verdict)).count();
             assert!(matching * 7 < verdicts.len(), "{}: {matching} verdicts say {pattern:?}", scenario.name);
         }

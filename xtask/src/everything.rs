@@ -23,6 +23,7 @@ const SHARES: usize = 4;
 /// What the other kernels run. Without module BTF, a policy is read in a way of its own.
 const ELSEWHERE: [(Series, &str); 3] =
     [(Series::V5_10, "kernels::,scenario::forward-policy"), (Series::V6_1, "kernels::"), (Series::V7_3, "kernels::")];
+const ROUTED: &str = "routed::";
 const EVERY_HOST_PACKAGE: [&str; 3] = ["--workspace", "--exclude", "tracer-ebpf"];
 
 type Job<'a> = Box<dyn FnOnce(&mut Tally) + Send + 'a>;
@@ -103,11 +104,20 @@ fn on_this_kernel(tally: &mut Tally, suites: &Suites<'_>, cluster: Result<Comman
         .root_tests()
         .filter(|test| ![kubernetes::TEST, cluster::TEST, proxies::TEST].contains(&&*test.name))
     {
-        tally.suite(&format!("{} on this kernel", test.name), |tally| {
-            tally
-                .need(packages::install(&[packages::LAB, packages::ORACLES].concat()), &mut Command::new(&test.path))?;
-            suites.native(tally, &test.path, &[])
-        });
+        let mut run = |what: &str, arguments: &[&str]| {
+            tally.suite(&format!("{what} on this kernel"), |tally| {
+                let installed = packages::install(&[packages::LAB, packages::ORACLES].concat());
+                tally.need(installed, Command::new(&test.path).args(arguments))?;
+                suites.native(tally, &test.path, arguments)
+            });
+        };
+        if test.name == "e2e" {
+            run("e2e", &["--skip", ROUTED]);
+            // These mostly wait for timeouts, and none needs the kernel to itself.
+            run("e2e among routed pods", &[ROUTED, "--test-threads", "8"]);
+        } else {
+            run(&test.name, &[]);
+        }
     }
     proxies::suite(tally, suites.artifacts, "");
     kubernetes::native(tally, suites.artifacts, "");

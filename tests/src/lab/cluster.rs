@@ -1,4 +1,4 @@
-//! Nodes, pods and the links between them, laid out as flannel and the bridge plugin do it.
+//! Nodes, pods and the links between them, with an overlay like flannel's.
 
 use std::fs;
 use std::os::fd::{AsFd, AsRawFd};
@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use anyhow::Result;
 use lasthop::inventory::netns::Netns;
 
-use super::{Disguise, Lab, Process, in_guest};
+use super::{Disguise, Lab, Process, Topology, in_guest};
 
 const SUBNET_ENV: &str =
     "FLANNEL_NETWORK=10.42.0.0/16\nFLANNEL_SUBNET=10.42.1.1/24\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n";
@@ -14,11 +14,12 @@ const SUBNET_ENV: &str =
 impl Lab {
     /// The whole cluster, with web servers on port 8080 of `local` and `web`, and no rules.
     pub fn new() -> Result<Self> {
-        Self::disguised(Disguise::default())
+        Self::laid_out(Topology::Bridged, Disguise::default())
     }
 
-    pub fn disguised(disguise: Disguise) -> Result<Self> {
-        let lab = Self::empty("lab", disguise)?;
+    pub fn laid_out(topology: Topology, disguise: Disguise) -> Result<Self> {
+        let mut lab = Self::empty("lab", disguise)?;
+        lab.topology = topology;
         lab.add_namespaces(&["fabric", "node-a", "node-b", "client", "local", "web"])?;
         lab.ip(
             "fabric",
@@ -61,15 +62,12 @@ impl Lab {
                 "link set lo up
                  address add 192.0.2.{number}/24 dev eth0
                  link set eth0 up
-                 route add default via 192.0.2.254
-                 link add cni0 address 02:42:00:00:{number:02}:01 type bridge
-                 address add 10.42.{number}.1/24 dev cni0
-                 link set cni0 up"
+                 route add default via 192.0.2.254"
             ),
         )?;
+        self.add_pod_network(name, number)?;
         self.overlay(name, number, peer)?;
-        self.sysctl(name, "ipv4/ip_forward", "1")?;
-        self.sysctl(name, "bridge/bridge-nf-call-iptables", "1")
+        self.sysctl(name, "ipv4/ip_forward", "1")
     }
 
     /// Adds `flannel.1`, which takes the way that the routes give to 192.0.2.`peer`.
@@ -92,46 +90,9 @@ impl Lab {
         self.run(node, &format!("bridge fdb add 02:42:00:00:{peer:02}:00 dev flannel.1 dst {network}.{peer}")).map(drop)
     }
 
-    /// Takes a pod off its node's bridge, and routes to it as Calico and the clouds do. Its gateway is on no device: the
-    /// node answers for that by proxy ARP.
-    pub fn route_to_pod(&self, pod: &str, node: &str, address: &str) -> Result<()> {
-        self.ip(node, &format!("link set v-{pod} nomaster\nroute add {address} dev v-{pod}"))?;
-        self.sysctl(node, &format!("ipv4/conf/v-{pod}/proxy_arp"), "1")?;
-        self.sysctl(node, &format!("ipv4/neigh/v-{pod}/proxy_delay"), "0")?;
-        self.ip(
-            pod,
-            &format!(
-                "address flush dev eth0
-                 address add {address}/32 dev eth0
-                 route add 169.254.1.1 dev eth0
-                 route add default via 169.254.1.1"
-            ),
-        )
-    }
-
     pub fn pod(&self, name: &str, node: &str, address: &str) -> Result<()> {
         self.add_namespaces(&[name])?;
         self.plug(name, node, address)
-    }
-
-    fn plug(&self, pod: &str, node: &str, address: &str) -> Result<()> {
-        let subnet = address.rsplit_once('.').map_or(address, |(subnet, _)| subnet);
-        self.ip(
-            node,
-            &format!(
-                "link add v-{pod} mtu 1450 master cni0 up type veth peer eth0 mtu 1450 netns {pod}
-                 link set v-{pod} type bridge_slave hairpin on"
-            ),
-        )?;
-        self.ip(
-            pod,
-            &format!(
-                "link set lo up
-                 address add {address}/24 dev eth0
-                 link set eth0 up
-                 route add default via {subnet}.1"
-            ),
-        )
     }
 
     /// Moves node-a's default route to a device by which packets leave this kernel, never to be answered: the

@@ -5,6 +5,8 @@
 //! local  10.42.1.11 ─┴─ cni0 ─ node-a 192.0.2.1 ─ fabric ─ node-b 192.0.2.2 ─ cni0
 //!                                               192.0.2.254
 //! ```
+//!
+//! With [`Topology::Routed`] there is no `cni0`.
 
 mod bpf;
 pub mod calico;
@@ -21,6 +23,7 @@ mod proxy;
 mod queue;
 mod server;
 mod time_wait;
+mod topology;
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -41,6 +44,7 @@ pub use self::load::{Load, Loaded, Talk};
 pub use self::process::{Finished, Process};
 pub use self::proxy::Proxy;
 use self::server::Server;
+pub use self::topology::Topology;
 
 /// The working folder of every program in the lab.
 pub const FOLDER: &str = "/run/lab";
@@ -53,6 +57,7 @@ pub fn in_guest() -> bool {
 /// Belongs to the thread that made it. Dropping it ends all that it started.
 pub struct Lab {
     disguise: Disguise,
+    topology: Topology,
     outside: Netns,
     servers: RefCell<Vec<(String, Server)>>,
     guards: RefCell<Vec<Box<dyn Any>>>,
@@ -63,7 +68,17 @@ impl Lab {
     pub fn empty(hostname: &str, disguise: Disguise) -> Result<Self> {
         let outside = Netns::current()?;
         isolation::enter(hostname, &disguise).context("cannot make the lab's namespaces; this needs root")?;
-        Ok(Self { disguise, outside, servers: RefCell::default(), guards: RefCell::default() })
+        Ok(Self {
+            disguise,
+            topology: Topology::default(),
+            outside,
+            servers: RefCell::default(),
+            guards: RefCell::default(),
+        })
+    }
+
+    pub fn topology(&self) -> Topology {
+        self.topology
     }
 
     /// `text` with this lab's own names and addresses. Every method here does that to its arguments.

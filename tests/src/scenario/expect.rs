@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use crate::lab::{Lab, in_guest};
+use crate::lab::{Lab, Topology, in_guest};
 
 /// A pattern is text that must occur, in any letter case; `*` in it stands for anything.
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +41,10 @@ pub enum Expect {
     WithKprobes(&'static Expect),
     /// Holds only where the kernel says why it drops a packet. Elsewhere no cause may be named.
     WithDropReasons(&'static Expect),
+    /// Holds only where the pods are on a bridge.
+    WhenBridged(&'static Expect),
+    /// Holds only where the pods are routed.
+    WhenRouted(&'static Expect),
 }
 
 impl Expect {
@@ -76,6 +80,8 @@ impl Expect {
                 (!on_the_way).then(|| "no such hop".to_owned())
             }
             Self::Hops(pattern) => matches(flow["packets"].to_string(), pattern).map(|_| "no such hop".to_owned()),
+            Self::WhenBridged(expect) => expect.miss(lab, flow).filter(|_| lab.topology() == Topology::Bridged),
+            Self::WhenRouted(expect) => expect.miss(lab, flow).filter(|_| lab.topology() == Topology::Routed),
             Self::WithKprobes(expect) => expect.miss(lab, flow).filter(|_| in_guest()),
             Self::WithDropReasons(expect) => if has_drop_reasons() { *expect } else { Self::NoCause }.miss(lab, flow),
         }

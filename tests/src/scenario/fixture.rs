@@ -8,9 +8,11 @@ use lasthop::report::Report;
 
 use super::Expect;
 use super::expect::has_drop_reasons;
+use crate::lab::Finished;
 use crate::tracer;
 
-pub fn save(folder: &Path, name: &str, report: &Report, expected: &[Expect]) -> Result<()> {
+pub fn save(folder: &Path, name: &str, live: &Finished, expected: &[Expect]) -> Result<()> {
+    let report: Report = serde_json::from_str(&live.stdout)?;
     // A look-up that found no address may have been delivered, but `check` does not count the trace as that.
     let checkable = |expect: &&Expect| !(report.unresolved && matches!(expect, Expect::Outcome("delivered")));
     let lines: String = expected.iter().filter(checkable).filter_map(line).collect();
@@ -26,6 +28,7 @@ fn line(expect: &Expect) -> Option<String> {
         Expect::NoCause => ("cause", "none"),
         Expect::Via(name) => ("via", name),
         Expect::Backend(backend) => ("backend", backend),
+        Expect::WhenBridged(expect) => return line(expect),
         Expect::WithDropReasons(expect) if has_drop_reasons() => return line(expect),
         Expect::WithDropReasons(_) => ("cause", "none"),
         _ => return None,

@@ -8,11 +8,12 @@ mod step;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 pub use self::client::Client;
 pub use self::expect::{Expect, hops, judge, occurs, said};
 pub use self::step::Step;
-use crate::lab::{Disguise, Finished, Lab, in_guest};
+use crate::lab::{Disguise, Finished, Lab, Topology, in_guest};
 
 #[derive(Clone)]
 pub struct Scenario {
@@ -23,6 +24,9 @@ pub struct Scenario {
     pub guest_only: bool,
     /// A guest takes ten seconds for it, so CI may run it only natively.
     pub repeated_in_ci_guest: bool,
+    /// It is about the pods' bridge, so it does not apply where they are routed.
+    pub bridged_only: bool,
+    topology: Topology,
     pub client: Client,
     /// It makes more events than a debug build reads in time on an emulated processor.
     noisy: bool,
@@ -43,6 +47,8 @@ impl Scenario {
             story,
             guest_only: false,
             repeated_in_ci_guest: true,
+            bridged_only: false,
+            topology: Topology::Bridged,
             client,
             noisy: false,
             staging,
@@ -55,6 +61,10 @@ impl Scenario {
 
     pub fn guest_only(self) -> Self {
         Self { guest_only: true, ..self }
+    }
+
+    pub fn bridged_only(self) -> Self {
+        Self { bridged_only: true, ..self }
     }
 
     pub fn noisy(self) -> Self {
@@ -86,8 +96,13 @@ impl Scenario {
         Self { next_client: Some(client), ..self }
     }
 
+    /// The same scenario among routed pods, if it applies there.
+    pub fn routed(&self) -> Option<Self> {
+        (!self.bridged_only).then(|| Self { topology: Topology::Routed, ..self.clone() })
+    }
+
     pub fn build(&self, disguise: Disguise) -> Result<Lab> {
-        let lab = Lab::disguised(disguise)?;
+        let lab = Lab::laid_out(self.topology, disguise)?;
         self.staging.iter().try_for_each(|step| step.take(&lab)).context("staging failed")?;
         Ok(lab)
     }
@@ -104,19 +119,37 @@ impl Scenario {
     /// Traces the fault and its twin, and judges the answers. `fixtures` is a folder for the recordings.
     pub fn test(&self, disguise: Disguise, fixtures: Option<&Path>) -> Result<()> {
         let lab = self.build(disguise)?;
-        let buffer = if self.noisy && in_guest() { "--buffer 32768" } else { "" };
-        let trace = |name: &str, client: &Client, expected: &[Expect], first_line: &str, succeeds: bool| {
-            let live = lab.lasthop(&client.trace_arguments(&format!("--json -w {name}.hop {buffer}")))?;
-            judge_trace(&lab, name, &live, expected)?;
-            judge_first_line(&lab, &live, first_line, succeeds)?;
-            fixtures
-                .map_or(Ok(()), |folder| fixture::save(folder, name, &serde_json::from_str(&live.stdout)?, expected))
-        };
-        trace(self.name, &self.client, &self.expected, self.first_line, self.twin().is_none())?;
+        self.trace_fault(&lab, fixtures)?;
         // A trace takes a guest seconds, so it leaves out the twins that can run natively.
         let Some(twin) = self.twin().filter(|_| self.guest_only || !in_guest()) else { return Ok(()) };
         self.mend(&lab)?;
-        trace(&format!("{}-repaired", self.name), twin, &Expect::HEALTHY, "✓ ", true).context("after the repair")
+        match self.topology {
+            Topology::Bridged => self.trace_twin(&lab, twin, fixtures),
+            // Only this shows that the repair works there. A trace too would nearly double these tests' time.
+            Topology::Routed => twin.succeeds(&lab).context("after the repair"),
+        }
+    }
+
+    /// Returns the flow that was judged.
+    fn trace_fault(&self, lab: &Lab, fixtures: Option<&Path>) -> Result<Value> {
+        let (live, flow) = self.trace(lab, self.name, &self.client, &self.expected)?;
+        judge_first_line(lab, &live, self.first_line, self.twin().is_none())?;
+        fixtures.map_or(Ok(()), |folder| fixture::save(folder, self.name, &live, &self.expected))?;
+        Ok(flow)
+    }
+
+    fn trace_twin(&self, lab: &Lab, twin: &Client, fixtures: Option<&Path>) -> Result<()> {
+        let name = format!("{}-repaired", self.name);
+        let (live, _) = self.trace(lab, &name, twin, &Expect::HEALTHY).context("after the repair")?;
+        judge_first_line(lab, &live, "✓ ", true).context("after the repair")?;
+        fixtures.map_or(Ok(()), |folder| fixture::save(folder, &name, &live, &Expect::HEALTHY))
+    }
+
+    fn trace(&self, lab: &Lab, name: &str, client: &Client, expected: &[Expect]) -> Result<(Finished, Value)> {
+        let buffer = if self.noisy && in_guest() { "--buffer 32768" } else { "" };
+        let live = lab.lasthop(&client.trace_arguments(&format!("--json -w {name}.hop {buffer}")))?;
+        let flow = judge_trace(lab, name, &live, expected)?;
+        Ok((live, flow))
     }
 
     pub fn mend(&self, lab: &Lab) -> Result<()> {
@@ -142,7 +175,7 @@ fn judge_first_line(lab: &Lab, live: &Finished, pattern: &str, succeeds: bool) -
     Ok(())
 }
 
-fn judge_trace(lab: &Lab, name: &str, live: &Finished, expected: &[Expect]) -> Result<()> {
+fn judge_trace(lab: &Lab, name: &str, live: &Finished, expected: &[Expect]) -> Result<Value> {
     let flows = live.flows()?;
     let mut lost = flows.iter().filter(|flow| flow["verdict"]["outcome"] != "delivered");
     // A proxy whose own flow fails may refuse its client's too.
@@ -159,5 +192,5 @@ fn judge_trace(lab: &Lab, name: &str, live: &Finished, expected: &[Expect]) -> R
     ensure!(live.status == Some(status), "exit status {:?}, not {status}\n{}", live.status, live.stderr);
     let replay = lab.lasthop(&format!("show --json {name}.hop"))?.expect_status(status)?;
     ensure!(replay == live.stdout, "`show --json` differs from the live report");
-    Ok(())
+    Ok(flow.clone())
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::lab::{Fault, Lab, Proxy};
+use crate::lab::{Fault, Lab, Proxy, Topology};
 
 /// The first field, where there is one, is the namespace.
 #[derive(Clone, Copy)]
@@ -25,6 +25,10 @@ pub enum Step {
     Daemon(&'static str, &'static str, u16),
     StopServers(&'static str),
     Do(fn(&Lab) -> Result<()>),
+    /// Only where the pods are on a bridge.
+    IfBridged(&'static Step),
+    /// Only where the pods are routed.
+    IfRouted(&'static Step),
 }
 
 impl Step {
@@ -50,6 +54,9 @@ impl Step {
                 Ok(())
             }
             Self::Do(change) => change(lab),
+            Self::IfBridged(step) if lab.topology() == Topology::Bridged => step.take(lab),
+            Self::IfRouted(step) if lab.topology() == Topology::Routed => step.take(lab),
+            Self::IfBridged(_) | Self::IfRouted(_) => Ok(()),
         }
     }
 }

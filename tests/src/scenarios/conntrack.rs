@@ -90,6 +90,9 @@ pub fn all() -> Vec<Scenario> {
 
 fn send_from_fixed_port(lab: &Lab) -> Result<()> {
     lab.within("client", || UdpSocket::bind("0.0.0.0:4053")?.send_to(b"hello", lab.spell("10.43.0.10:53")))?;
+    if lab.topology() == Topology::Routed {
+        return crate::wait::until("the entry", || Ok(lab.run("node-a", "conntrack -L")?.contains("sport=4053")));
+    }
     // The entry exists once the datagram has been sent on, and the ICMP error of its loss must not reach a later one.
     crate::wait::until("the neighbour's failure", || Ok(lab.run("node-b", "ip neighbour")?.contains("FAILED")))
 }

@@ -13,6 +13,7 @@ pub fn all() -> Vec<Scenario> {
             "A pod calls its own Service, and the bridge will not turn it back.",
             Target("local", "10.43.0.81:80"),
         )
+        .bridged_only()
         .stage([IPTABLES, Ip("node-a", "link set v-local type bridge_slave hairpin off")])
         .expect([Outcome("dropped"), Cause("hairpin-off"), Says("v-local")])
         .repair([Ip("node-a", "link set v-local type bridge_slave hairpin on")]),
@@ -21,6 +22,7 @@ pub fn all() -> Vec<Scenario> {
             "The reply of a backend on the same bridge is not translated back.",
             Target("client", "10.43.0.81:80"),
         )
+        .bridged_only()
         .stage([IPTABLES, Sysctl("node-a", "bridge/bridge-nf-call-iptables", "0")])
         .expect([
             Cause("bridge-nat-bypassed"),
@@ -72,6 +74,8 @@ pub fn all() -> Vec<Scenario> {
                      action mirred egress redirect dev v-local",
             ),
         ])
+        // The filter leaves the frame as it is, and a routed pod sends all to the node's MAC.
+        .stage([IfRouted(&Ip("local", "link set eth0 address ee:ee:ee:ee:ee:ee"))])
         .expect(Expect::HEALTHY)
         .expect([Via("v-client"), Via("v-local")]),
         Scenario::new(

@@ -22,7 +22,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("pod-just-deleted", "The backend is gone, and the node still knows its MAC.", TO_WEB)
             .stage([IPTABLES, Pod("other", "node-b", "10.42.2.11"), Pod("third", "node-b", "10.42.2.12")])
             // The entry would otherwise go stale while a guest starts lasthop.
-            .stage([Sysctl("node-b", "ipv4/neigh/cni0/base_reachable_time_ms", "600000")])
+            .stage([IfBridged(&Sysctl("node-b", "ipv4/neigh/cni0/base_reachable_time_ms", "600000"))])
             .stage([Run("client", "curl -sS -m 20 10.43.0.80"), Ip("node-b", "link del v-web")])
             .expect([
                 Outcome("dropped"),
@@ -30,8 +30,12 @@ pub fn all() -> Vec<Scenario> {
                 EndsIn("node-b"),
                 Says("10.42.2.10:8080, which no longer"),
             ])
-            .expect([DecidingRule("node-a*KUBE-SEP*10.42.2.10:8080"), Says("cni0 in node-b flooded")])
-            .repair([Pod("successor", "node-b", "10.42.2.10"), Ip("node-b", "neighbour flush dev cni0")]),
+            .expect([DecidingRule("node-a*KUBE-SEP*10.42.2.10:8080")])
+            .expect([
+                WhenBridged(&Says("cni0 in node-b flooded")),
+                WhenRouted(&Says("leaves 10.42.2.10 to a blackhole")),
+            ])
+            .repair([Pod("successor", "node-b", "10.42.2.10"), IfBridged(&Ip("node-b", "neighbour flush dev cni0"))]),
         Scenario::new(
             "client-closes-first",
             "The client sends its request, and closes before the answer comes.",

@@ -97,6 +97,7 @@ pub fn all() -> Vec<Scenario> {
             "An nftables bridge table drops between two pods.",
             Target("client", "10.42.1.11:8080"),
         )
+        .bridged_only()
         .stage([Feed("node-a", "nft -f -", BRIDGE_TABLE)])
         .expect([Outcome("dropped"), Cause("rule-drop"), LastRule("nftables*ports across 1 *tcp dport 8080 drop")])
         .repair([Run("node-a", "nft flush table bridge ports")]),

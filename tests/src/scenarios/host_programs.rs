@@ -100,6 +100,7 @@ fn others() -> Vec<Scenario> {
         .expect([Outcome("dropped"), Cause("rule-drop"), NoOwner])
         .repair([Run("node-b", "iptables-nft -I DOCKER-USER -j ACCEPT")]),
         Scenario::new("docker-isolation", "Docker keeps two of its networks apart.", TO_WEB)
+            .bridged_only()
             .stage([IPTABLES, DOCKER, Run("node-b", "iptables-nft -A DOCKER-ISOLATION-STAGE-2 -o cni0 -j DROP")])
             .stage([Run(
                 "node-b",
@@ -109,6 +110,7 @@ fn others() -> Vec<Scenario> {
             .first_line("Docker isolates its networks")
             .repair([Run("node-b", "iptables-nft -A DOCKER-USER -j ACCEPT")]),
         Scenario::new("podman-isolation", "Podman isolates the backend's network.", TO_WEB)
+            .bridged_only()
             .stage([
                 IPTABLES,
                 PODMAN,

@@ -47,7 +47,7 @@ fn near_misses() -> Vec<Scenario> {
         )
         .stage([BLOCK, Ip("node-a", "xfrm policy add dst 10.42.2.0/24 dir out priority 1 mark 0xe00 mask 0xf00")])
         .expect([Outcome("dropped"), NoCause, EndsIn("node-a"), Says("in the clear, but mark 0x0 is not 0xe00/0xf00")])
-        .repair([Run("node-a", "iptables-nft -t mangle -A PREROUTING -i cni0 -j MARK --set-mark 0xe00")]),
+        .repair([Run("node-a", "iptables-nft -t mangle -A PREROUTING -s 10.42.1.0/24 -j MARK --set-mark 0xe00")]),
         Scenario::new(
             "ipsec-other-source",
             "The exception from a blocking policy is for the pods, and the node calls.",

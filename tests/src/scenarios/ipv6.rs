@@ -3,10 +3,9 @@
 use super::words::*;
 
 /// Dual stack on node-a, with one Service whose backend is `local`.
-const IPV6: [Step; 7] = [
-    Ip("node-a", "address add 2001:db8:1::1/64 dev cni0 nodad\naddress add fe80::1/64 dev cni0 nodad"),
-    Ip("client", "address add 2001:db8:1::10/64 dev eth0 nodad\nroute add default via 2001:db8:1::1"),
-    Ip("local", "address add 2001:db8:1::11/64 dev eth0 nodad"),
+const IPV6: [Step; 6] = [
+    IfBridged(&Do(bridged_addresses)),
+    IfRouted(&Do(routed_addresses)),
     Sysctl("node-a", "ipv6/conf/all/forwarding", "1"),
     Sysctl("node-a", "bridge/bridge-nf-call-ip6tables", "1"),
     Run("node-a", "ip6tables-nft -t nat -A PREROUTING -d 2001:db8:43::81 -p tcp -j DNAT --to [2001:db8:1::11]:8080"),
@@ -36,7 +35,10 @@ pub fn all() -> Vec<Scenario> {
         )
         .stage(IPV6)
         .expect([Outcome("dropped"), Cause("neighbour-unreachable"), Says("2001:db8:1::77")])
-        .repair([Ip("local", "address add 2001:db8:1::77/64 dev eth0 nodad")]),
+        .repair([
+            IfBridged(&Ip("local", "address add 2001:db8:1::77/64 dev eth0 nodad")),
+            IfRouted(&Ip("local", "address add 2001:db8:1::77/128 dev eth0 nodad")),
+        ]),
         Scenario::new(
             "ipv6-ping",
             "A ping is too large for one IPv6 packet.",
@@ -86,4 +88,20 @@ pub fn all() -> Vec<Scenario> {
         .expect([Outcome("rejected"), Cause("ipvs-no-backend"), Says("[2001:db8:43::80]:80*scheduler rr")])
         .repair([Run("node-a", "ipvsadm -a -t [2001:db8:43::80]:80 -r [2001:db8:1::11]:8080 -m")]),
     ]
+}
+
+fn bridged_addresses(lab: &Lab) -> Result<()> {
+    lab.ip("node-a", "address add 2001:db8:1::1/64 dev cni0 nodad\naddress add fe80::1/64 dev cni0 nodad")?;
+    lab.ip("client", "address add 2001:db8:1::10/64 dev eth0 nodad\nroute add default via 2001:db8:1::1")?;
+    lab.ip("local", "address add 2001:db8:1::11/64 dev eth0 nodad")
+}
+
+/// A pod's gateway is a link-local address of its veth's other end. `local` is also routed an address that it lacks.
+pub(super) fn routed_addresses(lab: &Lab) -> Result<()> {
+    lab.sysctl("node-a", "ipv6/conf/all/forwarding", "1")?;
+    for (pod, address) in [("client", "2001:db8:1::10"), ("local", "2001:db8:1::11")] {
+        lab.ip("node-a", &format!("address add fe80::1/64 dev v-{pod} nodad\nroute add {address} dev v-{pod}"))?;
+        lab.ip(pod, &format!("address add {address}/128 dev eth0 nodad\nroute add default via fe80::1 dev eth0"))?;
+    }
+    lab.ip("node-a", "address add 2001:db8:1::1/128 dev lo\nroute add 2001:db8:1::77 dev v-local")
 }

@@ -40,7 +40,7 @@ use crate::scenario::Scenario;
 mod words {
     pub use anyhow::Result;
 
-    pub use crate::lab::{Fault, Lab, Proxy};
+    pub use crate::lab::{Fault, Lab, Proxy, Topology};
     pub use crate::scenario::Client::*;
     pub use crate::scenario::Expect::{self, *};
     pub use crate::scenario::Step::{self, *};

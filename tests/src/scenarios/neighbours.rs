@@ -29,6 +29,7 @@ pub fn all() -> Vec<Scenario> {
             "The bridge's filter drops ARP replies, and a bystander requests.",
             TO_LOCAL_POD,
         )
+        .bridged_only()
         .stage([Pod("spare", "node-a", "10.42.1.12"), Feed("spare", "nft -f -", DROP_ARP)])
         .stage([Feed("node-a", "nft -f -", DROP_BRIDGED_REPLIES)])
         .expect(UNRESOLVED)
@@ -36,6 +37,7 @@ pub fn all() -> Vec<Scenario> {
         .first_line("the ARP reply for 10.42.1.11 is dropped on v-client in node-a")
         .repair([Run("node-a", "nft delete table bridge guard")]),
         Scenario::new("arp-unclaimed", "Nobody has the address, and a bystander drops requests.", TO_LOCAL_POD)
+            .bridged_only()
             .stage([Pod("spare", "node-a", "10.42.1.12"), Feed("spare", "nft -f -", DROP_ARP)])
             .stage([Ip("local", "address flush dev eth0")])
             .expect(UNRESOLVED)
@@ -48,6 +50,7 @@ pub fn all() -> Vec<Scenario> {
             .expect([Says("the ARP request arrived on eth0 in local, and local did not answer*arp_ignore is 8")])
             .repair([Sysctl("local", "ipv4/conf/eth0/arp_ignore", "0")]),
         Scenario::new("arp-answered-twice", "Another pod has the backend's address, and answers too.", TO_LOCAL_POD)
+            .bridged_only()
             .stage([Pod("spare", "node-a", "10.42.1.11"), StopServers("spare"), StopServers("local")])
             .expect([Outcome("rejected"), Says("ARP request for 10.42.1.11 was answered twice")])
             .expect([Says("by local with"), Says("by spare with")])
@@ -61,8 +64,9 @@ pub fn all() -> Vec<Scenario> {
             "A firewall drops all ICMPv6, and so NDP.",
             Target("client", "[2001:db8:1::11]:8081"),
         )
-        .stage([Ip("client", "address add 2001:db8:1::10/64 dev eth0 nodad")])
-        .stage([Ip("local", "address add 2001:db8:1::11/64 dev eth0 nodad"), Serve("local", "[::]:8081")])
+        .stage([IfBridged(&Ip("client", "address add 2001:db8:1::10/64 dev eth0 nodad"))])
+        .stage([IfBridged(&Ip("local", "address add 2001:db8:1::11/64 dev eth0 nodad"))])
+        .stage([IfRouted(&Do(super::ipv6::routed_addresses)), Serve("local", "[::]:8081")])
         .stage([Run("local", "ip6tables-nft -A INPUT -p icmpv6 -j DROP")])
         .expect(UNRESOLVED)
         .expect([DecidingRule("local*filter INPUT 1 observed*DROP")])
@@ -81,6 +85,7 @@ pub fn all() -> Vec<Scenario> {
             .first_line("the ARP reply for 198.51.100.2 is dropped on eth0 in node-a, by filter INPUT #1")
             .repair([Run("node-a", "iptables-nft -F INPUT")]),
         Scenario::new("arp-same-mac", "The client and the backend have one MAC.", TO_LOCAL_POD)
+            .bridged_only()
             .stage([
                 Ip("client", "link set eth0 address 02:42:00:00:01:10"),
                 Ip("local", "link set eth0 address 02:42:00:00:01:10"),
@@ -97,10 +102,12 @@ pub fn all() -> Vec<Scenario> {
         .stage([
             TAGGED[2],
             Sysctl("node-b", "ipv4/conf/eth0/arp_filter", "1"),
-            Ip("node-b", "route add 192.0.2.1 dev cni0"),
+            IfBridged(&Ip("node-b", "route add 192.0.2.1 dev cni0")),
+            IfRouted(&Ip("node-b", "route add 192.0.2.1 dev v-web")),
         ])
         .expect(UNRESOLVED)
-        .expect([Says("node-b ignores ARP from 192.0.2.1 on eth0, as arp_filter is 1*dev cni0")])
+        .expect([WhenBridged(&Says("node-b ignores ARP from 192.0.2.1 on eth0, as arp_filter is 1*dev cni0"))])
+        .expect([WhenRouted(&Says("node-b ignores ARP from 192.0.2.1 on eth0, as arp_filter is 1*dev v-web"))])
         .repair([Ip("node-b", "route del 192.0.2.1")]),
         Scenario::new("vlan-ids-differ", "The nodes are on different VLANs.", TO_NODE_B)
             .guest_only()

@@ -69,6 +69,7 @@ pub fn all() -> Vec<Scenario> {
             "The bridge learns nothing, and copies each frame to every port.",
             Target("client", "10.43.0.81:80"),
         )
+        .bridged_only()
         .stage([
             IPTABLES,
             Pod("other", "node-a", "10.42.1.12"),

@@ -5,6 +5,8 @@ use super::words::*;
 
 /// The load balancers' addresses are on the node.
 const ANNOUNCED: Step = Ip("node-a", "address add 192.0.2.100/32 dev eth0\naddress add 192.0.2.101/32 dev eth0");
+/// A node with a bridge has this address on it.
+const SECOND_ADDRESS: Step = IfRouted(&Ip("node-a", "address add 10.42.1.1/32 dev lo"));
 const TO_EDGE: Client = Target("fabric", "192.0.2.100:80");
 const TO_GATE: Client = Target("fabric", "192.0.2.101:80");
 const TO_NEAR: Client = Target("client", "10.43.0.86:80");
@@ -143,7 +145,7 @@ fn node_ports() -> Vec<Scenario> {
             "The nftables mode serves NodePorts only at the node's primary address.",
             Target("client", "10.42.1.1:30080"),
         )
-        .stage([NFTABLES_1_34])
+        .stage([NFTABLES_1_34, SECOND_ADDRESS])
         .expect([Outcome("rejected"), Cause("no-service-rule"), Says("--nodeport-addresses")])
         .first_line("serves NodePort 30080 of Service shop/web, but not at 10.42.1.1")
         .instead(Target("client", "192.0.2.1:30080")),
@@ -161,6 +163,7 @@ fn node_ports() -> Vec<Scenario> {
             Target("client", "10.42.1.1:30080"),
         )
         .stage([IPTABLES, Run("node-a", "iptables-nft -t nat -R KUBE-SERVICES 7 -d 192.0.2.1 -j KUBE-NODEPORTS")])
+        .stage([SECOND_ADDRESS])
         .expect([Outcome("rejected"), Cause("no-service-rule"), Says("--nodeport-addresses")])
         .repair([IPTABLES]),
         Scenario::new(

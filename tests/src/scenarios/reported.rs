@@ -69,6 +69,8 @@ fn by_routing() -> Vec<Scenario> {
         )
         .stage([
             Serve("node-a", "0.0.0.0:15001"),
+            // REDIRECT needs an address on the device by which a packet comes.
+            IfRouted(&Ip("node-a", "address add 10.42.1.1/32 dev v-client")),
             Run("node-a", "iptables-nft -t mangle -A PREROUTING -p tcp --dport 8080 -j MARK --set-mark 0x200"),
             Run("node-a", "iptables-nft -t nat -A PREROUTING -p tcp --dport 8080 -j REDIRECT --to-ports 15001"),
             Ip("node-a", "route add local default dev lo table 2004"),
@@ -89,6 +91,7 @@ fn by_routing() -> Vec<Scenario> {
             "A UDP server on the node answers a pod from the bridge's address.",
             Command("client", "sh -c 'echo hello | socat -T 1 -t 1 - UDP:192.0.2.1:53,readbytes=6 | grep hello'"),
         )
+        .bridged_only()
         .stage([ServeUdp("node-a", "0.0.0.0:53")])
         .expect([Outcome("delivered"), NoCause, EndsIn("node-a"), Says("no answer came*from 10.42.1.1 on cni0")])
         .repair([StopServers("node-a"), ServeUdp("node-a", "192.0.2.1:53")]),
@@ -116,8 +119,16 @@ fn by_netfilter() -> Vec<Scenario> {
         )
         .stage(NODE_LOCAL_DNS)
         .stage([
-            Run("node-a", "iptables-nft -A OUTPUT -o cni0 -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT"),
-            Run("node-a", "iptables-nft -A OUTPUT -o cni0 -j DROP"),
+            IfBridged(&Run(
+                "node-a",
+                "iptables-nft -A OUTPUT -o cni0 -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT",
+            )),
+            IfRouted(&Run(
+                "node-a",
+                "iptables-nft -A OUTPUT -o v-+ -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT",
+            )),
+            IfBridged(&Run("node-a", "iptables-nft -A OUTPUT -o cni0 -j DROP")),
+            IfRouted(&Run("node-a", "iptables-nft -A OUTPUT -o v-+ -j DROP")),
         ])
         .expect([Outcome("dropped"), Cause("rule-drop"), DecidingRule("node-a*filter OUTPUT 2")])
         .expect([Says("not tracked, by raw OUTPUT #1*never ESTABLISHED")])
@@ -141,12 +152,14 @@ fn by_links() -> Vec<Scenario> {
         // flannel-io/flannel#721
         Scenario::new("duplicate-address", "Two pods on a node have been given one address.", TO_WEB)
             .stage([IPTABLES, Pod("twin", "node-b", "10.42.2.10"), StopServers("twin")])
-            .stage([Run("twin", "ping -c 1 10.42.2.1")])
+            .stage([IfBridged(&Run("twin", "ping -c 1 10.42.2.1"))])
             .expect([Outcome("rejected"), NoCause, EndsIn("twin"), Says("server for 10.42.2.10:8080 is in web")])
             .expect([Says("the MAC of eth0 in twin")])
-            .repair([Ip("node-b", "link del v-twin\nneighbour flush dev cni0")]),
+            .repair([Ip("node-b", "link del v-twin"), IfBridged(&Ip("node-b", "neighbour flush dev cni0"))])
+            .repair([IfRouted(&Ip("node-b", "route add 10.42.2.10 dev v-web"))]),
         // nmstate/kubernetes-nmstate#701
         Scenario::new("veth-detached", "NetworkManager has taken a pod's veth off the bridge.", TO_WEB)
+            .bridged_only()
             .stage([IPTABLES, Pod("other", "node-b", "10.42.2.11"), Ip("node-b", "link set v-web nomaster")])
             .expect([Outcome("dropped"), Cause("neighbour-unreachable"), EndsIn("node-b")])
             .expect([Says("the veth v-web in node-b is no port of cni0")])
@@ -160,6 +173,9 @@ fn by_links() -> Vec<Scenario> {
             ])
             .expect([Outcome("dropped"), Cause("neighbour-unreachable"), EndsIn("client")])
             .expect([Says("net1 in client is a macvlan device on eth0 in node-a")])
-            .repair([Ip("client", "route add 192.0.2.1 via 10.42.1.1")]),
+            .repair([
+                IfBridged(&Ip("client", "route add 192.0.2.1 via 10.42.1.1")),
+                IfRouted(&Ip("client", "route add 192.0.2.1 via 169.254.1.1")),
+            ]),
     ]
 }

@@ -46,6 +46,8 @@ fn routes() -> Vec<Scenario> {
             .expect([Next("docker network inspect 50d0eddcb4b2")])
             .repair([Ip("node-a", "link del br-50d0eddcb4b2")]),
         Scenario::new("misrouted-to-firewall", "A leftover bridge has the pods' range, and is firewalled.", TO_THE_POD)
+            // A routed pod's own route is narrower than any bridge's.
+            .bridged_only()
             .stage([Ip("node-b", IDLE_BRIDGE), Ip("node-b", "route add 10.42.2.0/25 dev br-50d0eddcb4b2")])
             .stage([Run("node-b", "iptables-nft -A FORWARD -o br-50d0eddcb4b2 -j DROP")])
             .expect([Outcome("dropped"), Cause("rule-drop")])
@@ -56,6 +58,7 @@ fn routes() -> Vec<Scenario> {
             "A veth has left its bridge, whose traffic alone is forwarded.",
             TO_THE_POD,
         )
+        .bridged_only()
         .stage([Run("node-a", "iptables-nft -A FORWARD -d 10.42.2.0/24 ! -i cni0 -j DROP")])
         .stage([Ip("node-a", "link set v-client nomaster")])
         .expect([Outcome("dropped"), Cause("rule-drop")])

@@ -8,9 +8,11 @@ pub fn all() -> Vec<Scenario> {
             .stage([IPTABLES])
             .expect([
                 Outcome("dropped"),
-                Cause("neighbour-unreachable"),
+                WhenBridged(&Cause("neighbour-unreachable")),
+                WhenRouted(&Cause("no-route")),
                 Says("10.42.2.77"),
-                Says("ARP on cni0"),
+                WhenBridged(&Says("ARP on cni0")),
+                WhenRouted(&Says("blackhole 10.42.2.0/24*no device*has 10.42.2.77")),
                 EndsIn("node-b"),
             ])
             .repair([Pod("late", "node-b", "10.42.2.77")]),
@@ -28,8 +30,12 @@ pub fn all() -> Vec<Scenario> {
             Target("client", "10.42.2.10:8080"),
         )
         .stage([Ip("node-a", "route del default\nroute del 10.42.2.0/24")])
-        .expect([Outcome("dropped"), Cause("no-route"), EndsIn("node-a")])
-        .repair([Ip("node-a", "route add 10.42.2.0/24 via 10.42.2.0 dev flannel.1 onlink")]),
+        .expect([Outcome("dropped"), WhenBridged(&Cause("no-route")), WhenBridged(&EndsIn("node-a"))])
+        // A routed pod cannot even find its gateway then.
+        .expect([WhenRouted(&Cause("neighbour-unreachable")), WhenRouted(&EndsIn("client"))])
+        .expect([WhenRouted(&Says("node-a has no route to 169.254.1.1*proxy ARP on v-client"))])
+        .repair([Ip("node-a", "route add 10.42.2.0/24 via 10.42.2.0 dev flannel.1 onlink")])
+        .repair([IfRouted(&Ip("node-a", "route add default via 192.0.2.254"))]),
         Scenario::new("forwarding-off", "The far node does not route for its pods.", TO_WEB)
             .stage([IPTABLES, Sysctl("node-b", "ipv4/ip_forward", "0")])
             .expect([Outcome("dropped"), Cause("forwarding-off"), Says("came in by flannel.1"), EndsIn("node-b")])

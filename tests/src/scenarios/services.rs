@@ -45,7 +45,12 @@ pub fn all() -> Vec<Scenario> {
         ])
         .repair([Run("node-a", "iptables-nft -t nat -D CNI-HOSTPORT-DNAT 1")]),
         Scenario::new("stale-endpoint", "kube-proxy has crashed, and its rules still name a pod that is gone.", TO_WEB)
-            .stage([IPTABLES, Ip("web", "address del 10.42.2.10/24 dev eth0"), Pod("fresh", "node-b", "10.42.2.11")])
+            .stage([
+                IPTABLES,
+                IfBridged(&Ip("web", "address del 10.42.2.10/24 dev eth0")),
+                IfRouted(&Ip("node-b", "link del v-web")),
+                Pod("fresh", "node-b", "10.42.2.11"),
+            ])
             .expect([
                 Outcome("dropped"),
                 Cause("stale-dnat"),

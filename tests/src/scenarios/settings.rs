@@ -38,6 +38,7 @@ pub fn all() -> Vec<Scenario> {
             "FORWARD's policy drops what a bridge passes.",
             Target("client", "10.42.1.11:8080"),
         )
+        .bridged_only()
         .stage([Run("node-a", "iptables-nft -P FORWARD DROP")])
         .expect([Cause("policy-drop"), Says("only being bridged by cni0; bridge-nf-call-iptables")])
         .repair([Sysctl("node-a", "bridge/bridge-nf-call-iptables", "0")]),

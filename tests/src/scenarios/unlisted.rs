@@ -3,14 +3,15 @@
 use super::words::*;
 
 const TO_LOCAL_POD: Client = Target("client", "10.42.1.11:8080");
+const ROUTE_TO_WEB: Step = Ip("node-b", "route add 10.42.2.10 dev v-web");
 
 pub fn all() -> Vec<Scenario> {
     vec![
         Scenario::new("routing-loop", "Each node routes a pod's address to the other.", TO_WEB)
             .noisy()
-            .stage([IPTABLES, Ip("node-b", "route add 10.42.2.10 via 10.42.1.0 dev flannel.1 onlink")])
+            .stage([IPTABLES, Ip("node-b", "route replace 10.42.2.10 via 10.42.1.0 dev flannel.1 onlink")])
             .expect([Outcome("dropped"), NoCause, Says("a routing loop")])
-            .repair([Ip("node-b", "route del 10.42.2.10")]),
+            .repair([Ip("node-b", "route del 10.42.2.10"), IfRouted(&ROUTE_TO_WEB)]),
         Scenario::new("marked-into-black-hole", "A VPN client's mark selects a table that leads nowhere.", TO_WEB)
             .stage([
                 IPTABLES,
@@ -20,10 +21,18 @@ pub fn all() -> Vec<Scenario> {
             .expect([Outcome("dropped"), EndsIn("node-b"), Says("0x80"), Says("blackhole default table 52")])
             .repair([Ip("node-b", "rule del fwmark 0x80")]),
         Scenario::new("stale-mac", "A permanent neighbour entry holds the MAC of an earlier pod.", TO_WEB)
-            .stage([IPTABLES, Ip("node-b", "neighbour add 10.42.2.10 lladdr 02:42:00:00:02:77 dev cni0 nud permanent")])
+            .stage([
+                IPTABLES,
+                IfBridged(&Ip("node-b", "neighbour add 10.42.2.10 lladdr 02:42:00:00:02:77 dev cni0 nud permanent")),
+                IfRouted(&Ip("node-b", "neighbour add 10.42.2.10 lladdr 02:42:00:00:02:77 dev v-web nud permanent")),
+            ])
             .expect([Outcome("dropped"), NoCause, Says("02:42:00:00:02:77")])
-            .repair([Ip("node-b", "neighbour del 10.42.2.10 dev cni0")]),
+            .repair([
+                IfBridged(&Ip("node-b", "neighbour del 10.42.2.10 dev cni0")),
+                IfRouted(&Ip("node-b", "neighbour del 10.42.2.10 dev v-web")),
+            ]),
         Scenario::new("another-pods-mac", "A neighbour entry for the backend holds another pod's MAC.", TO_WEB)
+            .bridged_only()
             .stage([
                 IPTABLES,
                 Pod("other", "node-b", "10.42.2.11"),
@@ -34,6 +43,7 @@ pub fn all() -> Vec<Scenario> {
             .expect([Outcome("dropped"), NoCause, EndsIn("other"), Says("02:42:00:00:02:11, the MAC of eth0 in other")])
             .repair([Ip("node-b", "neighbour del 10.42.2.10 dev cni0")]),
         Scenario::new("shared-mac", "Two pods have one MAC, and the bridge knows it at the other's port.", TO_WEB)
+            .bridged_only()
             .stage([
                 IPTABLES,
                 Pod("other", "node-b", "10.42.2.11"),
@@ -47,17 +57,32 @@ pub fn all() -> Vec<Scenario> {
             .repair([Ip("node-b", "link del v-other")]),
         Scenario::new("arp-filtered", "A stale route makes the node's reverse-path filter refuse a pod's ARP.", TO_WEB)
             .stage([IPTABLES, Sysctl("node-a", "ipv4/conf/all/rp_filter", "1")])
-            .stage([Ip("node-a", "route add 10.42.1.10 via 192.0.2.254")])
+            .stage([Ip("node-a", "route replace 10.42.1.10 via 192.0.2.254")])
             .expect([Outcome("dropped"), Cause("neighbour-unreachable"), EndsIn("client")])
-            .expect([Says("node-a ignores ARP from 10.42.1.10 on cni0, as rp_filter is 1*via 192.0.2.254")])
-            .repair([Ip("node-a", "route del 10.42.1.10")]),
+            .expect([
+                WhenBridged(&Says("node-a ignores ARP from 10.42.1.10 on cni0, as rp_filter is 1*via 192.0.2.254")),
+                WhenRouted(&Says("node-a ignores ARP from 10.42.1.10 on v-client, as rp_filter is 1*via 192.0.2.254")),
+            ])
+            .repair([
+                Ip("node-a", "route del 10.42.1.10"),
+                IfRouted(&Ip("node-a", "route add 10.42.1.10 dev v-client")),
+            ]),
         Scenario::new("pod-route-lost", "A node has lost the route to its own pods.", TO_WEB)
-            .stage([IPTABLES, Ip("node-b", "route del 10.42.2.0/24")])
+            .stage([IPTABLES, Ip("node-b", "route del 10.42.2.0/24"), IfRouted(&Ip("node-b", "route del 10.42.2.10"))])
             .expect([Outcome("dropped"), NoCause, Says("node-b routed it out by eth0, though*behind its own v-web")])
-            .repair([Ip("node-b", "route add 10.42.2.0/24 dev cni0")]),
+            .repair([IfBridged(&Ip("node-b", "route add 10.42.2.0/24 dev cni0")), IfRouted(&ROUTE_TO_WEB)]),
         Scenario::new("service-rules-skipped", "A rule accepts the pods' traffic ahead of kube-proxy's.", TO_WEB)
-            .stage([IPTABLES, Run("node-a", "iptables-nft -t nat -I PREROUTING -i cni0 -j ACCEPT")])
-            .expect([Outcome("dropped"), NoCause, Says("has a rule for 10.43.0.80:80*nat PREROUTING #1 (-i cni0")])
+            .stage([
+                IPTABLES,
+                IfBridged(&Run("node-a", "iptables-nft -t nat -I PREROUTING -i cni0 -j ACCEPT")),
+                IfRouted(&Run("node-a", "iptables-nft -t nat -I PREROUTING -i v-+ -j ACCEPT")),
+            ])
+            .expect([
+                Outcome("dropped"),
+                NoCause,
+                WhenBridged(&Says("has a rule for 10.43.0.80:80*nat PREROUTING #1 (-i cni0")),
+                WhenRouted(&Says("has a rule for 10.43.0.80:80*nat PREROUTING #1 (-i v-+")),
+            ])
             .repair([Run("node-a", "iptables-nft -t nat -D PREROUTING 1")]),
         Scenario::new(
             "port-on-wrong-card",
@@ -86,9 +111,11 @@ pub fn all() -> Vec<Scenario> {
             .expect([Says("10.42.2.0/25 dev docker0*not taken: 10.42.2.0/24 via 10.42.2.0 dev flannel.1")])
             .repair([
                 Ip("node-a", "link del docker0"),
-                Ip("web", "address add 10.42.2.10/24 dev eth0\nroute add default via 10.42.2.1"),
+                IfBridged(&Ip("web", "address add 10.42.2.10/24 dev eth0\nroute add default via 10.42.2.1")),
+                IfRouted(&Do(|lab| lab.route_to_pod("web", "node-b", "10.42.2.10"))),
             ]),
         Scenario::new("isolated-ports", "Both pods' bridge ports are isolated.", TO_LOCAL_POD)
+            .bridged_only()
             .stage([
                 Ip("local", "link set eth0 address 02:42:00:00:01:11"),
                 Run("client", "ping -c 1 10.42.1.11"),
@@ -108,7 +135,10 @@ pub fn all() -> Vec<Scenario> {
             ])
             .stage([Ip("web", "route del default")])
             .expect([Outcome("dropped"), EndsIn("web"), Says("no route for the answer")])
-            .repair([Ip("web", "route add default via 10.42.2.1")]),
+            .repair([
+                IfBridged(&Ip("web", "route add default via 10.42.2.1")),
+                IfRouted(&Ip("web", "route add default via 169.254.1.1")),
+            ]),
         Scenario::new(
             "no-masquerade",
             "A pod's packet leaves the cluster with the pod's own address.",

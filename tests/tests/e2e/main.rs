@@ -16,6 +16,7 @@ mod losses;
 mod outline;
 mod overload;
 mod regression;
+mod routed_pods;
 mod saved_ruleset;
 mod slow_reader;
 mod staged;
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
         inventory::tests(),
         client::tests(),
         staged::all(),
+        routed_pods::all(),
         trace::all(),
         answers::all(),
         in_pod::all(),

@@ -26,6 +26,11 @@ pub fn all() -> Vec<Test> {
         let is_left_out = !scenario.repeated_in_ci_guest && env::var_os(REPEATED).is_some();
         tests.push(if guest_only || is_left_out { once(test) } else { test });
 
+        if let Some(routed) = scenario.routed().filter(|_| !guest_only) {
+            let test = move || routed.test(Disguise::default(), None);
+            tests.push(Test::new(format!("routed::{name}"), test).native_only());
+        }
+
         if !guest_only && scenario.twin().is_some() {
             let disguised = move || scenario.test(Disguise::from_seed(seed), None);
             tests.push(Test::new(format!("disguised::{name}"), disguised).native_only());
