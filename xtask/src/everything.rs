@@ -13,7 +13,7 @@ use crate::lacking::Lacking;
 use crate::suites::{Suites, cores};
 use crate::tally::Tally;
 use crate::toolchain::Rustc;
-use crate::{cluster, ebpf, kubernetes, packages, proxies, root};
+use crate::{cluster, ebpf, kubernetes, packages, programs, proxies, root};
 
 /// Of the tests that also run natively, a guest repeats those whose names begin so.
 const WITH_KPROBES: &str = "scenario:: watch::node_port_from_outside busy_node::read_only_adds_no_table busy_node::kill_leaves_nothing \
@@ -62,7 +62,7 @@ fn fetch() {
     ["openvswitch-switch", "containerd", "runc", "nginx", "haproxy"]
         .into_iter()
         .for_each(|package| drop(packages::unpack(package)));
-    drop((kubernetes::from_conda(), proxies::coredns()));
+    drop((kubernetes::from_conda(), proxies::coredns(), programs::from_debian()));
 }
 
 fn lint(tally: &mut Tally) {
@@ -102,7 +102,7 @@ fn on_this_kernel(tally: &mut Tally, suites: &Suites<'_>, cluster: Result<Comman
     for test in suites
         .artifacts
         .root_tests()
-        .filter(|test| ![kubernetes::TEST, cluster::TEST, proxies::TEST].contains(&&*test.name))
+        .filter(|test| ![kubernetes::TEST, cluster::TEST, programs::TEST, proxies::TEST].contains(&&*test.name))
     {
         let mut run = |what: &str, arguments: &[&str]| {
             tally.suite(&format!("{what} on this kernel"), |tally| {
@@ -120,6 +120,7 @@ fn on_this_kernel(tally: &mut Tally, suites: &Suites<'_>, cluster: Result<Comman
         }
     }
     proxies::suite(tally, suites.artifacts, "");
+    programs::suite(tally, suites.artifacts, "");
     kubernetes::native(tally, suites.artifacts, "");
     cluster::suite(tally, suites.artifacts, cluster, None);
 }

@@ -17,6 +17,7 @@ mod kernels_page;
 mod kubernetes;
 mod lacking;
 mod packages;
+mod programs;
 mod proxies;
 mod root;
 mod suites;
@@ -83,6 +84,11 @@ enum Task {
         /// Only the tests whose names contain this
         filter: Option<String>,
     },
+    /// Run the tests against real ufw, firewalld, Docker, Podman, keepalived and strongSwan (needs root)
+    Programs {
+        /// Only the tests whose names contain this
+        filter: Option<String>,
+    },
     /// Test the packages and kubectl lasthop on two real Kubernetes nodes (needs root and micromamba)
     Cluster(cluster::Args),
     /// Make the table in docs/kernels.md anew, on every kernel (needs root)
@@ -135,6 +141,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Cable { kernel } => tasks::cable(kernel),
         Task::Kubernetes { filter } => kubernetes::alone(filter.as_deref()),
         Task::Proxies { filter } => proxies::alone(filter.as_deref()),
+        Task::Programs { filter } => programs::alone(filter.as_deref()),
         Task::Cluster(args) => cluster::alone(args),
         Task::Kernels => kernels_page::renew(),
         Task::Bench(args) => bench::run(args),

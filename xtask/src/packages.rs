@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::Mutex;
 
 use anyhow::Result;
+use sha2::{Digest, Sha256};
 
 use crate::host::{self, Run};
 use crate::lacking::{self, Lacking};
@@ -114,12 +115,30 @@ fn install_with_apt(packages: &[&str]) {
 
 /// The files of a package that would start a daemon on this machine if it were installed.
 pub fn unpack(package: &str) -> Result<PathBuf> {
-    let folder = host::cache()?.join(package);
+    let script = r#"apt-get -qq -oAPT::Sandbox::User=root download "$1" && dpkg-deb --extract ./*.deb files"#;
+    unpack_by(script, package, &[package])
+}
+
+/// One tree with the files of these packages, and of all that they need and this machine lacks. Its name begins with
+/// `name`. As on an installed system, `/lib` and its like are links into `/usr`.
+pub fn unpack_with_dependencies(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let script = r#"mkdir partial
+        apt-get -qq -oAPT::Sandbox::User=root -oDebug::NoLocking=1 -oDir::Cache::Archives="$PWD" \
+            install --yes --download-only --reinstall --no-install-recommends "$@"
+        for folder in bin lib lib64 sbin; do mkdir -p files/usr/$folder; ln -s usr/$folder files; done
+        for deb in ./*.deb; do dpkg-deb --fsys-tarfile "$deb" | tar -x --keep-directory-symlink -C files; done"#;
+    // The cache must not answer with the tree of an earlier list.
+    let digest = format!("{:x}", Sha256::digest(packages.join(" ")));
+    unpack_by(script, &format!("{name}-{}", &digest[..8]), packages)
+}
+
+/// Unless the cache has `name`, runs a script that takes the packages as its arguments, and makes the folder `files`.
+fn unpack_by(script: &str, name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let folder = host::cache()?.join(name);
     if !folder.exists() {
         lacking::require("apt-get", NEEDS_DEBIAN)?;
         let work = tempfile::tempdir_in(host::cache()?)?;
-        let script = r#"apt-get -qq -oAPT::Sandbox::User=root download "$0" && dpkg-deb --extract ./*.deb files"#;
-        Command::new("sh").args(["-c", script, package]).current_dir(&work).run()?;
+        Command::new("sh").args(["-ec", script, "sh"]).args(packages).current_dir(&work).run()?;
         fs::rename(work.path().join("files"), &folder)?;
     }
     Ok(folder)

@@ -1,5 +1,6 @@
 //! A scenario: a fault on the lab, a client that meets it, what lasthop must say, and the repair.
 
+mod advice;
 mod client;
 mod expect;
 mod fixture;
@@ -35,6 +36,8 @@ pub struct Scenario {
     /// A pattern for the report's first line.
     first_line: &'static str,
     repair: Vec<Step>,
+    /// The repair begins with the command that the verdict suggests.
+    follows_advice: bool,
     /// After the repair, if it is not the same.
     next_client: Option<Client>,
 }
@@ -55,6 +58,7 @@ impl Scenario {
             expected,
             first_line,
             repair,
+            follows_advice: false,
             next_client: None,
         }
     }
@@ -89,6 +93,11 @@ impl Scenario {
     pub fn repair(mut self, steps: impl IntoIterator<Item = Step>) -> Self {
         self.repair.extend(steps);
         self
+    }
+
+    /// The twin is made by the very command that the verdict suggests. Only [`Self::prove_and_test`] can do that.
+    pub fn repair_as_suggested(self) -> Self {
+        Self { follows_advice: true, ..self }
     }
 
     /// For a fault that lies with the client: its twin is another client.
@@ -130,6 +139,22 @@ impl Scenario {
         }
     }
 
+    /// [`Self::prove`] and [`Self::test`] in one lab, for a fault whose staging starts a real program. `install`
+    /// brings that program into the lab first.
+    pub fn prove_and_test(mut self, install: fn(&Lab) -> Result<()>) -> Result<()> {
+        self.staging.insert(0, Step::Do(install));
+        let (lab, twin) = (self.build(Disguise::default())?, self.twin().context("the scenario has no repair")?);
+        self.client.fails(&lab)?;
+        let flow = self.trace_fault(&lab, None)?;
+        advice::show_owner(&lab, &flow["verdict"])?;
+        if self.follows_advice {
+            advice::follow(&lab, &flow["verdict"])?;
+        }
+        self.mend(&lab)?;
+        twin.succeeds(&lab).context("after the repair")?;
+        self.trace_twin(&lab, twin, None)
+    }
+
     /// Returns the flow that was judged.
     fn trace_fault(&self, lab: &Lab, fixtures: Option<&Path>) -> Result<Value> {
         let (live, flow) = self.trace(lab, self.name, &self.client, &self.expected)?;
@@ -161,7 +186,7 @@ impl Scenario {
 
     /// The client of the repaired twin. A healthy scenario has none.
     pub fn twin(&self) -> Option<&Client> {
-        self.next_client.as_ref().or((!self.repair.is_empty()).then_some(&self.client))
+        self.next_client.as_ref().or((self.follows_advice || !self.repair.is_empty()).then_some(&self.client))
     }
 }
 
