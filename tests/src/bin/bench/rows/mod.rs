@@ -9,6 +9,7 @@ mod large_node;
 mod long_chain;
 mod losses;
 mod offline;
+mod owners;
 mod replay;
 mod trace;
 mod tui;
@@ -48,5 +49,6 @@ pub const ALL: &[Bench] = &[
     host("tui-large", tui_large::run),
     // Last, as the kernel is busy for some seconds afterwards, taking their pods apart.
     host("diagnosis", diagnosis::run),
+    host("owners", owners::run),
     host("large-node", large_node::run),
 ];
