@@ -1,6 +1,6 @@
 //! The architectures that lasthop is built for. This machine is x86-64, and cross-compiles for arm64.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -51,6 +51,17 @@ impl Arch {
                 .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS", "-Ctarget-feature=+crt-static");
         }
         Ok(cargo)
+    }
+
+    /// Runs one of its static programs on this machine.
+    pub fn command(self, program: &Path) -> Result<Command> {
+        if self == Self::X86_64 {
+            return Ok(Command::new(program));
+        }
+        packages::install(&["qemu-user"])?;
+        let mut emulator = Command::new("qemu-aarch64");
+        emulator.arg(program);
+        Ok(emulator)
     }
 }
 

@@ -97,8 +97,12 @@ enum Task {
     Bench(bench::Args),
     /// Generate untidy traffic with random drops, and compare each verdict with its client's result (needs root)
     Traffic(traffic::Args),
-    /// Write static programs to target/dist: a tarball, a Debian package, an OCI image, and checksums
-    Dist,
+    /// Write static programs to target/dist: tarballs, packages, an OCI image, plugin archives, and checksums
+    Dist {
+        /// Where the files will be published, for the krew manifest
+        #[arg(long, default_value = ".")]
+        url: String,
+    },
     /// Record tests/fixtures anew (needs root)
     Fixtures {
         /// Only the scenarios whose names begin with this
@@ -146,7 +150,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Kernels => kernels_page::renew(),
         Task::Bench(args) => bench::run(args),
         Task::Traffic(args) => traffic::run(args),
-        Task::Dist => dist::release(),
+        Task::Dist { url } => dist::release(&url),
         Task::Fixtures { name, kernel } => tasks::fixtures(name.as_deref(), kernel),
         Task::Ebpf { check: true, .. } => ebpf::check().map(|()| true),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy().map(|()| true),

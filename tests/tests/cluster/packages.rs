@@ -3,6 +3,7 @@
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
+use serde_json::Value;
 use tests::kubernetes::cluster::{Cluster, VERSION};
 use tests::kubernetes::part;
 use tests::lab::Process;
@@ -15,9 +16,24 @@ pub fn hold_what_they_should(cluster: &Cluster) -> Result<()> {
         let line = format!("DIST={} sh -e", shlex::try_quote(&part("LASTHOP_DIST", ".")?)?);
         cluster.begin(&line, script)?.finish()?.success()
     };
-    ensure!(shell(r#"cd "$DIST"; sha256sum --check SHA256SUMS"#)?.matches(": OK").count() == 3);
+    ensure!(shell(r#"cd "$DIST"; sha256sum --check SHA256SUMS"#)?.matches(": OK").count() == 6);
     has(&shell(r#"dpkg-deb --field "$DIST"/*.deb"#)?, &["Package: lasthop", "Architecture: amd64", VERSION])?;
-    shell(r#"mkdir tarball; tar -C tarball --strip-components=1 -xf "$DIST"/*.tar.gz; diff -r tarball installed/usr"#)?;
+    shell(
+        r#"mkdir tarball; tar -C tarball --strip-components=1 -xf "$DIST"/lasthop-*.tar.gz; diff -r tarball installed/usr"#,
+    )?;
+    let rpm = shell(r#"rpm --dbpath "$PWD/rpms" --query --package --info --list "$DIST"/*.rpm"#)?;
+    has(
+        &rpm,
+        &["Architecture: x86_64", VERSION, "/usr/bin/lasthop", "/usr/share/zsh/site-functions/_kubectl-lasthop"],
+    )?;
+
+    let krew: Value = serde_json::from_str(&fs::read_to_string(part("LASTHOP_DIST", "lasthop.yaml")?)?)?;
+    let [uri, sum, bin] =
+        ["uri", "sha256", "bin"].map(|key| krew["spec"]["platforms"][0][key].as_str().unwrap_or("none"));
+    shell(&format!(
+        r#"echo "{sum}  $DIST/{uri}" | sha256sum --check; mkdir krew; tar -C krew -xf "$DIST/{uri}"
+        cmp krew/{bin} installed/usr/bin/kubectl-lasthop; cmp krew/lasthop-x86_64-linux installed/usr/bin/lasthop"#
+    ))?;
 
     for (program, flag) in [("lasthop", "--ready-file"), ("kubectl-lasthop", "--max-pods")] {
         // Nothing that a dynamic program needs is in that folder.

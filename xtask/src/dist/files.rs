@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::Profile;
+use crate::arch::{self, Arch};
 use crate::host::{self, Run};
 
 pub const DOC: &str = "usr/share/doc/lasthop";
@@ -19,7 +20,7 @@ const COPYRIGHT: &str = "lasthop is under the MIT or the Apache-2.0 licence, at 
 GPL-2.0. The texts are in this folder. The programs are linked with the GNU C Library, which is under LGPL-2.1, and
 with these crates:\n\n";
 
-pub fn lay_out(root: &Path, profile: Profile) -> Result<()> {
+pub fn lay_out(root: &Path, arch: Arch, profile: Profile) -> Result<()> {
     let put = |path: &str, text: String| {
         let file = root.join(path);
         fs::create_dir_all(file.parent().unwrap_or(root)).and_then(|()| fs::write(file, text))
@@ -27,14 +28,17 @@ pub fn lay_out(root: &Path, profile: Profile) -> Result<()> {
     fs::create_dir_all(root.join("usr/bin"))?;
     for name in PROGRAMS {
         let (program, page) = (root.join("usr/bin").join(name), format!("usr/share/man/man1/{name}.1"));
-        link_statically(name, profile, &program)?;
+        match arch {
+            Arch::X86_64 => link_statically(name, profile, &program)?,
+            Arch::Arm64 => cross_compile(name, profile, &program)?,
+        }
         for (what, path) in [
             ("man", page.clone()),
             ("bash", format!("usr/share/bash-completion/completions/{name}")),
             ("zsh", format!("usr/share/zsh/vendor-completions/_{name}")),
             ("fish", format!("usr/share/fish/vendor_completions.d/{name}.fish")),
         ] {
-            put(&path, Command::new(&program).args(["generate", what]).read()?)?;
+            put(&path, arch.command(&program)?.args(["generate", what]).read()?)?;
         }
         Command::new("gzip").arg("-9n").arg(root.join(page)).run()?;
     }
@@ -42,6 +46,14 @@ pub fn lay_out(root: &Path, profile: Profile) -> Result<()> {
     Command::new("cp").arg("-r").args(TEXTS).arg(root.join(DOC)).current_dir(host::workspace()).run()?;
     // Whatever the umask.
     Command::new("chmod").args(["-R", "u=rwX,go=rX"]).arg(root).run()
+}
+
+fn cross_compile(program: &str, profile: Profile, to: &Path) -> Result<()> {
+    let mut cargo = Arch::Arm64.cargo("build")?;
+    cargo.args(["--locked", "--package=tracer-user", "--bin", program]);
+    cargo.args((profile == Profile::Release).then_some("--release")).run()?;
+    let built = arch::arm64_programs(if profile == Profile::Release { "release" } else { "debug" }).join(program);
+    fs::copy(&built, to).map(drop).with_context(|| format!("cannot copy {}", built.display()))
 }
 
 /// Only the last step is told to link statically, so everything before it is shared with an ordinary build.

@@ -1,16 +1,18 @@
-//! `cargo xtask dist`: static programs, as a tarball, a Debian package and an OCI image.
+//! `cargo xtask dist`: static programs, as tarballs, Debian and RPM packages, an OCI image and plugin archives.
 
 mod files;
 mod image;
+mod packages;
+mod plugin;
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use sha2::{Digest, Sha256};
 
+use crate::arch::Arch;
 use crate::host::{self, Run};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -26,30 +28,43 @@ impl Profile {
     fn compression(self) -> u8 {
         if self == Self::Release { 9 } else { 1 }
     }
+
+    /// The option by which tar compresses.
+    fn gzip(self) -> String {
+        format!("--use-compress-program=gzip -n -{}", self.compression())
+    }
 }
 
-pub fn release() -> Result<bool> {
-    let folder = build(Profile::Release)?;
+/// `url` is the folder in which the packages are to be published.
+pub fn release(url: &str) -> Result<bool> {
+    let folder = build_for(&[Arch::X86_64, Arch::Arm64], Profile::Release, url)?;
     for name in names(&folder)? {
         println!("{:5.1} MB  {}", fs::metadata(folder.join(&name))?.len() as f64 / 1e6, folder.join(name).display());
     }
     Ok(true)
 }
 
-/// Returns the folder that holds the packages. An earlier one is replaced only once the new one is whole.
+/// The packages for this machine's architecture alone. Returns the folder that holds them.
 pub fn build(profile: Profile) -> Result<PathBuf> {
-    ensure!(cfg!(target_arch = "x86_64"), "the probes are for x86-64, so build the packages on such a machine");
-    let work = host::scratch()?;
-    let (root, out) = (work.path().join("root"), work.path().join("out"));
-    fs::create_dir(&out)?;
-    files::lay_out(&root, profile)?;
+    build_for(&[Arch::X86_64], profile, ".")
+}
 
-    let name = format!("lasthop-{VERSION}-x86_64-linux");
-    let mut tarball = tar(&root, &out.join(format!("{name}.tar.gz")));
-    let gzip = format!("--use-compress-program=gzip -n -{}", profile.compression());
-    tarball.args([gzip, format!("--transform=s,^usr,{name},"), "usr".into()]).run()?;
-    image::write(&root, &work.path().join("image"), &out.join(format!("lasthop-{VERSION}-oci.tar")), profile)?;
-    deb(&root, &out.join(format!("lasthop_{VERSION}_amd64.deb")), profile)?;
+/// An earlier folder is replaced only once the new one is whole.
+fn build_for(arches: &[Arch], profile: Profile, url: &str) -> Result<PathBuf> {
+    let work = host::scratch()?;
+    let out = work.path().join("out");
+    fs::create_dir(&out)?;
+    let roots: Vec<(Arch, PathBuf)> = arches.iter().map(|&arch| (arch, work.path().join(arch.name()))).collect();
+    for (arch, root) in &roots {
+        files::lay_out(root, *arch, profile)?;
+        let name = format!("lasthop-{VERSION}-{}-linux", arch.name());
+        let mut tarball = tar(root, &out.join(format!("{name}.tar.gz")));
+        tarball.args([profile.gzip(), format!("--transform=s,^usr,{name},"), "usr".into()]).run()?;
+        packages::rpm(root, *arch, &out, profile)?;
+        packages::deb(root, *arch, &out, profile)?;
+    }
+    image::write(&roots, &work.path().join("image"), &out.join(format!("lasthop-{VERSION}-oci.tar")), profile)?;
+    plugin::write(&roots, &work.path().join("plugin"), &out, url, profile)?;
     let sum = |name: String| Ok(format!("{}  {name}\n", sha256(&fs::read(out.join(&name))?)));
     fs::write(out.join("SHA256SUMS"), names(&out)?.into_iter().map(sum).collect::<Result<String>>()?)?;
 
@@ -59,24 +74,6 @@ pub fn build(profile: Profile) -> Result<PathBuf> {
     }
     fs::rename(out, &folder)?;
     Ok(folder)
-}
-
-fn deb(root: &Path, package: &Path, profile: Profile) -> Result<()> {
-    let size = Command::new("du").args(["-sk", "--apparent-size"]).arg(root).read()?;
-    let control = format!(
-        "Package: lasthop\nVersion: {VERSION}\nArchitecture: amd64\nMaintainer: lasthop\nInstalled-Size: {}\n\
-         Section: net\nPriority: optional\nDescription: says where a connection's packets end, and why\n \
-         Follows one flow through netfilter, NAT, IPVS and tunnels with eBPF, on one\n \
-         node or, as a kubectl plugin, across a cluster.\n",
-        size.split_whitespace().next().unwrap_or_default()
-    );
-    fs::create_dir(root.join("DEBIAN"))?;
-    fs::set_permissions(root.join("DEBIAN"), Permissions::from_mode(0o755))?;
-    fs::write(root.join("DEBIAN/control"), control)?;
-    // Every dpkg reads gzip.
-    let mut dpkg = Command::new("dpkg-deb");
-    dpkg.args(["--root-owner-group", "-Zgzip", &format!("-z{}", profile.compression()), "--build"]);
-    dpkg.args([root, package]).read().map(drop)
 }
 
 /// Packs files of `folder`, with no trace of who did so.

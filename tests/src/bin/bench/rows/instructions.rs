@@ -95,7 +95,12 @@ fn never_idle<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 #[allow(unsafe_code)]
 fn burn() {
     // SAFETY: it only counts a register down.
-    unsafe { asm!("2:", "dec {0:e}", "jnz 2b", inout(reg) 100_000 => _, options(nomem, nostack)) };
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("2:", "dec {0:e}", "jnz 2b", inout(reg) 100_000 => _, options(nomem, nostack));
+        #[cfg(target_arch = "aarch64")]
+        asm!("2:", "subs {0:w}, {0:w}, 1", "b.ne 2b", inout(reg) 100_000 => _, options(nomem, nostack));
+    }
 }
 
 #[allow(unsafe_code)]
