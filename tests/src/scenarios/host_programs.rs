@@ -12,6 +12,17 @@ const NODE_SERVES: Step = Serve("node-b", "0.0.0.0:8080");
 const UFW_TUNNEL: Step = Run("node-b", "iptables-nft -A ufw-user-input -p udp --dport 8472 -j ACCEPT");
 const UFW_ROUTE: Step = Run("node-b", "iptables-nft -A ufw-user-forward -p tcp --dport 8080 -j ACCEPT");
 const FIREWALLD_PORT: Step = Run("node-b", "nft add rule inet firewalld filter_IN_public_allow tcp dport 8080 accept");
+const HALF_PUBLISHED: &str = "*nat
+:DOCKER-INGRESS - [0:0]
+-A PREROUTING -j DOCKER-INGRESS
+-A DOCKER-INGRESS -p tcp --dport 8000 -j DNAT --to-destination 10.42.2.10:8080
+COMMIT
+*filter
+:DOCKER - [0:0]
+-A FORWARD -d 10.42.2.10 -j DOCKER
+-A DOCKER -j DROP
+COMMIT
+";
 
 pub fn all() -> Vec<Scenario> {
     [firewalls(), others()].concat()
@@ -86,6 +97,15 @@ fn others() -> Vec<Scenario> {
             .stage([Ip("node-a", "route add 172.17.0.2 via 192.0.2.2")])
             .expect([Outcome("dropped"), Cause("rule-drop"), Owner("docker observed"), Says("allow-direct-routing")])
             .repair([Run("node-b", "iptables-nft -t raw -F")]),
+        Scenario::new(
+            "docker-published-yet-dropped",
+            "Docker has a published port's DNAT, and not its ACCEPT.",
+            Target("node-a", "192.0.2.2:8000"),
+        )
+        .stage([Feed("node-b", RESTORE, HALF_PUBLISHED)])
+        .expect([Cause("rule-drop"), Owner("docker observed")])
+        .first_line("Docker translated the SYN for a published port")
+        .repair([Run("node-b", "iptables-nft -I DOCKER -p tcp --dport 8080 -j ACCEPT")]),
         Scenario::new("docker-forward", "Docker starts on the far node.", TO_WEB)
             .stage([IPTABLES, DOCKER])
             .expect([Outcome("dropped"), Cause("policy-drop"), Owner("docker inferred")])

@@ -9,6 +9,7 @@ const IPV6_NODES: [Step; 3] = [
     Ip("node-b", "address add 2001:db8::2/64 dev eth0 nodad\naddress add 2001:db8:5::2/128 dev lo"),
     Serve("node-b", "[::]:8080"),
 ];
+const FROM_ONE_PORT: Client = Command("client", "curl -fsS -m 3 --local-port 40000 10.43.0.80");
 const ROUTE_TO_SERVER: Step = Ip("node-a", "route add 2001:db8:5::2 via 2001:db8::2");
 const FIREWALLD: Step = Feed("node-b", "nft -f -", include_str!("../../rulesets/firewalld-2.nft"));
 const NO_ENDPOINTS: &str = "iptables-nft -A KUBE-EXTERNAL-SERVICES -p tcp -m comment --comment 'shop/empty:http has no endpoints' \
@@ -112,6 +113,58 @@ pub fn all() -> Vec<Scenario> {
             lab.release();
             lab.serve_udp("local", "0.0.0.0:5353")
         })]),
+        Scenario::new("tunnel-in-clear", "A node takes its tunnel's packets only through IPsec.", TO_WEB)
+            .stage([
+                IPTABLES,
+                Run(
+                    "node-b",
+                    "iptables-nft -A INPUT -p udp -m policy --dir in --pol ipsec -m udp --dport 8472 -j ACCEPT",
+                ),
+            ])
+            .stage([Run("node-b", "iptables-nft -A INPUT -p udp -m udp --dport 8472 -j DROP")])
+            .expect([Cause("rule-drop"), Says("only if it also matches -m policy --dir in --pol ipsec")])
+            .repair([Run("node-b", "iptables-nft -F INPUT")]),
+        Scenario::new(
+            "ambient-probe",
+            "Istio's ambient mode takes the node's probe, and resets it.",
+            Target("node-b", "http://10.42.2.10:8080"),
+        )
+        .stage([
+            Run("web", "iptables-nft -t nat -N ISTIO_PRERT"),
+            Run("web", "iptables-nft -t nat -A PREROUTING -j ISTIO_PRERT"),
+        ])
+        .stage([Run("web", "iptables-nft -t nat -A ISTIO_PRERT -p tcp -j REDIRECT --to-ports 15006")])
+        .stage([Daemon("web", "socat TCP-LISTEN:15006,fork,reuseaddr,linger=0 SYSTEM:read\\ line", 15006)])
+        .expect([Outcome("delivered"), Says("istio wrote the rule*only with the source 169.254.7.127")])
+        .repair([Run("web", "iptables-nft -t nat -F ISTIO_PRERT")]),
+        Scenario::new(
+            "rule-to-empty-table",
+            "The table for a pod's traffic has lost its route.",
+            Target("client", "203.0.113.2:8080"),
+        )
+        .stage([Ip("node-b", "address add 203.0.113.2/32 dev lo"), Serve("node-b", "0.0.0.0:8080")])
+        .stage([Ip("node-a", "rule add pref 1536 from 10.42.1.10 lookup 2")])
+        .expect([
+            Outcome("dropped"),
+            Says("rule 1536: from 10.42.1.10 lookup 2, but that table has no route to 203.0.113.2"),
+        ])
+        .repair([Ip("node-a", "route add 203.0.113.2 via 10.42.2.0 dev flannel.1 onlink table 2")]),
+        Scenario::new(
+            "entry-older-than-service",
+            "A flow's first SYN came before its Service had a rule.",
+            FROM_ONE_PORT,
+        )
+        .stage([Run("node-a", "iptables-nft -t nat -A POSTROUTING -d 203.0.113.1 -j MASQUERADE")])
+        .stage([Run("client", "sh -c '! curl -s -m 0.2 --local-port 40000 10.43.0.80'"), IPTABLES])
+        .expect([Outcome("dropped"), Says("conntrack entry is from an earlier packet that was not translated")])
+        .repair([Run("node-a", "conntrack -F")]),
+        Scenario::new("ipv6-loopback-forwarded", "A port is forwarded from ::1.", Target("node-a", "[::1]:8080"))
+            .stage(IPV6_NODES)
+            .stage([Run("node-a", "ip6tables-nft -t nat -A OUTPUT -p tcp -j DNAT --to 2001:db8::2")])
+            .stage([Ip("node-b", "link set eth0 address 02:42:00:00:06:02")])
+            .stage([Ip("node-a", "neighbour add 2001:db8::2 lladdr 02:42:00:00:06:02 dev eth0")])
+            .expect([Outcome("dropped"), Says("IPv6's loopback address may never cross")])
+            .instead(Target("node-a", "[2001:db8::1]:8080")),
         Scenario::new("adverts-ignored", "A node that forwards IPv6 has no default route.", TO_IPV6_SERVER)
             .stage(IPV6_NODES)
             .stage([Sysctl("node-a", "ipv6/conf/all/forwarding", "1")])

@@ -73,6 +73,15 @@ impl<'a> DecodedRule<'a> {
         if let Action::Jump(chain) | Action::Goto(chain) = &self.rule.action { Some(chain) } else { None }
     }
 
+    /// If the iptables rule just before it accepts the same packets, provided that they meet more conditions: those.
+    pub fn exempted_by(&self) -> Option<String> {
+        let before = self.rule.neighbours.iter().find(|one| Some(one.position + 1) == self.rule.position)?;
+        let (wider, narrower) = (self.rule.text.rsplit_once(" -j ")?.0, before.text.strip_suffix(" -j ACCEPT")?);
+        let mut own = wider.split(" -m ").peekable();
+        let more: Vec<&str> = narrower.split(" -m ").filter(|part| own.next_if_eq(part).is_none()).collect();
+        (own.next().is_none() && !more.is_empty()).then(|| format!("-m {}", more.join(" -m ")))
+    }
+
     fn note_address(&mut self, side: Side) {
         self.tests_address.get_or_insert(side);
         self.tested_sides.push(side);

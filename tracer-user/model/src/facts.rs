@@ -77,6 +77,8 @@ questions! {
         -> Routing;
     /// The routes in any table that cover an address, the main table's first.
     RoutesTo { namespace: NetnsId, destination: IpAddr } -> Vec<Covering>;
+    /// The policy rules for a lookup's own source or mark that it passed in vain, as their tables have no route for it.
+    FruitlessRulesFor { lookup: RouteTo } -> Vec<String> as RoutingRule;
     /// The prefixes that the main table routes by a device, at most eight.
     RoutesBy { namespace: NetnsId, device: IfIndex } -> Vec<IpNet>;
     IpsecFor { namespace: NetnsId, protocol: Protocol, source: Endpoint, destination: Endpoint, mark: u32 }

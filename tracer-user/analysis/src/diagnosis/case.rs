@@ -157,7 +157,10 @@ impl<'a> Case<'a> {
             return diagnosis;
         }
         let Some(ownership) = self.owner(rule) else {
-            let near_miss = self.near_miss();
+            // The evaluator finds no miss on a condition that only the kernel can judge, such as an IPsec policy.
+            let exemption = || DecodedRule::new(&rule.rule()?.rule).exempted_by();
+            let unmet = |more| format!("the rule before it accepts such a packet only if it also matches {more}");
+            let near_miss = self.near_miss().or_else(|| exemption().map(unmet));
             let tests_destination =
                 |found: &Arc<RuleMatch>| DecodedRule::new(&found.rule).tested_sides.contains(&Side::Destination);
             let matters = near_miss.is_some() || rule.rule().is_some_and(tests_destination);

@@ -5,7 +5,7 @@
 
 use std::net::Ipv4Addr;
 
-use lasthop_model::{Direction, Endpoint, Family};
+use lasthop_model::{Direction, Endpoint, Family, Sighting};
 
 use super::{Change, Claim, Fix, Matched, Object, Owner, Routed};
 use crate::decoded_rule::Side;
@@ -29,6 +29,13 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
             (reason, Fix::showing(advice, &["docker", "version"]).with(Some(forward(matched))))
         }
         "DOCKER" if !matched.stops() => return Some(Claim::default()),
+        "DOCKER" if was_published(matched) => (
+            format!("Docker translated {packet} for a published port, and yet its rule for unpublished ones stops it"),
+            Fix::showing(
+                "The rule that accepts it is missing or comes too late, as DOCKER-INGRESS can. Restart Docker.",
+                &["docker", "version"],
+            ),
+        ),
         "DOCKER" => (
             format!("Docker stops {packet}, as it is for no port that the container has published"),
             Fix::showing("Publish the port, or put the sender on the container's network.", &["docker", "ps"]),
@@ -48,6 +55,16 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
         _ => return None,
     };
     Some(Claim { reason: Some(reason), fix: Some(fix), presumed, ..Claim::default() })
+}
+
+/// Whether the packet's destination was translated in that namespace, as that of a published port is.
+fn was_published(matched: &Matched<'_>) -> bool {
+    let trail = matched.trail;
+    let by_docker = |rule: &Sighting| rule.rule().is_some_and(|found| found.rule.chain.starts_with("DOCKER"));
+    trail
+        .rewrites()
+        .filter_map(|one| one.rule)
+        .any(|rule| rule.namespace == matched.sighting.namespace && by_docker(rule))
 }
 
 /// Whether it is the rule that Docker has in the raw table for each container, which has no other sign of its owner.

@@ -5,7 +5,7 @@ use lasthop_model::CgroupFilter;
 use super::{Claim, Fix, Object, Ownership, Role};
 use crate::diagnosis::commands;
 
-/// The owner of the one program that filters a dropped packet. systemd names its programs since version 250.
+/// The owner of the one program that filters a dropped packet. Older versions give their programs no names.
 pub(crate) fn of_filter(filter: &CgroupFilter, packet: &str) -> Option<Ownership> {
     let (setting, shown) = match &*filter.program {
         "sd_fw_ingress" | "sd_fw_egress" => ("IPAddressDeny=", "IPAddressAllow,IPAddressDeny"),

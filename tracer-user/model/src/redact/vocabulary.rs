@@ -74,12 +74,13 @@ static PACKETS: Words = Words::new(
 static STANDARD_NAMES: Words = Words::new(
     "affinity after allow antrea aws azv back balancer before bond br bridge bridges cali calico canary cbr chain check \
     cil cilium cluster cni common contai container default deny dispatch dn docker dummy egress em endpoint \
-    endpoints eni eno ens eth ext external fh fhfw filter firewall firewalld flannel flannel.1 forward from fw fwd \
+    endpoints eni eno ens eth ext external fh fhfw filter firewall firewalld flannel flannel. forward from fw fwd \
     fwdi genev geneve gi gke go handle health hostport hostports inbound ingress init input internal ips isolation istio \
     kube kubelet lasthop lb lo load localhost logging loop lxc mangle masq masquerading nat netavark netdev netpol \
     network node nodeport nodeports nwplcy output overlay ovn ovs pi po pod podman policies post postrouting postrtg \
     pre prerouting prert pri pro proxy public ranges raw restrictif sd security sep service services setmark skip \
-    stage svc svl sys system tailscale tap tc tcx th thfw to track ts tun tunl tw ufw ufw6 user v6.1 veth virbr vxlan \
+    stage svc svl sys system tailscale tap tc tcx th thfw to track ts tun tunl tw ufw ufw6 user v6. veth virbr vxlan \
+    v6.calico vxlan.calico wireguard.cali \
     wg wl wlan xdp xlb zones",
 );
 

@@ -87,6 +87,11 @@ impl PolicyRule {
         (!self.is_default()).then(|| self.text())
     }
 
+    /// Whether it is for particular sources, or for a mark.
+    pub fn selects_senders(&self) -> bool {
+        !self.inverted && (self.source.is_some() || self.mark.is_some())
+    }
+
     fn matches(&self, key: &Key<'_>) -> bool {
         let met = self.others.is_empty()
             && self.source.is_none_or(|net| key.source.is_some_and(|source| net.contains(&source)))

@@ -56,6 +56,10 @@ fn read(
         Question::RoutesBy(q) => {
             routes::by_device(&mut open(q.namespace)?.netlink(None)?, q.device).map(Answer::RoutesBy)
         }
+        Question::FruitlessRulesFor(q) => {
+            routes::fruitless_rules(&mut open(q.lookup.namespace)?.netlink(None)?, &q.lookup)
+                .map(Answer::FruitlessRulesFor)
+        }
         Question::IpsecFor(q) => ipsec::policies(&open(q.namespace)?, q).map(Answer::IpsecFor),
         Question::IpsecMissesFor(q) => ipsec::misses(&open(q.packet.namespace)?, &q.packet).map(Answer::IpsecMissesFor),
         Question::NeighbourAt(q) => {

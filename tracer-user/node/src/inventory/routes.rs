@@ -207,3 +207,17 @@ pub fn by_device(netlink: &mut Netlink, device: IfIndex) -> io::Result<Vec<IpNet
 fn is_link_local(route: &Route) -> bool {
     matches!(route.prefix.addr(), IpAddr::V6(address) if address.is_unicast_link_local())
 }
+
+/// The rules for this lookup's own source or mark, ahead of the one that decided, whose tables do not cover its destination.
+pub fn fruitless_rules(netlink: &mut Netlink, query: &RouteTo) -> io::Result<Vec<String>> {
+    let input = query.input.map(|device| links::name(netlink, device)).transpose()?.flatten().unwrap_or("lo".into());
+    let key = Key { source: query.source, destination: query.destination, input: &input, mark: query.mark };
+    let all_rules = policy::rules(netlink, family(query.destination))?;
+    if !all_rules.iter().any(PolicyRule::selects_senders) {
+        return Ok(Vec::new());
+    }
+    let covering = entries(netlink, family(query.destination), |route| route.prefix.contains(&query.destination))?;
+    let finds_nothing = |rule: &&PolicyRule| matches!(rule.action, Action::Lookup(table) if covering.iter().all(|entry| entry.route.table != table));
+    let passed = policy::matching(&all_rules, &key).into_iter().take_while(finds_nothing);
+    Ok(passed.filter(|rule| rule.selects_senders()).map(PolicyRule::text).collect())
+}

@@ -7,7 +7,7 @@ use crate::diagnosis::{Case, Diagnosis, commands};
 use crate::journey::Trail;
 use crate::owners::kube_proxy::{self, Passage};
 use crate::owners::{Ownership, Role};
-use lasthop_model::{Direction, Fate, Hook, ListenersOn, NatMissOf, NetnsId, ProxyMode, Sighting, Stage};
+use lasthop_model::{Conntrack, Direction, Fate, Hook, ListenersOn, NatMissOf, NetnsId, ProxyMode, Sighting, Stage};
 
 /// The nearest rule that would have translated the flow's first packet at one of these hooks.
 fn nearest<'a>(case: &Case<'a>, hooks: &[Hook], within: Option<NetnsId>) -> Option<Diagnosis<'a>> {
@@ -49,6 +49,17 @@ pub fn service_rule_skipped<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let mut diagnosis = decisive_clue(fact, [commands::within(case.facts, node.namespace, listing)])?;
     let first = case.journey.going(Direction::Request).next()?;
     let inside = first.sightings.iter().copied().filter(|one| one.namespace == node.namespace);
+    let entry = inside.clone().find_map(|one| one.state.conntrack);
+    if entry.is_some_and(|entry| entry.has(Conntrack::CONFIRMED)) {
+        let older = "its conntrack entry is from an earlier packet that was not translated, and only a flow's first packet meets the NAT rules";
+        diagnosis.evidence.push(older.to_owned());
+        diagnosis.next.push(commands::within(
+            case.facts,
+            node.namespace,
+            &["conntrack", "-L", "-d", &to.address.to_string()],
+        ));
+        return Some(diagnosis);
+    }
     let before_routing = inside.take_while(|one| {
         !matches!(&one.stage, Stage::Hook(visit) if visit.is_ip() && matches!(visit.hook, Hook::Forward | Hook::Postrouting))
     });
@@ -97,18 +108,21 @@ pub fn missed_dnat<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
 }
 
 /// For a request that was delivered and failed: the rule that sent it to another server than the one it was for. That of
-/// a Service or a mesh is meant to.
+/// a Service is meant to, and so is that of a mesh unless its owner has something to say.
 pub(crate) fn diverted<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (rewrite, _) = case.last_rewrite()?;
     let (sighting, found) = rewrite.rule.and_then(|one| Some((one, one.rule()?)))?;
     let ownership = case.owner(sighting);
-    let is_meant = |one: &Ownership| matches!(one.claim.role, Role::Endpoint | Role::Intercepts);
+    let is_meant = |one: &Ownership| {
+        one.claim.role == Role::Endpoint || one.claim.role == Role::Intercepts && one.claim.evidence.is_empty()
+    };
+    let remarks = ownership.iter().flat_map(|one| one.claim.evidence.clone()).collect::<Vec<String>>();
     (found.rule.service.is_none() && !ownership.as_ref().is_some_and(is_meant)).then_some(())?;
     let (place, by) =
         (case.facts.name(sighting.namespace), ownership.map(|one| format!("; {one}")).unwrap_or_default());
     let fact =
         format!("it was for {}, and {} in {place} sent it to {}{by}", rewrite.from, found.rule.place(), rewrite.to);
-    clue([fact], [commands::list_chain(case.facts, sighting.namespace, &found.rule)])
+    clue([fact].into_iter().chain(remarks), [commands::list_chain(case.facts, sighting.namespace, &found.rule)])
 }
 
 /// A node sent a pod's request out by its uplink without SNAT, and no answer came back to that node.

@@ -1,11 +1,16 @@
 //! The routes that a lookup did not take: one that a longer prefix hides, or one in a table that was not chosen.
 
 use crate::diagnosis::{Case, dead_end};
-use lasthop_model::{Covering, Facts, NextHop, Route, RouteKind, RouteTo, RoutesTo, Routing, Stage};
+use lasthop_model::{Covering, Facts, FruitlessRulesFor, NextHop, Route, RouteKind, RouteTo, RoutesTo, Routing, Stage};
 
 /// The routes that were not taken in the packet's last few lookups, each as a sentence.
 pub fn passed_over_on_the_way(case: &Case<'_>) -> Vec<String> {
-    lookups(case).into_iter().flat_map(|query| passed_over(case.facts, query)).collect()
+    let fruitless = |lookup: RouteTo| {
+        let (place, to) = (case.facts.name(lookup.namespace), lookup.destination);
+        let rules = case.facts.ask(FruitlessRulesFor { lookup }).into_iter().flatten();
+        rules.map(move |rule| format!("in {place}, it matched rule {rule}, but that table has no route to {to}"))
+    };
+    lookups(case).into_iter().flat_map(|query| fruitless(query.clone()).chain(passed_over(case.facts, query))).collect()
 }
 
 /// The packet's last few lookups that give the same route now. Those include the lookups for the tunnel packet around

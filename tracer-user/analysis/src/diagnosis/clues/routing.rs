@@ -34,9 +34,17 @@ pub fn source_refused<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
 /// DNAT has given a packet from 127.0.0.1 a destination elsewhere, or the other way round.
 pub fn loopback_source<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let ip = &case.trail.last().headers.ip;
-    let mixed = ip.source.is_ipv4() && ip.source.is_loopback() != ip.destination.is_loopback();
+    let mixed = ip.source.is_loopback() != ip.destination.is_loopback();
     if !mixed || case.trail.fate != Fate::Dropped || case.dropping_rule().is_some() || case.trail.delivered() {
         return None;
+    }
+    if ip.source.is_ipv6() {
+        let input = case.trail.routing_input().filter(|input| !input.is("loopback"))?;
+        let fact = format!(
+            "it goes from {} to {}, and IPv6's loopback address may never cross {}",
+            ip.source, ip.destination, input.name
+        );
+        return decisive_clue(fact, None);
     }
     let onward = RouteTo { namespace: case.here(), destination: ip.destination, source: None, input: None, mark: 0 };
     let device = match (case.trail.routing_input(), ip.source.is_loopback()) {
