@@ -8,6 +8,7 @@ mod client;
 mod decoders;
 mod descriptors;
 mod fragments;
+mod hardened;
 mod harness;
 mod in_pod;
 mod inventory;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
         traffic::all(),
         regression::all(),
         kernels::all(),
+        hardened::all(),
         unfit_kernel::all(),
         decoders::all(),
         tui::tests(),

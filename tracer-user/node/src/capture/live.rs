@@ -19,6 +19,7 @@ use super::queue::EventQueue;
 use super::{descriptors, object, table};
 use crate::inventory::Inventory;
 use crate::kernel::bpf::MappedCounters;
+use crate::kernel::function_tracer;
 use crate::kernel::layout::Layout;
 
 /// The most events that one call of [`Capture::read`] takes, so that it ends however fast they come.
@@ -220,7 +221,9 @@ impl Capture {
     pub fn last_records(&self) -> Vec<Record> {
         let skipped = self.programs.skipped_runs();
         let note = format!("the kernel skipped {skipped} probe runs that interrupted others; a hop may be missing");
-        (skipped > 0).then_some(Record::Blind(note)).into_iter().collect()
+        let silenced = "kernel.ftrace_enabled was set to 0 meanwhile, so later hooks and rules may be missing";
+        let gaps = [(skipped > 0, note), (self.attached.needs_ftrace && function_tracer::is_off(), silenced.into())];
+        gaps.into_iter().filter(|gap| gap.0).map(|gap| Record::Blind(gap.1)).collect()
     }
 }
 

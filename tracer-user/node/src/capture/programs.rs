@@ -107,9 +107,12 @@ impl Programs {
         Ok(Box::new(program.take_link(link)?))
     }
 
-    pub fn attach_kprobe(&mut self, name: &str, function: &str) -> Result<Link> {
+    /// Attaches at the first of these offsets in the function that the kernel takes.
+    pub fn attach_kprobe(&mut self, name: &str, function: &str, offsets: &[u64]) -> Result<Link> {
         let program = self.loaded(name, KProbe::load)?;
-        let link = program.attach(function, 0)?;
+        let (&first, others) = offsets.split_first().context("a kprobe needs an offset")?;
+        let attached = program.attach(function, first);
+        let link = others.iter().fold(attached, |link, &offset| link.or_else(|_| program.attach(function, offset)))?;
         Ok(Box::new(program.take_link(link)?))
     }
 

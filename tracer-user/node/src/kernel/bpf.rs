@@ -1,5 +1,5 @@
-//! The `bpf` calls that aya does not wrap: netfilter, `kprobe_multi` and `fentry` programs and links, a mapped array,
-//! and the list of a cgroup's programs.
+//! The `bpf` calls that aya does not wrap: netfilter, `kprobe_multi`, `fentry` and iterator programs and links, a
+//! mapped array, and the list of a cgroup's programs.
 //!
 //! The kernel's `bpf_attr` has an unnamed struct for each of the older commands, which aya's bindings call
 //! `__bindgen_anon_N`.
@@ -38,6 +38,11 @@ pub const MANY_KPROBES: Kind<'_> =
 /// An `fentry` program for the function with this id, in a module's BTF or else the kernel's.
 pub fn entry_of(function: u32, module: Option<BorrowedFd<'_>>) -> Kind<'_> {
     Kind { function, module, ..Kind::new(bpf_prog_type::BPF_PROG_TYPE_TRACING, bpf_attach_type::BPF_TRACE_FENTRY) }
+}
+
+/// A program for the iterator whose function has this id in the kernel's BTF.
+pub fn iterator_of(function: u32) -> Kind<'static> {
+    Kind { function, ..Kind::new(bpf_prog_type::BPF_PROG_TYPE_TRACING, bpf_attach_type::BPF_TRACE_ITER) }
 }
 
 /// Attributes that are all zeros, as the kernel requires of every field that a command does not use.
@@ -154,6 +159,17 @@ fn link_attributes(program: BorrowedFd<'_>, attachment: bpf_attach_type) -> bpf_
 pub fn link_to_entry(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     // SAFETY: these attributes hold no pointer.
     unsafe { create(bpf_cmd::BPF_LINK_CREATE, &mut link_attributes(program, bpf_attach_type::BPF_TRACE_FENTRY)) }
+}
+
+/// A file that holds what an iterator program prints. Reading it runs the program.
+pub fn iterate(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    let mut attributes = link_attributes(program, bpf_attach_type::BPF_TRACE_ITER);
+    // SAFETY: these attributes hold no pointer.
+    let link = unsafe { create(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }?;
+    let mut attributes = no_attributes();
+    attributes.iter_create.link_fd = link.as_raw_fd() as u32;
+    // SAFETY: these attributes hold no pointer.
+    unsafe { create(bpf_cmd::BPF_ITER_CREATE, &mut attributes) }
 }
 
 /// Puts a program on a hook of the calling thread's namespace, until the link is closed.

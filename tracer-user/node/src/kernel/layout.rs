@@ -167,7 +167,7 @@ impl Layout {
     }
 }
 
-fn read_own() -> Result<Btf<'static>> {
+pub(super) fn read_own() -> Result<Btf<'static>> {
     let path = Path::new(BTF_FOLDER).join("vmlinux");
     let remedy = "mount /sys, use a kernel built with CONFIG_DEBUG_INFO_BTF, or pass --kernel-btf FILE";
     let read = fs::read(&path).map_err(anyhow::Error::from).and_then(|bytes| Btf::parse(bytes, None));

@@ -1,6 +1,8 @@
 //! What this kernel is like: its types, its symbols, and the calls that aya does not wrap.
 
 pub mod bpf;
+pub mod function_names;
+pub mod function_tracer;
 pub mod layout;
 pub(crate) mod pages;
 

@@ -28,6 +28,7 @@ use super::rule_hops::RuleHops;
 use super::walk::Walker;
 use crate::inventory::Inventory;
 use crate::inventory::namespaces::Namespaces;
+use crate::kernel::function_names::FunctionNames;
 use crate::kernel::layout::Layout;
 use lasthop_model::{
     Call, Direction, FlowId, Headers, NetnsId, PacketId, PacketState, Protocol, Record, Sighting, SocketId, Stage,
@@ -71,6 +72,7 @@ impl Connection {
 pub struct Annotator {
     pub layout: Layout,
     pub rules: RuleHops,
+    pub functions: FunctionNames,
     /// Without kprobes, the namespaces that have hook programs.
     pub hooked: Option<FxHashSet<NetnsId>>,
     pub boundary: Option<Boundary>,
@@ -83,7 +85,6 @@ pub struct Annotator {
     filter: Option<Filter>,
     /// The flows that a server has opened, until their first sighting.
     unseen: FxHashMap<u64, raw::Server>,
-    drops: stages::DropNames,
     devices: Devices,
     last_headers: LastHeaders,
     connections: FxHashMap<u64, Connection>,
@@ -105,6 +106,7 @@ impl Annotator {
         Self {
             layout,
             rules: RuleHops::default(),
+            functions: FunctionNames::default(),
             hooked: None,
             boundary: None,
             began: 0,
@@ -113,7 +115,6 @@ impl Annotator {
             neighbour_frames: RecentFrames::default(),
             filter,
             unseen: FxHashMap::default(),
-            drops: stages::DropNames::default(),
             devices: Devices::default(),
             last_headers: LastHeaders::default(),
             connections: FxHashMap::default(),
@@ -307,7 +308,7 @@ impl Annotator {
         let stage = match (whole, &mut known) {
             (Event::Rule(rule), Some(known)) => visits.probed_rule(rule, known, &sighting),
             (Event::Legacy(walk, counts), Some(known)) => visits.probed_table(walk, counts, known, &sighting).and(None),
-            _ => stages::stage(event, &sighting, output, &self.layout, &mut self.drops),
+            _ => stages::stage(event, &sighting, output, &self.layout, &mut self.functions),
         };
         let mut followed = known.unwrap_or_else(|| {
             Box::new(Followed {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tracer_common::event::{self as raw, flag, stage};
 
+use crate::kernel::function_names::FunctionNames;
 use crate::kernel::layout::Layout;
-use crate::kernel::symbols::Symbols;
 use lasthop_model::{
     Device, Discard, DropNote, DropSite, Family, HookVisit, IpvsStep, PacketState, Receiver, Sighting, Stage,
 };
@@ -17,7 +17,7 @@ pub fn stage(
     sighting: &Sighting,
     output: Option<Arc<Device>>,
     layout: &Layout,
-    drops: &mut DropNames,
+    functions: &mut FunctionNames,
 ) -> Option<Stage> {
     let [first, second] = event.args;
     let hook = || Family::from_kernel(first as u8).and_then(|family| Some((family, family.hook(second as u8)?)));
@@ -47,7 +47,7 @@ pub fn stage(
             let (backlog, max_backlog) = (second as u32, (second >> 32) as u32);
             Stage::Socket(Receiver { listening: first == TCP_LISTEN, backlog, max_backlog })
         }
-        stage::DROPPED => Stage::Dropped(Arc::new(drops.discard(layout, first, second as u32))),
+        stage::DROPPED => Stage::Dropped(Arc::new(discard(layout, functions, first, second as u32))),
         stage::CONSUMED => Stage::Consumed,
         stage::UNREPORTED => Stage::Unreported,
         _ => return None,
@@ -63,19 +63,12 @@ pub fn add_drop_note(sighting: &mut Sighting, event: &raw::Sighting) {
     }
 }
 
-/// Names a drop's reason and function. The kernel's symbols are read when they are first needed.
-#[derive(Default)]
-pub struct DropNames {
-    symbols: Option<Symbols>,
-}
-
-impl DropNames {
-    fn discard(&mut self, layout: &Layout, location: u64, reason: u32) -> Discard {
-        let mut discard = Discard { reason: layout.reason(reason), function: None };
-        // Healthy flows have such drops too, and need not wait for the symbol table.
-        if !discard.is_routine() {
-            discard.function = self.symbols.get_or_insert_with(Symbols::read).function_at(location).map(str::to_owned);
-        }
-        discard
+/// Names a drop's reason and function.
+fn discard(layout: &Layout, functions: &mut FunctionNames, location: u64, reason: u32) -> Discard {
+    let mut discard = Discard { reason: layout.reason(reason), function: None };
+    // Healthy flows have such drops too, and need not wait for the symbol table.
+    if !discard.is_routine() {
+        discard.function = functions.at(location);
     }
+    discard
 }

@@ -16,6 +16,8 @@ pub struct Attached {
     pub adopter: Option<Adopter>,
     /// What is attached, for `doctor`.
     pub names: Vec<String>,
+    /// Some probes stop running if the kernel's function tracer is turned off.
+    pub needs_ftrace: bool,
     pub(super) links: Vec<Link>,
     /// The `fentry` and `kprobe_multi` links, which take longest to remove.
     pub(super) slow: Vec<OwnedFd>,

@@ -15,6 +15,8 @@ pub struct Attaching<'a> {
     pub annotator: &'a mut Annotator,
     pub inventory: &'a mut Inventory,
     pub options: &'a Options,
+    /// The kernel's function tracer is off.
+    pub without_ftrace: bool,
     pub links: Vec<Link>,
     /// The links that take longest to remove.
     pub slow: Vec<OwnedFd>,

@@ -7,6 +7,7 @@ use crate::capture::legacy::LegacyProbe;
 use crate::capture::table::{self, Kprobe, LEGACY_CHANGES, LEGACY_RULES};
 use crate::capture::trace_table;
 use crate::inventory::Inventory;
+use crate::kernel::function_tracer;
 
 /// Whether the kernel offers kprobes as perf events. Those made in tracefs would outlive `kill -9`.
 pub fn kernel_has_kprobes() -> bool {
@@ -21,7 +22,7 @@ pub fn attach(work: &mut Attaching<'_>) -> bool {
     if !kprobe(work, &table::HOOKS) {
         return false;
     }
-    let one_by_one = if kprobe_multi(work) { &[] } else { table::KPROBES };
+    let one_by_one = if !work.without_ftrace && kprobe_multi(work) { &[] } else { table::KPROBES };
     for probe in table::BUSY.iter().chain(one_by_one) {
         kprobe(work, probe);
     }
@@ -80,6 +81,11 @@ fn fentry(work: &mut Attaching<'_>, name: &str, site: u16) -> bool {
     true
 }
 
+/// Where in a function its kprobe may go.
+fn offsets(work: &Attaching<'_>) -> &'static [u64] {
+    if work.without_ftrace { function_tracer::OFFSETS_WITHOUT } else { &[0] }
+}
+
 /// Returns whether all of its functions are probed.
 fn kprobe(work: &mut Attaching<'_>, probe: &Kprobe) -> bool {
     if !is_loaded(work, probe) {
@@ -87,10 +93,10 @@ fn kprobe(work: &mut Attaching<'_>, probe: &Kprobe) -> bool {
     }
     let mut all = true;
     for function in probe.functions {
-        if fentry(work, function, probe.site) {
+        if !work.without_ftrace && fentry(work, function, probe.site) {
             continue;
         }
-        match work.programs.attach_kprobe(probe.program, function) {
+        match work.programs.attach_kprobe(probe.program, function, offsets(work)) {
             Ok(link) => {
                 work.links.push(link);
                 work.names.push((*function).to_owned());
@@ -116,6 +122,10 @@ fn legacy_tables(work: &mut Attaching<'_>) {
         // With one processor, the kernel keeps each counter in its entry.
         if std::fs::read_to_string("/sys/devices/system/cpu/possible").is_ok_and(|list| list.trim() == "0") {
             return work.blind("one processor: legacy iptables rules are inferred".into());
+        }
+        // A probe on a function's return must be placed at its very start.
+        if offsets(work) != [0] {
+            return work.blind("kernel.ftrace_enabled is 0: legacy iptables rules are inferred; set it to 1".into());
         }
         let changes = if families.is_empty() { &LEGACY_CHANGES[..] } else { &[] };
         if changes.iter().chain(probes).all(|probe| kprobe(work, probe)) {

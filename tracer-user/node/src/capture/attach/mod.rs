@@ -22,6 +22,8 @@ use super::programs::Programs;
 use super::table::{self, When};
 use crate::inventory::Inventory;
 use crate::inventory::rules::LegacyPrefetch;
+use crate::kernel::function_names::FunctionNames;
+use crate::kernel::function_tracer;
 
 pub fn attach(
     programs: &mut Programs,
@@ -30,7 +32,9 @@ pub fn attach(
     options: &Options,
 ) -> Result<Attached> {
     let (links, slow, pinning, names, unloaded) = Default::default();
-    let mut work = Attaching { programs, annotator, inventory, options, links, slow, pinning, names, unloaded };
+    let without_ftrace = function_tracer::is_off();
+    let mut work =
+        Attaching { programs, annotator, inventory, options, without_ftrace, links, slow, pinning, names, unloaded };
     let set = if kprobes::attach(&mut work) { ProbeSet::Kprobes } else { ProbeSet::Hooks };
     let mut prefetch = None;
     if set == ProbeSet::Hooks {
@@ -47,13 +51,23 @@ pub fn attach(
     if !work.annotator.layout.has_drop_reasons() {
         work.blind("this kernel gives no reason for a drop, so the function that freed the packet stands in".into());
     }
+    match FunctionNames::find() {
+        Ok(functions) => work.annotator.functions = functions,
+        Err(error) => work.blind(format!(
+            "the function that dropped a packet, and so causes such as mtu: the kernel hides its addresses, and names \
+             none ({}); set kernel.kptr_restrict to 1",
+            error.root_cause()
+        )),
+    }
 
     // Under `watch`, flows open as soon as the first probe is attached. Events from before `began` are discarded.
     tracepoints(&mut work, set)?;
     let adopter = options.filter.is_none().then(|| work.programs.load_adopter()).transpose()?;
     prefetch.into_iter().for_each(|prefetch| prefetch.finish(&mut work.inventory.rules));
     work.annotator.began = monotonic();
-    Ok(Attached { set, adopter, names: work.names, links: work.links, slow: work.slow, pinning: work.pinning })
+    let needs_ftrace = set == ProbeSet::Kprobes && !without_ftrace;
+    let Attaching { names, links, slow, pinning, .. } = work;
+    Ok(Attached { set, adopter, names, needs_ftrace, links, slow, pinning })
 }
 
 fn tracepoints(work: &mut Attaching<'_>, set: ProbeSet) -> Result<()> {
