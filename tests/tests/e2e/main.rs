@@ -4,6 +4,7 @@ mod answers;
 mod bad_input;
 mod busy_node;
 mod cable;
+mod checkup;
 mod client;
 mod decoders;
 mod descriptors;
@@ -60,6 +61,7 @@ fn main() -> ExitCode {
         traffic::all(),
         regression::all(),
         kernels::all(),
+        checkup::all(),
         hardened::all(),
         unfit_kernel::all(),
         decoders::all(),

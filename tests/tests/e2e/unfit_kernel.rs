@@ -11,7 +11,7 @@ use crate::group;
 use crate::harness::Test;
 
 const TRACE: &str = "trace 10.42.2.10:8080 --from client";
-const OWN_BTF: &str = "/sys/kernel/btf/vmlinux";
+pub const OWN_BTF: &str = "/sys/kernel/btf/vmlinux";
 
 pub fn all() -> Vec<Test> {
     let here = group!("btf": raw_or_elf_is_taken, any_other_file_is_refused, the_kernels_own_is_missing_or_unfit);
@@ -33,8 +33,13 @@ fn place(btf: &[u8], name: &str) -> Result<usize> {
 
 /// With two names exchanged, every field is still there, but not where this kernel has it.
 fn another_kernels(own: &[u8]) -> Result<Vec<u8>> {
-    let (mut other, one, another) = (own.to_vec(), place(own, "sk_socket")?, place(own, "sk_filter")?);
-    (0.."sk_socket".len()).for_each(|index| other.swap(one + index, another + index));
+    with_names_exchanged(own, "sk_socket", "sk_filter")
+}
+
+/// The two names must be of one length.
+pub fn with_names_exchanged(own: &[u8], name: &str, other_name: &str) -> Result<Vec<u8>> {
+    let (mut other, one, another) = (own.to_vec(), place(own, name)?, place(own, other_name)?);
+    (0..name.len()).for_each(|index| other.swap(one + index, another + index));
     Ok(other)
 }
 

@@ -7,12 +7,13 @@ use anyhow::Result;
 use super::live::Probes;
 use super::output;
 use lasthop_model::ProbeSet;
-use lasthop_node::capture::{Survey, survey};
+use lasthop_node::capture::{Checked, Checkup, Finding, checkup};
 use lasthop_view::style::{PLAIN, STRONG, Sign, paint};
 
 /// Say what this kernel and these privileges let lasthop see, and how to get the rest
 ///
-/// As root it attaches the probes for a moment, to see which the kernel takes. It follows no packet.
+/// As root it attaches the probes for a moment, to see which the kernel takes. It then tests them on two datagrams
+/// in a private network namespace, which meet a known rule, NAT and drop.
 #[derive(clap::Args, Debug)]
 pub struct Args {
     /// Print JSON
@@ -29,13 +30,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.verbose {
         super::debug_log::enable();
     }
-    let survey = survey(&args.probes.options());
-    output::print(&if args.json { serde_json::to_string_pretty(&survey)? + "\n" } else { text(&survey) })?;
+    let checkup = checkup(&args.probes.options());
+    output::print(&if args.json { serde_json::to_string_pretty(&checkup)? + "\n" } else { text(&checkup) })?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn text(survey: &Survey) -> String {
+fn text(Checkup { survey, coverage, .. }: &Checkup) -> String {
+    let failed = coverage.iter().any(|checked| matches!(checked.finding, Finding::Failed { .. }));
     let (sign, headline) = match survey.probe_set {
+        Some(_) if failed => (Sign::Unsure, "lasthop's probes attach here, but failed a part of their test"),
         Some(ProbeSet::Kprobes) => (Sign::Arrived, "lasthop can trace here, with kprobes and tracepoints"),
         Some(ProbeSet::Hooks) => {
             (Sign::Arrived, "lasthop can trace here, with tracepoints and netfilter-hook programs")
@@ -48,7 +51,7 @@ fn text(survey: &Survey) -> String {
             engines.iter().map(|(engine, count)| format!("{engine}, in {count} of {} namespaces", survey.namespaces));
         if engines.is_empty() { vec!["none in use".to_owned()] } else { used.collect() }
     });
-    let rows: [(&str, Vec<String>); 10] = [
+    let rows: [(&str, Vec<String>); 11] = [
         ("Kernel", vec![survey.kernel.clone()]),
         ("BTF", vec![yes(survey.btf)]),
         ("Drop reasons", vec![if survey.btf { yes(survey.drop_reasons) } else { "unknown".into() }]),
@@ -57,6 +60,7 @@ fn text(survey: &Survey) -> String {
         ("Lockdown", vec![survey.lockdown.clone().unwrap_or_else(|| "not reported".into())]),
         ("Probes", survey.probes.chunks(4).map(|names| names.join(", ")).collect()),
         ("Rule engines", engines),
+        ("Coverage", coverage_lines(coverage)),
         ("Not seen", survey.blind.clone()),
         ("To get it", survey.remedies.clone()),
     ];
@@ -67,4 +71,18 @@ fn text(survey: &Survey) -> String {
         }
     }
     out
+}
+
+/// A line for the checks that passed, one for those that failed, and one for each that was skipped.
+fn coverage_lines(coverage: &[Checked]) -> Vec<String> {
+    let (mut passed, mut failed, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
+    for Checked { check, finding, .. } in coverage {
+        match finding {
+            Finding::Passed => passed.push(*check),
+            Finding::Failed { .. } => failed.push(*check),
+            Finding::Skipped { why } => skipped.push(format!("not tested: {check}: {why}")),
+        }
+    }
+    let lists = [("passed", passed), ("failed", failed)].into_iter().filter(|(_, checks)| !checks.is_empty());
+    lists.map(|(result, checks)| format!("{result}: {}", checks.join(", "))).chain(skipped).collect()
 }

@@ -4,7 +4,8 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `survey` | What `doctor` reports |
+//! | `checkup` | What `doctor` reports: the survey, and a test of the probes on known packets |
+//! | `survey` | Which probes attach on this node |
 //! | `live` | Starting a capture, and reading its ring buffer |
 //! | `attach` | Attaching what this kernel offers |
 //! | `annotate` | From events to records |
@@ -17,6 +18,7 @@ mod activity;
 mod annotate;
 mod attach;
 mod boundary;
+mod checkup;
 mod clock;
 mod datagrams;
 mod descriptors;
@@ -26,6 +28,7 @@ mod history;
 mod legacy;
 mod live;
 mod neighbour_frames;
+mod nft_batch;
 mod nft_trace;
 mod object;
 mod options;
@@ -42,6 +45,7 @@ mod waiting_walks;
 mod walk;
 
 pub(crate) use self::activity::{Activity, Task};
+pub use self::checkup::{Checked, Checkup, Finding, checkup};
 pub use self::live::Capture;
 pub use self::options::{Detail, Options};
 pub(crate) use self::payload::Mark;

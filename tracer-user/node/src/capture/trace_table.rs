@@ -24,10 +24,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL};
 use rustix::net::netlink::NETFILTER;
-use rustix::thread::UnshareFlags;
 
+use super::nft_batch::{
+    ACCEPT, NEW_CHAIN, NEW_RULE, NEW_TABLE, REGISTER, commit, expression, immediate, message, verdict,
+};
 use crate::inventory::netlink::Netlink;
 use crate::inventory::netns::Netns;
 use lasthop_model::Family;
@@ -36,43 +37,24 @@ use lasthop_rules::nla::Body;
 /// What every such table's name begins with.
 pub const TABLE_PREFIX: &str = "lasthop";
 
-const SUBSYSTEM: u16 = 10;
-const BATCH_BEGIN: u16 = 16;
-const BATCH_END: u16 = 17;
-const NEW_TABLE: u16 = SUBSYSTEM << 8;
-const NEW_CHAIN: u16 = SUBSYSTEM << 8 | 3;
-const NEW_RULE: u16 = SUBSYSTEM << 8 | 6;
 /// The table belongs to the socket that made it.
 const OWNER: u32 = 2;
 /// After lasthop's first hook program, which decides whether a packet is followed, and before all else.
 const PRIORITY: i32 = i32::MIN + 1000;
 
-const REGISTER: u32 = 1;
 /// No device has this name. nft prints it between quotes as it is, so it ends the string and begins a comment.
 const BEGINS_A_COMMENT: &[u8; 16] = b"/\" # \0\0\0\0\0\0\0\0\0\0\0";
-
-fn message(family: Family) -> Body {
-    Body::new(&[family.to_kernel(), 0, 0, 0])
-}
-
-fn expression(list: Body, name: &str, data: Body) -> Body {
-    list.nested(1, Body::default().text(1, name).nested(2, data))
-}
 
 /// Appends `meta nftrace set 1` to a list of expressions.
 fn set_trace_flag(list: Body) -> Body {
     const NFTRACE: u32 = 12;
-    let one = Body::default().be32(1, REGISTER).nested(2, Body::default().bytes(1, &[1]));
-    expression(expression(list, "immediate", one), "meta", Body::default().be32(2, NFTRACE).be32(3, REGISTER))
+    expression(immediate(list, &[1]), "meta", Body::default().be32(2, NFTRACE).be32(3, REGISTER))
 }
 
 /// Appends `accept`, which ends only this chain, as its policy would. The trace then has one message about the chain,
 /// and not two more about its end and its policy.
 fn accept(list: Body) -> Body {
-    const VERDICT_REGISTER: u32 = 0;
-    const NF_ACCEPT: u32 = 1;
-    let verdict = Body::default().nested(2, Body::default().be32(1, NF_ACCEPT));
-    expression(list, "immediate", Body::default().be32(1, VERDICT_REGISTER).nested(2, verdict))
+    verdict(list, ACCEPT)
 }
 
 /// A list of expressions that holds `iifname != BEGINS_A_COMMENT`, which is true of every packet.
@@ -94,28 +76,12 @@ fn matching(list: Body, program: BorrowedFd<'_>) -> Body {
     expression(list, "match", Body::default().text(1, "bpf").be32(2, 1).bytes(3, &info))
 }
 
-fn commit(netlink: &mut Netlink, changes: &[(u16, Body)]) -> io::Result<()> {
-    let [high, low] = SUBSYSTEM.to_be_bytes();
-    let bracket = Body::new(&[0, 0, high, low]);
-    let changes = changes.iter().map(|(kind, body)| (*kind, NLM_F_CREATE | NLM_F_EXCL | NLM_F_ACK, body));
-    let batch: Vec<(u16, u16, &Body)> =
-        [(BATCH_BEGIN, 0, &bracket)].into_iter().chain(changes).chain([(BATCH_END, 0, &bracket)]).collect();
-    netlink.exchange(&batch, |_| {})
-}
-
 /// Turns on the kernel's global switch for nftables tracing, for as long as the socket is held.
 ///
 /// The rule that does it is in a chain on no hook, in an empty namespace that only the socket keeps alive. No
 /// packet gets the flag and no ruleset of the node changes, but every match now passes a function that can be probed.
 pub fn switch_tracing_on() -> io::Result<Netlink> {
-    let in_a_namespace_of_its_own = || {
-        // SAFETY: only the network namespace is unshared, not the table of descriptors.
-        #[allow(unsafe_code)]
-        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?;
-        Netlink::open(Some(NETFILTER))
-    };
-    let opened = std::thread::spawn(in_a_namespace_of_its_own).join();
-    let mut netlink = opened.map_err(|_| io::Error::other("a thread panicked"))??;
+    let mut netlink = Netns::in_a_new_one(|| Netlink::open(Some(NETFILTER)))??;
     let table = message(Family::Ip).text(1, TABLE_PREFIX);
     let chain = table.clone().text(3, "switch");
     let rule = table.clone().text(2, "switch").nested(4, set_trace_flag(Body::default()));

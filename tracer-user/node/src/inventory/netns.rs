@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use super::netlink::Netlink;
 use lasthop_model::NetnsId;
@@ -28,6 +28,20 @@ impl Netns {
     /// The calling thread's namespace.
     pub fn current() -> io::Result<Self> {
         Self::open(Path::new("/proc/thread-self/ns/net"))
+    }
+
+    /// Runs `work` on a thread in a new, empty namespace. That lives only as long as what `work` opens in it.
+    pub(crate) fn in_a_new_one<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
+        let apart = || {
+            // SAFETY: only the network namespace is unshared, not the table of descriptors.
+            #[allow(unsafe_code)]
+            unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?;
+            Ok(work())
+        };
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, apart)?;
+            thread.join().map_err(|_| io::Error::other("a thread panicked"))?
+        })
     }
 
     pub fn id(&self) -> NetnsId {

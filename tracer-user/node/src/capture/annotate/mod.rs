@@ -339,7 +339,8 @@ impl Annotator {
 
     /// Notes, the first time a packet is in a namespace, what cannot be seen there.
     fn note_blind_spots(&mut self, namespaces: &mut Namespaces, namespace: NetnsId) {
-        if !self.met.insert(namespace) {
+        let has_hooks = || self.hooked.as_ref().is_none_or(|hooked| hooked.contains(&namespace));
+        if !self.met.insert(namespace) || (namespace == namespaces.own().id() && has_hooks()) {
             return;
         }
         let name = namespaces.name(namespace);
@@ -347,7 +348,7 @@ impl Annotator {
             let hooks = if self.hooked.is_some() { "hooks, " } else { "" };
             let note = format!("{name} cannot be opened from here, so its {hooks}rule texts and settings are unknown");
             self.records.push(Record::Blind(note));
-        } else if self.hooked.as_ref().is_some_and(|hooked| !hooked.contains(&namespace)) {
+        } else if !has_hooks() {
             self.records.push(Record::Blind(format!("{name} has no hook programs, so its hooks and rules are unseen")));
         }
     }

@@ -6,7 +6,7 @@ mod counted;
 mod inferred;
 mod ipset;
 mod legacy;
-mod modules;
+pub(crate) mod modules;
 mod nftables;
 mod reader;
 mod resolve;
