@@ -11,6 +11,7 @@ mod descriptors;
 mod fragments;
 mod hardened;
 mod harness;
+mod hazards;
 mod in_pod;
 mod inventory;
 mod kernels;
@@ -63,6 +64,7 @@ fn main() -> ExitCode {
         kernels::all(),
         checkup::all(),
         hardened::all(),
+        hazards::all(),
         unfit_kernel::all(),
         decoders::all(),
         tui::tests(),

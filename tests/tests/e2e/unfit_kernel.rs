@@ -26,7 +26,7 @@ fn refused(end: &Finished, cause: &str, remedy: &str) -> Result<()> {
 }
 
 /// Where a name starts among the strings of BTF.
-fn place(btf: &[u8], name: &str) -> Result<usize> {
+pub fn place(btf: &[u8], name: &str) -> Result<usize> {
     let wanted = format!("\0{name}\0");
     Ok(btf.windows(wanted.len()).position(|bytes| bytes == wanted.as_bytes()).context("no such name")? + 1)
 }

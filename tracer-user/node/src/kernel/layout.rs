@@ -10,6 +10,7 @@ use tracer_common::offsets::{ABSENT, Offsets};
 use tracer_common::settings::{Settings, nft_layout};
 
 use super::btf::Btf;
+use super::hazards::Hazards;
 
 const BTF_FOLDER: &str = "/sys/kernel/btf";
 /// The modules whose types the probes read, or which have drop reasons of their own.
@@ -53,6 +54,7 @@ pub struct Layout {
     pub settings: Settings,
     pub cast: Option<Cast>,
     pub functions: FxHashMap<&'static str, Function>,
+    pub(crate) hazards: Hazards,
     reasons: FxHashMap<u32, String>,
     /// The kernel passes rules as `nft_rule_dp`, where a special last one marks the end of a chain.
     packed_rules: bool,
@@ -125,7 +127,8 @@ impl Layout {
             TRACEPOINTS_TO_CHECK.into_iter().filter(|name| kernel.tracepoint_arguments(name).is_none()).collect();
         let built_in = MODULE_FUNCTIONS.iter().filter(|row| kernel.has_name(row.1)).map(|row| row.0).collect();
         let tcx = kernel.offset("net_device.tcx_ingress").is_some();
-        Ok(Self { settings, cast, functions, reasons, packed_rules, missing_tracepoints, built_in, tcx })
+        let hazards = Hazards::of(|path| offset(path).is_some());
+        Ok(Self { settings, cast, functions, hazards, reasons, packed_rules, missing_tracepoints, built_in, tcx })
     }
 
     pub fn has_drop_reasons(&self) -> bool {

@@ -3,6 +3,7 @@
 pub mod bpf;
 pub mod function_names;
 pub mod function_tracer;
+pub mod hazards;
 pub mod layout;
 pub(crate) mod pages;
 

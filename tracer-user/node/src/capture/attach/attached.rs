@@ -21,6 +21,8 @@ pub struct Attached {
     pub(super) links: Vec<Link>,
     /// The `fentry` and `kprobe_multi` links, which take longest to remove.
     pub(super) slow: Vec<OwnedFd>,
+    /// Whether their removal may be left to the kernel, by way of a BPF file system.
+    pub(super) may_pin: bool,
     /// The links and tables that keep a namespace alive.
     pub(super) pinning: BTreeMap<NetnsId, Vec<Link>>,
 }
@@ -48,7 +50,12 @@ impl Drop for Attached {
                 let _ = std::thread::Builder::new().spawn_scoped(scope, move || drop(share));
             }
         });
-        bpffs::close_without_waiting(std::mem::take(&mut self.slow));
+        let slow = std::mem::take(&mut self.slow);
+        if self.may_pin {
+            bpffs::close_without_waiting(slow)
+        } else {
+            drop(slow)
+        }
         log::debug!("detached the probes");
     }
 }

@@ -27,6 +27,10 @@ pub struct Attaching<'a> {
     pub unloaded: BTreeSet<&'static str>,
 }
 
+/// The note for a kernel with [`Hazards::nft_tracing`](crate::kernel::hazards::Hazards::nft_tracing).
+pub const UNSAFE_TRACING: &str = "nftables rules are inferred: kernels of this shape can crash as nftables tracing is \
+     turned on; use a kernel update from 2023 or later, with BTF for its modules";
+
 impl Attaching<'_> {
     /// Records something that this capture cannot see.
     pub fn blind(&mut self, what: String) {

@@ -1,7 +1,8 @@
 //! A private BPF file system, which holds links in place of descriptors.
 //!
 //! It is mounted nowhere and ends with its last descriptor, so `kill -9` still leaves nothing. A link that it held last
-//! is removed by a kernel worker, and nobody waits for that.
+//! is removed by a kernel worker, and nobody waits for that. That is unsafe on the kernels that
+//! [`Hazards::pinned_links`](crate::kernel::hazards::Hazards::pinned_links) describes.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};

@@ -29,7 +29,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn plan(inventory: &mut Inventory, options: &Options) -> Self {
+    pub fn plan(inventory: &mut Inventory, options: &Options, may_pin: bool) -> Self {
         let Inventory { namespaces, rules, .. } = inventory;
         let sockets = if options.read_only { 0 } else { TRACE_SOCKETS };
         let count = namespaces.each().count();
@@ -41,7 +41,9 @@ impl Budget {
             return budget;
         }
 
-        budget.bpffs = Bpffs::new().inspect_err(|error| log::debug!("cannot pin links: {error}")).ok();
+        if may_pin {
+            budget.bpffs = Bpffs::new().inspect_err(|error| log::debug!("cannot pin links: {error}")).ok();
+        }
         let links = if budget.bpffs.is_some() { 0 } else { HOOK_LINKS };
         let mut take = |wanted: usize| left.checked_sub(wanted).map(|rest| left = rest).is_some();
         // The flow surely passes the source's namespace and lasthop's own, so those come first.

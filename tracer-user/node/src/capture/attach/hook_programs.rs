@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use super::attaching::Attaching;
+use super::attaching::{Attaching, UNSAFE_TRACING};
 use super::budget::Budget;
 use crate::capture::nft_trace::TraceStream;
 use crate::capture::programs::Link;
@@ -32,6 +32,8 @@ pub fn attach(work: &mut Attaching<'_>, budget: &mut Budget) {
     };
     work.names.push("netfilter hooks".into());
     let table = trace_table::unique_name();
+    let unsafe_tracing = work.annotator.layout.hazards.nft_tracing;
+    let adds_tables = !work.options.read_only && !unsafe_tracing;
     let (mut matcher, mut tables) = (None, 0);
     let ids: Vec<_> = work.inventory.namespaces.each().map(|netns| netns.id()).collect();
     for id in ids.into_iter().filter(|id| !budget.without_hooks.contains(id)) {
@@ -56,8 +58,7 @@ pub fn attach(work: &mut Attaching<'_>, budget: &mut Budget) {
             }
         }
         work.annotator.hooked.get_or_insert_default().insert(netns.id());
-        if work.options.read_only || budget.without_table.contains(&id) || !work.inventory.rules.has_nft_tables(&netns)
-        {
+        if !adds_tables || budget.without_table.contains(&id) || !work.inventory.rules.has_nft_tables(&netns) {
             continue;
         }
         match add_table(work, &netns, &table, &mut matcher) {
@@ -70,6 +71,8 @@ pub fn attach(work: &mut Attaching<'_>, budget: &mut Budget) {
     }
     if work.options.read_only {
         work.blind("--read-only without kprobes: nftables and iptables-nft rules are inferred".into());
+    } else if unsafe_tracing {
+        work.blind(UNSAFE_TRACING.into());
     } else if tables > 0 {
         let namespaces = if tables == 1 { "1 namespace".into() } else { format!("{tables} namespaces") };
         let added = format!("an nftables table in {namespaces}, which only set the trace flag on this flow's packets");

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::attaching::Attaching;
+use super::attaching::{Attaching, UNSAFE_TRACING};
 use crate::capture::legacy::LegacyProbe;
 use crate::capture::table::{self, Kprobe, LEGACY_CHANGES, LEGACY_RULES};
 use crate::capture::trace_table;
@@ -28,6 +28,10 @@ pub fn attach(work: &mut Attaching<'_>) -> bool {
     }
     if !work.annotator.layout.knows_nftables() && Path::new("/sys/module/nf_tables").exists() {
         work.blind("nftables rules are inferred: the nf_tables module has no BTF".into());
+    } else if work.annotator.layout.hazards.nft_tracing {
+        if is_loaded(work, &table::NFT_RULES) {
+            work.blind(UNSAFE_TRACING.into());
+        }
     } else if kprobe(work, &table::NFT_RULES) {
         match trace_table::switch_tracing_on() {
             Ok(switch) => {

@@ -36,9 +36,10 @@ pub fn attach(
     let mut work =
         Attaching { programs, annotator, inventory, options, without_ftrace, links, slow, pinning, names, unloaded };
     let set = if kprobes::attach(&mut work) { ProbeSet::Kprobes } else { ProbeSet::Hooks };
+    let may_pin = !work.annotator.layout.hazards.pinned_links;
     let mut prefetch = None;
     if set == ProbeSet::Hooks {
-        let mut budget = Budget::plan(work.inventory, options);
+        let mut budget = Budget::plan(work.inventory, options, may_pin);
         budget.blind_spots().into_iter().for_each(|note| work.blind(note));
         prefetch =
             Some(LegacyPrefetch::start(work.inventory.namespaces.each().take(budget.open_namespaces).collect())?);
@@ -67,7 +68,7 @@ pub fn attach(
     work.annotator.began = monotonic();
     let needs_ftrace = set == ProbeSet::Kprobes && !without_ftrace;
     let Attaching { names, links, slow, pinning, .. } = work;
-    Ok(Attached { set, adopter, names, needs_ftrace, links, slow, pinning })
+    Ok(Attached { set, adopter, names, needs_ftrace, links, slow, may_pin, pinning })
 }
 
 fn tracepoints(work: &mut Attaching<'_>, set: ProbeSet) -> Result<()> {
