@@ -27,6 +27,7 @@ mod headers;
 mod history;
 mod legacy;
 mod live;
+mod lru_maps;
 mod neighbour_frames;
 mod nft_batch;
 mod nft_trace;

@@ -11,6 +11,7 @@ use rustix::thread::UnshareFlags;
 use tracer_common::event::RuleEvent;
 use tracer_common::settings::{CAST_CALL, SITE_CALL, Settings};
 
+use super::lru_maps;
 use crate::kernel::layout::Cast;
 
 const PLAIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probes.o.deflate"));
@@ -98,14 +99,21 @@ pub fn load(bytes: &[u8], settings: &Settings, ring_bytes: u32) -> Result<Ebpf> 
         _ => WITH_HISTORY,
     };
     let global = Global(*settings);
-    loader()?
+    let (mut loader, online) = (loader()?, lru_maps::processors_online());
+    for (name, declared) in lru_maps::declared(bytes)? {
+        let entries = match name {
+            "BACKGROUND_FLOWS" => flows,
+            "BACKGROUND_TUPLES" => tuples,
+            _ => declared,
+        };
+        loader.map_max_entries(name, lru_maps::size_for(entries, online));
+    }
+    loader
         .btf(None)
         .verifier_log_level(if verbose { VerifierLogLevel::DEBUG } else { VerifierLogLevel::DISABLE })
         .override_global("SETTINGS", &global, true)
         .override_global(aya_log::LEVEL, &log_level, true)
         .map_max_entries("EVENTS", ring_bytes.max(1 << settings.page_bits))
-        .map_max_entries("BACKGROUND_FLOWS", flows)
-        .map_max_entries("BACKGROUND_TUPLES", tuples)
         .map_max_entries("HISTORY", (settings.history * processors() as u32).max(1))
         .load(bytes)
         .map_err(|error| {
