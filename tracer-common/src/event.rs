@@ -57,6 +57,8 @@ pub mod stage {
     pub const CONSUMED: u8 = 21;
     /// The flow has used up its allowance: this packet and the next ones are reported only if they are dropped.
     pub const UNREPORTED: u8 = 22;
+    /// As [`HOOK`], for a packet that comes in a list. That event follows too, unless its function was inlined.
+    pub const HOOK_IN_A_LIST: u8 = 23;
 }
 
 /// Bits of [`Sighting::flags`].
@@ -188,7 +190,8 @@ pub struct LegacyEvent {
     /// The table's bytes, and its entries.
     pub size: u32,
     pub entries: u32,
-    pub table: [u8; 32],
+    /// The table's name, and whatever lies around it if the kernel's BTF does not say where it is.
+    pub table: [u8; 96],
     pub family: u8,
     pub hook: u8,
     /// 1 if the table is known to have dropped the packet.
@@ -274,5 +277,5 @@ const _: () = assert!(size_of::<Recalled>() == 16);
 const _: () = assert!(size_of::<Device>() == 44 && size_of::<Route>() == 44);
 const _: () = assert!(size_of::<Sighting>() == 76 + 3 * 44 + 12 + HEADER_BYTES + 20);
 const _: () = assert!(size_of::<RuleEvent>() == size_of::<Sighting>() + 32 + 3 * NFT_NAME_BYTES);
-const _: () = assert!(size_of::<LegacyEvent>() == size_of::<Sighting>() + 56);
+const _: () = assert!(size_of::<LegacyEvent>() == size_of::<Sighting>() + 120);
 const _: () = assert!(size_of::<Call>() == 72);

@@ -7,7 +7,7 @@ use crate::kernel::{Device, Skb, field, field_into, now, read_into};
 use crate::packets::Packet;
 use crate::place::{INET, INET6, Place};
 use crate::shared::{offset, only_losses};
-use crate::{history, lookups, ring};
+use crate::{history, lookups, paged, ring};
 
 /// Lets `fill` write an event about a packet: to its flow's history if the flow has one, and otherwise to the ring.
 #[inline(always)]
@@ -55,8 +55,9 @@ pub fn describe(event: &mut Sighting, skb: Skb, packet: &Packet, place: &Place) 
     let (head, header) = (skb.head(), skb.network_header(place.arriving) + u64::from(place.tags));
     let linear = (head + u64::from(field::<u32>(skb.0, offset!(skb_tail)))).wrapping_sub(header) as u32;
     event.length = linear.wrapping_add(field(skb.0, offset!(skb_data_len)));
-    event.captured = linear.min(HEADER_BYTES as u32) as u16;
-    read_into(&mut event.bytes, header);
+    let start = paged::start(skb, header);
+    event.captured = start.length.min(HEADER_BYTES as u64) as u16;
+    read_into(&mut event.bytes, start.address);
     event.segment_size = field(head + u64::from(field::<u32>(skb.0, offset!(skb_end))), offset!(shinfo_gso_size));
 
     let conntrack: u64 = field(skb.0, offset!(skb_nfct));

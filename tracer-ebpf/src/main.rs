@@ -13,7 +13,9 @@
 //! |---|---|
 //! | `probes` | The programs that user space attaches |
 //! | `follow` | Deciding which flow a buffer belongs to |
-//! | `emit`, `payload`, `prefilter` | Filling in events; copying the start of the data; ruling out other traffic cheaply |
+//! | `emit`, `prefilter` | Filling in events; ruling out other traffic cheaply |
+//! | `paged` | Headers outside a buffer's linear part |
+//! | `payload` | Copying the start of the data |
 //! | `servers`, `lookups` | The processes that serve followed flows; the ARP and NDP that followed packets wait for |
 //! | `packets`, `place` | The followed buffers; where a probe met one |
 //! | `flows` | The flows, their tuples, and how much of each is reported |
@@ -38,6 +40,7 @@ mod kernel;
 mod lookups;
 mod outline;
 mod packets;
+mod paged;
 mod payload;
 mod place;
 mod prefilter;

@@ -16,6 +16,7 @@ use crate::shared::{offset, setting};
 
 const STRUCT_PAGE_BITS: u32 = 6;
 const UDP_HEADER: u32 = 8;
+const TCP_HEADER: u32 = 20;
 
 /// A page's address, less the [`scaled`] address of its `struct page`. 0 until it has been found.
 #[unsafe(no_mangle)]
@@ -78,7 +79,8 @@ pub fn report(skb: Skb, packet: &Packet, layer: &Layer) {
     let header = if protocol == TCP { (u32::from_be(control) >> 28) * 4 } else { UDP_HEADER };
     let start = layer.next + u64::from(header);
     let (length, linear) = (u32::from(layer.length).wrapping_sub(header), skb.tail().wrapping_sub(start));
-    if length.cast_signed() <= 0 || linear.cast_signed() < 0 {
+    // If the header itself is in a page, `control` is not the packet's.
+    if length.cast_signed() <= 0 || linear.cast_signed() < 0 || (protocol == TCP && header < TCP_HEADER) {
         return;
     }
     ring::event(
@@ -91,7 +93,9 @@ pub fn report(skb: Skb, packet: &Packet, layer: &Layer) {
             event.captured = copied as u32;
             if copied as u64 == linear {
                 let (address, size) = first_page(skb);
-                event.captured += copy(&mut event.bytes[copied & PAYLOAD_BYTES..], address, size) as u32;
+                // The compiler would use `linear` here, whose bound the verifier does not know.
+                let behind = core::hint::black_box(copied) & PAYLOAD_BYTES;
+                event.captured += copy(&mut event.bytes[behind..], address, size) as u32;
             }
         },
     );
@@ -108,7 +112,7 @@ fn copy(to: &mut [u8], address: u64, available: u64) -> usize {
 
 /// The address and size of the data in the buffer's first page. The size is 0 if there is none that can be read.
 #[inline(always)]
-fn first_page(skb: Skb) -> (u64, u64) {
+pub fn first_page(skb: Skb) -> (u64, u64) {
     // Memory on a device, such as a GPU, is marked so. It has no address.
     const NOT_A_PAGE: u64 = 1;
     let (info, base) = (skb.shared_info(), *page_base());

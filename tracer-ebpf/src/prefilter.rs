@@ -6,15 +6,22 @@ use tracer_common::tunnel;
 
 use crate::headers::{ACK, MAPPED, SYN, TCP, UDP, is_empty_ack};
 use crate::hints::may_be_known;
-use crate::kernel::Window;
+use crate::kernel::{Skb, Window};
+use crate::paged;
 use crate::select::{Fields, matches_filter};
 use crate::shared::{only_losses, watching};
 
-/// False if the packet at `address` surely belongs to no flow, and opens none.
+/// False if the packet surely belongs to no flow, and opens none.
 #[inline(always)]
-pub fn may_matter(address: u64, following: bool, may_open: bool) -> bool {
-    match layer(address, following, may_open) {
-        Interest::Inner(at) => !matches!(layer(address + at, following, may_open && watching()), Interest::None),
+pub fn may_matter(skb: Skb, arriving: bool, following: bool, may_open: bool) -> bool {
+    let address = skb.network_header(arriving);
+    // Only a driver leaves headers in a page. If such a packet matters, it is followed from its arrival on.
+    let linear = arriving.then(|| paged::linear_bytes(skb, address));
+    match layer(address, linear, following, may_open) {
+        Interest::Inner(at) => {
+            let linear = linear.map(|outer| outer - at.cast_signed());
+            !matches!(layer(address + at, linear, following, may_open && watching()), Interest::None)
+        }
         other => matches!(other, Interest::Possible),
     }
 }
@@ -28,13 +35,16 @@ enum Interest {
 }
 
 #[inline(always)]
-fn layer(address: u64, following: bool, may_open: bool) -> Interest {
+fn layer(address: u64, linear: Option<i64>, following: bool, may_open: bool) -> Interest {
     const VERSION_AND_FRAGMENT: u64 = u64::from_ne_bytes([0xff, 0, 0, 0, 0, 0, 0x3f, 0xff]);
+    /// How far behind the IP header this test reads.
+    const TRANSPORT: i64 = 16;
+    let holds = |ip: i64| linear.is_none_or(|linear| linear >= ip + TRANSPORT);
     let bytes = Window::new(address);
     let start: u64 = bytes.get(0);
-    if start & VERSION_AND_FRAGMENT == u64::from_ne_bytes([0x45, 0, 0, 0, 0, 0, 0, 0]) {
+    if start & VERSION_AND_FRAGMENT == u64::from_ne_bytes([0x45, 0, 0, 0, 0, 0, 0, 0]) && holds(20) {
         Headers::<20> { protocol: bytes.get(9), bytes }.interest(following, may_open)
-    } else if start.to_ne_bytes()[0] >> 4 == 6 {
+    } else if start.to_ne_bytes()[0] >> 4 == 6 && holds(40) {
         Headers::<40> { protocol: start.to_ne_bytes()[6], bytes }.interest(following, may_open)
     } else {
         Interest::Possible

@@ -4,6 +4,7 @@ mod answers;
 mod bad_input;
 mod busy_node;
 mod cable;
+mod cards;
 mod checkup;
 mod client;
 mod decoders;
@@ -62,6 +63,7 @@ fn main() -> ExitCode {
         traffic::all(),
         regression::all(),
         kernels::all(),
+        cards::all(),
         checkup::all(),
         hardened::all(),
         hazards::all(),

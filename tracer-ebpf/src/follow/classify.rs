@@ -38,7 +38,7 @@ pub fn classify<const DUTY: u8>(skb: Skb, arriving: bool, may_open: impl Fn() ->
             return;
         }
         let from_a_server = DUTY == duty::ONWARD_FLOWS && following && may_open && servers::may_be_serving();
-        if !from_a_server && !prefilter::may_matter(skb.network_header(arriving), following, may_open) {
+        if !from_a_server && !prefilter::may_matter(skb, arriving, following, may_open) {
             return;
         }
     }
@@ -85,7 +85,7 @@ fn track<const DUTY: u8>(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
         packet.namespace = place.namespace;
         packet.last_seen = match place.stage {
             stage::TRANSMIT if is_tunnel_device(place.device) => last_seen::TUNNEL_DEVICE,
-            stage::TRANSMIT if place.device.kind() == 0 => last_seen::CARD,
+            stage::TRANSMIT if is_card(place.device) => last_seen::CARD,
             stage::TRANSMIT => last_seen::DEVICE,
             _ => last_seen::STACK,
         };
@@ -111,6 +111,7 @@ fn track<const DUTY: u8>(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
         hide_from_verifier(parsed);
         let readable = packet.reporting == reporting::FULL && packet.flags & flag::ENCRYPTED == 0 && !parsed.error;
         if readable && packet.is_first(done::PAYLOAD) {
+            parsed.own.next = parsed.own.next.wrapping_add(parsed.shift);
             payload::report(skb, packet, &parsed.own);
         }
     }
@@ -143,6 +144,13 @@ fn may_be_a_loss(packet: &Packet, parsed: &Parsed) -> bool {
     let in_a_stream = parsed.own.tuple.protocol == u32::from(TCP) && parsed.own.tcp_flags & (SYN | ACK) != SYN;
     let spent = packet.last_seen == last_seen::DELIVERY && in_a_stream && !parsed.tunnelled;
     !spent && packet.last_seen != last_seen::CARD && parsed.own.tcp_flags & RST == 0
+}
+
+/// Of the real cards, only those for InfiniBand have a kind, which is `ipoib`.
+#[inline(always)]
+fn is_card(device: Device) -> bool {
+    let kind = device.kind();
+    kind == 0 || read::<u32>(kind) == u32::from_ne_bytes(*b"ipoi")
 }
 
 #[inline(always)]

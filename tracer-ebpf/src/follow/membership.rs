@@ -11,7 +11,7 @@ use crate::packets::{self, Packet, last_seen};
 use crate::place::Place;
 use crate::select::opening_socket;
 use crate::shared::{only_losses, watching};
-use crate::{lookups, outline, servers};
+use crate::{lookups, outline, paged, servers};
 
 /// Starts to follow a buffer, if it belongs to a flow or opens one. With `onward`, a server's packet may open one.
 #[inline(always)]
@@ -126,7 +126,7 @@ fn open(skb: Skb, place: &mut Place, parsed: &Parsed, onward: bool) -> Option<Me
 pub fn learn_for_a_clone(skb: Skb, packet: &Packet) {
     let mut layer = Layer::default();
     if packet.last_seen == last_seen::STACK
-        && layer.parse(skb.network_header(false))
+        && layer.parse(paged::start(skb, skb.network_header(false)).address)
         && layer.fingerprint == packet.fingerprint
         && !matches!(layer.role, Role::LaterFragment | Role::Error | Role::Lookup)
     {

@@ -10,7 +10,7 @@
 //! can first appear call [`classify`], which parses the packet and checks its fingerprint. All other probes call
 //! [`pass`], which trusts the address; user space checks the headers that those report.
 //!
-//! Blind spots: headers outside a buffer's linear part, more than two VLAN tags, and tunnels other than vxlan, geneve,
+//! Blind spots: headers beyond a buffer's first page, more than two VLAN tags, and tunnels other than vxlan, geneve,
 //! GRE, IPIP, WireGuard and IPsec's ESP.
 
 mod classify;

@@ -2,6 +2,7 @@
 
 use crate::headers::{Layer, Role};
 use crate::kernel::{Skb, hide_from_verifier, read};
+use crate::paged;
 use crate::select::matches_filter;
 use crate::shared::watching;
 
@@ -18,6 +19,8 @@ pub struct Parsed {
     pub own: Layer,
     /// The outermost header's [`Layer::key_by_id`], if that is a first fragment.
     pub outer_key: u64,
+    /// What turns an address in `own` into one in the buffer. It is 0 unless a copy was read; see [`paged`].
+    pub shift: u64,
     pub fingerprint: u32,
     /// The outermost header is that of a first fragment.
     pub first_fragment: bool,
@@ -41,12 +44,14 @@ impl Parsed {
     #[inline(always)]
     pub fn read(&mut self, skb: Skb, arriving: bool) -> bool {
         let (mut protocol, header) = (skb.protocol(), skb.network_header(arriving));
+        let start = paged::start(skb, header).address;
+        self.shift = header.wrapping_sub(start);
         if matches!(protocol, VLAN | OUTER_VLAN) {
-            (self.tags, protocol) = behind_tags(header);
+            (self.tags, protocol) = behind_tags(start, header);
         }
         let known = matches!(protocol, IPV4 | IPV6 | ARP);
         hide_from_verifier(self);
-        known && self.read_layers(header + u64::from(self.tags))
+        known && self.read_layers(start + u64::from(self.tags))
     }
 
     /// Reads through tunnels and quotes: at most an error in a tunnel, about a packet in a tunnel.
@@ -81,8 +86,8 @@ impl Parsed {
 ///
 /// A frame that has arrived has its header at the tags. One that was tagged as it was sent has it behind them.
 #[inline(always)]
-fn behind_tags(header: u64) -> (u8, u16) {
-    let [_, _, a, b, first, _, c, d]: [u8; 8] = read(header);
+fn behind_tags(start: u64, header: u64) -> (u8, u16) {
+    let [_, _, a, b, first, _, c, d]: [u8; 8] = read(start);
     match (u16::from_be_bytes([a, b]), first >> 4) {
         (VLAN, _) => (8, u16::from_be_bytes([c, d])),
         (protocol @ IPV4, 4) | (protocol @ IPV6, 6) | (protocol @ ARP, 0) => (4, protocol),

@@ -8,7 +8,7 @@ use crate::headers::Layer;
 use crate::kernel::{Device, Skb};
 use crate::packets::{done, followed, forget, last_seen};
 use crate::place::Place;
-use crate::{emit, servers};
+use crate::{emit, paged, servers};
 
 /// Reports the buffer at this place, if its address is that of a followed packet.
 #[inline(always)]
@@ -53,7 +53,8 @@ pub fn read_by_a_process(skb: Skb) {
     let Some(packet) = followed(skb) else { return servers::note_other_read() };
     // TCP frees buffers without a tracepoint, so the address alone may be that of an earlier packet.
     let mut layer = Layer::default();
-    if !layer.parse(skb.network_header(false)) || layer.fingerprint != packet.fingerprint {
+    let start = paged::start(skb, skb.network_header(false));
+    if !layer.parse(start.address) || layer.fingerprint != packet.fingerprint {
         return servers::note_other_read();
     }
     if packet.reporting == reporting::FULL && packet.flags & flag::REPLY == 0 && packet.is_first(done::READ) {

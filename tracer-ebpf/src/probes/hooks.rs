@@ -48,6 +48,27 @@ pub fn lasthop_hook(context: ProbeContext) -> u32 {
     0
 }
 
+/// A card's packets come to PREROUTING in a list. This reports them where the compiler has inlined `nf_hook_slow` into
+/// the function that takes the list. Each has just been classified, as it was received.
+#[kprobe]
+pub fn lasthop_list(context: ProbeContext) -> u32 {
+    /// As many as a driver may receive in one poll.
+    const LONGEST: usize = 64;
+    if active() {
+        let (list, state) = (argument(&context, 0), argument(&context, 1));
+        let mut skb = list;
+        for _ in 0..LONGEST {
+            // A list's head and a buffer both begin with the pointer to the next.
+            skb = read(skb);
+            if skb == list {
+                break;
+            }
+            pass(Skb(skb), || place(stage::HOOK_IN_A_LIST, state));
+        }
+    }
+    0
+}
+
 stage_kprobe!(lasthop_confirm, 0, CONFIRM);
 
 // aya knows no netfilter programs, so these two pose as socket filters, and user space loads them itself.

@@ -5,7 +5,7 @@
 //! first. That next packet may be a REJECT's answer or an interrupt's, and its matches must not be counted. User
 //! space believes the difference only if it is exactly one walk through the table.
 //!
-//! The offsets are those of `x_tables.h`, which is a module's and has no BTF on 5.10. They have not moved since.
+//! An entry's layout is fixed, since user space shares it. A table's comes from BTF, if `x_tables` has any.
 
 #![allow(unsafe_code)]
 
@@ -22,9 +22,6 @@ use crate::registers::{argument, result};
 use crate::shared::{count, entry, offset, replacements};
 use crate::{emit, ring};
 
-const TABLE_INFO: u64 = 24;
-const TABLE_NAME: u64 = 56;
-const INFO_ENTRIES: u64 = 64;
 /// In an IPv4 and an IPv6 entry: its length, and the address of its counter.
 const ENTRY_FIELDS: [(u64, u64); 2] = [(90, 96), (142, 152)];
 const INET6: u8 = 10;
@@ -77,7 +74,7 @@ fn processor_offset(sampling: &Sampling) -> u64 {
 #[inline(always)]
 fn locate(sampling: &mut Sampling, info: u64) -> bool {
     let (length, counter) = if sampling.event.family == INET6 { ENTRY_FIELDS[1] } else { ENTRY_FIELDS[0] };
-    let (entries, shape) = (info + INFO_ENTRIES, [sampling.event.size, sampling.event.entries]);
+    let (entries, shape) = (info + u64::from(offset!(xt_info_entries)), [sampling.event.size, sampling.event.entries]);
     if entry(&STARTS, &info).is_none_or(|known| known.shape[0] != shape[0] || known.shape[1] != shape[1]) {
         let mut at = entries + length;
         for block in 1..BLOCKS {
@@ -163,8 +160,8 @@ fn open(sampling: &mut Sampling, context: &ProbeContext) -> Option<()> {
     emit::describe(&mut event.sighting, Skb(skb), packet, &place);
     (event.sighting.kind, event.generation, event.dropped) = (kind::LEGACY, replacements(), 0);
     (event.family, event.hook) = (field(state, offset!(hook_family)), field(state, offset!(hook_number)));
-    read_into(&mut event.table, table + TABLE_NAME);
-    let info: u64 = read(table + TABLE_INFO);
+    read_into(&mut event.table, table + u64::from(offset!(xt_table_name)));
+    let info: u64 = read(table + u64::from(offset!(xt_table_info)));
     read_into(&mut event.size, info);
     read_into(&mut event.entries, info + 4);
 

@@ -93,7 +93,12 @@ pub struct Device {
 impl Device {
     /// Whether a packet sent on it leaves the kernel: it is a physical card, or a tun device that a program reads.
     pub fn leads_away(&self) -> bool {
-        self.kind.is_none() || self.is("tun")
+        self.is_card() || self.is("tun")
+    }
+
+    /// Whether it is a physical card. Those for InfiniBand are the ones that have a kind.
+    pub fn is_card(&self) -> bool {
+        self.kind.is_none() || self.is("ipoib")
     }
 
     pub fn is(&self, kind: &str) -> bool {

@@ -32,7 +32,7 @@ pub fn judge(cluster: &Cluster, group: &[FlowAt], at: PacketAt) -> Option<Absenc
     // A cloud routes pod addresses itself, so the frame goes to its router. A pod's packet also leaves like that if
     // the sender has lost its route into a tunnel, and then the sender's own verdict says more.
     let own = &flow(&cluster.nodes, at.0).verdict;
-    let by_a_card = sent.hops.last()?.device.as_ref().is_some_and(|device| device.kind.is_none());
+    let by_a_card = sent.hops.last()?.device.as_ref().is_some_and(|device| device.is_card());
     let by_pod_range = destination_nodes.is_empty() && by_a_card && own.cause.is_none();
     if by_pod_range {
         let has_the_pod =

@@ -33,6 +33,16 @@ fn a_card_that_frees_what_it_sent_has_not_dropped_it() {
 }
 
 #[test]
+fn an_infiniband_device_is_a_card() {
+    let mut wire = Wire::default();
+    wire.send(Direction::Request, SYN, (7, 0), 0, End::Leaves);
+    for device in wire.sightings.iter_mut().filter_map(|sighting| sighting.device.as_mut()) {
+        Arc::make_mut(device).kind = Some("ipoib".into());
+    }
+    assert_eq!(wire.outcome(), Some(Outcome::LeftNode));
+}
+
+#[test]
 fn a_repeated_syn_shows_that_the_reply_did_not_arrive() {
     let mut wire = Wire::default();
     wire.send(Direction::Request, SYN, (7, 0), 0, End::Arrives);

@@ -86,7 +86,7 @@ impl<'a> Trail<'a> {
             _ if trail.delivered() => Fate::Arrived,
             Stage::Transmit if trail.last().device.as_deref().is_some_and(Device::leads_away) => Fate::Left,
             // A stalled card keeps the packet in its queue. The kernel has done its part, so that counts as leaving.
-            Stage::Queue { .. } if trail.last().device.as_ref().is_some_and(|card| card.kind.is_none()) => Fate::Left,
+            Stage::Queue { .. } if trail.last().device.as_deref().is_some_and(Device::is_card) => Fate::Left,
             _ => Fate::Unknown,
         };
         (trail.ending, trail.way) = trail.hashes();
@@ -105,7 +105,7 @@ impl<'a> Trail<'a> {
         let before = self.sightings[self.sightings.len() - 2];
         if before.stage == Stage::Transmit {
             // Many drivers free a packet that they have sent in this way.
-            return before.device.as_deref().is_some_and(|device| device.kind.is_none());
+            return before.device.as_deref().is_some_and(Device::is_card);
         }
         // A datagram's other fragments are freed with it, whatever has become of it.
         let with_the_whole = discard.is_at(DropSite::BufferList);

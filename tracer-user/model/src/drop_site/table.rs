@@ -237,6 +237,7 @@ sites! {
         reasons ["NETFILTER_DROP" => "netfilter dropped it"]
         without_reason [
             "nf_hook_slow" => "netfilter dropped it",
+            "nf_hook_slow_list" => "netfilter dropped it",
             "nft_do_chain" => "netfilter dropped it",
             "nf_reinject", "nfqnl_reinject",
         ]

@@ -82,10 +82,10 @@ impl Capture {
             {
                 bail!("{} is another kernel's BTF; give the BTF or vmlinux of this very build", file.display());
             }
-            if settings.payloads != 0 && !programs.find_pages(&settings.offsets) {
-                annotator
-                    .records
-                    .push(Record::Blind("most answers over TCP: this kernel's pages cannot be read".into()));
+            if !programs.find_pages(&settings.offsets) {
+                let answers = if settings.payloads != 0 { "most answers over TCP, and " } else { "" };
+                let lost = format!("{answers}packets whose headers a card leaves in a page");
+                annotator.records.push(Record::Blind(format!("{lost}: this kernel's pages cannot be read")));
             }
             annotator.boundary = options.own_node.then(Default::default);
             let attached = attach::attach(&mut programs, &mut annotator, inventory, options);

@@ -59,7 +59,7 @@ impl RuleHops {
         packet: &Candidate,
         after: Option<&Ip>,
         span: Span<'_>,
-        uncounted: &[String],
+        uncounted: &[Option<&str>],
     ) -> Vec<Matched> {
         let traced = self.streams.contains_key(&netns.id());
         let counted = self.legacy.as_ref().is_some_and(|probe| probe.covers(packet.visit.family));
@@ -71,9 +71,8 @@ impl RuleHops {
             let translates = |one: &Arc<RuleMatch>| matches!(one.rule.action, Action::Dnat(_) | Action::Redirect);
             inferred.truncate(inferred.iter().position(translates).map_or(0, |index| index + 1));
         }
-        inferred.retain(|one| {
-            !counted || one.rule.backend != Backend::IptablesLegacy || uncounted.contains(&one.rule.table)
-        });
+        let is_uncounted = |table: &str| uncounted.iter().any(|name| name.is_none_or(|name| name == table));
+        inferred.retain(|one| !counted || one.rule.backend != Backend::IptablesLegacy || is_uncounted(&one.rule.table));
         let hook = packet.visit.hook;
         let observed = self.traced(rulesets, netns, packet, span, |rulesets, Walk { base, .. }| {
             matches!(base.family, Family::Ip | Family::Ip6 | Family::Inet)

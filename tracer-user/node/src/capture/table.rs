@@ -78,6 +78,9 @@ const fn kprobe(
 /// The test for kprobes: if this one attaches, the kernel has kprobes.
 pub const HOOKS: Kprobe = kprobe("lasthop_hook", &["nf_hook_slow"], None, "netfilter hooks").at(stage::HOOK, 0);
 
+/// Only for a kernel whose compiler may have inlined the function of [`HOOKS`] into this one.
+pub const HOOK_LISTS: Kprobe = kprobe("lasthop_list", &["nf_hook_slow_list"], None, "PREROUTING on real cards");
+
 pub const NFT_RULES: Kprobe =
     kprobe("lasthop_nft", &["__nft_trace_packet"], Some("nf_tables"), "nftables rules").at(stage::RULE, 0);
 
@@ -151,7 +154,7 @@ mod tests {
         let kprobes = KPROBES
             .iter()
             .chain(BUSY)
-            .chain([&HOOKS, &NFT_RULES])
+            .chain([&HOOKS, &HOOK_LISTS, &NFT_RULES])
             .chain(&LEGACY_CHANGES)
             .chain(&LEGACY_RULES[0].1)
             .map(|probe| probe.program);

@@ -14,7 +14,7 @@ use super::hazards::Hazards;
 
 const BTF_FOLDER: &str = "/sys/kernel/btf";
 /// The modules whose types the probes read, or which have drop reasons of their own.
-const MODULES: [&str; 3] = ["nf_tables", "nf_conntrack", "openvswitch"];
+const MODULES: [&str; 4] = ["nf_tables", "nf_conntrack", "x_tables", "openvswitch"];
 /// Larger than any kernel's debug build.
 const MAX_FILE_BYTES: u64 = 2 << 30;
 /// A function by which each probed module is known.
@@ -103,6 +103,11 @@ impl Layout {
         if nft_layout == nft_layout::INFO_WITHOUT_BTF {
             // These have not moved in any 5.10. A table's fields have, so user space finds the table by its chain.
             (offsets.nft_packet_skb, offsets.nft_verdict_chain, offsets.nft_chain_name) = (0, 8, 88);
+        }
+        if [offsets.xt_table_name, offsets.xt_table_info, offsets.xt_info_entries].contains(&ABSENT) {
+            // The name is searched for, from the first place where it can be. If either of the others is wrong, the
+            // counters show no walk through the table, and its rules are inferred.
+            (offsets.xt_table_name, offsets.xt_table_info, offsets.xt_info_entries) = (48, 24, 64);
         }
         let packed_rules = offset("nft_rule_dp.is_last").is_some();
         // Type ids must be those of the running kernel's own BTF, so a file from `--kernel-btf` cannot give them.

@@ -38,6 +38,8 @@ use lasthop_rules::nla::c_text;
 
 /// How many ended flows are remembered, in case more of their packets come.
 const MAX_ENDED: usize = 16_384;
+/// The number of the one hook that packets come to in lists.
+const PREROUTING: u64 = 0;
 
 /// A flow as the probes know it. It lasts as long as its connection, and may be recorded as several flows in turn.
 struct Connection {
@@ -256,6 +258,13 @@ impl Annotator {
             if *shed || moving {
                 return None;
             }
+            if event.stage == stage::HOOK
+                && packets.get_mut(&event.packet).is_some_and(|held| std::mem::take(&mut held.came_in_a_list))
+                && event.args[1] == PREROUTING
+            {
+                log::debug!("a hook was reported for a list, and again for its packet");
+                return None;
+            }
             known = packets.remove(&event.packet).and_then(|held| fragments::packet_now_in(held, &headers, packets));
         }
         let last = known.as_ref().map(|known| &known.last);
@@ -314,11 +323,13 @@ impl Annotator {
             Box::new(Followed {
                 last: sighting.clone(),
                 visit: None,
+                came_in_a_list: false,
                 walker: Walker::default(),
                 uncounted: Vec::new(),
                 untraced: event.flags & flag::UNTRACED != 0,
             })
         });
+        followed.came_in_a_list = event.stage == stage::HOOK_IN_A_LIST;
         if let Some(stage) = stage {
             sighting.stage = stage;
             stages::add_drop_note(&mut sighting, event);

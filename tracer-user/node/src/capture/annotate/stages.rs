@@ -23,7 +23,7 @@ pub fn stage(
     let hook = || Family::from_kernel(first as u8).and_then(|family| Some((family, family.hook(second as u8)?)));
     let tc = event.flags & flag::TC != 0;
     Some(match event.stage {
-        stage::HOOK => {
+        stage::HOOK | stage::HOOK_IN_A_LIST => {
             let (family, hook) = hook()?;
             Stage::Hook(Arc::new(HookVisit { family, hook, input: sighting.device.clone(), output }))
         }

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use tracer_common::event as raw;
 
 use super::followed::Followed;
-use crate::capture::legacy::Matched;
+use crate::capture::legacy::{self, Matched};
 use crate::capture::rule_hops::{self, RuleHops, Span};
 use crate::inventory::Inventory;
 use crate::kernel::layout::Layout;
 use lasthop_model::{Candidate, Family, HookVisit, PacketState, Record, Sighting, Stage};
-use lasthop_rules::nla::c_text;
 
 /// What it takes to name rules, and where their records go.
 pub struct Visits<'a> {
@@ -55,7 +54,7 @@ impl Visits<'_> {
         let probe = self.rules.legacy.as_ref();
         match probe.and_then(|probe| probe.walk(&mut self.inventory.rules, netns, event, counts, &packet)) {
             Some(matches) => self.record_rules(now, matches),
-            None => followed.uncounted.push(c_text(&event.table)),
+            None => followed.uncounted.push(legacy::table_name(&event.table)),
         }
         followed.last.time = now.time;
         self.records.extend(self.rules.legacy.as_mut()?.too_large(event).map(Record::Blind));

@@ -22,6 +22,9 @@ pub fn attach(work: &mut Attaching<'_>) -> bool {
     if !kprobe(work, &table::HOOKS) {
         return false;
     }
+    if is_built_by_clang() {
+        kprobe(work, &table::HOOK_LISTS);
+    }
     let one_by_one = if !work.without_ftrace && kprobe_multi(work) { &[] } else { table::KPROBES };
     for probe in table::BUSY.iter().chain(one_by_one) {
         kprobe(work, probe);
@@ -47,6 +50,11 @@ pub fn attach(work: &mut Attaching<'_>) -> bool {
         work.blind(format!("not loaded at the start, so not probed: {}", modules.join(", ")));
     }
     true
+}
+
+/// Clang inlines large functions that GCC does not, most of all with LTO. Neither BTF nor the symbols show where.
+fn is_built_by_clang() -> bool {
+    std::fs::read_to_string("/proc/version").is_ok_and(|version| version.contains("clang"))
 }
 
 /// Probes the less busy functions through one link. It fails before Linux 5.18, and if any of them is missing.
