@@ -1,8 +1,8 @@
 //! Kernels that hide their addresses, or have their function tracer off. Both settings hold for a whole guest.
 
-use std::{fs, io};
+use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tests::lab::Lab;
 use tests::scenario::hops;
@@ -59,13 +59,8 @@ fn rules_are_named_without_ftrace() -> Result<()> {
     let lab = Lab::new()?;
     lab.run("web", DROP_AT_WEB)?;
     lab.run("node-b", "iptables-legacy -A FORWARD -p tcp --dport 8080 -j ACCEPT")?;
-    let off = match Setting::change(&lab, "ftrace_enabled", "0") {
-        Err(error) if error.downcast_ref().and_then(io::Error::raw_os_error) == Some(libc::EOPNOTSUPP) => {
-            eprintln!("this kernel's function tracer cannot be turned off");
-            return Ok(());
-        }
-        off => off?,
-    };
+    let off =
+        Setting::change(&lab, "ftrace_enabled", "0").context("this kernel's function tracer cannot be turned off")?;
     let end = lab.lasthop("trace 10.42.2.10:8080 --from client --json")?;
     let (report, flow): (Value, _) = (serde_json::from_str(&end.stdout)?, end.only_flow()?);
     let verdict = &flow["verdict"];
