@@ -131,6 +131,28 @@ fn titled(comment: &str) -> Option<Object> {
     }
 }
 
+/// A node's own block of pod addresses has a blackhole route, which BIRD writes or, with vxlan, Felix.
+fn claim_route(routed: &Routed<'_>) -> Option<Claim> {
+    const BIRD: u8 = 12;
+    const FELIX: u8 = 80;
+    let route = routed.route;
+    if routed.device_is(&["vxlan.calico", "vxlan-v6.calico", "wireguard.cali"]) {
+        let advice = "Felix writes the tunnel's routes and peers from the addresses that it has for each node.";
+        return Some(Claim::route(Fix::showing(advice, LIST_NODES)));
+    }
+    (route.kind == RouteKind::Blackhole).then_some(())?;
+    // BIRD also runs without Calico.
+    let has_pods = || {
+        let pods = routed.facts.ask(PodRangesIn { namespace: routed.namespace });
+        pods.is_some_and(|pods| pods.iter().any(|pod| route.prefix.contains(pod)))
+    };
+    (route.origin == FELIX || route.origin == BIRD && has_pods()).then_some(())?;
+    let advice = "It drops what is sent to this node's block and to no pod that has a route: a pod that is gone, or one on \
+                  another node that borrowed the address.";
+    let objects = vec![Object { kind: "block", name: route.prefix.to_string() }];
+    Some(Claim { objects, ..Claim::route(Fix::showing(advice, &["calicoctl", "ipam", "show", "--show-borrowed"])) })
+}
+
 #[cfg(test)]
 mod tests {
     use super::titled;
@@ -153,26 +175,4 @@ mod tests {
             assert_eq!(titled(title).map(|policy| policy.to_string()).as_deref(), policy, "{title}");
         }
     }
-}
-
-/// A node's own block of pod addresses has a blackhole route, which BIRD writes or, with vxlan, Felix.
-fn claim_route(routed: &Routed<'_>) -> Option<Claim> {
-    const BIRD: u8 = 12;
-    const FELIX: u8 = 80;
-    let route = routed.route;
-    if routed.device_is(&["vxlan.calico", "vxlan-v6.calico", "wireguard.cali"]) {
-        let advice = "Felix writes the tunnel's routes and peers from the addresses that it has for each node.";
-        return Some(Claim::route(Fix::showing(advice, LIST_NODES)));
-    }
-    (route.kind == RouteKind::Blackhole).then_some(())?;
-    // BIRD also runs without Calico.
-    let has_pods = || {
-        let pods = routed.facts.ask(PodRangesIn { namespace: routed.namespace });
-        pods.is_some_and(|pods| pods.iter().any(|pod| route.prefix.contains(pod)))
-    };
-    (route.origin == FELIX || route.origin == BIRD && has_pods()).then_some(())?;
-    let advice = "It drops what is sent to this node's block and to no pod that has a route: a pod that is gone, or one on \
-                  another node that borrowed the address.";
-    let objects = vec![Object { kind: "block", name: route.prefix.to_string() }];
-    Some(Claim { objects, ..Claim::route(Fix::showing(advice, &["calicoctl", "ipam", "show", "--show-borrowed"])) })
 }
