@@ -12,6 +12,8 @@ use tests::tracer::file;
 
 use crate::judge::{has, hosts, report};
 
+const X86_64_LASTHOP: &str = "installed/usr/bin/lasthop";
+
 fn refuses(cluster: &Cluster, before: &str, arguments: &str, phrases: &[&str]) -> Result<()> {
     let end = cluster.run(&format!("{before} kubectl-lasthop {arguments}"))?;
     ensure!(end.status == Some(2) && end.stdout.is_empty() && !end.stderr.contains(SECRET), "{end:#?}");
@@ -99,6 +101,7 @@ pub fn image(cluster: &Cluster) -> Result<()> {
 /// None of these has a kubelet.
 pub fn unfit_nodes(cluster: &Cluster) -> Result<()> {
     for (name, architecture, ready, message) in [
+        ("mainframe", "s390x", "True", ""),
         ("arm", "arm64", "True", ""),
         ("silent", "amd64", "Unknown", "Kubelet stopped posting node status."),
         ("broken", "amd64", "False", "container runtime is down"),
@@ -111,24 +114,27 @@ pub fn unfit_nodes(cluster: &Cluster) -> Result<()> {
         let node = object("v1", "Node", "", name, json!({"status": status})).to_string();
         cluster.begin("kubectl create --validate=false -f -", &node)?.finish()?.success()?;
     }
-    refuses(cluster, "", "trace svc/shop/web --from node/arm", &["arm: the node is linux/arm64", "tcpdump"])?;
+    let third = "mainframe: the node is linux/s390x";
+    refuses(cluster, "", "trace svc/shop/web --from node/mainframe", &[third, "tcpdump"])?;
 
     let _rule = cluster.rule("node-b", DROP_WEB)?;
-    let nodes = "--node arm,silent,node-b";
+    let nodes = format!("--node mainframe,arm,silent,node-b --binary {X86_64_LASTHOP}");
     let end = cluster.plugin(&format!("{TRACE_WEB} {nodes} --json -w unfit.hop"))?;
     let found = report(&end, 1)?;
     ensure!(hosts(&found) == ["node-a", "node-b"] && found["flows"][0]["verdict"]["cause"] == "rule-drop");
     for text in [&end.stderr, &found["coverage"]["blind"].to_string()] {
-        has(
-            text,
-            &["arm: the node is linux/arm64", "silent: the node is not ready (Kubelet stopped", "restart its kubelet"],
-        )?;
+        has(text, &[third, "silent: the node is not ready (Kubelet stopped", "restart its kubelet"])?;
+        has(text, &["arm: ", "is for x86-64, and the node is arm64", "lasthop-aarch64-linux"])?;
     }
     cluster.run("lasthop check unfit.node-b.hop --expect cause=rule-drop")?.success()?;
 
+    // A node that has no file does not take the place of one that has, though its name comes first.
+    let pods = cluster.plugin(&format!("watch --max-pods 1 --binary {X86_64_LASTHOP} --dry-run"))?.success()?;
+    ensure!(pods.contains("nodeName: ") && !pods.contains("nodeName: arm"), "{pods}");
+
     let phrases = ["broken: the node is not ready (container runtime is down)", "stuck: the pod did not start in 1s"];
     refuses(cluster, "", "watch --node broken,stuck --start-timeout 1s", &phrases)?;
-    cluster.kubectl("delete node arm silent broken stuck").map(drop)
+    cluster.kubectl("delete node mainframe arm silent broken stuck").map(drop)
 }
 
 pub fn broken_stream(cluster: &Cluster) -> Result<()> {

@@ -2,6 +2,7 @@
 //!
 //! The tests share one cluster, so they run one after another, and each leaves it as it found it.
 
+mod architectures;
 mod bad_input;
 mod endings;
 mod flows;
@@ -37,6 +38,7 @@ fn main() -> ExitCode {
         flows: drop_on_the_far_node, lost_on_the_wire, least_permissions, a_thousand_nodes, no_service;
         flows: watch, full_screen, dry_run, stale_rule;
         bad_input: kubeconfig, foreign_resolver, arguments, permissions, pod_security, image, unfit_nodes, broken_stream;
+        architectures: a_mixed_cluster;
         endings: interrupted, killed;
         flows: sick_node;
     };

@@ -12,6 +12,7 @@
 #![forbid(unsafe_code)]
 
 mod api;
+mod architecture;
 mod collected;
 mod copy;
 mod departure;

@@ -16,6 +16,7 @@ use serde_json::Value;
 use tokio::task::JoinHandle;
 
 use crate::api::Cluster;
+use crate::architecture::Architecture;
 use crate::copy;
 use crate::manifest::{self, INSTALLED, Image, LABEL};
 use crate::nodes::Node;
@@ -71,7 +72,8 @@ pub struct NodePods<'a> {
     pub progress: Arc<dyn Progress>,
     template: PodTemplate<'a>,
     api: Api<Pod>,
-    upload: OnceCell<Upload>,
+    /// One for each architecture, read when the first node needs it.
+    uploads: [OnceCell<Upload>; Architecture::ALL.len()],
     requested: RefCell<Vec<Requested>>,
     running: RefCell<BTreeMap<String, Rc<RunningPod>>>,
 }
@@ -91,7 +93,7 @@ impl<'a> NodePods<'a> {
             progress,
             api: Api::namespaced(template.cluster.client.clone(), &template.namespace),
             template,
-            upload: OnceCell::new(),
+            uploads: Default::default(),
             requested: RefCell::default(),
             running: RefCell::default(),
         }
@@ -113,7 +115,7 @@ impl<'a> NodePods<'a> {
             return Ok(pod.clone());
         }
         let Planned { node, name, image, manifest } = self.template.plan(node_name).await?;
-        let upload = if image.has_lasthop() { None } else { Some(self.upload()?) };
+        let upload = if image.has_lasthop() { None } else { Some(self.upload(node.architecture()?)?) };
         self.progress.step(node_name, &format!("starting pod {}/{name}, from {}", self.template.namespace, image.0));
         self.create(node_name, &name, serde_json::from_value(manifest)?).await?;
         // Compressing takes a while, so it is done while the pod starts.
@@ -133,11 +135,12 @@ impl<'a> NodePods<'a> {
         Ok(pod)
     }
 
-    fn upload(&self) -> Result<&Upload> {
-        if let Some(upload) = self.upload.get() {
+    fn upload(&self, architecture: Architecture) -> Result<&Upload> {
+        let kept = &self.uploads[architecture as usize];
+        if let Some(upload) = kept.get() {
             return Ok(upload);
         }
-        Upload::read(self.template.settings.binary.as_deref()).map(|upload| self.upload.get_or_init(|| upload))
+        Upload::read(&self.template.settings.binaries, architecture).map(|upload| kept.get_or_init(|| upload))
     }
 
     async fn create(&self, node: &str, name: &str, pod: Pod) -> Result<()> {

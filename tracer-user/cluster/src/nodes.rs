@@ -2,14 +2,17 @@
 
 use std::net::IpAddr;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
 use crate::api::Cluster;
+use crate::architecture::Architecture;
+use crate::manifest::Image;
 use crate::settings::PodSettings;
+use crate::upload::Upload;
 
 /// A page of this many nodes takes a few megabytes.
 const PAGE: u32 = 250;
@@ -65,15 +68,22 @@ impl Node {
     /// Fails if lasthop cannot run there. A node that is not ready passes if its kubelet still reports, since it may
     /// only lack its CNI.
     pub fn check(&self) -> Result<()> {
-        if let Some(platform) = self.platform.as_ref().filter(|platform| *platform != "linux/amd64") {
-            bail!("the node is {platform}, and lasthop's probes are for linux/amd64; use tcpdump there");
-        }
+        self.architecture()?;
         if let Some(Unready { kubelet_reports: false, why }) = &self.unready {
             bail!(
                 "the node is not ready ({why}), so it starts no pod; restart its kubelet, or run lasthop on it by hand"
             );
         }
         Ok(())
+    }
+
+    /// Fails if lasthop is not built for it. A node that does not say is taken for the most common kind.
+    pub fn architecture(&self) -> Result<Architecture> {
+        let Some(platform) = &self.platform else { return Ok(Architecture::X86_64) };
+        Architecture::ALL.into_iter().find(|known| known.platform() == platform).with_context(|| {
+            let known = Architecture::ALL.map(Architecture::platform).join(" and ");
+            format!("the node is {platform}, and lasthop is built for {known}; use tcpdump there")
+        })
     }
 
     fn holds(&self, address: IpAddr) -> bool {
@@ -102,13 +112,20 @@ pub async fn chosen(cluster: &Cluster, pods: &PodSettings) -> Result<Vec<String>
         let mut nodes = list(cluster, pods.selector.as_deref()).await?;
         let labels = pods.selector.as_ref().map(|labels| format!(" with the labels {labels:?}")).unwrap_or_default();
         ensure!(!nodes.is_empty(), "there is no node{labels}; see `kubectl get nodes --show-labels`");
+        let mut at_hand = Architecture::ALL.to_vec();
+        at_hand.retain(|&architecture| Upload::exists(&pods.binaries, architecture));
         // Nodes that cannot be traced go last, so that the limit of pods cuts them off first.
-        nodes.sort_by_key(|node| node.check().is_err());
+        nodes.sort_by_cached_key(|node| (node.check().is_err(), !gets_lasthop(node, pods.image.as_deref(), &at_hand)));
         names.extend(nodes.into_iter().map(|node| node.name));
     }
     let mut seen = std::collections::BTreeSet::new();
     names.retain(|name| seen.insert(name.clone()));
     Ok(names)
+}
+
+/// Whether the node's image has lasthop, or a file for its architecture is at hand.
+fn gets_lasthop(node: &Node, image: Option<&str>, at_hand: &[Architecture]) -> bool {
+    Image::choose(image, node).has_lasthop() || node.architecture().is_ok_and(|own| at_hand.contains(&own))
 }
 
 /// Tries each address in turn, and gives the first node that has one as its own or runs a pod that has it.
@@ -134,4 +151,30 @@ pub fn listed(names: &[String]) -> String {
     let more = if names.len() > MOST_NAMED { ", …" } else { "" };
     let count = if names.len() == 1 { "1 node".into() } else { format!("{} nodes", names.len()) };
     format!("{count} ({}{more})", names[..names.len().min(MOST_NAMED)].join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(platform: &str) -> Node {
+        Node { platform: Some(platform.into()), ..Node::default() }
+    }
+
+    #[test]
+    fn only_linux_on_two_architectures_is_traced() {
+        assert_eq!(["linux/amd64", "linux/arm64"].map(|known| node(known).architecture().unwrap()), Architecture::ALL);
+        for other in ["linux/arm", "linux/s390x", "windows/amd64"] {
+            let refusal = node(other).check().unwrap_err().to_string();
+            assert!(refusal.starts_with(&format!("the node is {other},")) && refusal.contains("tcpdump"), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn a_node_needs_a_file_of_its_own_unless_its_image_has_lasthop() {
+        let at_hand = [Architecture::X86_64];
+        assert!(gets_lasthop(&node("linux/amd64"), None, &at_hand));
+        assert!(!gets_lasthop(&node("linux/arm64"), None, &at_hand));
+        assert!(gets_lasthop(&node("linux/arm64"), Some("example.org/lasthop:1"), &at_hand));
+    }
 }

@@ -14,8 +14,9 @@ pub struct PodSettings {
     pub max_pods: u16,
     /// None picks an image that the node already has.
     pub image: Option<String>,
-    /// The lasthop to copy into the pods. None looks beside the running program, and then on `PATH`.
-    pub binary: Option<PathBuf>,
+    /// Each pod gets the first of these that is built for its node. If there are none, lasthop is looked for beside
+    /// the running program, and then on `PATH`.
+    pub binaries: Vec<PathBuf>,
     /// None means the namespace of the kubeconfig's context.
     pub namespace: Option<String>,
     pub start_timeout: Duration,

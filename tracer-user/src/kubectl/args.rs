@@ -54,9 +54,9 @@ pub struct Pods {
     /// An image with sh, head, chmod and sleep, or lasthop's own [default: one that the node has, else busybox]
     #[arg(long, value_name = "IMAGE")]
     pub image: Option<String>,
-    /// The lasthop to copy into the pods [default: the one beside this plugin, else on PATH]
-    #[arg(long, value_name = "FILE")]
-    pub binary: Option<PathBuf>,
+    /// The lasthop to copy into the pods; repeat it for each architecture [default: beside this plugin, else on PATH]
+    #[arg(long = "binary", value_name = "FILE")]
+    pub binaries: Vec<PathBuf>,
     /// Start the pods in this namespace, which must admit privileged ones
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     pub pod_namespace: Option<String>,
@@ -78,7 +78,7 @@ impl Pods {
             selector: self.selector.clone(),
             max_pods: self.max_pods,
             image: self.image.clone(),
-            binary: self.binary.clone(),
+            binaries: self.binaries.clone(),
             namespace: self.pod_namespace.clone(),
             start_timeout: self.start_timeout,
             deadline: self.deadline,
