@@ -15,9 +15,9 @@ pub const INSTALLED: &str = "/usr/bin/lasthop";
 
 /// lasthop's own image, as `cargo xtask dist` names it.
 const OWN_IMAGE: &str = concat!("localhost/lasthop:", env!("CARGO_PKG_VERSION"));
-/// Well-known images that have a shell.
+/// Well-known images that have a shell, as a node lists them after the registry's name.
 const WITH_SHELL: [&str; 5] =
-    ["library/busybox", "rancher/mirrored-library-busybox", "library/alpine", "library/debian", "library/ubuntu"];
+    ["library/busybox", "library/alpine", "library/debian", "library/ubuntu", "rancher/mirrored-library-busybox"];
 const LAST_RESORT: &str = "busybox:1.37";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -27,17 +27,27 @@ impl Image {
     /// A broken node may be unable to pull images, so one that it already holds is preferred.
     pub fn choose(given: Option<&str>, node: &Node) -> Self {
         // The pod is privileged, so it must not run an image of the same name from an untrusted registry. The name is
-        // therefore given without its registry, which makes the runtime take the default registry's image.
-        let paths = || node.images.iter().filter(|name| !name.contains('@')).filter_map(|name| name.split_once('/'));
-        let held = |wanted: &str| paths().map(|(_, path)| path).find(|path| repository(path) == wanted);
+        // therefore given without its registry, which makes the runtime take the default registry's image. CRI-O has
+        // no default registry, but a table of aliases, and that knows the official images only without `library/`.
+        let held = || {
+            let (_, path) = held_with_shell(node)?.split_once('/')?;
+            Some(path.strip_prefix("library/").unwrap_or(path))
+        };
         let own = node.images.iter().any(|name| name == OWN_IMAGE).then_some(OWN_IMAGE);
-        Self(given.or(own).or_else(|| WITH_SHELL.into_iter().find_map(held)).unwrap_or(LAST_RESORT).trim().into())
+        Self(given.or(own).or_else(held).unwrap_or(LAST_RESORT).trim().into())
     }
 
     /// Whether it is lasthop's own image, from any registry.
     pub fn has_lasthop(&self) -> bool {
         repository(&self.0).rsplit('/').next() == Some("lasthop")
     }
+}
+
+/// The full name of an image on the node that is called like a well-known one with a shell, from whatever registry.
+pub fn held_with_shell(node: &Node) -> Option<&str> {
+    let tagged = || node.images.iter().map(String::as_str).filter(|name| !name.contains('@'));
+    let is = |name: &str, wanted: &str| name.split_once('/').is_some_and(|(_, path)| repository(path) == wanted);
+    WITH_SHELL.into_iter().find_map(|wanted| tagged().find(|name| is(name, wanted)))
 }
 
 /// An image's name without its tag and digest.
@@ -77,15 +87,12 @@ pub fn pod(namespace: &str, name: &str, node: &str, image: &Image, deadline: Dur
                 "imagePullPolicy": "IfNotPresent",
                 "command": command,
                 "securityContext": {"privileged": true, "runAsUser": 0},
-                "volumeMounts": [
-                    {"name": "run", "mountPath": "/run", "readOnly": true, "mountPropagation": "HostToContainer"},
-                    {"name": "lasthop", "mountPath": FOLDER},
-                ],
+                // Nothing may be mounted at `/run`, where CRI-O makes mount points of its own. Under a read-only mount
+                // it cannot, and under a writable one they would stay on the node. lasthop reads the node's `/run`
+                // through the root folder of its first process.
+                "volumeMounts": [{"name": "lasthop", "mountPath": FOLDER}],
             }],
-            "volumes": [
-                {"name": "run", "hostPath": {"path": "/run"}},
-                {"name": "lasthop", "emptyDir": {"medium": "Memory"}},
-            ],
+            "volumes": [{"name": "lasthop", "emptyDir": {"medium": "Memory"}}],
         },
     })
 }
@@ -101,10 +108,17 @@ mod tests {
             Image::choose(None, &node).0
         };
         assert_eq!(chosen(&["example.org/library/alpine:3", OWN_IMAGE]), OWN_IMAGE);
-        assert_eq!(chosen(&["example.org/app:1", "example.org/library/alpine:3"]), "library/alpine:3");
+        assert_eq!(chosen(&["example.org/app:1", "example.org/library/alpine:3"]), "alpine:3");
         let others =
             ["example.org/library/busybox@sha256:0a", "example.org/a/library/busybox:1", "example.org/lasthop:1"];
         assert_eq!(chosen(&others), LAST_RESORT);
+    }
+
+    #[test]
+    fn the_runtime_may_make_its_own_mounts_under_run() {
+        let pod = pod("default", "lasthop-a", "a", &Image(LAST_RESORT.into()), Duration::from_secs(1));
+        let mounts = pod["spec"]["containers"][0]["volumeMounts"].as_array().unwrap();
+        assert!(mounts.iter().all(|mount| !["/run", "/var/run"].contains(&mount["mountPath"].as_str().unwrap())));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use kube::Api;
 
 use crate::api::Cluster;
-use crate::manifest::Image;
+use crate::manifest::{self, Image};
 use crate::nodes::Node;
 
 /// The longest wait for a pod on a node that is not ready, unless only its CNI is at fault.
@@ -32,7 +32,7 @@ impl Starting<'_> {
             tokio::time::sleep((began.elapsed() / 20).clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
             let status =
                 self.cluster.request("read the pod", self.api.get(self.name)).await?.status.unwrap_or_default();
-            let Some(doing) = waits_for(status, self.image)? else { return Ok(()) };
+            let Some(doing) = waits_for(status, self.image, self.node)? else { return Ok(()) };
             match unready {
                 _ if began.elapsed() < limit => {}
                 Some(why) => bail!(
@@ -47,7 +47,7 @@ impl Starting<'_> {
 }
 
 /// What the pod is waiting for. It is None once the pod runs, and an error if it never will.
-fn waits_for(status: PodStatus, Image(image): &Image) -> Result<Option<String>> {
+fn waits_for(status: PodStatus, Image(image): &Image, node: &Node) -> Result<Option<String>> {
     let both = |reason: Option<String>, message: Option<String>| {
         [reason, message].into_iter().flatten().collect::<Vec<_>>().join(": ")
     };
@@ -66,10 +66,40 @@ fn waits_for(status: PodStatus, Image(image): &Image) -> Result<Option<String>> 
     let Some(waiting) = state.waiting else { return Ok(Some("the kubelet has not taken it up".into())) };
     let reason = waiting.reason.clone().unwrap_or_default();
     let why = both(waiting.reason, waiting.message);
-    if reason.contains("Image") || reason == "RegistryUnavailable" {
+    if reason.contains("Image") && ["short name", "short-name"].iter().any(|words| why.contains(words)) {
+        let example = match manifest::held_with_shell(node) {
+            Some(held) => format!("such as {held}, which the node holds, if you trust that registry"),
+            None => format!("as in REGISTRY/PATH/{}", image.rsplit('/').next().unwrap_or(image)),
+        };
+        bail!("the node's runtime refuses the short name {image} ({why}); give --image a full name, {example}");
+    } else if reason.contains("Image") || reason == "RegistryUnavailable" {
         bail!("cannot pull the image {image} ({why}); {OTHER_IMAGE}");
     } else if reason.ends_with("Error") {
         bail!("the container cannot start ({why}); mend that, or {OTHER_IMAGE}");
     }
     Ok(Some(why))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn refusal(message: &str, held: &[&str]) -> String {
+        let waiting = json!({"waiting": {"reason": "ImageInspectError", "message": message}});
+        let status = serde_json::from_value(json!({"containerStatuses": [{"name": "lasthop", "state": waiting}]}));
+        let node = Node { images: held.iter().map(|&name| name.into()).collect(), ..Node::default() };
+        waits_for(status.unwrap(), &Image("busybox:1".into()), &node).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn a_refused_short_name_is_told_from_a_failed_pull() {
+        for message in ["short name mode is enforcing, but", "short-name \"busybox:1\" did not resolve to an alias"] {
+            assert!(refusal(message, &[]).ends_with("give --image a full name, as in REGISTRY/PATH/busybox:1"));
+            let with_one = refusal(message, &["example.org/app:1", "example.org/library/busybox:1"]);
+            assert!(with_one.contains("a full name, such as example.org/library/busybox:1,"), "{with_one}");
+        }
+        assert!(refusal("connection refused", &[]).starts_with("cannot pull the image"));
+    }
 }

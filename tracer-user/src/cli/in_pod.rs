@@ -1,9 +1,10 @@
 //! `lasthop in-pod`: what `kubectl lasthop` runs on a node, whose image may hold no other program.
 
 use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::process::ExitCode;
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use anyhow::Result;
 use rustix::process::{Signal, getpid, kill_process};
@@ -36,10 +37,27 @@ pub fn run(job: Job) -> Result<ExitCode> {
 fn settle_in(probes: &mut Probes) -> Result<()> {
     // The pod has its node's processes, so these are the machine's unless the node is a container.
     probes.own_node = !sees_every_process();
+    // If this fails, a namespace is opened through `/proc`, and advice names it by that path.
+    let _ = link_named_namespaces();
     // The API carries no signals. A byte asks for the end, and the end of input means that the client is gone.
     thread::Builder::new().spawn(|| {
         let _ = io::stdin().read_exact(&mut [0]);
         let _ = kill_process(getpid(), Signal::TERM);
     })?;
     Ok(())
+}
+
+/// Makes the node's named namespaces appear in the pod at the paths that they have on the node. The runtime's files
+/// name them so, and so must the commands that a verdict suggests.
+fn link_named_namespaces() -> io::Result<()> {
+    let identity = |folder: &str| fs::metadata(folder).map(|found| (found.dev(), found.ino()));
+    // Only the pod's own file system may be changed, and never the node's.
+    if identity("/")? == identity("/proc/1/root")? {
+        return Ok(());
+    }
+    fs::create_dir_all("/run")?;
+    if identity("/run")? == identity("/proc/1/root/run")? {
+        return Ok(());
+    }
+    symlink("/proc/1/root/run/netns", "/run/netns")
 }
