@@ -36,6 +36,23 @@ fn kubeconfig_for(address: &str, name: &str, authority: &str, user: &str) -> Res
     Ok(fs::write(file(name), text)?)
 }
 
+/// Issues the admin an X.509 version 1 certificate with an RSA key, as MicroK8s does. It leaves the kubeconfigs
+/// `v1-files.conf`, `v1-data.conf` and, with a key that does not fit, `v1-unfit.conf`.
+pub fn issue_version_1(lab: &Lab) -> Result<()> {
+    // From 3.2 on, OpenSSL makes version 1 only if it is given a flag that earlier releases lack.
+    let script = "openssl req -new -nodes -newkey rsa:2048 -subj /O=system:masters/CN=v1 -keyout v1.key -out v1.csr
+        openssl req -x509v1 -in v1.csr -CA ca.crt -CAkey ca.key -config /dev/null -out v1.crt ||
+            openssl x509 -req -in v1.csr -CA ca.crt -CAkey ca.key -set_serial 1 -out v1.crt
+        openssl x509 -in v1.crt -noout -text | grep 'Version: 1 '";
+    lab.feed("node-b", "sh -e", script)?;
+    let data = |name: &str| lab.run("node-b", &format!("base64 --wrap=0 {name}"));
+    let inline = format!("client-certificate-data: {}, client-key-data: {}", data("v1.crt")?, data("v1.key")?);
+    let authority = "certificate-authority: ca.crt";
+    kubeconfig("v1-data.conf", authority, &inline)?;
+    kubeconfig("v1-files.conf", authority, "client-certificate: v1.crt, client-key: v1.key")?;
+    kubeconfig("v1-unfit.conf", authority, "client-certificate: v1.crt, client-key: admin.key")
+}
+
 impl<'a> ControlPlane<'a> {
     pub fn start(lab: &'a Lab) -> Result<Self> {
         Self::start_at(lab, NODE_B)

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use tests::kubernetes::SECRET;
 use tests::kubernetes::cluster::{Cluster, PAUSE, object};
-use tests::kubernetes::control_plane::kubeconfig as write_kubeconfig;
+use tests::kubernetes::control_plane::{issue_version_1, kubeconfig as write_kubeconfig};
 use tests::kubernetes::user::{DROP_WEB, TRACE_WEB};
 use tests::tracer::file;
 
@@ -31,6 +31,25 @@ pub fn kubeconfig(cluster: &Cluster) -> Result<()> {
     fs::write(file("closed.conf"), fs::read_to_string(file("token.conf"))?.replace(":6443", ":6444"))?;
     with("closed.conf", &["192.0.2.2:6444", "refused", "check --context"])?;
     refuses(cluster, "", &format!("{TRACE_WEB} --context prod"), &["no context \"prod\"", "[\"lab\"]"])
+}
+
+/// An old kind of certificate is shown to the server. Its key must still fit, and the server is still verified.
+pub fn version_1_certificate(cluster: &Cluster) -> Result<()> {
+    issue_version_1(cluster.lab)?;
+    for name in ["v1-files.conf", "v1-data.conf", "certificate.conf"] {
+        has(
+            &cluster.plugin(&format!("{TRACE_WEB} --max-pods 1 --dry-run --kubeconfig {name}"))?.success()?,
+            &["node-a"],
+        )?;
+    }
+    has(&cluster.plugin(&format!("{TRACE_WEB} --kubeconfig v1-data.conf"))?.success()?, &["Delivered"])?;
+    refuses(cluster, "KUBECONFIG=v1-unfit.conf", TRACE_WEB, &["cannot use the kubeconfig", "KeyMismatch"])?;
+    write_kubeconfig(
+        "v1-wary.conf",
+        "certificate-authority: admin.crt",
+        "client-certificate: v1.crt, client-key: v1.key",
+    )?;
+    refuses(cluster, "KUBECONFIG=v1-wary.conf", TRACE_WEB, &["invalid peer certificate"])
 }
 
 /// The static plugin loads no NSS module of the machine that it runs on.

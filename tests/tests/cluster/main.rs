@@ -38,6 +38,7 @@ fn main() -> ExitCode {
         flows: drop_on_the_far_node, lost_on_the_wire, least_permissions, a_thousand_nodes, no_service;
         flows: watch, full_screen, dry_run, stale_rule;
         bad_input: kubeconfig, foreign_resolver, arguments, permissions, pod_security, image, unfit_nodes, broken_stream;
+        bad_input: version_1_certificate;
         architectures: a_mixed_cluster;
         endings: interrupted, killed;
         flows: sick_node;

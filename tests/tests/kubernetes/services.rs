@@ -8,7 +8,7 @@ use tests::scenario::Expect::{self, *};
 use tests::scenario::judge;
 use tests::wait;
 
-use crate::control_plane::{ControlPlane, kubeconfig, start_proxy};
+use crate::control_plane::{ControlPlane, issue_version_1, kubeconfig, start_proxy};
 use crate::{SECRET, is_blind_to, refuses, trace};
 
 const NO_RULE: Expect = Cause("no-service-rule");
@@ -67,7 +67,8 @@ pub fn with_an_api_in_trouble() -> Result<()> {
 
     let (authority, token) = ("certificate-authority: ca.crt", &*format!("token: {SECRET}"));
     kubeconfig("insecure.conf", "insecure-skip-tls-verify: true", token)?;
-    for name in ["token.conf", "insecure.conf"] {
+    issue_version_1(lab)?;
+    for name in ["token.conf", "insecure.conf", "v1-files.conf", "v1-data.conf"] {
         patiently(|| trace(lab, &with(name), &[Says("agree with the API")]))?;
     }
     patiently(|| {
@@ -91,6 +92,7 @@ pub fn with_an_api_in_trouble() -> Result<()> {
         kubeconfig("bad.conf", authority, user)?;
         costs_only_endpoints("bad.conf", why)?;
     }
+    costs_only_endpoints("v1-unfit.conf", "KeyMismatch")?;
     costs_only_endpoints("missing.conf", "cannot read")?;
     plane.api.signal(Signal::STOP)?;
     costs_only_endpoints("token.conf", TOO_SLOW[0])?;

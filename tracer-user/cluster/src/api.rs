@@ -8,6 +8,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
+use crate::client_certificate;
+
 /// How long one request may take.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -34,6 +36,7 @@ impl Cluster {
         let namespace = access.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let server = config.cluster_url.authority().map(|url| url.as_str().rsplit('@').next().unwrap_or_default());
         let server = server.unwrap_or_default().to_owned();
+        client_certificate::prepare(&config.auth_info);
         let client = Client::try_from(config)
             .map_err(|error| anyhow!("cannot use the kubeconfig: {error}; check that `kubectl get nodes` works"))?;
         Ok(Self { client, namespace, server })

@@ -13,6 +13,7 @@
 
 mod api;
 mod architecture;
+mod client_certificate;
 mod collected;
 mod copy;
 mod departure;

@@ -6,7 +6,6 @@
 
 pub mod capture;
 pub mod client;
-mod cryptography;
 mod dns_message;
 pub mod inventory;
 pub mod kernel;

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use lasthop_model::target::Target;
 use lasthop_model::{Attempted, CertificateFault, ClientEnding, Reply};
+use lasthop_tls::provider;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -19,7 +20,6 @@ use rustls::{
 use super::ending::Ending;
 use super::http;
 use super::socket::{Socket, Stream};
-use crate::cryptography::provider;
 
 /// The authorities that this node trusts, or those that `SSL_CERT_FILE` or `SSL_CERT_DIR` names.
 static ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {

@@ -107,7 +107,8 @@ impl Resolver for ServerResolver {
 }
 
 fn tls(config: &Kubeconfig) -> Result<TlsConfig> {
-    let provider = Arc::new(crate::cryptography::provider());
+    let own = config.certificate.as_ref().and_then(|pem| CertificateDer::from_pem_slice(pem).ok());
+    let provider = Arc::new(own.as_ref().map_or_else(lasthop_tls::provider, lasthop_tls::provider_for_client));
     let client = config.certificate.as_ref().map(|pem| client_certificate(pem, config.key.as_deref(), &provider));
     let settings = TlsConfig::builder().client_cert(client.transpose()?).unversioned_rustls_crypto_provider(provider);
     if config.insecure {
