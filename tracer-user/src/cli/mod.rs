@@ -2,18 +2,16 @@
 
 pub mod as_test;
 pub mod check;
-mod debug_log;
 pub mod diff;
-pub mod doctor;
 pub mod duration;
 pub mod explain;
 pub mod export;
+#[cfg_attr(unix, path = "files/unix.rs")]
+#[cfg_attr(windows, path = "files/windows.rs")]
+mod files;
 mod flow_store;
 pub mod generate;
-mod in_pod;
-pub mod live;
 pub mod output;
-mod print_thread;
 pub mod recording_file;
 pub mod redact;
 pub mod replay;
@@ -21,24 +19,51 @@ pub mod request_flags;
 pub mod rotation;
 mod show;
 mod spool;
-mod stall;
-pub mod trace;
 pub mod tui;
+
+// These need a Linux kernel.
+#[cfg(target_os = "linux")]
+mod debug_log;
+#[cfg(target_os = "linux")]
+pub mod doctor;
+#[cfg(target_os = "linux")]
+mod in_pod;
+#[cfg(target_os = "linux")]
+pub mod live;
+#[cfg(target_os = "linux")]
+mod print_thread;
+#[cfg(target_os = "linux")]
+mod stall;
+#[cfg(target_os = "linux")]
+pub mod trace;
+#[cfg(target_os = "linux")]
 pub mod watch;
+
+#[cfg(any(test, not(target_os = "linux")))]
+mod linux_only;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
+#[cfg(not(target_os = "linux"))]
+use self::linux_only::{doctor, trace, watch};
+
 /// What `--version` prints.
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("LASTHOP_COMMIT"), ")");
 /// The exit status of a usage or environment error.
 pub const NO_VERDICT: u8 = 2;
 
+const START_WITH: &str = if cfg!(target_os = "linux") {
+    "Start with: sudo lasthop trace ADDRESS:PORT"
+} else {
+    "Start with: lasthop show FILE.hop"
+};
+
 /// Follows a connection through the kernel, and says where it ends and why
 #[derive(Debug, Parser)]
-#[command(name = "lasthop", version = VERSION, after_help = "Start with: sudo lasthop trace ADDRESS:PORT")]
+#[command(name = "lasthop", version = VERSION, after_help = START_WITH)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -56,6 +81,7 @@ enum Command {
     Doctor(doctor::Args),
     Explain(explain::Args),
     Generate(generate::Args),
+    #[cfg(target_os = "linux")]
     #[command(hide = true, subcommand)]
     InPod(in_pod::Job),
 }
@@ -73,6 +99,7 @@ impl Cli {
             Command::Doctor(args) => doctor::run(args),
             Command::Explain(args) => explain::run(args),
             Command::Generate(args) => generate::run(args, "lasthop", &Self::command()),
+            #[cfg(target_os = "linux")]
             Command::InPod(job) => in_pod::run(job),
         }
     }

@@ -1,18 +1,15 @@
 //! Recordings on disk: opening one, and creating one without losing what was there.
 
-use std::fs::{self, File, OpenOptions, Permissions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, IsTerminal, Read};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
 
+use super::files::{self, Identity, create, give_to_sudo_user};
 use super::rotation::{self, Rotation};
 use lasthop_model::recording::{Reader, Writer};
 use lasthop_model::{Header, Record};
-
-const OWNER_ONLY: u32 = 0o600;
 
 pub(super) fn is_dash(path: &Path) -> bool {
     path == Path::new("-")
@@ -47,11 +44,15 @@ pub(super) fn input(path: &Path) -> Result<Box<dyn Read + Send>> {
 
 /// Refuses to write over the file that is being read, under whatever name.
 pub fn refuse_same(input: &Path, output: &Path) -> Result<()> {
-    let identity = |path: &Path, stream: &str| {
-        let file = fs::metadata(if is_dash(path) { Path::new(stream) } else { path }).ok()?;
-        file.is_file().then(|| (file.dev(), file.ino()))
+    let identity = |path: &Path, stream: io::Result<File>| {
+        if is_dash(path) {
+            Identity::of(&stream.ok().filter(|stream| stream.metadata().is_ok_and(|found| found.is_file()))?)
+        } else {
+            Identity::at(Some(path).filter(|path| path.is_file())?)
+        }
     };
-    if identity(input, "/dev/stdin").is_some_and(|input| identity(output, "/dev/stdout") == Some(input)) {
+    let read = identity(input, files::duplicate(io::stdin()));
+    if read.is_some() && read == identity(output, files::duplicate(io::stdout())) {
         bail!("{} is both the input and the output; name another file to write", name(input));
     }
     Ok(())
@@ -68,10 +69,9 @@ pub struct Prepared {
 
 /// Checks that `path` can be written, and changes nothing. `-` is standard output; a FIFO waits for its reader.
 pub fn prepare(path: &Path) -> Result<Prepared> {
-    let stdout = io::stdout().as_fd().try_clone_to_owned().map(File::from);
-    let identity = |file: fs::Metadata| (file.dev(), file.ino());
-    let ours = stdout.as_ref().ok().and_then(|stdout| stdout.metadata().ok()).map(identity);
-    let same = ours.is_some() && fs::metadata(path).ok().map(identity) == ours && path != Path::new("/dev/null");
+    let stdout = files::duplicate(io::stdout());
+    let ours = stdout.as_ref().ok().and_then(Identity::of);
+    let same = ours.is_some() && Identity::at(path) == ours && path != Path::new("/dev/null");
     let is_stdout = is_dash(path) || same;
     let existing = match if is_stdout { stdout } else { OpenOptions::new().write(true).open(path) } {
         Ok(file) if file.is_terminal() => bail!("{} is a terminal; name a file, or redirect it", path.display()),
@@ -85,10 +85,6 @@ pub fn prepare(path: &Path) -> Result<Prepared> {
         Err(error) => return Err(unwritable(path, &error)),
     };
     Ok(Prepared { path: path.into(), existing, stdout: is_stdout, rotation: None })
-}
-
-fn create(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create(true).truncate(false).mode(OWNER_ONLY).open(path)
 }
 
 /// The cause and the remedy of a failed write.
@@ -128,11 +124,8 @@ impl Prepared {
     pub fn create(self) -> Result<File> {
         let claim = || {
             let file = self.existing.map_or_else(|| create(&self.path).inspect(give_to_sudo_user), Ok)?;
-            let found = file.metadata()?;
-            if found.is_file() {
-                // FAT and some network file systems have no modes, and refuse even the owner.
-                let owned = found.uid() == rustix::process::geteuid().as_raw();
-                file.set_permissions(Permissions::from_mode(OWNER_ONLY)).or_else(|e| owned.then_some(()).ok_or(e))?;
+            if file.metadata()?.is_file() {
+                files::keep_from_others(&file)?;
                 if !self.stdout {
                     file.set_len(0)?;
                 }
@@ -147,15 +140,6 @@ impl Prepared {
         let (path, rotation) = (self.path.clone(), self.rotation);
         let writer = Writer::new(self.create()?, header).map_err(|error| unwritable(&path, &error))?;
         Ok(Recorder { path, rotation, writer: Ok(writer) })
-    }
-}
-
-/// After `sudo lasthop trace -w FILE`, `lasthop show FILE` must need no root.
-fn give_to_sudo_user(file: &File) {
-    let id = |name| std::env::var(name).ok()?.parse().ok();
-    if rustix::process::geteuid().is_root() && id("SUDO_UID").is_some() {
-        // If this fails the file stays root's, and opening it names the remedy.
-        let _ = fchown(file, id("SUDO_UID"), id("SUDO_GID"));
     }
 }
 
@@ -215,8 +199,10 @@ impl Recorder {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests {
+    use std::os::unix::fs::MetadataExt;
+
     use super::*;
 
     fn sample() -> (Header, Vec<Record>) {

@@ -1,14 +1,12 @@
 //! `lasthop redact`
 
-use std::fs::File;
-use std::io::Read;
 use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use lasthop_analysis::report::{Analysis, Flow, Place};
 use lasthop_model::redact::{Redactor, Secret};
 use lasthop_model::{Header, Record};
@@ -71,8 +69,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn random_secret() -> Result<Secret> {
     let mut seed = [0; 32];
-    let read = File::open("/dev/urandom").and_then(|mut random| random.read_exact(&mut seed));
-    read.context("cannot read /dev/urandom; give --key SECRET")?;
+    getrandom::fill(&mut seed).map_err(|error| anyhow!("cannot get random bytes: {error}; give --key SECRET"))?;
     Ok(Secret::new(&seed))
 }
 

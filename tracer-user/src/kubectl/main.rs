@@ -7,6 +7,8 @@ mod args;
 mod present;
 mod progress;
 mod resolver;
+#[cfg_attr(unix, path = "signals/unix.rs")]
+#[cfg_attr(windows, path = "signals/windows.rs")]
 mod signals;
 mod trace;
 mod watch;

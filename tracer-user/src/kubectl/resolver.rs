@@ -4,7 +4,7 @@
 /// NSS modules, such as mdns, which are built for another C library and can crash it. Call this before any thread is
 /// started.
 pub fn use_only_files_and_dns() {
-    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
     #[allow(unsafe_code)]
     {
         use std::ffi::{c_char, c_int};

@@ -1,13 +1,17 @@
 //! `--tui`: feeds the full-screen view from recordings or from a live session, and prints the verdict on leaving.
 
+#[cfg(target_os = "linux")]
 mod live;
 mod recorded;
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only a live session uses all of it"))]
 mod recording_buffer;
 mod tally;
 
 use anyhow::{Result, bail};
 
+#[cfg(target_os = "linux")]
 pub use self::live::run as live;
+#[cfg(target_os = "linux")]
 pub(super) use self::live::run_with as live_with;
 use super::output::Format;
 use super::replay::Files;

@@ -16,6 +16,9 @@ mod panels;
 mod reading;
 mod search;
 mod selection;
+#[cfg_attr(unix, path = "system/unix.rs")]
+#[cfg_attr(windows, path = "system/windows.rs")]
+mod system;
 mod terminal;
 mod text;
 mod tree;

@@ -15,12 +15,11 @@ use crossterm::terminal::{EnterAlternateScreen, LeaveAlternateScreen, disable_ra
 use crossterm::{cursor, execute};
 use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-use signal_hook::iterator::Signals;
 
 use super::app::{App, Request};
 use super::feed::{Feed, Inbox, Message};
 use super::look::Look;
+use super::system::{KEYBOARD, leave_on_signals};
 
 /// An update is drawn this much later, together with those that came meanwhile. A key is answered at once.
 const UPDATE_DELAY: Duration = Duration::from_millis(100);
@@ -42,7 +41,7 @@ pub fn check_terminal() -> Result<()> {
     const REMEDY: &str = "run it in one (ssh -t, kubectl exec -it), or leave out --tui";
     ensure!(io::stdout().is_terminal(), "--tui needs a terminal, and standard output is not one; {REMEDY}");
     ensure!(
-        io::stdin().is_terminal() || File::open("/dev/tty").is_ok(),
+        io::stdin().is_terminal() || File::open(KEYBOARD).is_ok(),
         "--tui needs a terminal to read keys from; {REMEDY}"
     );
     ensure!(
@@ -96,12 +95,6 @@ pub fn run(mut app: App, inbox: Inbox, host: &mut dyn Host) -> Result<()> {
         }
         due = None;
     }
-}
-
-fn leave_on_signals(feed: Feed) -> io::Result<()> {
-    let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
-    thread::spawn(move || signals.forever().for_each(|_| feed.leave()));
-    Ok(())
 }
 
 fn read_input(feed: Feed) {
