@@ -13,7 +13,7 @@ use crate::lacking::Lacking;
 use crate::suites::{Suites, cores};
 use crate::tally::Tally;
 use crate::toolchain::Rustc;
-use crate::{cluster, ebpf, kubernetes, packages, programs, proxies, root};
+use crate::{cluster, ebpf, kubernetes, packages, portable, programs, proxies, root};
 
 /// Of the tests that also run natively, a guest repeats those whose names begin so.
 const WITH_KPROBES: &str = "scenario:: watch::node_port_from_outside busy_node::read_only_adds_no_table busy_node::kill_leaves_nothing \
@@ -72,6 +72,7 @@ fn lint(tally: &mut Tally) {
         cargo().args(["clippy", "--all-targets"]).args(EVERY_HOST_PACKAGE).args(["--", "-D", "warnings"]).run()
     });
     tally.check("clippy on the probes", ebpf::clippy);
+    tally.check("the type check for macOS and Windows", portable::check);
     match (ebpf::committed_compiler(), Rustc::find()) {
         (Ok(release), Ok(rustc)) if release != rustc.release => {
             tally.skip("the committed probes", &format!("only Rust {release} builds the same bytes"));

@@ -17,6 +17,7 @@ mod kernels_page;
 mod kubernetes;
 mod lacking;
 mod packages;
+mod portable;
 mod programs;
 mod proxies;
 mod root;
@@ -91,6 +92,8 @@ enum Task {
     },
     /// Test the packages and kubectl lasthop on two real Kubernetes nodes (needs root and micromamba)
     Cluster(cluster::Args),
+    /// Type-check both programs for macOS and Windows
+    Portable,
     /// Make the table in docs/kernels.md anew, on every kernel (needs root)
     Kernels,
     /// Measure time and memory, and print the table of docs/performance.md (needs root)
@@ -147,6 +150,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Proxies { filter } => proxies::alone(filter.as_deref()),
         Task::Programs { filter } => programs::alone(filter.as_deref()),
         Task::Cluster(args) => cluster::alone(args),
+        Task::Portable => portable::check().map(|()| true),
         Task::Kernels => kernels_page::renew(),
         Task::Bench(args) => bench::run(args),
         Task::Traffic(args) => traffic::run(args),

@@ -1,4 +1,4 @@
-//! What stable Rust lacks for compiling to eBPF: the source of `core`, and a linker.
+//! What stable Rust lacks for other targets: their standard library or its source, and a linker for eBPF.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -55,6 +55,13 @@ impl Rustc {
             .run()
             .context("neither rustup nor micromamba could install rust-src; try `rustup component add rust-src`")?;
         Ok(from_conda)
+    }
+
+    /// Whether the standard library is there for each of these targets, after rustup was asked for any that is not.
+    pub fn add_targets(&self, targets: &[&str]) -> bool {
+        let installed =
+            || targets.iter().all(|target| self.sysroot.join("lib/rustlib").join(target).join("lib").exists());
+        installed() || Command::new("rustup").args(["target", "add"]).args(targets).run().is_ok() && installed()
     }
 
     /// bpf-linker, built on the LLVM that rustc itself uses: no other is sure to read its bitcode.
