@@ -13,9 +13,8 @@ use crate::host::Run;
 use crate::kernel::{Kernel, Series};
 use crate::{cluster, packages, proxies, root};
 
-/// One processor, whose clock counts instructions. Its kernel keeps the mitigations that a real node pays for.
-const COUNTING: [&str; 8] =
-    ["-icount", "shift=0,sleep=off", "-smp", "1", "-cpu", "max", "-append", "console=ttyS0 quiet panic=-1"];
+/// The benchmark that runs in a guest.
+const GUEST_ROWS: &str = "instructions";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,6 +29,9 @@ pub struct Args {
     /// Measure this binary, and make no release build but of the packages that `kubectl` runs [default: $LASTHOP]
     #[arg(long, value_name = "PATH")]
     lasthop: Option<PathBuf>,
+    /// Measure only the guest's rows, in an arm64 guest
+    #[arg(long, conflicts_with_all = ["filter", "skip", "peer"])]
+    arm64: bool,
 }
 
 fn peer(text: &str) -> Result<String> {
@@ -43,9 +45,12 @@ fn program(path: &Path) -> Result<PathBuf> {
 }
 
 /// Returns whether every benchmark ran. A missed target shows in its row.
-pub fn run(Args { filter, skip, peer: peers, lasthop }: Args) -> Result<bool> {
+pub fn run(Args { filter, skip, peer: peers, lasthop, arm64 }: Args) -> Result<bool> {
     let given = lasthop.or(env::var_os("LASTHOP").map(Into::into)).map(|path| program(&path)).transpose()?;
     packages::install(&[packages::LAB, &["tcpdump"]].concat())?;
+    if arm64 {
+        return on_arm64(given).map(|()| true);
+    }
     let release = if given.is_none() { &["--release", "--bin", "lasthop"][..] } else { &[] };
     let artifacts = Artifacts::build(&[release, &["--bin", "bench"]].concat())?;
     let lasthop = given.as_deref().map_or_else(|| artifacts.program("lasthop"), Ok)?;
@@ -65,7 +70,7 @@ pub fn run(Args { filter, skip, peer: peers, lasthop }: Args) -> Result<bool> {
     for (name, place) in chosen {
         let arguments: Vec<&str> = [name].into_iter().chain(peers.iter().map(String::as_str)).collect();
         let ran = match place {
-            "guest" => in_guest(&guest::command(&variables, bench, &arguments)),
+            "guest" => in_guest(Series::V6_12, &guest::command(&variables, bench, &arguments)),
             _ if name == "kubectl" => {
                 cluster::isolated(lasthop, Profile::Release, bench).and_then(|mut run| run.args(arguments).run())
             }
@@ -84,9 +89,18 @@ pub fn run(Args { filter, skip, peer: peers, lasthop }: Args) -> Result<bool> {
     Ok(all_ran)
 }
 
-fn in_guest(command: &[std::ffi::OsString]) -> Result<()> {
-    let mut guest = Guest::new(&Kernel::fetch(Series::V6_12)?, None, None, command)?;
+fn on_arm64(given: Option<PathBuf>) -> Result<()> {
+    let release = if given.is_none() { &["--release", "--bin", "lasthop"][..] } else { &[] };
+    let artifacts = Artifacts::build_for(Series::Arm6_12.arch(), &[release, &["--bin", "bench"]].concat())?;
+    let lasthop = given.as_deref().map_or_else(|| artifacts.program("lasthop"), Ok)?;
+    let variables = [("LASTHOP", lasthop.as_os_str())];
+    in_guest(Series::Arm6_12, &guest::command(&variables, artifacts.program("bench")?, &[GUEST_ROWS]))
+}
+
+fn in_guest(series: Series, command: &[std::ffi::OsString]) -> Result<()> {
+    let mut guest = Guest::new(&Kernel::fetch(series)?, None, None, command)?;
+    guest.count_instructions(series.arch());
     // A serial port ends its lines as a terminal does.
-    print!("{}", guest.qemu.args(COUNTING).read()?.replace('\r', ""));
+    print!("{}", guest.qemu.read()?.replace('\r', ""));
     guest.result()
 }

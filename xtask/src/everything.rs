@@ -13,7 +13,7 @@ use crate::lacking::Lacking;
 use crate::suites::{Suites, cores};
 use crate::tally::Tally;
 use crate::toolchain::Rustc;
-use crate::{cluster, ebpf, kubernetes, packages, portable, programs, proxies, root};
+use crate::{cluster, ebpf, kubernetes, packages, portable, programs, proxies, root, tasks};
 
 /// Of the tests that also run natively, a guest repeats those whose names begin so.
 const WITH_KPROBES: &str = "scenario:: watch::node_port_from_outside busy_node::read_only_adds_no_table busy_node::kill_leaves_nothing \
@@ -23,6 +23,9 @@ const SHARES: usize = 4;
 /// What the other kernels run. Without module BTF, a policy is read in a way of its own.
 const ELSEWHERE: [(Series, &str); 3] =
     [(Series::V5_10, "kernels::,scenario::forward-policy"), (Series::V6_1, "kernels::"), (Series::V7_3, "kernels::")];
+/// The main scenarios, for an arm64 guest: they pass each probe that differs there.
+const ON_ARM64: (Series, &str) =
+    (Series::Arm6_12, "kernels::,scenario::stale-hostport,scenario::udp-unconnected,scenario::answer-503");
 const ROUTED: &str = "routed::";
 const EVERY_HOST_PACKAGE: [&str; 3] = ["--workspace", "--exclude", "tracer-ebpf"];
 
@@ -45,8 +48,9 @@ pub fn test(require_all: bool) -> Result<bool> {
         });
         Artifacts::build(&["--bins", "--tests"])
     });
+    let for_arm64 = tasks::build(Some(ON_ARM64.0), &tasks::E2E);
     match artifacts {
-        Ok(artifacts) => side_by_side(&mut tally, jobs(&Suites { artifacts: &artifacts, fixtures: None })),
+        Ok(artifacts) => side_by_side(&mut tally, jobs(&Suites { artifacts: &artifacts, fixtures: None }, for_arm64)),
         Err(error) => tally.check("building the root tests", || Err(error)),
     }
     if require_all {
@@ -57,7 +61,7 @@ pub fn test(require_all: bool) -> Result<bool> {
 
 /// What fails here is tried again by the suite that needs it, and reported there.
 fn fetch() {
-    let kernels = ELSEWHERE.map(|(series, _)| series).into_iter().chain([Series::V6_12]);
+    let kernels = ELSEWHERE.map(|(series, _)| series).into_iter().chain([Series::V6_12, ON_ARM64.0]);
     kernels.for_each(|series| drop(Kernel::fetch(series)));
     ["openvswitch-switch", "containerd", "runc", "nginx", "haproxy"]
         .into_iter()
@@ -81,7 +85,7 @@ fn lint(tally: &mut Tally) {
     }
 }
 
-fn jobs<'a>(suites: &'a Suites<'a>) -> Vec<Job<'a>> {
+fn jobs<'a>(suites: &'a Suites<'a>, for_arm64: Result<Artifacts>) -> Vec<Job<'a>> {
     let cluster = cluster::test(suites.artifacts);
     let mut jobs: Vec<Job<'a>> = vec![Box::new(|tally| on_this_kernel(tally, suites, cluster))];
     jobs.push(Box::new(|tally| tally.suite("two guests on a cable", |tally| suites.cable(tally, Series::V6_12))));
@@ -91,6 +95,11 @@ fn jobs<'a>(suites: &'a Suites<'a>) -> Vec<Job<'a>> {
         jobs.push(Box::new(move |tally| tally.suite(&name, run)));
     }
     jobs.push(Box::new(|tally| kubernetes::in_guest(tally, suites.artifacts)));
+    jobs.push(Box::new(|tally| {
+        tally.suite("the main scenarios on arm64", |tally| {
+            Suites { artifacts: &for_arm64?, fixtures: None }.guests(tally, ON_ARM64.0, 1, &[ON_ARM64.1])
+        });
+    }));
     for (series, filter) in ELSEWHERE {
         let name = format!("a few traces on Linux {}", series.version());
         jobs.push(Box::new(move |tally| tally.suite(&name, |tally| suites.guests(tally, series, 1, &[filter]))));

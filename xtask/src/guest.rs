@@ -93,6 +93,13 @@ impl Guest {
         Ok(Self { exchange, _dead_end: dead_end, qemu })
     }
 
+    /// Gives it one processor, whose clock counts instructions. Its kernel keeps the mitigations that a real node pays for.
+    pub fn count_instructions(&mut self, arch: Arch) {
+        let settings = format!("console={} quiet panic=-1", Board::of(arch).console);
+        self.qemu.args(["-icount", "shift=0,sleep=off", "-smp", "1", "-append", &settings]);
+        self.qemu.args((arch == Arch::X86_64).then_some(["-cpu", "max"]).into_iter().flatten());
+    }
+
     /// After QEMU has ended: whether the command succeeded.
     pub fn result(&self) -> Result<()> {
         let read = |name| fs::read_to_string(self.exchange.path().join(name));

@@ -12,8 +12,9 @@ use crate::archive::Archive;
 use crate::host::{self, Run};
 use crate::packages;
 
-/// What every Debian system has, as far as the lab's commands use it.
-const BASE: &[&str] = &["base-passwd", "coreutils", "dash", "grep", "kmod", "mount", "netbase", "procps", "sed"];
+/// What every Debian system has, as far as the lab's commands use it, and the benchmarks' tcpdump.
+const BASE: &[&str] =
+    &["base-passwd", "coreutils", "dash", "grep", "kmod", "mount", "netbase", "procps", "sed", "tcpdump"];
 
 /// The folder whose `usr` and `etc` the guest takes in place of this machine's.
 pub fn arm64() -> Result<PathBuf> {

@@ -51,7 +51,7 @@ mod words {
     pub const TO_WEB: Client = Target("client", "10.43.0.80:80");
 }
 
-/// Of scenarios that differ only in what user space reads, CI's guests repeat every `nth`.
+/// Of scenarios that pass the same probes, and differ in what user space makes of that, CI's guests repeat every `nth`.
 fn sampled(scenarios: Vec<Scenario>, nth: usize) -> Vec<Scenario> {
     let mark = |(index, mut scenario): (usize, Scenario)| {
         scenario.repeated_in_ci_guest = index % nth == 0;
@@ -65,7 +65,7 @@ pub fn all() -> Vec<Scenario> {
         services::all(),
         sampled(service_rules::all(), 6),
         sampled(proxy_versions::all(), 10),
-        kubernetes::all(),
+        sampled(kubernetes::all(), 2),
         firewall::all(),
         sampled(policies::all(), 4),
         sampled(cilium::all(), usize::MAX),
@@ -74,12 +74,12 @@ pub fn all() -> Vec<Scenario> {
         ipvs::all(),
         ipvs_drops::all(),
         sampled(settings::all(), usize::MAX),
-        sockets::all(),
-        endings::all(),
+        sampled(sockets::all(), 2),
+        sampled(endings::all(), 2),
         sampled(answers::all(), 2),
         sampled(lookups::all(), 2),
         onward::all(),
-        routing::all(),
+        sampled(routing::all(), 2),
         sampled(neighbours::all(), 3),
         tunnels::all(),
         devices::all(),
@@ -90,8 +90,8 @@ pub fn all() -> Vec<Scenario> {
         vpn::all(),
         ipsec::all(),
         ovs::all(),
-        unlisted::all(),
-        reported::all(),
+        sampled(unlisted::all(), 2),
+        sampled(reported::all(), 2),
     ]
     .concat()
 }

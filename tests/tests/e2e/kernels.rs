@@ -2,7 +2,7 @@
 
 use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tests::lab::{Lab, Proxy, in_guest};
 use tests::scenario::hops;
@@ -14,7 +14,10 @@ const TRACE: &str = "trace 10.43.0.80:80 --from client";
 
 pub fn all() -> Vec<Test> {
     let doctor = group!("doctor": doctor_names_the_engines_in_use).map(Test::native_only);
-    group!("kernels": the_page_says_what_is_seen).into_iter().chain(doctor).collect()
+    group!("kernels": the_page_says_what_is_seen, plain_loads_are_used_where_there_are_any)
+        .into_iter()
+        .chain(doctor)
+        .collect()
 }
 
 /// Makes this kernel's row of `docs/kernels.md`, from one flow that meets legacy rules and one through IPVS.
@@ -55,6 +58,16 @@ fn the_page_says_what_is_seen() -> Result<()> {
             assert!(!in_guest() || include_str!("../../../docs/kernels.md").contains(&row), "not on the page: {row}")
         }
     }
+    Ok(())
+}
+
+/// The probes fall back on a helper without a word, and then cost ten times as much.
+fn plain_loads_are_used_where_there_are_any() -> Result<()> {
+    let btf = fs::read("/sys/kernel/btf/vmlinux")?;
+    let has_them = crate::unfit_kernel::place(&btf, "bpf_rdonly_cast").is_ok();
+    let end = Lab::empty("lab", Default::default())?.lasthop("watch port 9 --duration 1ms --verbose")?;
+    let way = if has_them { "read by plain loads" } else { "read through a helper" };
+    ensure!(end.stderr.contains(&format!("attached the probes, which {way}")), "{end:#?}");
     Ok(())
 }
 

@@ -53,7 +53,7 @@ fn cross_compile(program: &str, profile: Profile, to: &Path) -> Result<()> {
     cargo.args(["--locked", "--package=tracer-user", "--bin", program]);
     cargo.args((profile == Profile::Release).then_some("--release")).run()?;
     let built = arch::arm64_programs(if profile == Profile::Release { "release" } else { "debug" }).join(program);
-    fs::copy(&built, to).map(drop).with_context(|| format!("cannot copy {}", built.display()))
+    Command::new("aarch64-linux-gnu-strip").arg(built).arg("-o").arg(to).run()
 }
 
 /// Only the last step is told to link statically, so everything before it is shared with an ordinary build.
@@ -69,7 +69,9 @@ fn link_statically(program: &str, profile: Profile, to: &Path) -> Result<()> {
     let mut cargo = host::cargo();
     cargo.args(["rustc", "--locked", "--package=tracer-user", "--bin", program]);
     cargo.args((profile == Profile::Release).then_some("--release"));
-    let linked = cargo.args(["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]).run();
+    cargo.args(["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]);
+    // Folding equal functions and packing the relocations, which glibc reads from 2.36 on, save 0.7 MB.
+    let linked = cargo.arg("-Clink-arg=-Wl,--icf=all,-z,pack-relative-relocs").run();
     let copied = linked.and_then(|()| fs::copy(&built, to).with_context(|| format!("cannot copy {}", built.display())));
     if set_aside {
         fs::rename(ordinary, built)?;

@@ -101,7 +101,8 @@ impl Capture {
             Some(_) => EventQueue::with_thread(ring, options.ring_bytes)?,
             None => EventQueue::direct(ring)?,
         };
-        log::debug!("attached the probes");
+        let way = if annotator.layout.cast.is_some() { "by plain loads" } else { "through a helper" };
+        log::debug!("attached the probes, which read {way}");
         let histories = Histories::default();
         Ok(Self {
             attached,
