@@ -112,8 +112,8 @@ questions! {
     VirtualServerAt { namespace: NetnsId, protocol: Protocol, endpoint: Endpoint } -> Option<VirtualServer>;
     /// For how many seconds an IPVS virtual server keeps a client on one real server. None if it does not.
     PersistenceAt { namespace: NetnsId, protocol: Protocol, endpoint: Endpoint } -> Option<u32>;
-    /// IPVS's entry for a connection to a virtual server. With the client's port 0, its persistence template.
-    IpvsEntryFor { namespace: NetnsId, protocol: Protocol, client: Endpoint, server: Endpoint } -> Option<IpvsEntry>;
+    /// IPVS's entry for a connection to a virtual server. With the sender's port 0, its persistence template.
+    IpvsEntryFor { namespace: NetnsId, protocol: Protocol, sender: Endpoint, server: Endpoint } -> Option<IpvsEntry>;
     /// After how many idle seconds IPVS forgets an established TCP connection.
     IpvsTcpTimeoutIn { namespace: NetnsId } -> u32;
     /// A value under `/proc/sys`, by a path such as `net/ipv4/conf/eth0/rp_filter`.

@@ -54,8 +54,12 @@ impl<'c, 'a> Arrival<'c, 'a> {
 
     fn entry(&self, client: Endpoint) -> Option<Option<&'a IpvsEntry>> {
         self.ip.ports()?;
-        let query =
-            IpvsEntryFor { namespace: self.namespace, protocol: self.ip.protocol, client, server: self.ip.to() };
+        let query = IpvsEntryFor {
+            namespace: self.namespace,
+            protocol: self.ip.protocol,
+            sender: client,
+            server: self.ip.to(),
+        };
         self.case.facts.ask(query).map(Option::as_ref)
     }
 

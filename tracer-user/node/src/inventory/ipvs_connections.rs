@@ -38,7 +38,7 @@ fn parse(line: &str, query: &IpvsEntryFor) -> Option<IpvsEntry> {
     let protocol = words.next()?;
     let mut next_end = || endpoint(words.next()?, words.next()?);
     let (client, server, backend) = (next_end()?, next_end()?, next_end()?);
-    if (client, server) != (query.client, query.server) || !protocol.eq_ignore_ascii_case(query.protocol.name()?) {
+    if (client, server) != (query.sender, query.server) || !protocol.eq_ignore_ascii_case(query.protocol.name()?) {
         return None;
     }
     Some(IpvsEntry { backend, state: words.next()?.to_owned() })
@@ -67,7 +67,7 @@ mod tests {
 
     fn find(table: &str, client: &str, server: &str) -> io::Result<Option<String>> {
         let (client, server) = (client.parse().unwrap(), server.parse().unwrap());
-        let query = IpvsEntryFor { namespace: NetnsId(1), protocol: Protocol::TCP, client, server };
+        let query = IpvsEntryFor { namespace: NetnsId(1), protocol: Protocol::TCP, sender: client, server };
         Ok(search(table.as_bytes(), &query, Duration::ZERO)?.map(|entry| format!("{} {}", entry.backend, entry.state)))
     }
 
