@@ -39,8 +39,10 @@ pub fn arm64() -> Result<PathBuf> {
     }
     let unpack = r#"for deb; do dpkg-deb --fsys-tarfile "$deb" | tar --extract --keep-directory-symlink || exit; done"#;
     Command::new("sh").args(["-c", unpack, "sh"]).args(archive.files()?).current_dir(&root).run()?;
-    for name in ["passwd", "group"] {
-        fs::copy(root.join(format!("usr/share/base-passwd/{name}.master")), root.join("etc").join(name))?;
+    // tcpdump's package would add its user as it was installed.
+    for (name, more) in [("passwd", "tcpdump:*:999:65534::/:/bin/false\n"), ("group", "")] {
+        let standard = fs::read_to_string(root.join(format!("usr/share/base-passwd/{name}.master")))?;
+        fs::write(root.join("etc").join(name), standard + more)?;
     }
     // The lab mounts its own over these.
     ["hosts", "nsswitch.conf", "resolv.conf"].iter().try_for_each(|name| fs::write(root.join("etc").join(name), ""))?;

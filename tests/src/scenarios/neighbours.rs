@@ -128,6 +128,7 @@ pub fn all() -> Vec<Scenario> {
             .stage([Run("fabric", "bridge vlan add dev to-node-a vid 100")])
             .expect(UNRESOLVED)
             .expect([Says("the ARP request is on VLAN 100, and the bridge port to-node-b in fabric has only VLAN 1")])
+            .first_line("198.51.100.2 does not answer ARP on tagged")
             .repair([Run("fabric", "bridge vlan add dev to-node-b vid 100")]),
         Scenario::new(
             "bond-filters-arp",

@@ -90,7 +90,9 @@ impl<'a> Resolution<'a> {
         // A bystander may drop its own copy for reasons of its own, so a drop counts only on the way to the holder, or
         // if no copy went on.
         let mut lost = self.requests.iter().filter(|one| was_lost(one));
-        let none_went_on = self.complete && self.requests.iter().all(was_lost) && self.requests.len() == 1;
+        // Nor is it the loss if a bridge has no use for its own copy, having passed the request to no port.
+        let is_the_loss = |only: &Trail<'_>| was_lost(only) && !only.dropped_at(DropSite::Bridge);
+        let none_went_on = self.complete && matches!(&self.requests[..], [only] if is_the_loss(only));
         if let Some(frame) = lost.rfind(|one| none_went_on || holders().any(|holder| was_bound_for(case, one, holder)))
         {
             return Some(End::Dropped { frame, answer: false });

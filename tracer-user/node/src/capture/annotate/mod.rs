@@ -5,6 +5,7 @@ mod direction;
 mod followed;
 mod fragments;
 mod last_headers;
+mod neighbours;
 mod requests;
 mod stages;
 mod visits;
@@ -22,7 +23,7 @@ use self::visits::Visits;
 use super::activity::Activity;
 use super::boundary::Boundary;
 use super::event::{self, Event};
-use super::neighbour_frames::{self, Message, RecentFrames};
+use super::neighbour_frames::{self, RecentFrames};
 use super::payload::Conversation;
 use super::rule_hops::RuleHops;
 use super::walk::Walker;
@@ -181,25 +182,6 @@ impl Annotator {
             Event::Server(server) => self.server(server),
             Event::Recalled(_) => None,
         };
-    }
-
-    /// Annotates an ARP or NDP frame as it would a packet, and keeps its sightings out of the records.
-    fn neighbour_frame(&mut self, inventory: &mut Inventory, event: &raw::Sighting, whole: &Event) {
-        let Some(message) = event.bytes.get(..event.captured.into()).and_then(Message::read) else { return };
-        let frames = self.connections.entry(raw::LOOKUPS).or_insert_with(|| Connection::new(neighbour_frames::FLOW));
-        frames.open = Some(neighbour_frames::FLOW);
-        // This flow never ends, and a frame may be freed unseen.
-        if frames.packets.len() > neighbour_frames::MOST {
-            frames.packets.clear();
-        }
-        let others = std::mem::take(&mut self.records);
-        self.sighting(inventory, event, whole);
-        for record in std::mem::replace(&mut self.records, others) {
-            match record {
-                Record::Sighting(sighting) => self.neighbour_frames.add(message, sighting),
-                note => self.records.push(note),
-            }
-        }
     }
 
     fn call(&mut self, call: &raw::Call) -> Option<()> {
