@@ -25,6 +25,10 @@ fn vni(headers: &Headers, kind: TunnelKind) -> Option<u32> {
 
 /// The fields from `ip.src` to `_ws.malformed`, each with a value for every layer that has it.
 fn expected(headers: &Headers) -> Vec<String> {
+    // A recording has no header for what lies between two tunnels, so such a frame is cut after its outer one.
+    if headers.is_doubly_tunnelled() {
+        return expected(&Headers { inner: None, quoted: None, ..*headers });
+    }
     let layers: Vec<Ip> =
         [Some(headers.ip), headers.inner.map(|inner| inner.ip), headers.quoted].into_iter().flatten().collect();
     let each = |field: &dyn Fn(&Ip) -> Option<String>| layers.iter().filter_map(field).collect::<Vec<_>>().join(",");

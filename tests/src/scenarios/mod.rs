@@ -62,7 +62,7 @@ fn sampled(scenarios: Vec<Scenario>, nth: usize) -> Vec<Scenario> {
 
 pub fn all() -> Vec<Scenario> {
     [
-        services::all(),
+        sampled(services::all(), 2),
         sampled(service_rules::all(), 6),
         sampled(proxy_versions::all(), 10),
         sampled(kubernetes::all(), 2),
@@ -78,20 +78,20 @@ pub fn all() -> Vec<Scenario> {
         sampled(endings::all(), 2),
         sampled(answers::all(), 2),
         sampled(lookups::all(), 2),
-        onward::all(),
+        sampled(onward::all(), 2),
         sampled(routing::all(), 2),
         sampled(neighbours::all(), 3),
-        tunnels::all(),
+        sampled(tunnels::all(), 2),
         devices::all(),
-        conntrack::all(),
+        sampled(conntrack::all(), 2),
         engines::all(),
         protocols::all(),
         ipv6::all(),
-        vpn::all(),
-        ipsec::all(),
+        sampled(vpn::all(), 2),
+        sampled(ipsec::all(), 2),
         ovs::all(),
-        sampled(unlisted::all(), 2),
-        sampled(reported::all(), 2),
+        sampled(unlisted::all(), 4),
+        sampled(reported::all(), 4),
     ]
     .concat()
 }

@@ -81,7 +81,7 @@ pub fn all() -> Vec<Scenario> {
             Serve("fabric", "0.0.0.0:80"),
             Run("node-a", "iptables-nft -t nat -A POSTROUTING -o eth0 -j MASQUERADE"),
         ])
-        .stage([Run("node-a", "iptables-nft -t raw -A PREROUTING -i cni0 -j CT --notrack")])
+        .stage([Run("node-a", "iptables-nft -t raw -A PREROUTING -s 10.42.1.10 -j CT --notrack")])
         .expect([Outcome("dropped"), Says("the SYN is not tracked, by raw PREROUTING #1, so it gets no NAT")])
         .repair([Run("node-a", "iptables-nft -t raw -F")]),
         Scenario::new(

@@ -65,7 +65,7 @@ fn the_page_says_what_is_seen() -> Result<()> {
 fn plain_loads_are_used_where_there_are_any() -> Result<()> {
     let btf = fs::read("/sys/kernel/btf/vmlinux")?;
     let has_them = crate::unfit_kernel::place(&btf, "bpf_rdonly_cast").is_ok();
-    let end = Lab::empty("lab", Default::default())?.lasthop("watch port 9 --duration 1ms --verbose")?;
+    let end = Lab::new()?.lasthop("watch port 9 --duration 1ms --verbose")?;
     let way = if has_them { "read by plain loads" } else { "read through a helper" };
     ensure!(end.stderr.contains(&format!("attached the probes, which {way}")), "{end:#?}");
     Ok(())
