@@ -153,7 +153,7 @@ fn programs() -> Vec<Scenario> {
         )
         .guest_only()
         .stage([Do(|lab| lab.filtered_unit("shop.service", "sd_fw_ingress")), Daemon("web", IN_THE_UNIT, 9000)])
-        .expect([Outcome("dropped"), WithDropReasons(&Owner("systemd observed unit shop.service"))])
+        .expect([Outcome("dropped"), WithDropReasons(&Owner("systemd inferred unit shop.service"))])
         .expect([WithDropReasons(&Next("systemctl show -p IPAddressAllow,IPAddressDeny shop.service"))])
         .instead(TO_THE_POD),
     ]

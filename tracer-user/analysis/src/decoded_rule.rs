@@ -37,6 +37,8 @@ pub struct DecodedRule<'a> {
     pub tested_sides: Vec<Side>,
     /// It looks up the way back to the packet's source.
     pub tests_reverse_path: bool,
+    /// It is an iptables rule for only the packets that are not of an established connection.
+    pub spares_established: bool,
     /// The device in iptables' `! -i DEVICE`.
     pub exempt_input: Option<String>,
     /// It is an iptables rule for only the packets that conntrack finds INVALID.
@@ -55,6 +57,7 @@ impl<'a> DecodedRule<'a> {
             tests_address: None,
             tested_sides: Vec::new(),
             tests_reverse_path: false,
+            spares_established: false,
             exempt_input: None,
             requires_invalid: false,
             adds_to: None,
@@ -92,7 +95,11 @@ impl<'a> DecodedRule<'a> {
         while let Some(word) = words.next() {
             match word {
                 "-i" if previous == "!" => self.exempt_input = words.next().map(str::to_owned),
-                "--ctstate" => self.requires_invalid = words.next() == Some("INVALID") && previous != "!",
+                "--ctstate" => {
+                    let (states, negated) = (words.next().unwrap_or_default(), previous == "!");
+                    self.requires_invalid = states == "INVALID" && !negated;
+                    self.spares_established = negated && states.split(',').any(|state| state == "ESTABLISHED");
+                }
                 "--name" if previous == "--set" => self.adds_to = words.next().map(str::to_owned),
                 // iptables escapes an apostrophe between double quotes, where a shell would not.
                 "--comment" => self.comments.extend(words.next().map(|comment| comment.replace("\\'", "'"))),
@@ -148,6 +155,11 @@ impl<'a> DecodedRule<'a> {
             }
         }
     }
+}
+
+/// The priority of a policy routing rule, as `ip rule` prints it.
+pub fn routing_rule_priority(rule: &str) -> Option<u32> {
+    rule.split_once(':')?.0.parse().ok()
 }
 
 /// Whether a policy routing rule, as `ip rule` prints it, selects packets by their mark.

@@ -19,7 +19,7 @@ pub struct Claim {
     /// What to do if the rule is to blame for a loss. None for a rule that is only the program's plumbing.
     pub fix: Option<Fix>,
     /// A chain's policy bears no sign of who set it: this program is known to, and its rules are in the chain. Nor does
-    /// a route: its device or table is one that this program uses.
+    /// a route: its device or table is one that this program uses. Nor is it seen which of a socket's filters dropped.
     pub presumed: bool,
 }
 
@@ -124,8 +124,8 @@ impl fmt::Display for Ownership {
         let did = match self.claim.role {
             Role::Route => "probably wrote the route",
             Role::MissingRoute => "should have written that",
-            _ if self.claim.presumed => "has rules in this chain, and probably set its policy",
             Role::Program => "attached the program",
+            _ if self.claim.presumed => "has rules in this chain, and probably set its policy",
             _ => "wrote the rule",
         };
         write!(out, "{} {did}", self.program)?;

@@ -3,6 +3,7 @@
 use lasthop_model::{Facts, NetnsId, Route};
 
 use super::Claim;
+use crate::decoded_rule::routing_rule_priority;
 use crate::journey::Trail;
 
 /// A route that a lost packet took.
@@ -30,7 +31,7 @@ impl<'a> Routed<'a> {
 
     /// The priority of the policy rule that chose its table.
     pub fn rule_priority(&self) -> Option<u32> {
-        self.route.rule.as_ref()?.split_once(':')?.0.parse().ok()
+        routing_rule_priority(self.route.rule.as_ref()?)
     }
 }
 

@@ -8,7 +8,7 @@ use crate::diagnosis::commands;
 /// The owner of the one program that filters a dropped packet. Older versions give their programs no names.
 pub(crate) fn of_filter(filter: &CgroupFilter, packet: &str) -> Option<Ownership> {
     let (setting, shown) = match &*filter.program {
-        "sd_fw_ingress" | "sd_fw_egress" => ("IPAddressDeny=", "IPAddressAllow,IPAddressDeny"),
+        "sd_fw_ingress" | "sd_fw_egress" => ("IPAddressDeny= or IPAccounting=", "IPAddressAllow,IPAddressDeny"),
         name if name.starts_with("sd_restrictif_") => ("RestrictNetworkInterfaces=", "RestrictNetworkInterfaces"),
         _ => return None,
     };
@@ -20,6 +20,8 @@ pub(crate) fn of_filter(filter: &CgroupFilter, packet: &str) -> Option<Ownership
         role: Role::Program,
         reason: Some(format!("a filter on its socket drops {packet}, and systemd's unit {unit} has one for {setting}")),
         fix: Some(Fix::showing(advice, &["systemctl", "show", "-p", shown, unit])),
+        // The kernel does not say which filter dropped the packet, and a socket may have one of its own.
+        presumed: true,
         ..Claim::default()
     };
     Some(Ownership { program: "systemd", claim })

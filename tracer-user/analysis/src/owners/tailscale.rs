@@ -16,8 +16,7 @@ fn claim(matched: &Matched<'_>) -> Option<Claim> {
     if !matched.stops() {
         return Some(Claim::default());
     }
-    // Its one rule there that tests no address stops the connections that others open through this node.
-    if matched.rule().chain == "ts-forward" && matched.decoded.tested_sides.is_empty() {
+    if matched.rule().chain == "ts-forward" && matched.decoded.spares_established {
         let reason = format!(
             "Tailscale's stateful filtering stops {}, as it would be forwarded into the tailnet",
             matched.packet()
