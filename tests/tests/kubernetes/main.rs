@@ -52,7 +52,12 @@ fn trace(lab: &Lab, arguments: &str, expected: &[Expect]) -> Result<Value> {
     let cause = |flow: &Value| (flow["verdict"]["cause"].clone(), flow["verdict"]["evidence"].as_array().map(Vec::len));
     ensure!(cause(&public) == cause(&flow), "redaction changed the verdict: {}", public["verdict"]);
     let public = records("public.hop")?;
-    ensure!(!public.contains("shop") && !public.contains("10.43.0."), "redaction left a name or an address");
+    for private in ["shop", "10.43.0."] {
+        if let Some((before, after)) = public.split_once(private) {
+            let field = before.rsplit(['{', ',']).next().unwrap_or_default();
+            anyhow::bail!("redaction left a name or an address: {field}{private}{after:.40}");
+        }
+    }
     std::fs::remove_file(tests::tracer::file("public.hop"))?;
     Ok(report)
 }

@@ -84,7 +84,8 @@ impl Redactor {
 
     /// Derives secrets from `secret` until no address in these records is replaced by one that they also hold.
     ///
-    /// Such a coincidence reveals nothing, but it looks like a leak to a user who searches the result.
+    /// Such a coincidence reveals nothing, but it looks like a leak to a user who searches the result. People also
+    /// search for all but an address's last byte, so a secret that avoids those too is preferred.
     pub fn avoiding(secret: Secret, header: &Header, records: &[Record]) -> Self {
         let mut collector = Self { collected: Some(FxHashSet::default()), ..Self::new(secret) };
         collector.header(header);
@@ -93,12 +94,16 @@ impl Redactor {
         let mut held = collector.collected.unwrap_or_default();
         // Some are never changed, such as 127.0.0.1 and 192.168.0.0/16. A few secrets show which.
         held.retain(|network| secrets().take(4).any(|secret| Self::new(secret).network(*network) != *network));
-        let addresses: FxHashSet<IpAddr> = held.iter().map(IpNet::addr).collect();
-        let avoids_them = |secret: &Secret| {
-            let mut redactor = Self::new(*secret);
-            !held.iter().any(|network| addresses.contains(&redactor.network(*network).addr()))
+        let avoiding = |ignored_bits: u8| {
+            let start =
+                |network: IpNet| IpNet::new_assert(network.addr(), network.max_prefix_len() - ignored_bits).trunc();
+            let starts: FxHashSet<IpNet> = held.iter().copied().map(start).collect();
+            secrets().take(MAX_SECRETS).find(|secret| {
+                let mut redactor = Self::new(*secret);
+                !held.iter().any(|network| starts.contains(&start(redactor.network(*network))))
+            })
         };
-        Self::new(secrets().take(MAX_SECRETS).find(avoids_them).unwrap_or(secret))
+        Self::new(avoiding(8).or_else(|| avoiding(0)).unwrap_or(secret))
     }
 
     pub fn header(&mut self, header: &Header) -> Header {

@@ -119,6 +119,16 @@ fn a_varied_secret_never_leaves_a_network_as_it_was() {
 }
 
 #[test]
+fn a_varied_secret_does_not_move_a_network_onto_the_subnet_of_another_address() {
+    let mode = crate::Mode::Watch { filter: "net 10.42.0.0/16 or host 10.43.0.80".into(), losses: false };
+    let header = Header { mode, ..crate::recording::sample::header() };
+    let collides = |mut redactor: Redactor| format!("{:?}", redactor.header(&header).mode).contains("10.43.0.0/16");
+    let unlucky =
+        (0..u16::MAX).map(|seed| Secret::new(&seed.to_le_bytes())).find(|secret| collides(Redactor::new(*secret)));
+    assert!(!collides(Redactor::avoiding(unlucky.unwrap(), &header, &[])));
+}
+
+#[test]
 fn a_rule_that_was_not_read_still_says_why() {
     let records = crate::recording::sample::records(40);
     let matched =
