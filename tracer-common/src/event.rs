@@ -14,6 +14,10 @@ pub mod kind {
     pub const PAYLOAD: u8 = 6;
     /// A [`super::Server`].
     pub const SERVER: u8 = 7;
+    /// A [`super::Stack`].
+    pub const STACK: u8 = 8;
+    /// A [`crate::tripwire::Trip`].
+    pub const TRIP: u8 = 9;
 }
 
 /// Values of [`Server::action`].
@@ -52,13 +56,15 @@ pub mod stage {
     pub const LOCAL: u8 = 18;
     /// The socket's state; and its backlog, with the limit in the upper half.
     pub const SOCKET: u8 = 19;
-    /// The address of the code that freed it, and the reason.
+    /// The address of the code that freed it; and the reason, with the index of its input device in the upper half.
     pub const DROPPED: u8 = 20;
     pub const CONSUMED: u8 = 21;
     /// The flow has used up its allowance: this packet and the next ones are reported only if they are dropped.
     pub const UNREPORTED: u8 = 22;
     /// As [`HOOK`], for a packet that comes in a list. That event follows too, unless its function was inlined.
     pub const HOOK_IN_A_LIST: u8 = 23;
+    /// An address in a function that `--probe` names, and which of its arguments the packet is.
+    pub const FUNCTION: u8 = 24;
 }
 
 /// Bits of [`Sighting::flags`].
@@ -76,6 +82,8 @@ pub mod flag {
     pub const RECALLED: u8 = 32;
     /// Only the two ends of the packet's way are reported. It has `UNTRACED` too.
     pub const OUTLINED: u8 = 64;
+    /// The nftables probe was off as the packet set out, and reports none of its rules.
+    pub const UNPROBED: u8 = 128;
 }
 
 /// The [`Sighting::flow`] of every ARP and NDP frame that is followed.
@@ -116,6 +124,24 @@ pub struct Route {
     pub device_name: [u8; NAME_BYTES],
 }
 
+/// Fields of the `sk_buff` that decide nothing, and are only shown.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer {
+    pub length: u32,
+    pub paged: u32,
+    pub headroom: u32,
+    pub tailroom: u32,
+    pub priority: u32,
+    pub hash: u32,
+    pub input: u32,
+    /// As [`crate::filter::property::VLAN`].
+    pub vlan: u16,
+    /// `PACKET_*` and `CHECKSUM_*`.
+    pub addressed: u8,
+    pub checksum: u8,
+}
+
 /// A followed packet at one place.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -142,12 +168,14 @@ pub struct Sighting {
     pub segment_size: u16,
     /// At a hook, the input device.
     pub device: Device,
-    /// At a hook, the output device.
+    /// At a hook, the output device. At a drop, that of its route, even of the stand-in that a bridge attaches.
     pub output: Device,
     pub route: Route,
     pub link: [u8; 12],
     /// At a drop, the part of the packet's control block that tc programs know as `__sk_buff.cb`.
     pub control: [u32; 5],
+    /// Set only if the settings ask for it.
+    pub buffer: Buffer,
     /// From the network header on. User space keeps the headers and discards the rest.
     pub bytes: [u8; HEADER_BYTES],
 }
@@ -272,10 +300,23 @@ pub struct Server {
     pub name: [u8; NAME_BYTES],
 }
 
+pub const STACK_FRAMES: usize = 64;
+
+/// The kernel's stack as it drops a followed packet. The sighting of the drop comes after it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Stack {
+    pub kind: u8,
+    pub _pad: [u8; 7],
+    pub packet: u64,
+    /// Return addresses, innermost first, and then zeros.
+    pub frames: [u64; STACK_FRAMES],
+}
+
 const _: () = assert!(size_of::<Payload>() == 40 + 2048 && size_of::<Server>() == 56);
 const _: () = assert!(size_of::<Recalled>() == 16);
 const _: () = assert!(size_of::<Device>() == 44 && size_of::<Route>() == 44);
-const _: () = assert!(size_of::<Sighting>() == 76 + 3 * 44 + 12 + HEADER_BYTES + 20);
+const _: () = assert!(size_of::<Sighting>() == 76 + 3 * 44 + 12 + HEADER_BYTES + 20 + 32);
 const _: () = assert!(size_of::<RuleEvent>() == size_of::<Sighting>() + 32 + 3 * NFT_NAME_BYTES);
 const _: () = assert!(size_of::<LegacyEvent>() == size_of::<Sighting>() + 120);
 const _: () = assert!(size_of::<Call>() == 72);

@@ -3,7 +3,7 @@
 /// The offset of a field that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
 
-/// A field, by the paths that kernels have given it: `struct.member.member`.
+/// A field, by the paths that kernels have given it: `struct.member.member`. After `:bit`, its offset counts bits.
 #[derive(Clone, Copy, Debug)]
 pub struct Field {
     pub paths: &'static [&'static str],
@@ -108,8 +108,21 @@ offsets! {
         sk_addresses: "sock_common.skc_addrpair",
         sk_remote6: "sock_common.skc_v6_daddr",
         sk_local6: "sock_common.skc_v6_rcv_saddr",
+        tcp_unacknowledged: "tcp_sock.snd_una",
+        tcp_timeouts: "inet_connection_sock.icsk_retransmits",
+        skb_length: "sk_buff.len",
+        skb_priority: "sk_buff.priority",
+        skb_hash: "sk_buff.hash",
+        skb_input: "sk_buff.skb_iif",
+        skb_addressed: "sk_buff.pkt_type:bit",
+        skb_checksum: "sk_buff.ip_summed:bit",
+        skb_vlan_present: "sk_buff.vlan_present:bit",
+        skb_vlan_protocol: "sk_buff.vlan_proto",
+        skb_vlan_tag: "sk_buff.vlan_tci",
         skb_nfct: "sk_buff._nfct",
         ct_status: "nf_conn.status",
+        ct_hashes: "nf_conn.tuplehash",
+        ct_hash_tuple: "nf_conntrack_tuple_hash.tuple",
         hook_number: "nf_hook_state.hook",
         hook_family: "nf_hook_state.pf",
         hook_in: "nf_hook_state.in",

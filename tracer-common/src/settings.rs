@@ -30,6 +30,18 @@ pub struct Settings {
     pub arm64: u32,
     /// The base 2 logarithm of the size of a page.
     pub page_bits: u32,
+    /// 1 if ARP messages can open a flow.
+    pub arp: u32,
+    /// 1 if a multicast or a broadcast can be a loss.
+    pub groups: u32,
+    /// 1 if every packet of a flow goes to its history, however many come.
+    pub exact: u32,
+    /// 1 under `top`. Only the tripwire then runs the filter, and flows are opened by their keys.
+    pub top: u32,
+    /// 1 if the kernel's stack is reported at a drop.
+    pub stacks: u32,
+    /// 1 if each sighting's `buffer` is filled in.
+    pub buffers: u32,
     pub filter_length: u32,
     pub filter: [Test; MAX_TESTS],
 }
@@ -48,9 +60,14 @@ impl Settings {
         socket_reads: 0,
         arm64: 0,
         page_bits: 12,
+        arp: 0,
+        groups: 0,
+        exact: 0,
+        top: 0,
+        stacks: 0,
+        buffers: 0,
         filter_length: 0,
-        filter: [Test { kind: 0, on_true: 0, on_false: 0, _pad: 0, low: 0, high: 0, address: [0; 4], mask: [0; 4] };
-            MAX_TESTS],
+        filter: [Test::NONE; MAX_TESTS],
     };
 }
 
@@ -103,4 +120,4 @@ pub const fn site(stage: u8, argument: u8) -> u16 {
     u16::from_le_bytes([stage, argument])
 }
 
-const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 48 + MAX_TESTS * size_of::<Test>());
+const _: () = assert!(size_of::<Settings>() == size_of::<Offsets>() + 72 + MAX_TESTS * size_of::<Test>());

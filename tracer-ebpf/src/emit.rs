@@ -1,12 +1,12 @@
 //! Fills in the event that describes a packet, and sends it to the ring buffer or to its flow's history.
 
-use tracer_common::event::{self, HEADER_BYTES, Sighting, flag, kind, stage};
+use tracer_common::event::{self, HEADER_BYTES, Sighting, Stack, flag, kind, stage};
 
 use crate::flows::{self, reporting};
-use crate::kernel::{Device, Skb, field, field_into, now, read_into};
+use crate::kernel::{Device, Skb, field, field_into, now, read_into, stack_into};
 use crate::packets::Packet;
 use crate::place::{INET, INET6, Place};
-use crate::shared::{offset, only_losses};
+use crate::shared::{offset, only_losses, setting};
 use crate::{history, lookups, paged, ring};
 
 /// Lets `fill` write an event about a packet: to its flow's history if the flow has one, and otherwise to the ring.
@@ -45,6 +45,17 @@ pub fn sighting(skb: Skb, packet: &mut Packet, place: &Place, stage: u8) {
 }
 
 #[inline(always)]
+pub fn stack(packet: &Packet, place: &Place) {
+    ring::event(
+        #[inline(always)]
+        |event: &mut Stack| {
+            (event.kind, event.packet) = (kind::STACK, packet.id);
+            stack_into(&mut event.frames, place.context);
+        },
+    );
+}
+
+#[inline(always)]
 pub fn describe(event: &mut Sighting, skb: Skb, packet: &Packet, place: &Place) {
     (event.kind, event.stage, event.flags) = (kind::SIGHTING, place.stage, packet.flags);
     (event.time, event.namespace, event.args) = (now(), place.namespace, place.args);
@@ -66,7 +77,10 @@ pub fn describe(event: &mut Sighting, skb: Skb, packet: &Packet, place: &Place) 
 
     device(&mut event.device, place.device);
     device(&mut event.output, place.output);
-    route(&mut event.route, field::<u64>(skb.0, offset!(skb_refdst)) & !1);
+    route(&mut event.route, skb.route());
+    if setting!(buffers) != 0 {
+        buffer(&mut event.buffer, skb);
+    }
 
     let (link, tc) = match place.stage {
         stage::RECEIVE => (head + u64::from(field::<u16>(skb.0, offset!(skb_mac_header))), offset!(dev_tc_ingress)),
@@ -78,6 +92,18 @@ pub fn describe(event: &mut Sighting, skb: Skb, packet: &Packet, place: &Place) 
     read_into(&mut event.link, link);
     event.flags |= flag::LINK * u8::from(event.device.hardware == Device::ETHERNET);
     event.flags |= flag::TC * u8::from(field::<u64>(place.device.0, tc) != 0);
+}
+
+#[inline(always)]
+fn buffer(event: &mut event::Buffer, skb: Skb) {
+    field_into(&mut event.length, skb.0, offset!(skb_length));
+    field_into(&mut event.paged, skb.0, offset!(skb_data_len));
+    field_into(&mut event.priority, skb.0, offset!(skb_priority));
+    field_into(&mut event.hash, skb.0, offset!(skb_hash));
+    event.headroom = skb.data().wrapping_sub(skb.head()) as u32;
+    event.tailroom = skb.shared_info().wrapping_sub(skb.tail()) as u32;
+    (event.input, event.vlan) = (skb.input_index(), skb.vlan() as u16);
+    (event.addressed, event.checksum) = (skb.addressed(), skb.bits(offset!(skb_checksum), 2));
 }
 
 /// Has no branch, to spare the verifier: with no device, every read gives zeros.

@@ -9,7 +9,6 @@ use tracer_common::settings;
 
 use crate::headers::{ACK, FIN, Layer, RST, SYN, TCP, Tuple};
 use crate::kernel::{now, random_id};
-use crate::select::Fields;
 use crate::shared::{count, entry, only_losses, watching};
 use crate::{hints, history, outline, ring};
 
@@ -148,7 +147,6 @@ pub fn open(first: &Layer) -> Option<Member> {
     if watching() && reporting == reporting::FULL {
         (flow.outlined, flow.last_packet) = (outline::begins_with(first).into(), now());
     }
-    hints::activate();
     Some(Member::new(id, 0))
 }
 
@@ -166,7 +164,7 @@ fn reporting_for_a_new_flow() -> u8 {
 #[inline(always)]
 pub fn start_reporting(id: u64) -> bool {
     let Some(flow) = with_history(id) else { return false };
-    flow.reporting = reporting_for_a_new_flow();
+    (flow.reporting, flow.allowance) = (reporting_for_a_new_flow(), BURST);
     if flow.reporting == reporting::SHED || FLOWS.insert(id, &*flow, 0).is_err() {
         return false;
     }
@@ -193,11 +191,14 @@ pub fn add_tuple(tuple: &Tuple, flow: u64, reply: u32, devices: u32, background:
         if new {
             member.devices |= devices;
         }
+        if only_losses() && background {
+            hints::set_quiet(tuple.ports(), false);
+        }
         return new;
     }
     if !background {
         count(|counters| &mut counters.learnt);
-    } else if hints::may_be_known(tuple.ports())[0] {
+    } else if hints::may_be_known(tuple.ports()).0 {
         // `TUPLES` is searched first, so an earlier connection's entry there would hide this one.
         let _ = TUPLES.remove(tuple);
     }

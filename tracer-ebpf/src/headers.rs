@@ -2,9 +2,10 @@
 
 use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
 use network_types::udp::UdpHdr;
-use tracer_common::tunnel;
+use tracer_common::{filter, tunnel};
 
-use crate::kernel::{hide_from_verifier, read, read_into};
+use crate::kernel::{Sock, field, field_into, hide_from_verifier, read, read_into};
+use crate::shared::offset;
 
 const ICMP: u8 = 1;
 const IPIP: u8 = 4;
@@ -38,8 +39,47 @@ pub struct Tuple {
 }
 
 impl Tuple {
+    #[inline(always)]
+    pub fn is_ipv4(&self) -> bool {
+        self.source[0] | self.source[1] == 0 && self.source[2] == MAPPED
+    }
+
+    #[inline(always)]
+    pub fn ports(&self) -> [u32; 2] {
+        [self.source_port, self.destination_port]
+    }
+
+    /// Whether its destination is a multicast group, or IPv4's broadcast to all.
+    #[inline(always)]
+    pub fn is_for_a_group(&self) -> bool {
+        let first_byte = |word: u32| word.to_ne_bytes()[0];
+        if self.is_ipv4() { first_byte(self.destination[3]) >= 224 } else { first_byte(self.destination[0]) == 0xff }
+    }
+
     pub const NONE: Self =
         Self { source: [0; 4], destination: [0; 4], scope: 0, protocol: 0, source_port: 0, destination_port: 0 };
+
+    /// The ports of the packets that a socket receives, from the word in which it keeps both.
+    #[inline(always)]
+    pub fn incoming_ports(both: u32) -> [u32; 2] {
+        // The remote port is in network order, and the local one is not.
+        [u16::from_be(both as u16).into(), both >> 16]
+    }
+
+    /// Becomes the tuple of the packets that a TCP socket receives.
+    #[inline(always)]
+    pub fn read_incoming(&mut self, sock: Sock) {
+        const INET: u16 = 2;
+        [self.source_port, self.destination_port] = Self::incoming_ports(field(sock.0, offset!(sk_ports)));
+        self.protocol = TCP.into();
+        if field::<u16>(sock.0, offset!(sk_family)) == INET {
+            let [remote, local]: [u32; 2] = field(sock.0, offset!(sk_addresses));
+            (self.source, self.destination) = ([0, 0, MAPPED, remote], [0, 0, MAPPED, local]);
+        } else {
+            field_into(&mut self.source, sock.0, offset!(sk_remote6));
+            field_into(&mut self.destination, sock.0, offset!(sk_local6));
+        }
+    }
 
     /// Changes with any translation, and with the namespace.
     #[inline(always)]
@@ -102,7 +142,7 @@ pub fn mix(hash: u32, word: u32) -> u32 {
 }
 
 #[inline(always)]
-fn fold(address: &[u32; 4]) -> u32 {
+pub fn fold(address: &[u32; 4]) -> u32 {
     address[0] ^ address[1] ^ address[2] ^ address[3]
 }
 
@@ -169,6 +209,11 @@ impl Layer {
         let (start, sender, target): (u64, u32, u32) = (read(address), read(address + 14), read(address + 24));
         (self.role, self.sequence) = (Role::Lookup, if start == REQUEST { target } else { sender });
         self.fingerprint = mix(mix((start >> 32) as u32, sender), target);
+        // With these for ports, a reply's tuple is the reverse of its request's.
+        let operation = u32::from(start.to_ne_bytes()[7]);
+        (self.tuple.source, self.tuple.destination) = ([0, 0, MAPPED, sender], [0, 0, MAPPED, target]);
+        (self.tuple.source_port, self.tuple.destination_port) = (operation, operation ^ 3);
+        (self.tuple.protocol, self.length) = (filter::ARP.into(), 0);
         matches!(start, REQUEST | REPLY)
     }
 

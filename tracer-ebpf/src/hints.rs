@@ -4,18 +4,29 @@
 
 #![allow(unsafe_code)]
 
-use crate::kernel::{Ids, Skb};
+use crate::kernel::{Ids, Skb, now};
 use crate::shared::add;
 
 const BUFFER_BITS: u32 = 14;
 const SITE_BITS: u32 = 11;
 const TASK_BITS: u32 = 11;
 const NEXT_HOP_BITS: u32 = 12;
+const KEY_BITS: u32 = 10;
+
+/// What is known of the background flows whose ports hash to a slot. 0 means that there has been none.
+pub mod background {
+    pub const KNOWN: u8 = 1;
+    /// The last one sent so many packets that they are looked at only where they enter a namespace.
+    pub const QUIET: u8 = 2;
+}
 
 #[repr(C)]
 struct Hints {
-    /// Not 0 once any flow is followed, or any traced process has a socket.
-    active: u64,
+    /// When there was last something new to follow, and up to when user space is done with all of that.
+    stirred: u64,
+    settled: u64,
+    /// Not 0 while nftables' tracing may be off.
+    rules_unprobed: u64,
     /// Not 0 once any process has served a followed flow.
     has_servers: u64,
     /// Not 0 if a process whose id hashes to this slot may be serving a followed flow.
@@ -28,13 +39,20 @@ struct Hints {
     buffers: [u32; 1 << BUFFER_BITS],
     /// The last 32 bits of the latest next hop of a followed packet that hashes to this slot.
     next_hops: [u32; 1 << NEXT_HOP_BITS],
-    /// Whether a reported flow, and a background one, has had ports that hash to this slot.
+    /// Under `top`: the keys of the flows to follow, and the sites whose drops are no loss. A key may push another out.
+    wanted: [u32; 1 << KEY_BITS],
+    harmless: [u32; 1 << KEY_BITS],
+    /// Whether a reported flow has had ports that hash to this slot, and one of [`background`].
     ports: [[u8; 2]; 1 << 16],
 }
 
 #[unsafe(no_mangle)]
 static mut HINTS: Hints = Hints {
-    active: 0,
+    stirred: 0,
+    settled: 0,
+    rules_unprobed: 0,
+    wanted: [0; 1 << KEY_BITS],
+    harmless: [0; 1 << KEY_BITS],
     has_servers: 0,
     servers: [0; 1 << TASK_BITS],
     other_reads: [0; 1 << TASK_BITS],
@@ -55,16 +73,49 @@ fn slot(address: u64, bits: u32) -> usize {
     (address.wrapping_mul(0x61c8_8647) >> (32 - bits)) as usize & ((1 << bits) - 1)
 }
 
+/// Whether any flow may be followed, or any traced process has a socket.
 #[inline(always)]
 pub fn active() -> bool {
-    hints().active != 0
+    hints().stirred != hints().settled
 }
 
 #[inline(always)]
 pub fn activate() {
     if !active() {
-        hints().active = 1;
+        stir();
     }
+}
+
+/// As [`activate`], and no [`rest`] for an earlier time undoes it.
+#[inline(always)]
+pub fn stir() {
+    hints().stirred = now();
+}
+
+/// Ends [`active`], unless [`stir`] has been called since that time.
+#[inline(always)]
+pub fn rest(time: u64) {
+    let stirred = crate::shared::load(&hints().stirred);
+    if stirred <= time {
+        hints().settled = stirred;
+    }
+}
+
+#[inline(always)]
+pub fn rules_unprobed() -> &'static mut u64 {
+    &mut hints().rules_unprobed
+}
+
+/// The slot that holds this key, if the key is wanted.
+#[inline(always)]
+pub fn wanted(key: u32) -> &'static mut u32 {
+    &mut hints().wanted[slot(key.into(), KEY_BITS)]
+}
+
+/// The slot that holds this site, if its drops are no loss.
+#[inline(always)]
+pub fn harmless(site: u32) -> &'static mut u32 {
+    &mut hints().harmless[slot(site.into(), KEY_BITS)]
 }
 
 #[inline(always)]
@@ -84,11 +135,16 @@ fn ports([source, destination]: [u32; 2]) -> &'static mut [u8; 2] {
     &mut hints().ports[core::hint::black_box(u64::from(source ^ destination)) as usize & 0xffff]
 }
 
-/// Whether a reported flow, and a background one, may have these ports.
+/// Whether a reported flow may have these ports, and one of [`background`] if another may.
 #[inline(always)]
-pub fn may_be_known(both: [u32; 2]) -> [bool; 2] {
+pub fn may_be_known(both: [u32; 2]) -> (bool, u8) {
     let [reported, background] = *ports(both);
-    [reported != 0, background != 0]
+    (reported != 0, background)
+}
+
+#[inline(always)]
+pub fn set_quiet(both: [u32; 2], quiet: bool) {
+    ports(both)[1] = if quiet { background::QUIET } else { background::KNOWN };
 }
 
 #[inline(always)]

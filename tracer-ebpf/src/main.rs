@@ -12,7 +12,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `probes` | The programs that user space attaches |
-//! | `follow` | Deciding which flow a buffer belongs to |
+//! | `follow` | Deciding which flow a buffer belongs to; counting the flows that lose a packet |
 //! | `emit`, `prefilter` | Filling in events; ruling out other traffic cheaply |
 //! | `paged` | Headers outside a buffer's linear part |
 //! | `payload` | Copying the start of the data |

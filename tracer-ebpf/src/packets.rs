@@ -46,7 +46,7 @@ pub struct Packet {
     pub learnt: u32,
     /// For a later fragment, the fingerprint of its whole datagram. Otherwise 0.
     pub datagram: u32,
-    /// `flag::REPLY`, `flag::ENCRYPTED`, `flag::UNTRACED` and `flag::OUTLINED`.
+    /// `flag::REPLY`, `flag::ENCRYPTED`, `flag::UNTRACED`, `flag::OUTLINED` and `flag::UNPROBED`.
     pub flags: u8,
     /// One of [`reporting`].
     pub reporting: u8,

@@ -2,25 +2,40 @@
 //!
 //! It knows only plain TCP and UDP, also inside one vxlan or geneve tunnel. All else is left to the full parser.
 
+use tracer_common::matching::Packet;
 use tracer_common::tunnel;
 
 use crate::headers::{ACK, MAPPED, SYN, TCP, UDP, is_empty_ack};
-use crate::hints::may_be_known;
+use crate::hints::{background, may_be_known};
 use crate::kernel::{Skb, Window};
 use crate::paged;
-use crate::select::{Fields, matches_filter};
-use crate::shared::{only_losses, watching};
+use crate::select::{matches_filter, resembles_a_loss};
+use crate::shared::{is_top, load, only_losses, watching};
 
-/// False if the packet surely belongs to no flow, and opens none.
+/// What a probe is looking for.
+#[derive(Clone, Copy)]
+pub struct Search {
+    /// Packets of the flows that are known.
+    pub following: bool,
+    /// Among those, the packets of quiet flows too.
+    pub quiet: bool,
+    /// Packets that open a flow.
+    pub opening: bool,
+}
+
+/// False if the packet surely is none that is looked for.
 #[inline(always)]
-pub fn may_matter(skb: Skb, arriving: bool, following: bool, may_open: bool) -> bool {
+pub fn may_matter(skb: Skb, arriving: bool, search: Search) -> bool {
     let address = skb.network_header(arriving);
     // Only a driver leaves headers in a page. If such a packet matters, it is followed from its arrival on.
     let linear = arriving.then(|| paged::linear_bytes(skb, address));
-    match layer(address, linear, following, may_open) {
+    match layer(address, linear, search) {
         Interest::Inner(at) => {
             let linear = linear.map(|outer| outer - at.cast_signed());
-            !matches!(layer(address + at, linear, following, may_open && watching()), Interest::None)
+            !matches!(
+                layer(address + at, linear, Search { opening: search.opening && watching(), ..search }),
+                Interest::None
+            )
         }
         other => matches!(other, Interest::Possible),
     }
@@ -35,7 +50,7 @@ enum Interest {
 }
 
 #[inline(always)]
-fn layer(address: u64, linear: Option<i64>, following: bool, may_open: bool) -> Interest {
+fn layer(address: u64, linear: Option<i64>, search: Search) -> Interest {
     const VERSION_AND_FRAGMENT: u64 = u64::from_ne_bytes([0xff, 0, 0, 0, 0, 0, 0x3f, 0xff]);
     /// How far behind the IP header this test reads.
     const TRANSPORT: i64 = 16;
@@ -43,9 +58,9 @@ fn layer(address: u64, linear: Option<i64>, following: bool, may_open: bool) -> 
     let bytes = Window::new(address);
     let start: u64 = bytes.get(0);
     if start & VERSION_AND_FRAGMENT == u64::from_ne_bytes([0x45, 0, 0, 0, 0, 0, 0, 0]) && holds(20) {
-        Headers::<20> { protocol: bytes.get(9), bytes }.interest(following, may_open)
+        Headers::<20> { protocol: bytes.get(9), bytes }.interest(search)
     } else if start.to_ne_bytes()[0] >> 4 == 6 && holds(40) {
-        Headers::<40> { protocol: start.to_ne_bytes()[6], bytes }.interest(following, may_open)
+        Headers::<40> { protocol: start.to_ne_bytes()[6], bytes }.interest(search)
     } else {
         Interest::Possible
     }
@@ -59,19 +74,22 @@ struct Headers<const IP: usize> {
 
 impl<const IP: usize> Headers<IP> {
     #[inline(always)]
-    fn interest(&self, following: bool, may_open: bool) -> Interest {
+    fn interest(&self, search: Search) -> Interest {
         let tcp = self.protocol == TCP;
         if !(tcp || self.protocol == UDP) {
             return Interest::Possible;
         }
-        let [reported, background] = if following { may_be_known(self.ports()) } else { [false; 2] };
+        let (reported, background) = if search.following { may_be_known(self.ports()) } else { (false, 0) };
         if reported {
             return Interest::Possible;
         }
         if only_losses() && tcp && is_empty_ack(self.control(), self.length()) {
             return Interest::None;
         }
-        if background || (may_open && self.opens()) {
+        if only_losses() && background == background::QUIET && !search.quiet {
+            return Interest::None;
+        }
+        if background != 0 || (search.opening && self.opens()) {
             return Interest::Possible;
         }
         if tcp {
@@ -87,7 +105,10 @@ impl<const IP: usize> Headers<IP> {
     #[inline(always)]
     fn opens(&self) -> bool {
         match watching() {
-            true => matches_filter(self, true),
+            true if is_top() => {
+                resembles_a_loss(self.protocol(), &self.source(), &self.destination(), self.word(IP + 4))
+            }
+            true => matches_filter(self),
             false => self.protocol != TCP || (self.control() >> 16) as u8 & (SYN | ACK) == SYN,
         }
     }
@@ -117,7 +138,7 @@ impl<const IP: usize> Headers<IP> {
     }
 }
 
-impl<const IP: usize> Fields for Headers<IP> {
+impl<const IP: usize> Packet for Headers<IP> {
     #[inline(always)]
     fn is_ipv4(&self) -> bool {
         IP == 20
@@ -126,6 +147,11 @@ impl<const IP: usize> Fields for Headers<IP> {
     #[inline(always)]
     fn protocol(&self) -> u32 {
         self.protocol.into()
+    }
+
+    #[inline(always)]
+    fn has_ports(&self) -> bool {
+        true
     }
 
     #[inline(always)]
@@ -142,5 +168,10 @@ impl<const IP: usize> Fields for Headers<IP> {
     #[inline(always)]
     fn destination(&self) -> [u32; 4] {
         self.address(16, 24)
+    }
+
+    #[inline(always)]
+    fn part<T: Copy>(part: &T) -> T {
+        load(part)
     }
 }

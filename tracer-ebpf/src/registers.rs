@@ -25,6 +25,13 @@ pub fn result(context: &impl EbpfContext) -> u64 {
     register(context, |machine| machine.result)
 }
 
+/// The address at which a kprobe is.
+#[inline(always)]
+pub fn position(context: &impl EbpfContext) -> u64 {
+    // arm64's lies beyond the end of x86-64's registers, where the verifier would refuse a plain load.
+    crate::kernel::fetch(context.as_ptr() as u64 + machine(|own| own.position) as u64)
+}
+
 /// Both architectures' registers are read and one is kept, since the verifier refuses a read at a computed offset.
 #[inline(always)]
 fn register(context: &impl EbpfContext, offset: impl Fn(&Machine) -> usize) -> u64 {

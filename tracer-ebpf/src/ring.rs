@@ -11,16 +11,21 @@ static EVENTS: RingBuf = RingBuf::with_byte_size(4 << 20, 0);
 
 /// Lets `fill` write an event in place, or counts it as lost.
 #[inline(always)]
-#[allow(unsafe_code)]
 pub fn event<T: 'static>(fill: impl FnOnce(&mut T)) {
-    match EVENTS.reserve::<T>(0) {
-        Some(mut slot) => {
-            // SAFETY: events are plain integers, and the ring's pages are initialised, if only by older events.
-            fill(unsafe { slot.assume_init_mut() });
-            slot.submit(0);
-        }
-        None => count_lost(),
+    if !try_event(fill) {
+        count_lost();
     }
+}
+
+/// Lets `fill` write an event in place. Returns false if there is no room.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub fn try_event<T: 'static>(fill: impl FnOnce(&mut T)) -> bool {
+    let Some(mut slot) = EVENTS.reserve::<T>(0) else { return false };
+    // SAFETY: events are plain integers, and the ring's pages are initialised, if only by older events.
+    fill(unsafe { slot.assume_init_mut() });
+    slot.submit(0);
+    true
 }
 
 /// Copies an event whose length varies, or counts it as lost.

@@ -1,12 +1,14 @@
-//! Which packets open a flow: those of the traced processes' sockets, or those that match the filter.
+//! Which packets open a flow: those of the traced processes' sockets, those that match the filter, or under `top`
+//! those that resemble a lost one.
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
-use tracer_common::filter::{self, MAX_TESTS, Test};
+use tracer_common::matching::{self, Packet};
 
-use crate::headers::{ACK, Layer, MAPPED, SYN, TCP, Tuple};
-use crate::kernel::Skb;
-use crate::shared::{SETTINGS, entry, load, setting};
+use crate::headers::{ACK, Layer, Role, SYN, TCP, fold, mix};
+use crate::hints;
+use crate::kernel::{Skb, field};
+use crate::shared::{SETTINGS, entry, offset, setting};
 
 /// The sockets that traced processes have connected or sent from, by inode. 1 if the last address that one
 /// was given came from `connect`.
@@ -25,73 +27,47 @@ pub fn opening_socket(skb: Skb, layer: &Layer) -> u64 {
     if inode != 0 && entry(&SOCKETS, &inode).is_some() { inode } else { 0 }
 }
 
-/// What a filter can ask of a packet.
-pub trait Fields {
-    fn is_ipv4(&self) -> bool;
-    fn protocol(&self) -> u32;
-    fn ports(&self) -> [u32; 2];
-    fn source(&self) -> [u32; 4];
-    fn destination(&self) -> [u32; 4];
+#[inline(always)]
+pub fn matches_filter(packet: &impl Packet) -> bool {
+    setting!(filter_length) == 0 || matching::matches(&SETTINGS.filter, packet)
 }
 
-impl Fields for Tuple {
-    #[inline(always)]
-    fn is_ipv4(&self) -> bool {
-        self.source[0] | self.source[1] == 0 && self.source[2] == MAPPED
-    }
+/// The key of the flows of one protocol that have this address at either end. No key is 0.
+#[inline(always)]
+pub fn address_key(protocol: u32, address: &[u32; 4]) -> u32 {
+    mix(mix(0, protocol), fold(address)) | 1
+}
 
-    #[inline(always)]
-    fn protocol(&self) -> u32 {
-        self.protocol
-    }
-
-    #[inline(always)]
-    fn ports(&self) -> [u32; 2] {
-        [self.source_port, self.destination_port]
-    }
-
-    #[inline(always)]
-    fn source(&self) -> [u32; 4] {
-        self.source
-    }
-
-    #[inline(always)]
-    fn destination(&self) -> [u32; 4] {
-        self.destination
-    }
+/// The key of a TCP segment and its retransmissions, which NAT does not change. The number is in network order.
+#[inline(always)]
+pub fn segment_key(sequence: u32) -> u32 {
+    mix(0, sequence) | 1
 }
 
 #[inline(always)]
-fn masked_equal(address: &[u32; 4], test: &'static Test) -> bool {
-    (0..4).fold(0, |differences, word| {
-        differences | ((address[word] & load(&test.mask[word])) ^ load(&test.address[word]))
-    }) == 0
+pub fn is_wanted(key: u32) -> bool {
+    *hints::wanted(key) == key
 }
 
+/// Whether `top` wants this packet's flow. It has no branch, to spare the verifier.
 #[inline(always)]
-fn passes(test: &'static Test, packet: &impl Fields, has_ports: bool) -> bool {
-    let (low, high) = (u32::from(load(&test.low)), u32::from(load(&test.high)));
-    match load(&test.kind) {
-        filter::VERSION => packet.is_ipv4() == (low == 4),
-        filter::PROTOCOL => packet.protocol() == low,
-        filter::SOURCE_PORT => has_ports && (low..=high).contains(&packet.ports()[0]),
-        filter::DESTINATION_PORT => has_ports && (low..=high).contains(&packet.ports()[1]),
-        filter::SOURCE => masked_equal(&packet.source(), test),
-        filter::DESTINATION => masked_equal(&packet.destination(), test),
-        _ => false,
-    }
+pub fn resembles_a_loss(protocol: u32, source: &[u32; 4], destination: &[u32; 4], sequence: u32) -> bool {
+    let misses = |key: u32| u64::from(*hints::wanted(key) ^ key);
+    let [first, second, third] = [
+        misses(address_key(protocol, source)),
+        misses(address_key(protocol, destination)),
+        misses(segment_key(sequence)),
+    ];
+    (first.wrapping_sub(1) | second.wrapping_sub(1) | third.wrapping_sub(1)).cast_signed() < 0
 }
 
-/// Runs the filter. Its tests are constants to the verifier, which so checks only the paths that they allow.
+/// Whether nobody in particular was expected to take the packet, so that its end is no loss.
 #[inline(always)]
-pub fn matches_filter(packet: &impl Fields, has_ports: bool) -> bool {
-    if setting!(filter_length) == 0 {
-        return true;
-    }
-    let mut next = 0;
-    for _ in 0..MAX_TESTS {
-        let Some(test) = SETTINGS.filter.get(usize::from(next)) else { break };
-        next = if passes(test, packet, has_ports) { load(&test.on_true) } else { load(&test.on_false) };
-    }
-    next == filter::ACCEPT
+pub fn is_chatter(skb: Skb, own: &Layer) -> bool {
+    const TO_ALL: u8 = 1;
+    const TO_A_GROUP: u8 = 2;
+    const BROADCAST_ROUTE: u16 = 3;
+    let by_its_route = own.tuple.is_ipv4() && field::<u16>(skb.route(), offset!(rt_type)) == BROADCAST_ROUTE;
+    let by_its_frame = own.tuple.protocol != u32::from(TCP) && matches!(skb.addressed(), TO_ALL | TO_A_GROUP);
+    setting!(groups) == 0 && (own.tuple.is_for_a_group() || own.role == Role::Lookup || by_its_route || by_its_frame)
 }

@@ -10,7 +10,7 @@ use aya_ebpf::maps::LruHashMap;
 use tracer_common::event::{Server, action, kind};
 use tracer_common::settings::{ONWARD_FLOWS, SERVING_NS};
 
-use crate::headers::{ACK, Layer, MAPPED, SYN, TCP, Tuple, UDP};
+use crate::headers::{ACK, Layer, SYN, TCP, Tuple, UDP};
 use crate::kernel::{Ids, Net, Skb, Sock, Task, field, field_into, now, read};
 use crate::shared::{entry, offset, only_losses};
 use crate::{flows, hints, ring};
@@ -152,22 +152,12 @@ pub fn note_opened(flow: u64, selected: bool) {
 /// Remembers a server's socket that has just finished its handshake, if its flow is followed.
 #[inline(always)]
 pub fn note_established(sock: Sock) {
-    const INET: u16 = 2;
-    // The remote port is in network order, and the local one is not.
     let ports: u32 = field(sock.0, offset!(sk_ports));
-    let (source_port, destination_port) = (u16::from_be(ports as u16).into(), ports >> 16);
-    if !hints::may_be_known([source_port, destination_port])[0] {
+    if !hints::may_be_known(Tuple::incoming_ports(ports)).0 {
         return;
     }
-    let scope = Net(field(sock.0, offset!(sk_net))).inode();
-    let mut tuple = Tuple { scope, protocol: TCP.into(), source_port, destination_port, ..Tuple::NONE };
-    if field::<u16>(sock.0, offset!(sk_family)) == INET {
-        let [remote, local]: [u32; 2] = field(sock.0, offset!(sk_addresses));
-        (tuple.source, tuple.destination) = ([0, 0, MAPPED, remote], [0, 0, MAPPED, local]);
-    } else {
-        field_into(&mut tuple.source, sock.0, offset!(sk_remote6));
-        field_into(&mut tuple.destination, sock.0, offset!(sk_local6));
-    }
+    let mut tuple = Tuple { scope: Net(field(sock.0, offset!(sk_net))).inode(), ..Tuple::NONE };
+    tuple.read_incoming(sock);
     if let Some(member) = flows::member(&tuple).filter(|member| flows::reported(member.flow).is_some()) {
         let established = established();
         established.next = established.next.wrapping_add(1);

@@ -16,7 +16,7 @@ static COUNTERS: Array<Counters> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// Reads a part of `SETTINGS`, which user space rewrites after the compiler has seen it.
 #[inline(always)]
-pub fn load<T: Copy>(setting: &'static T) -> T {
+pub fn load<T: Copy>(setting: &T) -> T {
     // SAFETY: it comes from a reference.
     unsafe { core::ptr::read_volatile(setting) }
 }
@@ -55,6 +55,12 @@ pub fn watching() -> bool {
 #[inline(always)]
 pub fn only_losses() -> bool {
     setting!(history) != 0
+}
+
+/// Whether this is `top`, which is also `watch --losses` while it observes.
+#[inline(always)]
+pub fn is_top() -> bool {
+    setting!(top) != 0
 }
 
 /// Adds to a number that other processors add to as well.

@@ -328,17 +328,21 @@ fn programs_and_queues() -> Result<()> {
     let at = |name| index(&lab, "node-a", name);
     assert_eq!(devices_with_tc(&node), [at("eth0")?, at("flannel.1")?, at("v-client")?]);
     let filters = |name| ask(TcFiltersOn { namespace: node.id(), device: at(name)? });
-    assert_eq!(filters("flannel.1")?, [TcFilter { ingress: true, text: "u32 pref 7".into() }]);
+    assert_eq!(filters("flannel.1")?, [TcFilter { ingress: true, text: "u32 pref 7".into(), id: None }]);
     assert_eq!(filters("v-local")?, []);
     let theirs = listed(&lab, "node-a", "tc -j filter show dev v-client egress")?;
     let name = theirs.iter().find_map(|filter| filter["options"]["bpf_name"].as_str()).context("a program's name")?;
-    assert_eq!(filters("v-client")?, [TcFilter { ingress: false, text: format!("bpf {name}") }]);
+    let id = theirs.iter().find_map(|filter| filter["options"]["prog"]["id"].as_u64()).context("a program's id")?;
+    let expected = TcFilter { ingress: false, text: format!("bpf {name}"), id: Some(id.try_into()?) };
+    assert_eq!(filters("v-client")?, [expected]);
 
     std::fs::remove_file("/run/bpf/deny")?;
     lab.pin_dropper(Dropper::Xdp)?;
     lab.ip("node-a", "link set v-local xdpgeneric pinned /run/bpf/deny")?;
     let link = ask(LinkAt { namespace: node.id(), device: at("v-local")? })?;
-    assert_eq!(link.and_then(|link| link.xdp).as_deref(), Some("deny_all"));
+    let (link, theirs) = (link.context("the device")?, listed(&lab, "node-a", "ip -j link show v-local")?);
+    assert_eq!(link.xdp.as_deref(), Some("deny_all"));
+    assert_eq!(link.xdp_id.map(u64::from), theirs[0]["xdp"]["prog"]["id"].as_u64());
 
     assert!(!has_nfqueue(&node));
     lab.hold_queue("node-a", 1)?;

@@ -11,6 +11,8 @@ pub struct Machine {
     /// The registers that hold a function's first five arguments, and its result.
     pub arguments: [usize; 5],
     pub result: usize,
+    /// The program counter.
+    pub position: usize,
     /// The registers that hold a system call's first five arguments, and where its number is kept until it returns.
     pub call_arguments: [usize; 5],
     pub call_number: usize,
@@ -19,4 +21,6 @@ pub struct Machine {
     pub sendto: u32,
     pub sendmsg: u32,
     pub sendmmsg: u32,
+    /// What the names of the functions that serve system calls begin with.
+    pub call_prefix: &'static str,
 }

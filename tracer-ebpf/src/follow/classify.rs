@@ -11,23 +11,37 @@ use crate::headers::{ACK, ESP, RST, Role, SYN, TCP};
 use crate::kernel::{Device, Skb, hide_from_verifier, read};
 use crate::packets::{self, Packet, done, forget, last_seen};
 use crate::place::Place;
+use crate::prefilter::Search;
 use crate::shared::{only_losses, setting, watching};
 use crate::{emit, hints, payload, prefilter, servers};
 
 /// What a probe that classifies does besides. Each is a constant, so that no other program carries its code.
 pub mod duty {
-    pub const NONE: u8 = 0;
     /// It may run in the sender's own task, and so can tell a server's onward flows.
     pub const ONWARD_FLOWS: u8 = 1;
     /// It reports the start of the packet's data.
     pub const PAYLOADS: u8 = 2;
+    /// It reports the kernel's stack, if the settings ask for that.
+    pub const STACKS: u8 = 3;
+}
+
+/// What a probe's place means for a buffer that is not followed yet.
+pub struct Gate<Opens, Enters> {
+    /// The kernel has not set its network header yet.
+    pub arriving: bool,
+    /// Whether it can open a flow here.
+    pub may_open: Opens,
+    /// Whether it enters its namespace here, or is dropped. Only there is a quiet flow's packet looked at.
+    pub enters: Enters,
 }
 
 /// Reports the buffer if it holds a followed packet, if it belongs to a known flow, or if it opens a new flow.
-///
-/// `arriving` says that the kernel has not set its network header yet.
 #[inline(always)]
-pub fn classify<const DUTY: u8>(skb: Skb, arriving: bool, may_open: impl Fn() -> bool, place: impl FnOnce() -> Place) {
+pub fn classify<const DUTY: u8>(
+    skb: Skb,
+    Gate { arriving, may_open, enters }: Gate<impl Fn() -> bool, impl Fn() -> bool>,
+    place: impl FnOnce() -> Place,
+) {
     let following = hints::active();
     if !(following || watching()) {
         return;
@@ -38,7 +52,8 @@ pub fn classify<const DUTY: u8>(skb: Skb, arriving: bool, may_open: impl Fn() ->
             return;
         }
         let from_a_server = DUTY == duty::ONWARD_FLOWS && following && may_open && servers::may_be_serving();
-        if !from_a_server && !prefilter::may_matter(skb, arriving, following, may_open) {
+        let search = Search { following, quiet: !only_losses() || enters(), opening: may_open };
+        if !from_a_server && !prefilter::may_matter(skb, arriving, search) {
             return;
         }
     }
@@ -93,6 +108,9 @@ fn track<const DUTY: u8>(skb: Skb, place: &mut Place, parsed: &mut Parsed) {
     if packet.is_outlined() {
         emits = is_in_the_outline(packet, parsed, dropped);
     }
+    if DUTY == duty::STACKS && setting!(stacks) != 0 && emits {
+        emit::stack(packet, place);
+    }
     // Both kinds of event share this call, because the verifier checks each inlined copy separately.
     if emits || parsed.begins_gap {
         emit::sighting(skb, packet, place, if emits { place.stage } else { stage::UNREPORTED });
@@ -133,7 +151,7 @@ fn is_in_the_outline(packet: &mut Packet, parsed: &Parsed, dropped: bool) -> boo
 /// Whether it is the dummy packet that the kernel builds, routes and drops to answer `ip route get`, or our own such
 /// query. A real packet has room before its IP header, and this one has none.
 #[inline(always)]
-fn is_route_query(skb: Skb) -> bool {
+pub(super) fn is_route_query(skb: Skb) -> bool {
     skb.network_header(false) == skb.head()
 }
 

@@ -9,9 +9,9 @@ use crate::headers::{Layer, RST, Role, mix};
 use crate::kernel::{Skb, random_id};
 use crate::packets::{self, Packet, last_seen};
 use crate::place::Place;
-use crate::select::opening_socket;
-use crate::shared::{only_losses, watching};
-use crate::{lookups, outline, paged, servers};
+use crate::select::{is_chatter, is_wanted, opening_socket, segment_key};
+use crate::shared::{is_top, only_losses, setting, watching};
+use crate::{hints, lookups, outline, paged, servers};
 
 /// Starts to follow a buffer, if it belongs to a flow or opens one. With `onward`, a server's packet may open one.
 #[inline(always)]
@@ -27,12 +27,15 @@ pub fn start_following(skb: Skb, place: &mut Place, parsed: &mut Parsed, onward:
     };
     if parsed.own.role == Role::Lookup && !parsed.error && lookups::is_awaited(&parsed.own) {
         packet = lookups::admit(packet)?;
-    } else if !parsed.arp {
+    } else if !parsed.arp || setting!(arp) != 0 {
         join_a_flow(skb, place, parsed, onward, &mut packet)?;
+        // Only a plain watch rests again.
+        if watching() && !only_losses() { hints::stir() } else { hints::activate() }
     } else {
         return None;
     }
     packet.id = random_id();
+    packet.flags |= flag::UNPROBED * *hints::rules_unprobed() as u8;
     packets::insert(skb, &packet)
 }
 
@@ -71,7 +74,14 @@ fn join_a_flow(skb: Skb, place: &mut Place, parsed: &mut Parsed, onward: bool, p
         parsed.own.tuple.scope = place.namespace;
         parsed.suspects_loss =
             parsed.error || flow.shows_a_loss(&parsed.own, member.reply != 0, place.stage == stage::RECEIVE);
+        parsed.suspects_loss |= is_top() && is_wanted(segment_key(parsed.own.sequence));
         packet.flags |= if parsed.suspects_loss { 0 } else { flag::UNTRACED };
+        if setting!(exact) == 0 && !parsed.suspects_loss && !flow.allows(parsed.own.tcp_flags) {
+            // The flow is quiet: its packets are followed again once it pauses, or one of them is dropped.
+            hints::set_quiet(parsed.own.tuple.ports(), true);
+            flow.latest = 0;
+            (place.stage == stage::DROPPED).then_some(())?;
+        }
     }
     Some(())
 }
@@ -102,7 +112,7 @@ fn reentry_scope(fingerprint: u32) -> u32 {
 #[inline(always)]
 fn open(skb: Skb, place: &mut Place, parsed: &Parsed, onward: bool) -> Option<Member> {
     let own = &parsed.own;
-    let cannot_be_lost = only_losses() && (own.empty_ack || own.tcp_flags & RST != 0);
+    let cannot_be_lost = only_losses() && (own.empty_ack || own.tcp_flags & RST != 0 || is_chatter(skb, own));
     if !(parsed.selected || onward) || parsed.error || own.role == Role::LaterFragment || cannot_be_lost {
         return None;
     }

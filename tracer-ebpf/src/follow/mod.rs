@@ -14,10 +14,13 @@
 //! GRE, IPIP, WireGuard and IPsec's ESP.
 
 mod classify;
+mod filtered;
 mod fragments;
 mod membership;
 mod parsed;
 mod pass;
+mod tripwire;
 
-pub use self::classify::{classify, duty};
+pub use self::classify::{Gate, classify, duty};
 pub use self::pass::{consume, pass, read_by_a_process};
+pub use self::tripwire::{trip_at_a_drop, trip_at_a_socket};

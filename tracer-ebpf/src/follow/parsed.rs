@@ -1,10 +1,11 @@
 //! A packet's headers, read through tunnels and quotes.
 
+use super::filtered::Filtered;
 use crate::headers::{Layer, Role};
 use crate::kernel::{Skb, hide_from_verifier, read};
 use crate::paged;
-use crate::select::matches_filter;
-use crate::shared::watching;
+use crate::select::{matches_filter, resembles_a_loss};
+use crate::shared::{is_top, setting, watching};
 
 const IPV4: u16 = 0x0800;
 const ARP: u16 = 0x0806;
@@ -24,7 +25,7 @@ pub struct Parsed {
     pub fingerprint: u32,
     /// The outermost header is that of a first fragment.
     pub first_fragment: bool,
-    /// It is ARP, perhaps in a tunnel, so `own` has no tuple.
+    /// It is ARP, perhaps in a tunnel.
     pub arp: bool,
     /// See [`Place::tags`](crate::place::Place::tags).
     pub tags: u8,
@@ -43,6 +44,17 @@ impl Parsed {
     /// Reads the buffer. False if it is neither IP nor ARP.
     #[inline(always)]
     pub fn read(&mut self, skb: Skb, arriving: bool) -> bool {
+        let known = self.read_and_filter(skb, arriving, watching() && !is_top());
+        if is_top() {
+            let tuple = &self.own.tuple;
+            self.selected = resembles_a_loss(tuple.protocol, &tuple.source, &tuple.destination, self.own.sequence);
+        }
+        known
+    }
+
+    /// As [`Self::read`]. It is selected if it is to be `filtered`, and the filter takes any of its layers.
+    #[inline(always)]
+    pub fn read_and_filter(&mut self, skb: Skb, arriving: bool, filtered: bool) -> bool {
         let (mut protocol, header) = (skb.protocol(), skb.network_header(arriving));
         let start = paged::start(skb, header).address;
         self.shift = header.wrapping_sub(start);
@@ -51,17 +63,19 @@ impl Parsed {
         }
         let known = matches!(protocol, IPV4 | IPV6 | ARP);
         hide_from_verifier(self);
-        known && self.read_layers(start + u64::from(self.tags))
+        known && self.read_layers(skb, start + u64::from(self.tags), filtered)
     }
 
     /// Reads through tunnels and quotes: at most an error in a tunnel, about a packet in a tunnel.
     #[inline(always)]
-    fn read_layers(&mut self, mut address: u64) -> bool {
+    fn read_layers(&mut self, skb: Skb, mut address: u64, filtered: bool) -> bool {
         for depth in 0..4 {
             if !self.own.parse(address) {
                 self.arp = self.own.parse_arp(address);
                 self.fingerprint = self.own.fingerprint;
-                return self.arp;
+                if !self.arp || setting!(arp) == 0 {
+                    return self.arp;
+                }
             }
             hide_from_verifier(self);
             if depth == 0 && self.own.first_fragment {
@@ -69,7 +83,8 @@ impl Parsed {
             }
             if !self.error {
                 self.fingerprint = self.own.fingerprint;
-                self.selected = self.selected || (watching() && matches_filter(&self.own.tuple, self.own.has_ports()));
+                let layer = Filtered { layer: &self.own, skb, address, shift: self.shift, tags: self.tags };
+                self.selected = self.selected || (filtered && matches_filter(&layer));
             }
             match self.own.role {
                 Role::Tunnel => self.tunnelled = true,

@@ -5,6 +5,8 @@
 mod memory;
 
 use aya_ebpf::helpers::generated as helper;
+use tracer_common::filter::property::UNTAGGED;
+use tracer_common::offsets::ABSENT;
 
 pub use self::memory::{
     Window, address_of, fetch, field, field_into, hide_from_verifier, read, read_bytes, read_into, read_text,
@@ -117,6 +119,45 @@ impl Skb {
         Sock(field(self.0, offset!(skb_sk)))
     }
 
+    /// Its route, or what stands in for one. 0 if it has none.
+    #[inline(always)]
+    pub fn route(self) -> u64 {
+        field::<u64>(self.0, offset!(skb_refdst)) & !1
+    }
+
+    #[inline(always)]
+    pub fn route_device(self) -> Device {
+        Device(field(self.route(), offset!(dst_dev)))
+    }
+
+    /// The index of the device that it came in by. 0 if it was sent from here.
+    #[inline(always)]
+    pub fn input_index(self) -> u32 {
+        field(self.0, offset!(skb_input))
+    }
+
+    /// The bit field at this offset, which counts bits.
+    #[inline(always)]
+    pub fn bits(self, offset: u32, width: u32) -> u8 {
+        if offset == ABSENT { 0 } else { field::<u8>(self.0, offset / 8) >> (offset % 8) & ((1 << width) - 1) }
+    }
+
+    /// Its `PACKET_*`, which says whether the frame was for this host, for a group or for another.
+    #[inline(always)]
+    pub fn addressed(self) -> u8 {
+        self.bits(offset!(skb_addressed), 3)
+    }
+
+    /// The id in the VLAN tag that is kept beside its data, or [`UNTAGGED`].
+    #[inline(always)]
+    pub fn vlan(self) -> u32 {
+        let tagged = match offset!(skb_vlan_present) {
+            ABSENT => field::<u16>(self.0, offset!(skb_vlan_protocol)) != 0,
+            bit => self.bits(bit, 1) != 0,
+        };
+        if tagged { u32::from(field::<u16>(self.0, offset!(skb_vlan_tag))) % UNTAGGED } else { UNTAGGED }
+    }
+
     #[inline(always)]
     pub fn has_conntrack(self) -> bool {
         field::<u64>(self.0, offset!(skb_nfct)) != 0
@@ -171,6 +212,13 @@ impl Sock {
         }
         field(field(self.0, offset!(sk_socket)), offset!(socket_file))
     }
+}
+
+/// Fills `frames` with the kernel's return addresses, and the rest with zeros. `context` is the program's.
+#[inline(always)]
+pub fn stack_into<const N: usize>(frames: &mut [u64; N], context: *mut core::ffi::c_void) {
+    // SAFETY: the helper writes exactly the array, with zeros if it fails.
+    unsafe { helper::bpf_get_stack(context, frames.as_mut_ptr().cast(), size_of_val(frames) as u32, 0) };
 }
 
 #[derive(Clone, Copy)]

@@ -6,7 +6,7 @@ use aya_ebpf::macros::{classifier, raw_tracepoint};
 use aya_ebpf::programs::{RawTracePointContext, TcContext};
 use tracer_common::event::stage;
 
-use crate::follow::{classify, duty, pass};
+use crate::follow::{Gate, classify, duty, pass};
 use crate::hints::active;
 use crate::kernel::{Device, Skb, address_of};
 use crate::place::Place;
@@ -19,7 +19,8 @@ const TCX_NEXT: i32 = -1;
 #[inline(always)]
 pub fn lasthop_receive(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    classify::<{ duty::PAYLOADS }>(skb, true, watching, || Place::new(stage::RECEIVE, skb.device()));
+    let gate = Gate { arriving: true, may_open: watching, enters: || true };
+    classify::<{ duty::PAYLOADS }>(skb, gate, || Place::new(stage::RECEIVE, skb.device()));
 }
 
 /// In a namespace that has no hook programs, a sent packet is first seen here.
@@ -27,19 +28,16 @@ pub fn lasthop_receive(context: RawTracePointContext) {
 #[inline(always)]
 pub fn lasthop_queue(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    classify::<{ duty::ONWARD_FLOWS }>(skb, false, || true, || Place::new(stage::QUEUE, skb.device()));
+    let gate = Gate { arriving: false, may_open: || true, enters: || false };
+    classify::<{ duty::ONWARD_FLOWS }>(skb, gate, || Place::new(stage::QUEUE, skb.device()));
 }
 
 /// It classifies, because software segmentation makes new buffers just before it.
 #[raw_tracepoint]
 #[inline(always)]
 pub fn lasthop_transmit(context: RawTracePointContext) {
-    classify::<{ duty::PAYLOADS }>(
-        Skb(context.arg(0)),
-        false,
-        || false,
-        || Place::new(stage::TRANSMIT, Device(context.arg(1))),
-    );
+    let gate = Gate { arriving: false, may_open: || false, enters: || false };
+    classify::<{ duty::PAYLOADS }>(Skb(context.arg(0)), gate, || Place::new(stage::TRANSMIT, Device(context.arg(1))));
 }
 
 #[inline(always)]

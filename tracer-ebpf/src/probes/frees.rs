@@ -2,9 +2,8 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use tracer_common::event::stage;
 
-use crate::follow::{classify, consume, duty};
+use crate::follow::{Gate, classify, consume, duty};
 use crate::hints::active;
 use crate::kernel::Skb;
 use crate::place::Place;
@@ -15,14 +14,8 @@ use crate::udp_reads;
 #[inline(always)]
 pub fn lasthop_drop(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    classify::<{ duty::NONE }>(skb, false, watching, || {
-        let mut place = Place::new(stage::DROPPED, skb.device());
-        place.args[0] = context.arg(1);
-        if setting!(drop_reasons) != 0 {
-            place.args[1] = context.arg::<u32>(2).into();
-        }
-        place
-    });
+    let gate = Gate { arriving: false, may_open: watching, enters: || true };
+    classify::<{ duty::STACKS }>(skb, gate, || Place::of_drop(skb, &context));
 }
 
 #[raw_tracepoint]

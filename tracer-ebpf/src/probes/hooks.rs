@@ -6,7 +6,7 @@ use aya_ebpf::programs::{ProbeContext, SkBuffContext};
 use tracer_common::event::stage;
 
 use super::stage_kprobe::stage_kprobe;
-use crate::follow::{classify, duty, pass};
+use crate::follow::{Gate, classify, duty, pass};
 use crate::hints::active;
 use crate::kernel::{Device, Net, Skb, address_of, field, read};
 use crate::packets::reported;
@@ -38,7 +38,9 @@ fn opens(state: u64) -> bool {
 
 #[inline(always)]
 pub fn at_hook(skb: Skb, state: u64) {
-    classify::<{ duty::ONWARD_FLOWS }>(skb, false, || opens(state), || place(stage::HOOK, state));
+    let enters = || field::<u8>(state, offset!(hook_number)) == Place::OUTPUT as u8;
+    let gate = Gate { arriving: false, may_open: || opens(state), enters };
+    classify::<{ duty::ONWARD_FLOWS }>(skb, gate, || place(stage::HOOK, state));
 }
 
 #[kprobe]

@@ -1,7 +1,9 @@
 //! The programs, one file for each family. User space's attach table says where each one goes.
 
+mod control;
 mod devices;
 mod frees;
+mod functions;
 mod hooks;
 mod ipvs;
 mod legacy;
@@ -10,3 +12,4 @@ mod nft;
 mod processes;
 mod stack;
 mod stage_kprobe;
+mod tripwire;

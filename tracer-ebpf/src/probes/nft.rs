@@ -2,7 +2,7 @@
 
 use aya_ebpf::macros::kprobe;
 use aya_ebpf::programs::ProbeContext;
-use tracer_common::event::{RuleEvent, kind, stage};
+use tracer_common::event::{RuleEvent, flag, kind, stage};
 use tracer_common::offsets::ABSENT;
 use tracer_common::settings::nft_layout;
 
@@ -84,7 +84,7 @@ pub fn at_rule(first: u64, arguments: impl FnOnce() -> [u64; 5]) {
     if (!first_is_the_packet || may_be_followed(Skb(field(first, offset!(nft_packet_skb)))))
         && let Some(step) = step(arguments())
         && let skb = Skb(field(step.packet, offset!(nft_packet_skb)))
-        && let Some(packet) = followed(skb).filter(|packet| packet.emits_events())
+        && let Some(packet) = followed(skb).filter(|packet| packet.emits_events() && packet.flags & flag::UNPROBED == 0)
     {
         let mut place = Place::new(stage::RULE, Device::NONE);
         place.namespace = packet.namespace;

@@ -3,15 +3,15 @@
 //! A task is known by its kernel address, which no PID namespace and no `exec` changes.
 
 use aya_ebpf::helpers::bpf_get_current_comm;
-use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::macros::{kprobe, kretprobe, map, raw_tracepoint};
 use aya_ebpf::maps::LruHashMap;
-use aya_ebpf::programs::RawTracePointContext;
+use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
 use aya_log_ebpf::debug;
 use tracer_common::event::{Call, kind};
 
 use crate::hints::{activate, active};
 use crate::kernel::{Net, Sock, Task, field, now, read, read_user_into};
-use crate::registers::machine;
+use crate::registers::{self, machine};
 use crate::select::SOCKETS;
 use crate::shared::{count_lost, entry, offset, watching};
 use crate::{payload, ring, servers};
@@ -111,12 +111,43 @@ fn opens_flows(number: u32) -> bool {
     machine(|own| number == own.connect || number == own.sendto || number == own.sendmsg || number == own.sendmmsg)
 }
 
+#[inline(always)]
+fn call_number(registers: u64) -> u32 {
+    read(registers + machine(|own| own.call_number) as u64)
+}
+
+// These two are on the functions of the four calls that can open a flow.
+
+#[kprobe]
+pub fn lasthop_enter(context: ProbeContext) -> u32 {
+    let registers = registers::argument(&context, 0);
+    begin_call(registers, call_number(registers));
+    0
+}
+
+#[kretprobe]
+pub fn lasthop_leave(context: RetProbeContext) -> u32 {
+    end_call(registers::result(&context).cast_signed(), || true);
+    0
+}
+
+// Without kprobes, these two take their place. They see every call of every process, and slow each.
+
 #[raw_tracepoint]
 pub fn lasthop_call(context: RawTracePointContext) {
-    let (registers, number): (u64, u32) = (context.arg(0), context.arg(1));
-    if !opens_flows(number) {
-        return;
+    if opens_flows(context.arg(1)) {
+        begin_call(context.arg(0), context.arg(1));
     }
+}
+
+#[raw_tracepoint]
+pub fn lasthop_return(context: RawTracePointContext) {
+    end_call(context.arg(1), || opens_flows(call_number(context.arg(0))));
+}
+
+/// `registers` are those that the process called with.
+#[inline(always)]
+fn begin_call(registers: u64, number: u32) {
     let task = Task::current();
     let Some(call) = entry(&TASKS, &task.0) else { return };
     call.kind = 0;
@@ -155,14 +186,14 @@ pub fn lasthop_call(context: RawTracePointContext) {
     }
 }
 
-#[raw_tracepoint]
-pub fn lasthop_return(context: RawTracePointContext) {
+#[inline(always)]
+fn end_call(result: i64, opens_flows: impl FnOnce() -> bool) {
     // Not failures: EINTR, EAGAIN, EISCONN, EALREADY and EINPROGRESS; and from 512 on, restarts.
-    let error = context.arg::<i64>(1).wrapping_neg();
+    let error = result.wrapping_neg();
     if !(1..512).contains(&error) || matches!(error, 4 | 11 | 106 | 114 | 115) {
         return;
     }
-    if opens_flows(read(context.arg::<u64>(0) + machine(|own| own.call_number) as u64))
+    if opens_flows()
         && let Some(call) = entry(&TASKS, &Task::current().0).filter(|call| call.kind != 0)
     {
         call.error = error as i32;

@@ -5,7 +5,7 @@ use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 use tracer_common::event::stage;
 
 use super::stage_kprobe::stage_kprobe;
-use crate::follow::{classify, duty, pass, read_by_a_process};
+use crate::follow::{Gate, classify, duty, pass, read_by_a_process};
 use crate::headers::{TCP, UDP};
 use crate::hints::active;
 use crate::kernel::{Device, Net, Skb, Sock, field};
@@ -25,7 +25,8 @@ pub fn lasthop_output(context: ProbeContext) -> u32 {
 #[inline(always)]
 pub fn at_output(skb: Skb, net: impl FnOnce() -> u64) {
     let place = || Place { net: Net(net()), ..Place::new(stage::OUTPUT, Device::NONE) };
-    classify::<{ duty::ONWARD_FLOWS }>(skb, false, || true, place);
+    let gate = Gate { arriving: false, may_open: || true, enters: || skb.input_index() == 0 };
+    classify::<{ duty::ONWARD_FLOWS }>(skb, gate, place);
 }
 
 stage_kprobe!(lasthop_neighbour, 1, NEIGHBOUR);

@@ -15,3 +15,4 @@ pub mod journey;
 pub mod owners;
 pub mod report;
 pub mod request;
+pub mod top;

@@ -2,8 +2,8 @@
 //! fetches their recordings.
 //!
 //! Each node gets one privileged pod (`manifest`, `node_pods`). lasthop is copied into it (`upload`, `copy`) and
-//! started through the API's `exec` (`remote`), whose standard output is the recording. Start reading at [`trace`] or
-//! [`watch`].
+//! started through the API's `exec` (`remote`), whose standard output is the recording. Start reading at [`trace`],
+//! [`watch`] or [`top`].
 //!
 //! This crate must not know the command line, the terminal or signals, nor how a node is read or a report is shown.
 //! Its caller passes plain settings, a [`Progress`] and an [`Interrupt`], and gets [`Collected`] recordings back. It
@@ -16,6 +16,7 @@ mod architecture;
 mod client_certificate;
 mod collected;
 mod copy;
+pub mod daemon_set;
 mod departure;
 mod destination;
 mod interrupt;
@@ -29,6 +30,7 @@ mod progress;
 mod remote;
 mod settings;
 mod source;
+pub mod top;
 pub mod trace;
 mod upload;
 pub mod watch;

@@ -14,7 +14,7 @@ pub const FOLDER: &str = "/lasthop";
 pub const INSTALLED: &str = "/usr/bin/lasthop";
 
 /// lasthop's own image, as `cargo xtask dist` names it.
-const OWN_IMAGE: &str = concat!("localhost/lasthop:", env!("CARGO_PKG_VERSION"));
+pub const OWN_IMAGE: &str = concat!("localhost/lasthop:", env!("CARGO_PKG_VERSION"));
 /// Well-known images that have a shell, as a node lists them after the registry's name.
 const WITH_SHELL: [&str; 5] =
     ["library/busybox", "library/alpine", "library/debian", "library/ubuntu", "rancher/mirrored-library-busybox"];

@@ -153,6 +153,20 @@ pub fn listed(names: &[String]) -> String {
     format!("{count} ({}{more})", names[..names.len().min(MOST_NAMED)].join(", "))
 }
 
+/// The chosen nodes that may get a pod, and a message that names the others if there are any.
+pub async fn within_limit(cluster: &Cluster, pods: &PodSettings) -> Result<(Vec<String>, Option<String>)> {
+    let mut nodes = chosen(cluster, pods).await?;
+    let over_limit = nodes.split_off(nodes.len().min(pods.max_pods.into()));
+    let left_out = (!over_limit.is_empty()).then(|| {
+        format!(
+            "left out: {}, as --max-pods is {}; choose with --node or --selector",
+            listed(&over_limit),
+            pods.max_pods
+        )
+    });
+    Ok((nodes, left_out))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

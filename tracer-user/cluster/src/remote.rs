@@ -85,6 +85,11 @@ impl RunningPod {
         self.cluster.request("run a command in the pod", self.api.exec(&self.name, arguments, &streams)).await
     }
 
+    /// Starts `lasthop in-pod` with these arguments.
+    pub async fn start(&self, arguments: &[String]) -> Result<AttachedProcess> {
+        self.exec([&self.lasthop, &["in-pod".to_owned()][..], arguments].concat()).await
+    }
+
     /// Starts lasthop. `on_line` gets each line that it prints, other than its error messages.
     pub async fn run(
         &self,
@@ -92,7 +97,7 @@ impl RunningPod {
         mut on_line: impl FnMut(&str) + Send + 'static,
     ) -> Result<RemoteLasthop> {
         let recording = tempfile::tempfile().context("cannot make a file for the recording; set TMPDIR")?;
-        let mut process = self.exec([&self.lasthop, &["in-pod".to_owned()][..], arguments].concat()).await?;
+        let mut process = self.start(arguments).await?;
         let Streams { input, mut output, errors, status } = Streams::of(&mut process)?;
         let ((notify, received), mut file) = (watch::channel(Received::Nothing), recording.try_clone()?);
         let ended = tokio::spawn(async move {
@@ -106,7 +111,7 @@ impl RunningPod {
                 anyhow::Ok(())
             };
             let mut last_error = None;
-            let listen = lines(errors, |line| match line.strip_prefix("lasthop: ").or(line.strip_prefix("error: ")) {
+            let listen = lines(errors, |line| match error_in(line) {
                 Some(message) => last_error = Some(message.to_owned()),
                 None => on_line(line),
             });
@@ -121,12 +126,17 @@ impl RunningPod {
     }
 }
 
+/// The message in a line of lasthop's standard error, if that is one of its errors.
+pub fn error_in(line: &str) -> Option<&str> {
+    line.strip_prefix("lasthop: ").or(line.strip_prefix("error: "))
+}
+
 fn is_whole(mut recording: File) -> bool {
     let reader = recording.rewind().ok().and_then(|()| Reader::new(recording).ok());
     reader.is_some_and(|mut reader| reader.all(|record| record.is_ok()) && reader.ending().is_whole())
 }
 
-fn check_exit(status: Option<Status>, last_error: Option<String>) -> Result<()> {
+pub fn check_exit(status: Option<Status>, last_error: Option<String>) -> Result<()> {
     let status = status.with_context(|| format!("{CUT_SHORT}; {NODE_REMEDY}"))?;
     match (exit_code(&status), last_error) {
         (Some(NO_VERDICT), Some(last_error)) => Err(anyhow!(last_error)),

@@ -204,7 +204,8 @@ impl Trace<'_> {
         let (pods, source_node, mut collected) = (self.pods, &self.source.node.name, Collected::default());
         let listener = |(node, filter): (&String, &String)| Listener {
             node: node.clone(),
-            arguments: [self.request.probes.arguments("watch"), vec!["--".into(), filter.clone()]].concat(),
+            arguments: [self.request.probes.arguments("watch"), vec!["--exact".into(), "--".into(), filter.clone()]]
+                .concat(),
         };
         let wanted = probe.listeners.iter().map(listener).collect();
         let listening =

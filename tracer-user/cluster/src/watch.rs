@@ -26,6 +26,8 @@ pub struct Request {
     pub duration: Duration,
     /// Record only the flows that lost a packet.
     pub losses: bool,
+    /// Further flags of `lasthop watch`.
+    pub flags: Vec<String>,
     pub pods: PodSettings,
     pub probes: ProbeSettings,
 }
@@ -35,6 +37,7 @@ impl Request {
         let mut arguments = self.probes.arguments("watch");
         arguments.extend(self.count.map(|count| format!("--count={count}")));
         arguments.extend(self.losses.then(|| "--losses".into()));
+        arguments.extend_from_slice(&self.flags);
         arguments.extend(["--".into(), self.filter.clone()]);
         arguments
     }
@@ -52,12 +55,7 @@ pub struct Plan<'a> {
 impl<'a> Plan<'a> {
     pub async fn new(cluster: &'a Cluster, request: &'a Request) -> Result<Self> {
         let pods = &request.pods;
-        let mut nodes = nodes::chosen(cluster, pods).await?;
-        let over_limit = nodes.split_off(nodes.len().min(pods.max_pods.into()));
-        let left_out = (!over_limit.is_empty()).then(|| {
-            let (nodes, limit) = (nodes::listed(&over_limit), pods.max_pods);
-            format!("left out: {nodes}, as --max-pods is {limit}; choose with --node or --selector")
-        });
+        let (nodes, left_out) = nodes::within_limit(cluster, pods).await?;
         let template = PodTemplate::new(cluster, pods, pods.start_timeout + STALL_TIMEOUT * 3 + request.duration);
         Ok(Self { request, template, nodes, left_out })
     }

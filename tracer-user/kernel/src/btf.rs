@@ -179,6 +179,11 @@ impl<'a> Btf<'a> {
 
     /// The byte offset of `struct.member.member`.
     pub fn offset(&self, path: &str) -> Option<u32> {
+        self.bit_offset(path).map(|bits| bits / 8)
+    }
+
+    /// As [`Self::offset`], in bits.
+    pub fn bit_offset(&self, path: &str) -> Option<u32> {
         let (name, members) = path.split_once('.')?;
         self.find(name, kind::STRUCT).find_map(|outer| {
             let (mut parent, mut total) = (Some(outer), 0_u32);
@@ -186,7 +191,7 @@ impl<'a> Btf<'a> {
                 let (bits, id) = self.member(parent?, name, 0)?;
                 (parent, total) = (self.plain(id), total.checked_add(bits)?);
             }
-            Some(total / 8)
+            Some(total)
         })
     }
 
@@ -220,6 +225,21 @@ impl<'a> Btf<'a> {
             Some((*names.iter().find(|wanted| wanted.as_bytes() == name)?, id))
         };
         (self.first_id()..self.first_id() + self.types.len() as u32).filter_map(wanted).collect()
+    }
+
+    /// This file's functions that take a pointer to that struct, each with a bit for every such argument.
+    pub fn functions_taking<'s>(&'s self, name: &'s str) -> impl Iterator<Item = (&'s str, u64)> {
+        let points_to_it = move |parameter: &[u8]| {
+            let pointer = self.plain(word(parameter, 1)?).filter(|found| found.kind == kind::POINTER)?;
+            let target = self.plain(pointer.target)?;
+            Some(matches!(target.kind, kind::STRUCT | kind::FORWARD) && self.name(target.name) == name.as_bytes())
+        };
+        (self.first_id()..self.first_id() + self.types.len() as u32).filter_map(move |id| {
+            let function = self.get(id).filter(|found| found.kind == kind::FUNCTION)?;
+            let parameters = self.get(function.target)?.tail.chunks_exact(8).take(64).enumerate();
+            let bits: u64 = parameters.map(|(index, one)| u64::from(points_to_it(one) == Some(true)) << index).sum();
+            Some((str::from_utf8(self.name(function.name)).ok()?, bits)).filter(|_| bits != 0)
+        })
     }
 
     /// Whether anything has this name, which for a function's name means that the function exists.
@@ -276,6 +296,17 @@ mod tests {
         )
         .unwrap();
         assert_eq!([32, 64, 65].map(|bytes| btf.struct_of_numbers(bytes)), [Some(7), Some(8), None]);
+    }
+
+    #[test]
+    fn finds_the_arguments_that_point_to_a_struct() {
+        let (int, outer) = ([0, kind::INT << 24, 4, 32], [1, kind::STRUCT << 24, 0]);
+        let (constant, pointer) = ([0, kind::CONST << 24, 2], [0, kind::POINTER << 24, 3]);
+        let prototypes = [0, kind::PROTOTYPE << 24 | 2, 1, 0, 1, 0, 4, 0, kind::PROTOTYPE << 24 | 1, 4, 0, 2];
+        let functions = [7, kind::FUNCTION << 24, 5, 9, kind::FUNCTION << 24, 6];
+        let types = [&int[..], &outer, &constant, &pointer, &prototypes, &functions].concat();
+        let btf = Btf::parse(file(&types, b"\0outer\0a\0b\0"), None).unwrap();
+        assert_eq!(btf.functions_taking("outer").collect::<Vec<_>>(), [("a", 0b10)]);
     }
 
     #[test]

@@ -193,6 +193,8 @@ pub enum Stage {
     Consumed,
     /// The flow has too many packets to report. From here on, some are reported only if they are dropped.
     Unreported,
+    /// It entered a kernel function that `--probe` named. No verdict rests on that.
+    Function(String),
 }
 
 /// A traced process's `connect`, or a send to an address.

@@ -55,6 +55,9 @@ pub struct Link {
     pub qdisc: Option<String>,
     /// The attached XDP program's name, or its id.
     pub xdp: Option<String>,
+    /// That program's id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub xdp_id: Option<u32>,
 }
 
 impl Link {
@@ -226,4 +229,7 @@ pub struct TcFilter {
     pub ingress: bool,
     /// Its kind and, for a program, its name: `matchall pref 49152`, `bpf cil_from_container`.
     pub text: String,
+    /// A program's id, as `bpftool prog show id` takes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<u32>,
 }

@@ -24,6 +24,46 @@ pub struct PacketState {
     /// At a drop by tc.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drop_note: Option<DropNote>,
+    /// The packet was seen only as it was lost. Its earlier sightings are inferred from that, and leave out much.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reconstructed: bool,
+    /// Recorded under `-v`, `--tui`, `--probe` and `--stack`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub buffer: Option<Box<Buffer>>,
+    /// At a drop, under `--stack`: the kernel's functions, innermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stack: Vec<String>,
+}
+
+/// More fields of the kernel's `sk_buff`, under its own names. No verdict rests on them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Buffer {
+    /// Its bytes from the header that is being worked on, and how many of them are in pages.
+    pub len: u32,
+    pub data_len: u32,
+    pub headroom: u32,
+    pub tailroom: u32,
+    pub priority: u32,
+    pub hash: u32,
+    /// The index of the device that it came in by, or 0.
+    pub skb_iif: u32,
+    pub vlan: Option<u16>,
+    /// The kernel's `PACKET_*` and `CHECKSUM_*`.
+    pub pkt_type: u8,
+    pub ip_summed: u8,
+}
+
+impl fmt::Display for Buffer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = |names: &[&'static str], number: u8| names.get(usize::from(number)).copied().unwrap_or("other");
+        let Self { len, data_len, headroom, tailroom, priority, hash, skb_iif, vlan, pkt_type, ip_summed } = *self;
+        let pkt_type = name(&["host", "broadcast", "multicast", "otherhost", "outgoing", "loopback"], pkt_type);
+        let ip_summed = name(&["none", "unnecessary", "complete", "partial"], ip_summed);
+        write!(out, "len={len} data_len={data_len} headroom={headroom} tailroom={tailroom} pkt_type={pkt_type} ")?;
+        write!(out, "ip_summed={ip_summed} priority={priority} hash={hash:#x} skb_iif={skb_iif}")?;
+        vlan.map_or(Ok(()), |id| write!(out, " vlan={id}"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

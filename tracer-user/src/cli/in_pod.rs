@@ -10,7 +10,7 @@ use anyhow::Result;
 use rustix::process::{Signal, getpid, kill_process};
 
 use super::live::Probes;
-use super::{trace, watch};
+use super::{top, trace, watch};
 use lasthop_node::inventory::sees_every_process;
 
 #[derive(clap::Subcommand, Debug)]
@@ -21,6 +21,9 @@ pub enum Job {
     },
     Trace(trace::Args),
     Watch(watch::Args),
+    Top(top::Args),
+    /// As top, for a pod that has no client
+    Daemon(top::Args),
 }
 
 pub fn run(job: Job) -> Result<ExitCode> {
@@ -31,14 +34,23 @@ pub fn run(job: Job) -> Result<ExitCode> {
         }
         Job::Trace(mut args) => settle_in(&mut args.common.probes).and_then(|()| trace::run(args)),
         Job::Watch(mut args) => settle_in(&mut args.common.probes).and_then(|()| watch::run(args)),
+        Job::Top(mut args) => settle_in(&mut args.probes).and_then(|()| top::run(args)),
+        Job::Daemon(mut args) => {
+            find_the_node(&mut args.probes);
+            top::run(args)
+        }
     }
 }
 
-fn settle_in(probes: &mut Probes) -> Result<()> {
+fn find_the_node(probes: &mut Probes) {
     // The pod has its node's processes, so these are the machine's unless the node is a container.
     probes.own_node = !sees_every_process();
     // If this fails, a namespace is opened through `/proc`, and advice names it by that path.
     let _ = link_named_namespaces();
+}
+
+fn settle_in(probes: &mut Probes) -> Result<()> {
+    find_the_node(probes);
     // The API carries no signals. A byte asks for the end, and the end of input means that the client is gone.
     thread::Builder::new().spawn(|| {
         let _ = io::stdin().read_exact(&mut [0]);

@@ -1,4 +1,4 @@
-//! `trace`, `watch` and `doctor` on a system other than Linux, where they say what to use in their place.
+//! `trace`, `watch`, `top` and `doctor` on a system other than Linux, where they say what to use in their place.
 
 /// A command that takes any arguments, so that a line copied from the manual gets the advice and no usage error.
 macro_rules! refused {
@@ -31,6 +31,12 @@ refused!(
      and `lasthop show FILE.hop` here"
 );
 refused!(
+    top,
+    "Count what this node is losing, by kind, and explain each kind once (only on Linux)",
+    "use `kubectl lasthop top` for a cluster, or run `sudo lasthop top -w FILE.hop` on the Linux machine and \
+     `lasthop show FILE.hop` here"
+);
+refused!(
     doctor,
     "Say what a kernel lets lasthop see (only on Linux)",
     "run `sudo lasthop doctor` on the Linux machine; a report of `kubectl lasthop` lists under \"Not seen\" what its \
@@ -47,6 +53,7 @@ mod tests {
     enum Command {
         Trace(trace::Args),
         Watch(watch::Args),
+        Top(top::Args),
         Doctor(doctor::Args),
     }
 
@@ -56,11 +63,13 @@ mod tests {
             ("trace", "kubectl lasthop trace"),
             ("trace --json -w a.hop -- curl -m 5 192.0.2.80", "lasthop show FILE.hop"),
             ("watch -c 1 port 80", "kubectl lasthop watch"),
+            ("top --metrics 127.0.0.1:9473", "kubectl lasthop top"),
             ("doctor --json", "sudo lasthop doctor"),
         ] {
             let refusal = match Command::try_parse_from(["lasthop"].into_iter().chain(line.split(' '))).unwrap() {
                 Command::Trace(args) => trace::run(args),
                 Command::Watch(args) => watch::run(args),
+                Command::Top(args) => top::run(args),
                 Command::Doctor(args) => doctor::run(args),
             };
             let refusal = refusal.unwrap_err().to_string();

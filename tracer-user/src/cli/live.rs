@@ -55,6 +55,12 @@ pub struct Common {
     pub ready_file: Option<PathBuf>,
     #[command(flatten)]
     pub probes: Probes,
+    /// Also show each kernel function of this name that takes the packet; a glob such as 'ip_*'; may be repeated
+    #[arg(help_heading = "Probes", long = "probe", value_name = "FUNCTION")]
+    pub functions: Vec<String>,
+    /// Show the kernel's stack at a drop
+    #[arg(help_heading = "Probes", long)]
+    pub stack: bool,
 }
 
 #[derive(clap::Args, Clone, Debug)]
@@ -80,7 +86,7 @@ pub struct Probes {
     pub own_node: bool,
 }
 
-fn service_range(text: &str) -> Result<IpNet, &'static str> {
+pub(super) fn service_range(text: &str) -> Result<IpNet, &'static str> {
     match text.trim().parse::<IpNet>() {
         Ok(range) if range.prefix_len() >= 8 => Ok(range.trunc()),
         Ok(_) => Err("no Service range is that large; give kube-apiserver's --service-cluster-ip-range"),
@@ -117,7 +123,13 @@ impl Common {
     }
 
     pub(super) fn detail(&self) -> Detail {
-        Detail { payloads: if self.no_payload { Payloads::Skip } else { Payloads::Read }, ..Detail::default() }
+        Detail {
+            payloads: if self.no_payload { Payloads::Skip } else { Payloads::Read },
+            stacks: self.stack,
+            buffers: self.every_hop || self.verbose || self.tui || self.stack || !self.functions.is_empty(),
+            functions: self.functions.clone(),
+            ..Detail::default()
+        }
     }
 
     pub(super) fn manner(&self) -> Manner {
@@ -126,14 +138,20 @@ impl Common {
 
     pub fn plan(&self, job: Job) -> Plan {
         let connections = if let Job::Target { repeat, .. } = job { repeat } else { 1 };
-        let capture = capture::Options { ring_bytes: self.probes.ring_bytes(connections), ..self.probes.options() };
+        // With every function, a connection makes as many events as some dozens without.
+        let ring_bytes =
+            self.probes.ring_bytes(connections.saturating_mul(if self.functions.is_empty() { 1 } else { 64 }));
+        let capture = capture::Options { ring_bytes, ..self.probes.options() };
+        let kubernetes = self.kubernetes(matches!(job, Job::Watch { .. }));
+        Plan { job, capture, kubernetes, timeout: self.timeout, ready_file: self.ready_file.clone() }
+    }
+
+    pub(super) fn kubernetes(&self, watching: bool) -> kubernetes::Options {
         // A watch promises to send nothing, so it asks the API server only if --kubeconfig is given.
-        let inherited =
-            std::env::var_os("KUBECONFIG").filter(|_| !matches!(job, Job::Watch { .. })).unwrap_or_default();
+        let inherited = std::env::var_os("KUBECONFIG").filter(|_| !watching).unwrap_or_default();
         let inherited = std::env::split_paths(&inherited).filter(|path| !path.as_os_str().is_empty());
         let kubeconfigs = self.kubeconfig.clone().map_or_else(|| inherited.collect(), |path| vec![path]);
-        let kubernetes = kubernetes::Options { service_ranges: self.service_cidr.clone(), kubeconfigs };
-        Plan { job, capture, kubernetes, timeout: self.timeout, ready_file: self.ready_file.clone() }
+        kubernetes::Options { service_ranges: self.service_cidr.clone(), kubeconfigs }
     }
 
     /// Fails now if the recording could not be written.
@@ -146,7 +164,7 @@ impl Common {
 }
 
 /// How a session is run, besides its plan.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Manner {
     pub detail: Detail,
     /// `--fail` was given.
@@ -176,6 +194,7 @@ pub(super) fn run_as(plan: &Plan, format: Format, recording: Option<Prepared>, m
     spinner.iter().for_each(ProgressBar::tick);
     let watchdog = Watchdog::start()?;
     recording.iter().filter_map(Prepared::existing).for_each(|file| watchdog.watch(file));
+    let detail = manner.detail.clone();
     let mut live = Live {
         watchdog,
         manner,
@@ -187,7 +206,7 @@ pub(super) fn run_as(plan: &Plan, format: Format, recording: Option<Prepared>, m
         spinner,
         ended: None,
     };
-    let result = session::run_with(plan, manner.detail, &mut live, Stop::default());
+    let result = session::run_with(plan, detail, &mut live, Stop::default());
     live.spinner.iter().for_each(ProgressBar::finish_and_clear);
     result?;
     live.ended.ok_or_else(|| anyhow!("the session ended without a report"))

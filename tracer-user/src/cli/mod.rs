@@ -19,6 +19,7 @@ pub mod request_flags;
 pub mod rotation;
 mod show;
 mod spool;
+pub mod table;
 pub mod tui;
 
 // These need a Linux kernel.
@@ -31,9 +32,15 @@ mod in_pod;
 #[cfg(target_os = "linux")]
 pub mod live;
 #[cfg(target_os = "linux")]
+mod metrics_server;
+#[cfg(target_os = "linux")]
 mod print_thread;
 #[cfg(target_os = "linux")]
+pub mod selectors;
+#[cfg(target_os = "linux")]
 mod stall;
+#[cfg(target_os = "linux")]
+mod top;
 #[cfg(target_os = "linux")]
 pub mod trace;
 #[cfg(target_os = "linux")]
@@ -48,7 +55,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 #[cfg(not(target_os = "linux"))]
-use self::linux_only::{doctor, trace, watch};
+use self::linux_only::{doctor, top, trace, watch};
 
 /// What `--version` prints.
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("LASTHOP_COMMIT"), ")");
@@ -73,6 +80,7 @@ pub struct Cli {
 enum Command {
     Trace(trace::Args),
     Watch(watch::Args),
+    Top(top::Args),
     Show(show::Args),
     Check(check::Args),
     Diff(diff::Args),
@@ -91,6 +99,7 @@ impl Cli {
         match self.command {
             Command::Trace(args) => trace::run(args),
             Command::Watch(args) => watch::run(args),
+            Command::Top(args) => top::run(args),
             Command::Show(args) => show::run(args),
             Command::Check(args) => check::run(args),
             Command::Diff(args) => diff::run(args),

@@ -7,9 +7,9 @@ use anyhow::Result;
 
 use super::live::{self, Common, Manner};
 use super::rotation::{self, Rotation};
+use super::selectors::Selectors;
 use lasthop_node::capture::Detail;
 use lasthop_node::session::Job;
-use lasthop_rules::filter::Filter;
 
 /// Send nothing, and explain the flows that match a tcpdump filter
 ///
@@ -19,10 +19,11 @@ use lasthop_rules::filter::Filter;
 #[derive(clap::Args, Clone, Debug)]
 #[command(after_help = "Examples:
   sudo lasthop watch port 30080
+  sudo lasthop watch --pod shop/client --service shop/web
   sudo lasthop watch -c 1 -w far.hop 'host 192.0.2.10 and tcp port 8080'
   sudo lasthop watch --losses -w losses.hop --rotate 10M")]
 pub struct Args {
-    /// host, net, port, portrange, src, dst, tcp, udp, icmp, ip, ip6, and, or, not, and brackets
+    /// As for tcpdump: host, net, port, proto, vlan, arp, ether host, less, greater, tcp[tcpflags] and other byte tests
     pub filter: Vec<String>,
     /// Stop after this many flows
     #[arg(short, long, value_name = "FLOWS", value_parser = clap::value_parser!(u64).range(1..))]
@@ -37,6 +38,10 @@ pub struct Args {
     /// ends of each later segment's way, and every hop again after a drop
     #[arg(long, value_name = "CONNECTIONS", conflicts_with = "losses", default_value_t = Detail::DEFAULT_RATE)]
     pub detail_rate: u32,
+    /// Observe the rules of a flow's first packet too, and under --losses keep the way of every packet. The node's
+    /// other traffic pays for that
+    #[arg(long)]
+    pub exact: bool,
     /// When -w's FILE.hop has this size, such as 100M, rename it to FILE.1.hop and begin anew
     #[arg(long, value_name = "SIZE", requires = "write", conflicts_with = "tui", value_parser = rotation::parse_size)]
     pub rotate: Option<u64>,
@@ -46,12 +51,15 @@ pub struct Args {
     pub keep: u16,
     #[command(flatten)]
     pub common: Common,
+    #[command(flatten)]
+    pub selectors: Selectors,
 }
 
 impl Args {
     pub fn job(&self) -> Result<Job> {
         let Self { losses, count, duration, .. } = *self;
-        Ok(Job::Watch { filter: Filter::parse(&self.filter)?, losses, count, duration })
+        let filter = self.selectors.selection(&self.filter).filter(&self.common.kubernetes(true))?;
+        Ok(Job::Watch { filter, losses, count, duration })
     }
 }
 
@@ -61,7 +69,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(bytes) = args.rotate {
         recording = recording.map(|file| file.rotating(Rotation { bytes, keep: args.keep })).transpose()?;
     }
-    let detail = Detail { rate: args.detail_rate, ..args.common.detail() };
+    let detail = Detail { rate: args.detail_rate, exact: args.exact, ..args.common.detail() };
     let ended = if args.common.tui {
         super::tui::live_with(&plan, detail, format, recording, None)?
     } else {

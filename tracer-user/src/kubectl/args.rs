@@ -1,10 +1,12 @@
-//! The flags that `trace` and `watch` share.
+//! The flags that the commands share.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use lasthop::cli::duration;
 use lasthop_cluster::{PodSettings, ProbeSettings, object_name};
+use lasthop_rules::filter::Filter;
 
 use crate::present::Output;
 
@@ -16,6 +18,47 @@ pub struct Common {
     pub pods: Pods,
     #[command(flatten)]
     pub probes: Probes,
+    /// Also show each kernel function of this name that takes the packet; a glob such as 'ip_*'; may be repeated
+    #[arg(help_heading = "Probes", long = "probe", value_name = "FUNCTION")]
+    functions: Vec<String>,
+    /// Show the kernel's stack at a drop
+    #[arg(help_heading = "Probes", long)]
+    stack: bool,
+}
+
+impl Common {
+    pub fn probe_settings(&self) -> ProbeSettings {
+        let mut settings = self.probes.settings();
+        settings.flags.extend(self.functions.iter().map(|glob| format!("--probe={glob}")));
+        settings.flags.extend(self.stack.then(|| "--stack".into()));
+        settings
+    }
+}
+
+/// Which flows `watch` and `top` take.
+#[derive(clap::Args, Debug)]
+pub struct Flows {
+    /// As for tcpdump: host, net, port, proto, vlan, arp, ether host, less, greater, tcp[tcpflags] and other byte tests
+    filter: Vec<String>,
+    /// Only the flows to this Service; may be repeated
+    #[arg(long = "service", value_name = "NAMESPACE/NAME[:PORT]")]
+    services: Vec<String>,
+    /// Only the flows that pass this device of each node; may be repeated
+    #[arg(short = 'i', long = "interface", value_name = "DEVICE")]
+    devices: Vec<String>,
+}
+
+impl Flows {
+    /// The filter, if it can be read. Each node looks up its host names for itself.
+    pub fn filter(&self) -> anyhow::Result<String> {
+        let any_address = |_: &str| Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]);
+        Filter::parse_with(&self.filter, Some(&any_address)).map(|_| self.filter.join(" "))
+    }
+
+    pub fn flags(&self) -> Vec<String> {
+        let services = self.services.iter().map(|service| format!("--service={service}"));
+        services.chain(self.devices.iter().map(|device| format!("--interface={device}"))).collect()
+    }
 }
 
 // As with kubectl, these may also stand before the command.

@@ -4,12 +4,14 @@
 //! in the crate `lasthop-cluster`.
 
 mod args;
+mod generate;
 mod present;
 mod progress;
 mod resolver;
 #[cfg_attr(unix, path = "signals/unix.rs")]
 #[cfg_attr(windows, path = "signals/windows.rs")]
 mod signals;
+mod top;
 mod trace;
 mod watch;
 
@@ -17,7 +19,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use lasthop::cli::{NO_VERDICT, VERSION, generate, output};
+use lasthop::cli::{NO_VERDICT, VERSION, output};
 
 /// Follows a connection across the nodes of a cluster, and says where it ends and why
 #[derive(Parser)]
@@ -34,6 +36,7 @@ struct Cli {
 enum Command {
     Trace(trace::Args),
     Watch(watch::Args),
+    Top(top::Args),
     Generate(generate::Args),
 }
 
@@ -47,11 +50,16 @@ fn main() -> ExitCode {
 
 fn run(Cli { command, access }: Cli) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let access = access.into();
+    let access: lasthop_cluster::Access = access.into();
     let (output_flags, collected) = match command {
         Command::Trace(args) => (args.common.output.prepare()?, runtime.block_on(trace::run(&access, &args))),
         Command::Watch(args) => (args.common.output.prepare()?, runtime.block_on(watch::run(&access, &args))),
-        Command::Generate(args) => return generate::run(args, "kubectl-lasthop", &Cli::command()),
+        Command::Top(args) => {
+            let status = runtime.block_on(top::run(&access, &args));
+            runtime.shutdown_background();
+            return status.map(ExitCode::from);
+        }
+        Command::Generate(args) => return generate::run(&args, access.namespace.as_deref(), &Cli::command()),
     };
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();

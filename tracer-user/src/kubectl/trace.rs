@@ -38,7 +38,7 @@ pub struct Args {
 
 /// Gives None after a dry run.
 pub async fn run(access: &Access, args: &Args) -> Result<Option<Collected>> {
-    let Common { pods, probes, .. } = &args.common;
+    let Common { pods, .. } = &args.common;
     // A mistyped target is reported even if the cluster cannot be reached.
     let options = args.request.options()?;
     args.target.parse::<Target>()?.with_options(options.clone())?;
@@ -49,7 +49,7 @@ pub async fn run(access: &Access, args: &Args) -> Result<Option<Collected>> {
         options,
         repeat: args.repeat,
         pods: pods.settings(),
-        probes: probes.settings(),
+        probes: args.common.probe_settings(),
         report: present::report,
         filter_matches: |filter, packet| Ok(Filter::parse(&[filter.to_owned()])?.matches(packet)),
     };

@@ -6,9 +6,8 @@ use anyhow::Result;
 use lasthop::cli::{duration, output};
 use lasthop_cluster::watch::{Plan, Request};
 use lasthop_cluster::{Access, Cluster, Collected};
-use lasthop_rules::filter::Filter;
 
-use crate::args::Common;
+use crate::args::{Common, Flows};
 use crate::progress::StderrProgress;
 use crate::{present, signals};
 
@@ -22,8 +21,8 @@ use crate::{present, signals};
   kubectl lasthop watch port 30080 or port 8080 --node node-a,node-b
   kubectl lasthop watch --losses --selector pool=edge --duration 1h -w edge.hop")]
 pub struct Args {
-    /// host, net, port, portrange, src, dst, tcp, udp, icmp, ip, ip6, and, or, not, and brackets
-    filter: Vec<String>,
+    #[command(flatten)]
+    flows: Flows,
     /// Stop once a node has seen this many flows
     #[arg(short, long, value_name = "FLOWS", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
@@ -33,6 +32,9 @@ pub struct Args {
     /// Print and record only the flows that lost a packet
     #[arg(long)]
     losses: bool,
+    /// Observe the rules of a flow's first packet too; the nodes' other traffic pays for that
+    #[arg(long)]
+    exact: bool,
     #[command(flatten)]
     pub common: Common,
 }
@@ -40,12 +42,13 @@ pub struct Args {
 /// Gives None after a dry run.
 pub async fn run(access: &Access, args: &Args) -> Result<Option<Collected>> {
     let request = Request {
-        filter: Filter::parse(&args.filter)?.to_string(),
+        filter: args.flows.filter()?,
+        flags: args.flows.flags().into_iter().chain(args.exact.then(|| "--exact".into())).collect(),
         count: args.count,
         duration: args.duration,
         losses: args.losses,
         pods: args.common.pods.settings(),
-        probes: args.common.probes.settings(),
+        probes: args.common.probe_settings(),
     };
     let cluster = Cluster::connect(access).await?;
     let plan = Plan::new(&cluster, &request).await?;

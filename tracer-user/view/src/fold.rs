@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::style::Sign;
 use super::words;
-use lasthop_analysis::report::{Flow, Hop, Step};
+use lasthop_analysis::report::{Flow, Hop, ProgramVerdict, Step};
 use lasthop_model::{Action, Basis, RuleMatch};
 
 /// One line of a path. Its strings are not yet safe to show.
@@ -67,7 +67,7 @@ pub fn every_hop(flow: &Flow, packet: usize) -> Vec<Line> {
     flow.packets[packet].hops.iter().enumerate().map(line).collect()
 }
 
-/// As [`every_hop`], each after the time since the hop before it.
+/// As [`every_hop`], each after the time since the hop before it, and with its `sk_buff` wherever that has changed.
 pub(crate) fn timed_hops(flow: &Flow, packet: usize) -> Vec<Line> {
     let hops = &flow.packets[packet].hops;
     let timed = |line: Line| {
@@ -75,12 +75,26 @@ pub(crate) fn timed_hops(flow: &Flow, packet: usize) -> Vec<Line> {
         let gap = gap.map(|gap| format!("+{}", words::duration(gap))).unwrap_or_default();
         Line { text: format!("{gap:>8}  {}", line.text), ..line }
     };
-    every_hop(flow, packet).into_iter().map(timed).collect()
+    let with_buffer = |line: Line| {
+        let fields = |hop: usize| words::buffer(&hops[hop]);
+        let changed = fields(line.hop).filter(|now| line.hop == 0 || fields(line.hop - 1).as_ref() != Some(now));
+        let below = changed.map(|text| Line {
+            text: format!("{:12}{text}", ""),
+            kind: Kind::Other,
+            sign: None,
+            ..line.clone()
+        });
+        std::iter::once(line).chain(below)
+    };
+    every_hop(flow, packet).into_iter().map(timed).flat_map(with_buffer).collect()
 }
 
-/// The path of `flow.packets[packet]` in a few lines.
+/// The path of `flow.packets[packet]` in a few lines; or whole, if `--probe` has added to it.
 pub fn folded(flow: &Flow, packet: usize) -> Vec<Line> {
     let hops = &flow.packets[packet].hops;
+    if hops.iter().any(|hop| matches!(hop.step, Step::Function { .. })) {
+        return every_hop(flow, packet);
+    }
     let (mut end, sign) = ending(flow, packet);
     // The rule that drops a packet says more than the kernel's note that it was freed.
     if matches!(hops.get(end).map(|hop| &hop.step), Some(Step::Drop { .. }))
@@ -177,6 +191,7 @@ impl<'a> LineBuilder<'a> {
                 matches!(next, Some(Step::Drop { discard, .. }) if discard.reason.is_some() && discard.is_by_netfilter())
             }
             Step::Tc { .. } => before_drop,
+            Step::Programs { verdict, .. } => before_drop || *verdict == Some(ProgramVerdict::Redirect),
             Step::Neighbour { mac, .. } => {
                 mac.is_none() && (before_drop || index + 1 == self.end && last.namespace == hop.namespace)
             }

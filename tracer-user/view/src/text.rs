@@ -10,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 use super::fold::{self, Kind, Line};
 use super::style::{Badge, FAINT, NAME, PLAIN, STRONG, Sign, UNSURE, paint};
 use super::{request, safe, words};
-use lasthop_analysis::report::{Fate, Flow, Leg, Outcome, Packet, Report};
+use lasthop_analysis::report::{Coverage, Fate, Flow, Leg, Outcome, Packet, Report};
 use lasthop_model::Direction;
 
 /// Rule walks are broken to stay within this.
@@ -82,6 +82,7 @@ pub fn flow(flow: &Flow, options: Options) -> String {
     }
     request::rows(flow).iter().for_each(|(label, lines)| rows += &labelled(label, PLAIN, lines));
     rows += &labelled("Evidence", PLAIN, &verdict.evidence);
+    rows += &labelled("Stack", PLAIN, flow.stack());
     rows += &labelled("Not tested", PLAIN, &verdict.untested);
     rows += &labelled("Next", STRONG, &verdict.next);
     if rows.is_empty() { out } else { format!("{out}\n{rows}") }
@@ -109,10 +110,13 @@ pub fn footer(report: &Report) -> String {
 }
 
 fn remarks(report: &Report, notes: &[String]) -> String {
-    labelled("Note", PLAIN, notes)
-        + &labelled("Warning", UNSURE, &words::warnings(&report.coverage))
-        + &labelled("Not seen", FAINT, &report.coverage.blind)
-        + &labelled("Added", FAINT, &report.coverage.added)
+    labelled("Note", PLAIN, notes) + &coverage(&report.coverage)
+}
+
+pub(super) fn coverage(coverage: &Coverage) -> String {
+    labelled("Warning", UNSURE, &words::warnings(coverage))
+        + &labelled("Not seen", FAINT, &coverage.blind)
+        + &labelled("Added", FAINT, &coverage.added)
 }
 
 /// A line for each item, the first with the label.

@@ -46,6 +46,12 @@ pub fn hop(hop: &Hop) -> String {
     }
 }
 
+/// The fields of a hop's `sk_buff`, if they were recorded.
+pub(crate) fn buffer(hop: &Hop) -> Option<String> {
+    let state = &hop.state;
+    Some(format!("{} mark={:#x} gso_size={}", state.buffer.as_ref()?, state.mark, state.segment_size))
+}
+
 /// `nat PREROUTING → KUBE-SERVICES #2 → KUBE-SVC-… #1`, and what the last rule does unless the next line shows it.
 pub fn walk(rules: &[&RuleMatch]) -> String {
     let Some((first, rest)) = rules.split_first() else { return String::new() };

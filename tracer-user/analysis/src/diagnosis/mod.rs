@@ -62,7 +62,8 @@ pub static CAUSES: std::sync::LazyLock<Vec<&str>> =
 
 /// The id and the diagnosis of the first check that fits.
 pub fn diagnose<'a>(case: &Case<'a>) -> Option<(&'static str, Diagnosis<'a>)> {
-    let found = CHECKS.iter().find_map(|check| Some((check.id, (check.run)(case)?)));
+    let applies = |check: &&Check| !case.trail.is_reconstructed() || !checks::needs_the_whole_way(check.id);
+    let found = CHECKS.iter().filter(applies).find_map(|check| Some((check.id, (check.run)(case)?)));
     // If an earlier namespace misrouted the packet, that is the cause, and not whatever then stopped it here.
     found.filter(|(_, diagnosis)| !(diagnosis.may_be_astray && clues::went_astray_earlier(case)))
 }

@@ -8,6 +8,11 @@ pub fn label(trail: &Trail<'_>) -> String {
     PacketType::of(trail.ip()).to_string()
 }
 
+/// A tc filter or a BPF program, with its id if it has one.
+pub fn program(name: &str, id: Option<u32>) -> String {
+    id.map_or_else(|| name.to_owned(), |id| format!("{name} (id {id})"))
+}
+
 /// `the SYN`, or `the reply (SYN-ACK)`.
 pub fn own_packet(trail: &Trail<'_>) -> String {
     match trail.direction() {

@@ -86,6 +86,7 @@ impl Normalizer {
     fn step<'s>(&self, step: &'s Step) -> Option<StableStep<'s>> {
         Some(match step {
             Step::Hook { .. } | Step::Neighbour { .. } | Step::Conntrack { .. } | Step::Upcall => return None,
+            Step::Programs { .. } | Step::Function { .. } => return None,
             Step::Rule { rule } if rule.rule.policy && rule.rule.action == Action::Accept => return None,
             Step::Rule { rule } => self.rule(&rule.rule),
             // NAT changes a source port by itself, with no rule, if that port clashes with another flow's.

@@ -29,7 +29,9 @@ pub fn trails<'a>(sightings: &'a [Sighting], revise: impl Fn(&mut Trail<'a>)) ->
     let mut buffers: Vec<Buffer<'_>> = Vec::new();
     let mut by_id: FxHashMap<PacketId, usize> = FxHashMap::default();
     let mut packets = 0;
-    for sighting in sightings.iter().filter(|one| !matches!(one.stage, Stage::Opened(_) | Stage::Unreported)) {
+    for sighting in
+        sightings.iter().filter(|one| !matches!(one.stage, Stage::Opened(_) | Stage::Unreported | Stage::Function(_)))
+    {
         if let Some(&index) = by_id.get(&sighting.packet) {
             match first_fragment(&buffers, &buffers[index], sighting) {
                 Some(first) => {

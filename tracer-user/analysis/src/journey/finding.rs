@@ -94,7 +94,8 @@ impl<'a> Finding<'a> {
         let alike = journey.trails.iter().filter(|trail| trail.ending == lost.ending);
         let same_data = |trail: &&Trail<'_>| trail.tcp().map(|tcp| tcp.seq) == lost.tcp().map(|tcp| tcp.seq);
         // An unreported packet has only one sighting, its drop, and so no path to show.
-        let has_a_path = |trail: &&Trail<'_>| trail.sightings.len() > 1 && !trail.is_outlined();
+        let has_a_path =
+            |trail: &&Trail<'_>| trail.sightings.len() > 1 && !trail.is_outlined() && !trail.is_reconstructed();
         let subject = alike.clone().filter(same_data).find(has_a_path).unwrap_or(lost);
         let answers =
             journey.going(lost.direction().opposite()).filter(|trail| trail.first().time >= subject.first().time);
@@ -121,6 +122,8 @@ impl<'a> Finding<'a> {
         };
         finding.outcome = match (subject.fate, told) {
             (Fate::Dropped, Some(answer)) if is_refused_by(answer) => Outcome::Rejected,
+            // Its refusal was not followed, and so is not known to be lost.
+            (Fate::Dropped, None) if refuses(subject) && subject.is_reconstructed() => Outcome::Rejected,
             (Fate::Dropped, None) if refuses(subject) => {
                 return Self { outcome: Outcome::Dropped, ..finding }.with(Remark::RefusalLost);
             }

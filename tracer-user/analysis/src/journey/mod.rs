@@ -1,5 +1,6 @@
 //! Groups a flow's sightings into one trail for each packet, and judges the flow's outcome from those trails.
 
+mod arp;
 mod copies;
 mod datagrams;
 mod finding;
@@ -72,7 +73,8 @@ impl<'a> Journey<'a> {
     pub fn original(&self) -> Option<Ip> {
         let own = |trail: &&Trail<'_>| trail.kind != Kind::Error && trail.kind != Kind::Fragment;
         let mut trails = self.trails.iter().filter(own);
-        match trails.clone().find(|trail| trail.direction() == Direction::Request) {
+        let requests = trails.clone().filter(|trail| trail.direction() == Direction::Request);
+        match requests.min_by_key(|trail| trail.is_reconstructed()) {
             Some(request) => Some(*request.ip()),
             None => {
                 trails.next().map(|reply| reply.final_ip().reversed()).or(self.trails.first().map(|only| *only.ip()))
@@ -118,7 +120,14 @@ impl<'a> Journey<'a> {
     }
 
     fn judge(&self) -> Option<Judgement<'_>> {
-        if self.is_tcp() { tcp::judge(self) } else { datagrams::judge(self) }
+        if self.trails.iter().all(Trail::is_reconstructed) {
+            return Some(Finding::lost(self, self.trails.first()?).into());
+        }
+        match self.original()? {
+            ip if ip.is_arp() => arp::judge(self).map(Judgement::from),
+            ip if ip.protocol == Protocol::TCP => tcp::judge(self),
+            _ => datagrams::judge(self),
+        }
     }
 
     /// None if no packet was seen.

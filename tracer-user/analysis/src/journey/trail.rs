@@ -153,6 +153,11 @@ impl<'a> Trail<'a> {
         self.first().state.outlined || self.last().state.outlined
     }
 
+    /// Whether it was seen only as it was lost, so that its way is inferred and has gaps.
+    pub fn is_reconstructed(&self) -> bool {
+        self.first().state.reconstructed
+    }
+
     /// The flow's own header, as it was first seen.
     pub fn ip(&self) -> &'a Ip {
         self.first().headers.own()

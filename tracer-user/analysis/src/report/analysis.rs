@@ -180,6 +180,7 @@ impl Analysis {
             ended,
             doubt,
             observations: self.observations(flow),
+            sightings: self.sightings(flow),
             has_onward_flows: self.open.get(&flow).is_some_and(|open| !open.onward.is_empty()),
             command_failed: self.command.is_some_and(|command| command.status != Some(0)),
         };

@@ -1,16 +1,18 @@
 //! One flow's part of the report.
 
 use super::hops::{self, Context};
-use super::{AnswerKind, Flow, OpenedBy, Original, Packet, Request, Step, Verdict, verdict};
+use super::{AnswerKind, Flow, OpenedBy, Original, Packet, Request, Step, Verdict, functions, verdict};
 use crate::diagnosis::{self, Case, words};
 use crate::journey::{Journey, Trail};
 use crate::request::{self, Exchange};
-use lasthop_model::{Basis, Call, Direction, Facts, Header, IpvsStep, LinkedBy, Observation, Observed, Outcome};
+use lasthop_model::{
+    Basis, Call, Direction, Facts, Header, IpvsStep, LinkedBy, Observation, Observed, Outcome, Sighting, Stage,
+};
 
 /// Enough to find a packet in another node's recording even if its first tries were missed.
 const MAX_FINGERPRINTS: usize = 16;
 
-/// What is known besides the flow's sightings.
+/// What is known besides the flow's journey.
 #[derive(Clone, Copy)]
 pub struct Setting<'a> {
     pub header: &'a Header,
@@ -22,6 +24,8 @@ pub struct Setting<'a> {
     /// Why a loss cannot be concluded from what was seen.
     pub doubt: Option<Doubt>,
     pub observations: &'a [Observation],
+    /// All of them, also those that are on no trail.
+    pub sightings: &'a [Sighting],
     pub has_onward_flows: bool,
     /// COMMAND had ended by then, and had failed.
     pub command_failed: bool,
@@ -60,7 +64,7 @@ pub fn flow(journey: &Journey<'_>, setting: Setting<'_>) -> Option<Flow> {
         }
     }
     let subject = shown.iter().position(|(first, _)| first.way == finding.subject.way)?;
-    let mut packets: Vec<Packet> = shown.into_iter().map(|(_, packet)| packet).collect();
+    let (trails, mut packets): (Vec<&Trail<'_>>, Vec<Packet>) = shown.into_iter().unzip();
 
     let request = journey.going(Direction::Request).next();
     let rules = request.iter().flat_map(|request| &request.sightings).filter_map(|sighting| sighting.rule());
@@ -74,7 +78,14 @@ pub fn flow(journey: &Journey<'_>, setting: Setting<'_>) -> Option<Flow> {
     let backend = request.map(|request| request.final_ip().to()).filter(|&backend| backend != destination);
 
     let backend = backend.map(|backend| backend.to_string()).or(direct.map(|server| server.to_string()));
-    let (verdict, served_by) = verdict::verdict(&case, setting, subject, &packets);
+    let (mut verdict, served_by) = verdict::verdict(&case, setting, subject, &packets);
+    if setting.sightings.iter().any(|one| matches!(one.stage, Stage::Function(_))) {
+        for (packet, trail) in packets.iter_mut().zip(trails) {
+            functions::add(&mut context, packet, trail, setting.sightings);
+        }
+        let last = packets[subject].hops.iter().rposition(|hop| !matches!(hop.step, Step::Function { .. }));
+        verdict.place.hop = verdict.place.hop.and(last);
+    }
     let request = request_part(Exchange::new(journey, setting.observations), setting, &verdict, served_by);
     if let (Some(opened), Some(Step::Send { process })) =
         (&request.opened_by, packets[0].hops.first_mut().map(|hop| &mut hop.step))
@@ -85,7 +96,7 @@ pub fn flow(journey: &Journey<'_>, setting: Setting<'_>) -> Option<Flow> {
         request,
         verdict,
         original: Original {
-            protocol: original.protocol.to_string(),
+            protocol: if original.is_arp() { "arp".into() } else { original.protocol.to_string() },
             source: original.from().to_string(),
             destination: destination.to_string(),
         },

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Hop, Step, Translation};
+use super::{Hop, ProgramHook, Step, Translation, programs};
 use crate::diagnosis::words;
 use crate::journey::Trail;
 use lasthop_model::{
-    Action, Basis, Call, Conntrack, Device, Endpoint, Facts, Fate, Hook, IpvsStep, LinkAt, NetnsId, NextHop, RouteKind,
-    RouteTo, Routing, Sighting, Stage, VirtualServerAt,
+    Action, Basis, Call, Conntrack, Device, DropSite, Endpoint, Facts, Fate, Hook, IpvsStep, LinkAt, NetnsId, NextHop,
+    RouteKind, RouteTo, Routing, Sighting, Stage, VirtualServerAt,
 };
 
 /// What the hops of one flow's packets share.
@@ -18,6 +18,24 @@ pub struct Context<'a> {
     /// The call that opened the flow.
     pub call: Option<&'a Call>,
     pub names: Vec<(NetnsId, Arc<str>)>,
+}
+
+impl Context<'_> {
+    pub fn hop(&mut self, at: &Sighting, step: Step, basis: Basis) -> Hop {
+        let known = self.names.iter().position(|name| name.0 == at.namespace).unwrap_or_else(|| {
+            self.names.push((at.namespace, self.facts.name(at.namespace).into()));
+            self.names.len() - 1
+        });
+        Hop {
+            time: at.time.saturating_sub(self.began),
+            namespace: self.names[known].1.clone(),
+            device: at.device.clone(),
+            step,
+            basis,
+            headers: at.headers.clone(),
+            state: at.state.clone(),
+        }
+    }
 }
 
 struct Builder<'a, 'b> {
@@ -53,22 +71,21 @@ pub fn hops(context: &mut Context<'_>, trail: &Trail<'_>, opens: bool) -> Vec<Ho
 
 impl<'b> Builder<'_, 'b> {
     fn push(&mut self, at: &Sighting, step: Step) -> &mut Hop {
-        let Context { facts, names, began, .. } = self.context;
-        let known = names.iter().position(|name| name.0 == at.namespace).unwrap_or_else(|| {
-            names.push((at.namespace, facts.name(at.namespace).into()));
-            names.len() - 1
-        });
-        let basis =
-            at.rule().filter(|_| matches!(step, Step::Rule { .. })).map_or(Basis::Observed, |found| found.basis);
-        self.hops.push_mut(Hop {
-            time: at.time.saturating_sub(*began),
-            namespace: names[known].1.clone(),
-            device: at.device.clone(),
-            step,
-            basis,
-            headers: at.headers.clone(),
-            state: at.state.clone(),
-        })
+        let basis = match (&step, at.rule()) {
+            (Step::Rule { .. }, Some(found)) => found.basis,
+            (Step::Programs { .. }, _) => Basis::Inferred,
+            _ if at.state.reconstructed && at.discard().is_none() => Basis::Inferred,
+            _ => Basis::Observed,
+        };
+        self.hops.push_mut(self.context.hop(at, step, basis))
+    }
+
+    /// Adds a hop for the programs on one hook of the device at which the packet is seen at `index`.
+    fn programs(&mut self, at: ProgramHook, index: usize) {
+        let (now, later) = (self.trail.sightings[index], &self.trail.sightings[index + 1..]);
+        if let Some(step) = programs::step(self.context.facts, at, now, later).filter(|_| !self.trail.is_outlined()) {
+            self.push(now, step);
+        }
     }
 
     fn start(&mut self, opens: bool) {
@@ -217,10 +234,13 @@ impl<'b> Builder<'_, 'b> {
             }
             Stage::Ipvs(step) => return self.ipvs(index, *step),
             Stage::Neighbour => Step::Neighbour { address: self.next_hop(now), mac: None },
-            Stage::Queue { tc } => return self.queue(now, before, *tc),
-            Stage::TcEgress => Step::Tc { ingress: false },
+            Stage::Queue { tc } => return self.queue(index, before, *tc),
+            Stage::TcEgress => {
+                self.push(now, Step::Tc { ingress: false });
+                return self.programs(ProgramHook::TcEgress, index);
+            }
             Stage::Transmit => Step::Transmit { by: device() },
-            Stage::Receive { tc } => return self.receive(now, *tc),
+            Stage::Receive { tc } => return self.receive(index, *tc),
             Stage::Upcall => Step::Upcall,
             Stage::Socket(socket) if !now.headers.tunnelled() => {
                 Step::Deliver { socket: true, listening: socket.listening }
@@ -228,26 +248,38 @@ impl<'b> Builder<'_, 'b> {
             _ if is_last && self.trail.fate == Fate::Arrived && self.trail.receiver().is_none() => {
                 Step::Deliver { socket: false, listening: false }
             }
-            Stage::Dropped(discard) => Step::Drop { discard: discard.clone(), meaning: words::meaning(discard) },
+            Stage::Dropped(discard) => {
+                if discard.is_at(DropSite::TcEgress) && before.is_none_or(|before| before.stage != Stage::TcEgress) {
+                    self.programs(ProgramHook::TcEgress, index);
+                }
+                Step::Drop { discard: discard.clone(), meaning: words::meaning(discard) }
+            }
             _ => return,
         };
         self.push(now, step);
     }
 
-    fn receive(&mut self, now: &'b Sighting, tc: bool) {
+    fn receive(&mut self, index: usize, tc: bool) {
+        let now = self.trail.sightings[index];
         let Some(device) = &now.device else { return };
         let port = self.arrival.filter(|port| port.namespace == now.namespace && device.is("bridge"));
         if let Some(port) = port.and_then(|port| port.device.as_ref()) {
             self.push(now, Step::Bridge { from: port.name.clone(), to: device.name.clone() });
         }
         self.push(now, Step::Receive { by: device.name.clone() });
+        // No sighting shows whether a device has an XDP program, and asking for every device is worth it only in detail.
+        if now.state.buffer.is_some() || self.trail.dropped_at(DropSite::Xdp) {
+            self.programs(ProgramHook::Xdp, index);
+        }
         if tc {
             self.push(now, Step::Tc { ingress: true });
+            self.programs(ProgramHook::TcIngress, index);
         }
         self.arrival = Some(now);
     }
 
-    fn queue(&mut self, now: &Sighting, before: Option<&Sighting>, tc: bool) {
+    fn queue(&mut self, index: usize, before: Option<&Sighting>, tc: bool) {
+        let now = self.trail.sightings[index];
         let Some(device) = &now.device else { return };
         if let Some(link) = now.headers.link.filter(|_| std::mem::take(&mut self.needs_neighbour)) {
             self.push(now, Step::Neighbour { address: self.next_hop(now), mac: Some(link.destination) });
@@ -270,6 +302,7 @@ impl<'b> Builder<'_, 'b> {
         }
         if tc && before.is_none_or(|before| before.stage != Stage::TcEgress) {
             self.push(now, Step::Tc { ingress: false });
+            self.programs(ProgramHook::TcEgress, index);
         }
         self.arrival = None;
     }

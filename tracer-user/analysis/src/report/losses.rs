@@ -21,6 +21,15 @@ pub struct Loss<'a> {
 }
 
 impl Flow {
+    /// The kernel's stack where the packet that the verdict is about was dropped, or else where any was. Only `--stack`
+    /// records it.
+    pub fn stack(&self) -> &[String] {
+        let subject = self.verdict.place.packet.and_then(|index| self.packets.get(index));
+        let lost = subject.into_iter().chain(self.packets.iter().filter(|packet| loss(packet).is_some()));
+        let mut stacks = lost.filter_map(|packet| Some(packet.hops.last()?.state.stack.as_slice()));
+        stacks.find(|stack| !stack.is_empty()).unwrap_or_default()
+    }
+
     /// Whether it failed, or lost a packet and got over it.
     pub fn lost_a_packet(&self) -> bool {
         let lost_a_datagram =
@@ -52,8 +61,8 @@ fn loss(packet: &Packet) -> Option<Loss<'_>> {
         return None;
     }
     let by_netfilter = discard.is_some_and(|discard| discard.is_by_netfilter());
-    let mut rules =
-        earlier.iter().rev().map_while(|hop| if let Step::Rule { rule } = &hop.step { Some(rule) } else { None });
+    let earlier = earlier.iter().filter(|hop| !matches!(hop.step, Step::Function { .. }));
+    let mut rules = earlier.rev().map_while(|hop| if let Step::Rule { rule } = &hop.step { Some(rule) } else { None });
     let rule = rules.find(|found| by_netfilter && matches!(found.rule.action, Action::Drop | Action::Reject));
     Some(Loss { namespace: &last.namespace, count: packet.count, rule, discard })
 }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::{Step, Translation};
+use super::{ProgramHook, ProgramVerdict, Step, Translation};
+use crate::diagnosis::words;
 use lasthop_model::{Family, IpvsStep};
 
 const MAIN_TABLE: u32 = 254;
@@ -66,6 +67,22 @@ impl fmt::Display for Step {
             Self::Neighbour { address, mac: None } => write!(out, "waits for neighbour {address}"),
             Self::Bridge { from, to } => write!(out, "bridge {from} → {to}"),
             Self::Tc { ingress } => out.write_str(if *ingress { "tc ingress" } else { "tc egress" }),
+            Self::Programs { at, programs, verdict } => {
+                let names: Vec<String> = programs.iter().map(|one| words::program(&one.name, one.id)).collect();
+                let at = match at {
+                    ProgramHook::Xdp => "XDP",
+                    ProgramHook::TcIngress => "tc ingress",
+                    ProgramHook::TcEgress => "tc egress",
+                };
+                let verdict = verdict.map(|verdict| match verdict {
+                    ProgramVerdict::Pass => "pass",
+                    ProgramVerdict::Redirect => "redirect",
+                    ProgramVerdict::Drop => "drop",
+                });
+                write!(out, "{at} runs {}", names.join(", "))?;
+                optional(out, ": ", verdict)
+            }
+            Self::Function { name } => write!(out, "{name}()"),
             Self::Transmit { by } => write!(out, "out by {by}"),
             Self::Receive { by } => write!(out, "in by {by}"),
             Self::Encapsulate { tunnel, vni, from, to } => {

@@ -34,7 +34,17 @@ pub fn plain<'a>(case: &Case<'a>, packet: &Packet, server: &str) -> Diagnosis<'a
     let to = trail.last().headers.ip.to();
     let refusal = case.finding.refusal.map(|refusal| (words::label(refusal), refusal.ip().source));
     let summary = match (case.finding.outcome, trail.fate, refusal) {
+        (Outcome::Delivered, ..) if trail.ip().is_arp() => answered_arp(case),
         (Outcome::Delivered, ..) => delivered(case, server),
+        (Outcome::Unknown, ..) if trail.ip().is_arp() && trail.direction() == Direction::Request => {
+            format!("Unknown: no answer was seen to the ARP request for {to}, last seen in {place}")
+        }
+        (Outcome::Unknown, ..) if trail.is_reconstructed() => {
+            format!("Unknown: {what} from {place} to {to} got no answer and was sent again, and no drop of it was seen")
+        }
+        (Outcome::Rejected, Fate::Unknown, _) if trail.is_reconstructed() => {
+            format!("Rejected: {what} from {place} to {to} was answered with a reset, and no drop of it was seen")
+        }
         // What lies beyond a card may be a firewall as well as the server.
         (Outcome::Rejected, fate, _) if fate != Fate::Left && case.journey.early_close().is_some() => {
             reset_by_server(case, server)
@@ -78,6 +88,16 @@ pub fn why_dropped(trail: &Trail<'_>) -> String {
     }
     let mac = trail.last().headers.link.map(|link| format!(", {}", link.destination)).unwrap_or_default();
     format!("the bridge found no host with its destination MAC{mac}")
+}
+
+fn answered_arp(case: &Case<'_>) -> String {
+    let answer = case.journey.going(Direction::Reply).next_back();
+    let mac = answer.and_then(|answer| answer.sightings.iter().find_map(|one| one.headers.link));
+    let from =
+        answer.filter(|answer| !answer.came_from_outside()).map(|answer| case.facts.name(answer.first().namespace));
+    let mac = mac.map(|link| format!(" from {}", link.source)).unwrap_or_default();
+    let from = from.unwrap_or_else(|| "another machine".into());
+    format!("Delivered: {from} answered the ARP request for {}{mac}", case.trail.ip().destination)
 }
 
 fn reset_by_server(case: &Case<'_>, server: &str) -> String {

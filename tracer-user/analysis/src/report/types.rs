@@ -282,6 +282,16 @@ pub enum Step {
     Tc {
         ingress: bool,
     },
+    /// The tc or XDP programs and filters on the device. Their verdict is inferred from where the packet went next.
+    Programs {
+        at: ProgramHook,
+        programs: Vec<Program>,
+        verdict: Option<ProgramVerdict>,
+    },
+    /// A kernel function that `--probe` named.
+    Function {
+        name: String,
+    },
     Transmit {
         by: String,
     },
@@ -315,6 +325,29 @@ pub enum Step {
         from: String,
         to: String,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProgramHook {
+    Xdp,
+    TcIngress,
+    TcEgress,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Program {
+    pub name: String,
+    /// None for a filter that is no BPF program.
+    pub id: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProgramVerdict {
+    Pass,
+    Redirect,
+    Drop,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

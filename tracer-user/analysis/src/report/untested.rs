@@ -2,7 +2,7 @@
 
 use super::flow::Setting;
 use crate::diagnosis::Case;
-use crate::journey::Kind;
+use crate::journey::{Kind, Trail};
 use crate::owners::Role;
 use crate::owners::kube_proxy::Passage;
 use crate::request::Exchange;
@@ -12,6 +12,9 @@ use lasthop_rules::service::ServiceChain;
 /// `server` is the process that took the flow.
 pub fn untested(case: &Case<'_>, setting: Setting<'_>, server: Option<&str>) -> Vec<String> {
     let (mode, mut untested) = (&setting.header.mode, Vec::from_iter(unlinked(setting, server)));
+    if case.journey.trails.iter().all(Trail::is_reconstructed) {
+        untested.push("only this one loss was seen: not the way to it, nor whether a retry got through".into());
+    }
     if case.finding.outcome == Outcome::Delivered {
         let exchange = Exchange::new(case.journey, setting.observations);
         let is_sealed = exchange.is_tls() && matches!(mode, Mode::Watch { .. });

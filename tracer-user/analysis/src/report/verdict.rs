@@ -7,7 +7,7 @@ use super::{OwnedObject, Owner, Packet, Place, PlacedRule, Verdict, decisions, e
 use crate::diagnosis::{self, Case, Diagnosis, ipvs};
 use crate::owners::{self, Ownership};
 use crate::request::{self, Circumstances, Exchange, Judged};
-use lasthop_model::{Basis, Direction, Fate, Mode, Outcome, Sighting};
+use lasthop_model::{Basis, Direction, Fate, Mode, Outcome, RuleMatch, Sighting};
 
 /// If lasthop waited less than this for an answer from beyond the node, the lack of one proves nothing.
 const SHORTEST_WAIT_NS: u64 = 200_000_000;
@@ -26,7 +26,8 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
     let (judged, server) = answer(case, setting, if doubt.is_some() { Outcome::Unknown } else { found });
     let name = server.as_deref().unwrap_or(summary::ANY_SERVER);
     // The API is asked about the Service first, so that a policy which is slow to come costs only its own line.
-    let about_the_service = if doubt.is_none() { diagnosis::service::evidence(case) } else { Vec::new() };
+    let is_whole = doubt.is_none() && !case.trail.is_reconstructed();
+    let about_the_service = if is_whole { diagnosis::service::evidence(case) } else { Vec::new() };
     let (cause, mut diagnosis) = match (doubt, found) {
         (Some(doubt), _) => {
             (None, Diagnosis { summary: summary::doubtful(case, packet, doubt), ..Diagnosis::default() })
@@ -41,9 +42,10 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
         }
         // A check may rest on what a packet did not pass, and this one's hops are not known.
         (None, _) if case.trail.is_outlined() => (None, summary::plain(case, packet, name)),
+        (None, _) if case.trail.is_reconstructed() => explain_from_its_end(case, packet),
         (None, _) => explain(case, packet, &packets[0]),
     };
-    if doubt.is_none() {
+    if is_whole {
         diagnosis.evidence.extend(evidence::answers(case));
         diagnosis.evidence.extend(about_the_service);
         let request = case.journey.going(Direction::Request).next();
@@ -57,7 +59,10 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
             .extend(delivered.into_iter().flat_map(|request| owners::allowing_policy_texts(request, case.facts)));
         diagnosis.next.extend(summary::watch_command(case));
     }
-    if diagnosis.deciding.and_then(Sighting::rule).is_some_and(|rule| rule.basis == Basis::Inferred) {
+    diagnosis.deciding = diagnosis.deciding.map(|rule| as_observed(case, rule));
+    if case.trail.is_reconstructed() && case.trail.fate == Fate::Dropped {
+        diagnosis.summary += " (inferred from the drop)";
+    } else if diagnosis.deciding.and_then(Sighting::rule).is_some_and(|rule| rule.basis == Basis::Inferred) {
         diagnosis.summary += " (the rule is inferred)";
     }
 
@@ -105,6 +110,17 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
     (verdict, server)
 }
 
+/// The sighting of a retransmission at the same rule, if that one is observed and this one only inferred.
+fn as_observed<'a>(case: &Case<'a>, rule: &'a Sighting) -> &'a Sighting {
+    let Some(inferred) = rule.rule().filter(|found| found.basis == Basis::Inferred) else { return rule };
+    let confirms = |other: &&Sighting| {
+        let is_same = |found: &Arc<RuleMatch>| found.basis == Basis::Observed && found.rule == inferred.rule;
+        other.namespace == rule.namespace && other.rule().is_some_and(is_same)
+    };
+    let alike = case.journey.trails.iter().filter(|trail| trail.ending == case.trail.ending);
+    alike.flat_map(|trail| trail.sightings.iter().copied()).find(confirms).unwrap_or(rule)
+}
+
 fn owner(case: &Case<'_>, rule: Option<&Sighting>, of_a_program: Option<Ownership>) -> Option<Owner> {
     let Ownership { program, claim } = of_a_program.or_else(|| case.owner(rule?))?;
     let objects =
@@ -144,6 +160,15 @@ fn awaits_retransmission(case: &Case<'_>, setting: Setting<'_>) -> bool {
     matches!(setting.header.mode, Mode::Watch { .. })
         && case.finding.outcome == Outcome::Dropped
         && setting.ended == case.trail.first().time
+}
+
+/// The cause, if a check fits. The clues and the decisions would rest on a way that was not seen.
+fn explain_from_its_end<'a>(case: &Case<'a>, packet: &Packet) -> (Option<String>, Diagnosis<'a>) {
+    let found = (case.trail.fate == Fate::Dropped).then(|| diagnosis::diagnose(case)).flatten();
+    found.map_or_else(
+        || (None, summary::plain(case, packet, summary::ANY_SERVER)),
+        |(id, found)| (Some(id.to_owned()), found),
+    )
 }
 
 /// The cause, if a check fits; then the clues; then the decisions on the packet's way.

@@ -67,6 +67,21 @@ impl Discard {
         self.is_at(DropSite::QueuePurge)
     }
 
+    /// Whether a drop here is a loss, with nothing else known of the flow. `opens` says that the packet asks for a
+    /// socket: it is a SYN, a client's datagram, or a tunnel's packet.
+    ///
+    /// Drivers free sent packets in the same way, from functions that are not known here, and give no reason.
+    pub fn is_a_loss_by_itself(&self, opens: bool) -> bool {
+        let copies = [DropSite::QueuePurge, DropSite::RawSocket, DropSite::OtherHost, DropSite::OtherGroup];
+        let is_known = |site: &DropSite| self.is_at(*site);
+        match &self.reason {
+            _ if self.is_at(DropSite::NoSocket) => opens,
+            _ if self.is_by_tcp() || copies.iter().any(is_known) => false,
+            Some(_) => true,
+            None => !self.is_at(DropSite::BufferList) && DropSite::ALL.iter().any(is_known),
+        }
+    }
+
     /// TCP had no use for a segment: it is a duplicate, is outside the window, or its socket has been closed.
     pub fn is_by_tcp(&self) -> bool {
         self.is_at(DropSite::Tcp) && !self.is_at(DropSite::SocketRefused) && !self.is_at(DropSite::ListenOverflow)

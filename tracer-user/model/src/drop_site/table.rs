@@ -275,6 +275,8 @@ sites! {
             "TCP_CSUM", "TCP_MD5NOTFOUND", "TCP_MD5FAILURE", "TCP_MD5UNEXPECTED",
         ]
     }
+    /// A raw socket, which gets only a copy.
+    RawSocket { functions ["raw_rcv*", "rawv6_rcv*"] }
     /// A BPF filter of the receiving socket, or of its cgroup.
     SocketFilter { reasons ["SOCKET_FILTER"] }
     /// TCP's handling of a segment, mostly the tests of its numbers against a socket's state. It overlaps other sites.

@@ -30,7 +30,7 @@ enums! {
     Stage {
         Opened(socket), Hook(visit), HookPassed(hook), Rule(rule), Confirm, Ipvs(step), Output, Neighbour, TcEgress,
         TcIngress, Queue { tc }, Transmit, Receive { tc }, Upcall, Local, Socket(receiver), Dropped(discard), Consumed,
-        Unreported,
+        Unreported, Function(name: Public),
     }
     ProbeSet { Kprobes, Hooks }
     Direction { Request, Reply }
@@ -96,7 +96,8 @@ structs! {
     Udp { source_port, destination_port, payload }
     Icmp { kind, code, rest }
     Endpoint { address, port }
-    PacketState { fingerprint, mark, segment_size, conntrack, route, outlined, drop_note }
+    PacketState { fingerprint, mark, segment_size, conntrack, route, outlined, drop_note, reconstructed, buffer, stack: Public }
+    Buffer { len, data_len, headroom, tailroom, priority, hash, skb_iif, vlan, pkt_type, ip_summed }
     DropNote { reason, source, destination, endpoint }
     Conntrack { state, reply, status }
     NextHop { kind, device, device_name: Device, gateway, error }
@@ -196,7 +197,7 @@ structs! {
     Namespace { name: Name, path: Name, own }
     Link {
         index, name: Device, kind: Public, mtu, mac, up, carrier, addresses, master, hairpin, port_state, isolated,
-        peer, parent, vlan, lower, tunnel, qdisc: Public, xdp: BpfProgram,
+        peer, parent, vlan, lower, tunnel, qdisc: Public, xdp: BpfProgram, xdp_id,
     }
     Tunnel { vni, port, local, remote }
     Route { kind, prefix, table, gateway, device, device_name: Device, rule: RoutingRule, origin }
@@ -217,7 +218,7 @@ structs! {
     IpvsEntry { backend, state: Public }
     CgroupFilters { of_the_socket, programs }
     CgroupFilter { program: BpfProgram, cgroup }
-    TcFilter { ingress, text: BpfProgram }
+    TcFilter { ingress, text: BpfProgram, id }
 }
 
 enums! {

@@ -4,9 +4,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use bytes::Buf;
 use tracer_common::event::{self as raw, flag, kind};
+use tracer_common::filter::property::UNTAGGED;
+use tracer_common::tripwire::Trip;
 
 use super::headers;
-use lasthop_model::{Conntrack, ConntrackState, Device, Headers, IfIndex, NextHop, PacketState, RouteKind};
+use lasthop_model::{Buffer, Conntrack, ConntrackState, Device, Headers, IfIndex, NextHop, PacketState, RouteKind};
 use lasthop_rules::nla::c_text;
 
 const INET: u8 = 2;
@@ -24,6 +26,8 @@ pub enum Event {
     Recalled(raw::Recalled),
     Payload(Box<raw::Payload>),
     Server(raw::Server),
+    Stack(Box<raw::Stack>),
+    Trip(Box<Trip>),
 }
 
 impl Event {
@@ -33,6 +37,7 @@ impl Event {
             Self::Rule(rule) => Some(&rule.sighting),
             Self::Legacy(walk, _) => Some(&walk.sighting),
             Self::Call(_) | Self::Recalled(_) | Self::Payload(_) | Self::Server(_) => None,
+            Self::Stack(_) | Self::Trip(_) => None,
         }
     }
 
@@ -51,6 +56,8 @@ impl Raw for raw::Call {}
 impl Raw for raw::Recalled {}
 impl Raw for raw::Payload {}
 impl Raw for raw::Server {}
+impl Raw for raw::Stack {}
+impl Raw for Trip {}
 
 #[allow(unsafe_code)]
 fn read<T: Raw>(bytes: &[u8]) -> Option<T> {
@@ -68,6 +75,8 @@ pub fn decode(bytes: &[u8]) -> Option<Event> {
         kind::RECALLED => read(bytes).map(Event::Recalled),
         kind::PAYLOAD => read(bytes).map(|event| Event::Payload(Box::new(event))),
         kind::SERVER => read(bytes).map(Event::Server),
+        kind::STACK => read(bytes).map(|event| Event::Stack(Box::new(event))),
+        kind::TRIP => read(bytes).map(|event| Event::Trip(Box::new(event))),
         _ => None,
     }
 }
@@ -92,8 +101,15 @@ pub fn state(event: &raw::Sighting) -> PacketState {
         conntrack: conntrack(event),
         route: route(&event.route),
         outlined: event.flags & flag::OUTLINED != 0,
-        drop_note: None,
+        ..PacketState::default()
     }
+}
+
+pub fn buffer(buffer: &raw::Buffer) -> Box<Buffer> {
+    let raw::Buffer { length, paged, headroom, tailroom, priority, hash, input, vlan, addressed, checksum } = *buffer;
+    let vlan = Some(vlan).filter(|&id| u32::from(id) != UNTAGGED);
+    let (len, data_len, skb_iif, pkt_type, ip_summed) = (length, paged, input, addressed, checksum);
+    Buffer { len, data_len, headroom, tailroom, priority, hash, skb_iif, vlan, pkt_type, ip_summed }.into()
 }
 
 fn conntrack(event: &raw::Sighting) -> Option<Conntrack> {

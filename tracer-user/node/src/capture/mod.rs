@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `checkup` | What `doctor` reports: the survey, and a test of the probes on known packets |
 //! | `survey` | Which probes attach on this node |
+//! | `tripwire` | The capture of `top`, whose full probes come and go |
 //! | `live` | Starting a capture, and reading its ring buffer |
 //! | `attach` | Attaching what this kernel offers |
 //! | `annotate` | From events to records |
@@ -42,10 +43,12 @@ mod survey;
 mod table;
 mod trace_table;
 mod traced_packet;
+mod tripwire;
 mod waiting_walks;
 mod walk;
 
 pub(crate) use self::activity::{Activity, Task};
+pub(crate) use self::annotate::Trip;
 pub use self::checkup::{Checked, Checkup, Finding, checkup};
 pub use self::live::Capture;
 pub use self::options::{Detail, Options};

@@ -14,6 +14,7 @@ const BATCH_END: u16 = 17;
 pub const NEW_TABLE: u16 = SUBSYSTEM << 8;
 pub const NEW_CHAIN: u16 = SUBSYSTEM << 8 | 3;
 pub const NEW_RULE: u16 = SUBSYSTEM << 8 | 6;
+pub const DELETE_RULES: u16 = SUBSYSTEM << 8 | 8;
 
 /// The one data register that lasthop's rules use.
 pub const REGISTER: u32 = 1;

@@ -25,6 +25,11 @@ const WITH_HISTORY: (u32, u32) = (16_384, 131_072);
 /// The same under a plain `watch`, where the only background flows are those that were shed.
 const SHED: (u32, u32) = (4096, 16_384);
 
+/// Under `top`, which follows only a few flows, and those briefly.
+const OBSERVED: (u32, u32) = (4096, 32_768);
+/// How many lost flows and dropped segments `top` tells apart.
+const COUNTED: u32 = 32_768;
+
 const CALL: u8 = 0x85;
 const MOVE: u8 = 0xb7;
 
@@ -96,6 +101,7 @@ pub fn load(bytes: &[u8], settings: &Settings, ring_bytes: u32) -> Result<Ebpf> 
     let (flows, tuples) = match (settings.watch, settings.history) {
         (0, _) => (1, 1),
         (_, 0) => SHED,
+        _ if settings.top != 0 => OBSERVED,
         _ => WITH_HISTORY,
     };
     let global = Global(*settings);
@@ -104,6 +110,7 @@ pub fn load(bytes: &[u8], settings: &Settings, ring_bytes: u32) -> Result<Ebpf> 
         let entries = match name {
             "BACKGROUND_FLOWS" => flows,
             "BACKGROUND_TUPLES" => tuples,
+            "COUNTED" if settings.top != 0 => COUNTED,
             _ => declared,
         };
         loader.map_max_entries(name, lru_maps::size_for(entries, online));

@@ -26,24 +26,33 @@ pub struct Options {
 }
 
 /// How much is reported of the flows that are followed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Detail {
     pub payloads: Payloads,
     /// For how many new TCP connections a second a watch reports every hop. It outlines the others' later segments.
     pub rate: u32,
+    /// A watch observes the rules of every packet, and under `losses` remembers the way of each, whatever that costs.
+    pub exact: bool,
+    /// Record the kernel's stack at each drop.
+    pub stacks: bool,
+    /// Record more fields of each `sk_buff`.
+    pub buffers: bool,
+    /// Names or globs of further kernel functions to report packets at.
+    pub functions: Vec<String>,
 }
 
 impl Detail {
     pub const DEFAULT_RATE: u32 = 20;
 
     /// The nanoseconds between two such connections. For a rate of 0 that is longer than any burst may last.
-    pub(super) fn interval(self) -> u32 {
+    pub(super) fn interval(&self) -> u32 {
         1_000_000_000_u32.checked_div(self.rate).unwrap_or(u32::MAX)
     }
 }
 
 impl Default for Detail {
     fn default() -> Self {
-        Self { payloads: Payloads::Read, rate: Self::DEFAULT_RATE }
+        let (stacks, buffers, functions) = Default::default();
+        Self { payloads: Payloads::Read, rate: Self::DEFAULT_RATE, exact: true, stacks, buffers, functions }
     }
 }

@@ -19,12 +19,14 @@ use aya::programs::{
     TcAttachType, TestRun,
 };
 use aya_log::EbpfLogger;
+use rustc_hash::FxHashMap;
 use rustix::net::{AddressFamily, SocketType};
 use tracer_common::offsets::{ABSENT, Offsets};
 use tracer_common::settings::Settings;
+use tracer_common::tripwire::{PLACES, Stratum, TARGETS};
 
 use super::{descriptors, object};
-use crate::kernel::bpf::{self, MappedCounters};
+use crate::kernel::bpf::{self, MappedCounters, MappedNumbers};
 use crate::kernel::layout::{Cast, Function};
 use crate::kernel::pages;
 use lasthop_model::NetnsId;
@@ -49,8 +51,8 @@ pub struct Programs {
     bytes: Vec<u8>,
     /// The second loader's copy of the code.
     linked: Option<aya_obj::Object>,
-    /// The programs that the second loader has loaded.
-    others: Vec<OwnedFd>,
+    /// The programs that the second loader has loaded, by their name and the function that they are for.
+    others: FxHashMap<(&'static str, u32), OwnedFd>,
     /// The verifier has refused a program.
     pub refused: bool,
 }
@@ -63,7 +65,7 @@ impl Programs {
             ebpf: object::load(&bytes, settings, ring_bytes)?,
             bytes,
             linked: None,
-            others: Vec::new(),
+            others: FxHashMap::default(),
             refused: false,
         })
     }
@@ -175,21 +177,39 @@ impl Programs {
 
     /// The programs for the start and the end of a netfilter hook.
     pub fn load_netfilter(&mut self) -> Result<[OwnedFd; 2]> {
-        let mut load = |name| self.load_without_aya(bpf::NETFILTER, name, 0);
+        let mut load = |name| self.load_without_aya(bpf::NETFILTER, (name, 0), 0);
         Ok([load("lasthop_first")?, load("lasthop_last")?])
     }
 
-    /// One link for all these functions, each with its [`tracer_common::settings::site`].
-    pub fn attach_many(&mut self, functions: &[(&str, u64)]) -> Result<OwnedFd> {
-        let program = self.load_without_aya(bpf::MANY_KPROBES, "lasthop_many", 0)?;
-        Ok(bpf::link_to_functions(program.as_fd(), functions)?)
+    /// One link for all these functions, each with its cookie. It is on their entries, or else `on_return`.
+    pub fn attach_many(&mut self, name: &'static str, functions: &[(&str, u64)], on_return: bool) -> Result<OwnedFd> {
+        let program = self.load_without_aya(bpf::MANY_KPROBES, (name, 0), 0)?;
+        Ok(bpf::link_to_many(program.as_fd(), functions, on_return)?)
+    }
+
+    /// As [`Self::attach_many`], for a program that plain kprobes can stand in for. A refusal does not set `refused`.
+    pub fn try_many(&mut self, name: &'static str, functions: &[&str], on_return: bool) -> Option<OwnedFd> {
+        let (functions, refused): (Vec<(&str, u64)>, bool) =
+            (functions.iter().map(|&one| (one, 0)).collect(), self.refused);
+        let link = self.attach_many(name, &functions, on_return);
+        self.refused = refused;
+        link.inspect_err(|error| log::debug!("one kprobe at a time for {name}, then: {error:#}")).ok()
+    }
+
+    /// Gives the probes one of [`tracer_common::control`].
+    pub fn control(&mut self, order: u64, value: u64) -> Result<()> {
+        let mut options = RawTracePointRunOptions::new();
+        options.args[..2].copy_from_slice(&[order, value]);
+        self.loaded("lasthop_control", RawTracePoint::load)?.test_run(options).context("cannot steer the probes")?;
+        Ok(())
     }
 
     /// An `fentry` link. A refusal here does not set `refused`, because a kprobe can take this program's place.
     pub fn attach_entry(&mut self, function: &Function, site: u16) -> Result<OwnedFd> {
         let (module, refused) = (function.module.map(bpf::module_btf).transpose()?, self.refused);
-        let program =
-            self.load_without_aya(bpf::entry_of(function.id, module.as_ref().map(AsFd::as_fd)), "lasthop_entry", site);
+        let kind = bpf::entry_of(function.id, module.as_ref().map(AsFd::as_fd));
+        // Two modules may give a function the same id, but not the same site as well.
+        let program = self.load_without_aya(kind, ("lasthop_entry", function.id ^ u32::from(site) << 20), site);
         self.refused = refused;
         Ok(bpf::link_to_entry(program?.as_fd())?)
     }
@@ -204,7 +224,12 @@ impl Programs {
         Ok(object)
     }
 
-    fn load_without_aya(&mut self, kind: bpf::Kind<'_>, name: &str, site: u16) -> Result<OwnedFd> {
+    /// The program with the name in `key`, which is loaded now unless it has been already for that key.
+    fn load_without_aya(&mut self, kind: bpf::Kind<'_>, key: (&'static str, u32), site: u16) -> Result<OwnedFd> {
+        if let Some(program) = self.others.get(&key) {
+            return Ok(program.try_clone()?);
+        }
+        let name = key.0;
         let object = self.linked.take().map_or_else(|| self.link(), Ok)?;
         let object = self.linked.insert(object);
         let code = object.programs.get(name).and_then(|program| object.functions.get(&program.function_key()));
@@ -219,7 +244,7 @@ impl Programs {
             log::debug!("the verifier's log for {name}:\n{}", c_text(&log));
         })?;
         log::debug!("loaded {name}");
-        self.others.push(program.try_clone()?);
+        self.others.insert(key, program.try_clone()?);
         Ok(program)
     }
 
@@ -236,7 +261,13 @@ impl Programs {
         MappedCounters::new(self.map("COUNTERS")?).context("cannot map the probes' counters")
     }
 
-    /// The ring of events, and the probes' debug log. No netfilter program can be loaded after this.
+    /// The tripwire's strata, as two numbers each.
+    pub fn strata(&self) -> Result<MappedNumbers> {
+        let bytes = (PLACES + TARGETS) as usize * size_of::<Stratum>();
+        MappedNumbers::new(self.map("STRATA")?, bytes).context("cannot map the probes' counts of losses")
+    }
+
+    /// The ring of events, and the probes' debug log. After this, the second loader loads nothing new.
     pub fn take_rings(&mut self) -> Result<(RingBuf<MapData>, EbpfLogger<&'static dyn log::Log>)> {
         (self.bytes, self.linked) = Default::default();
         let events = self.ebpf.take_map("EVENTS").context("the probes' object has no map EVENTS")?;
@@ -250,7 +281,7 @@ impl Programs {
             info.lines().find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse::<u64>().ok())
         };
         let own = self.ebpf.programs().filter_map(|(_, program)| Some(program.fd().ok()?.as_fd()));
-        own.chain(self.others.iter().map(AsFd::as_fd)).filter_map(skipped).sum()
+        own.chain(self.others.values().map(AsFd::as_fd)).filter_map(skipped).sum()
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Span<'a> {
     pub end: u64,
     /// The packet at the end, also if it was dropped.
     pub left_as: &'a Ip,
+    /// The nftables probe was off for this packet.
+    pub unprobed: bool,
 }
 
 impl RuleHops {
@@ -45,6 +47,11 @@ impl RuleHops {
 
     pub fn remove_stream(&mut self, namespace: NetnsId) {
         self.forgotten += self.streams.remove(&namespace).map_or(0, |stream| stream.overflows);
+    }
+
+    /// Forgets the probes and the streams, which have been detached.
+    pub fn detach(&mut self) {
+        *self = Self { forgotten: self.lost(), ..Self::default() };
     }
 
     pub fn lost(&self) -> u64 {
@@ -63,7 +70,8 @@ impl RuleHops {
     ) -> Vec<Matched> {
         let traced = self.streams.contains_key(&netns.id());
         let counted = self.legacy.as_ref().is_some_and(|probe| probe.covers(packet.visit.family));
-        let engines = Engines { nft: !self.probed && !traced, legacy: !counted || !uncounted.is_empty() };
+        let engines =
+            Engines { nft: (!self.probed || span.unprobed) && !traced, legacy: !counted || !uncounted.is_empty() };
         let mut inferred = rulesets.infer_at(span.start, netns, engines, packet, after);
         // The kernel may drop a packet that a rule has just translated, as when its new destination has no route.
         if inferred.is_empty() && after.is_none() && span.left_as.to() != packet.ip.to() {
@@ -91,10 +99,10 @@ impl RuleHops {
         netns: &Netns,
         packet: &Candidate,
         after: Option<&Ip>,
-        time: u64,
+        span: Span<'_>,
     ) -> Vec<Matched> {
-        let inferred =
-            rulesets.infer_from_cache(time, netns, Engines { nft: !self.probed, legacy: true }, packet, after);
+        let engines = Engines { nft: !self.probed || span.unprobed, legacy: true };
+        let inferred = rulesets.infer_from_cache(span.start, netns, engines, packet, after);
         inferred.into_iter().map(|rule| (rule, None)).collect()
     }
 

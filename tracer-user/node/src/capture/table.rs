@@ -11,6 +11,8 @@ pub enum When {
     Always,
     /// Under `trace`, which finds flows through processes.
     Processes,
+    /// The same, unless the functions of [`CALLS`] are probed.
+    EveryCall,
     /// Unless only losses are watched.
     Servers,
     WithoutKprobes,
@@ -43,9 +45,19 @@ pub const TRACEPOINTS: &[Tracepoint] = &[
     tracepoint("lasthop_state", "inet_sock_set_state", When::Servers),
     tracepoint("lasthop_exit", "sched_process_exit", When::Processes),
     tracepoint("lasthop_fork", "sched_process_fork", When::Processes),
-    tracepoint("lasthop_call", "sys_enter", When::Processes),
-    tracepoint("lasthop_return", "sys_exit", When::Processes),
+    tracepoint("lasthop_call", "sys_enter", When::EveryCall),
+    tracepoint("lasthop_return", "sys_exit", When::EveryCall),
 ];
+
+/// All that `top` keeps attached.
+pub const TRIPWIRE: [Tracepoint; 3] = [
+    tracepoint("lasthop_trip", "kfree_skb", When::Always),
+    tracepoint("lasthop_retry", "tcp_retransmit_skb", When::Always),
+    tracepoint("lasthop_reset", "tcp_receive_reset", When::Always),
+];
+
+/// The system calls that can open a flow.
+pub const CALLS: [&str; 4] = ["connect", "sendto", "sendmsg", "sendmmsg"];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Kprobe {
@@ -158,7 +170,7 @@ mod tests {
             .chain(&LEGACY_CHANGES)
             .chain(&LEGACY_RULES[0].1)
             .map(|probe| probe.program);
-        for program in TRACEPOINTS.iter().map(|probe| probe.program).chain(kprobes) {
+        for program in TRACEPOINTS.iter().chain(&TRIPWIRE).map(|probe| probe.program).chain(kprobes) {
             assert!(symbols.contains(&program), "{program}");
         }
     }

@@ -27,7 +27,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use rustix::net::netlink::NETFILTER;
 
 use super::nft_batch::{
-    ACCEPT, NEW_CHAIN, NEW_RULE, NEW_TABLE, REGISTER, commit, expression, immediate, message, verdict,
+    ACCEPT, DELETE_RULES, NEW_CHAIN, NEW_RULE, NEW_TABLE, REGISTER, commit, expression, immediate, message, verdict,
 };
 use crate::inventory::netlink::Netlink;
 use crate::inventory::netns::Netns;
@@ -76,17 +76,43 @@ fn matching(list: Body, program: BorrowedFd<'_>) -> Body {
     expression(list, "match", Body::default().text(1, "bpf").be32(2, 1).bytes(3, &info))
 }
 
-/// Turns on the kernel's global switch for nftables tracing, for as long as the socket is held.
+/// The kernel's global switch for nftables tracing, which is off again once this is dropped.
 ///
-/// The rule that does it is in a chain on no hook, in an empty namespace that only the socket keeps alive. No
-/// packet gets the flag and no ruleset of the node changes, but every match now passes a function that can be probed.
-pub fn switch_tracing_on() -> io::Result<Netlink> {
-    let mut netlink = Netns::in_a_new_one(|| Netlink::open(Some(NETFILTER)))??;
-    let table = message(Family::Ip).text(1, TABLE_PREFIX);
-    let chain = table.clone().text(3, "switch");
-    let rule = table.clone().text(2, "switch").nested(4, set_trace_flag(Body::default()));
-    commit(&mut netlink, &[(NEW_TABLE, table), (NEW_CHAIN, chain), (NEW_RULE, rule)])?;
-    Ok(netlink)
+/// The rule that turns it on is in a chain on no hook, in an empty namespace that only the socket keeps alive. No
+/// packet gets the flag and no ruleset of the node changes, but every match then passes a function that can be probed.
+pub struct TracingSwitch {
+    netlink: Netlink,
+    is_on: bool,
+}
+
+impl TracingSwitch {
+    const CHAIN: &str = "switch";
+
+    pub fn new(on: bool) -> io::Result<Self> {
+        let mut netlink = Netns::in_a_new_one(|| Netlink::open(Some(NETFILTER)))??;
+        let table = message(Family::Ip).text(1, TABLE_PREFIX);
+        commit(&mut netlink, &[(NEW_TABLE, table.clone()), (NEW_CHAIN, table.text(3, Self::CHAIN))])?;
+        let mut switch = Self { netlink, is_on: false };
+        switch.set(on).map(|()| switch)
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.is_on
+    }
+
+    /// It is on when this returns. It goes off a little later, once the kernel has freed the rule.
+    pub fn set(&mut self, on: bool) -> io::Result<()> {
+        let rules = message(Family::Ip).text(1, TABLE_PREFIX).text(2, Self::CHAIN);
+        match (self.is_on, on) {
+            (false, true) => {
+                commit(&mut self.netlink, &[(NEW_RULE, rules.nested(4, set_trace_flag(Body::default())))])?
+            }
+            (true, false) => commit(&mut self.netlink, &[(DELETE_RULES, rules)])?,
+            _ => {}
+        }
+        self.is_on = on;
+        Ok(())
+    }
 }
 
 /// A name for the trace table that no other lasthop has. The space at its end is explained above.

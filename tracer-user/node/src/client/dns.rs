@@ -16,8 +16,8 @@ pub struct Query {
     question: DnsQuestion,
     pub bytes: Vec<u8>,
     pub response: Option<DnsResponse>,
-    /// The first address in the response.
-    pub address: Option<IpAddr>,
+    /// Those in the response.
+    pub addresses: Vec<IpAddr>,
 }
 
 impl Query {
@@ -29,7 +29,7 @@ impl Query {
             question: question.clone(),
             bytes: dns_message::query(id, question)?,
             response: None,
-            address: None,
+            addresses: Vec::new(),
         })
     }
 
@@ -41,11 +41,12 @@ impl Query {
         };
         let records = Packet::parse(bytes).map(|packet| packet.answers).unwrap_or_default();
         self.response = Some(response);
-        self.address = records.iter().find_map(|record| match &record.rdata {
+        let addresses = records.iter().filter_map(|record| match &record.rdata {
             RData::A(a) => Some(Ipv4Addr::from(a.address).into()),
             RData::AAAA(aaaa) => Some(Ipv6Addr::from(aaaa.address).to_canonical()),
             _ => None,
         });
+        self.addresses = addresses.collect();
     }
 }
 

@@ -45,9 +45,12 @@ fn lines(text: &str) -> impl Iterator<Item = std::str::SplitWhitespace<'_>> {
 
 /// The first IPv4 address of a name, else its first IPv6 one.
 pub fn in_hosts(hosts: &str, name: &str) -> Option<IpAddr> {
+    all_in_hosts(hosts, name).into_iter().min_by_key(IpAddr::is_ipv6)
+}
+
+pub fn all_in_hosts(hosts: &str, name: &str) -> Vec<IpAddr> {
     let is_it = |other: &str| other.trim_end_matches('.').eq_ignore_ascii_case(name.trim_end_matches('.'));
-    let addresses = lines(hosts).filter_map(|mut words| words.next()?.parse().ok().filter(|_| words.any(is_it)));
-    addresses.min_by_key(IpAddr::is_ipv6)
+    lines(hosts).filter_map(|mut words| words.next()?.parse().ok().filter(|_| words.any(is_it))).collect()
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -25,7 +25,7 @@ pub(crate) use http::TOKEN_HEADER;
 use lasthop_model::target::Scheme;
 pub use lasthop_model::target::{ServiceName, Target};
 use lasthop_model::{Attempted, ClientEnding, Reply, dns::NOERROR};
-pub(crate) use resolver::Unresolved;
+pub(crate) use resolver::{Unresolved, addresses_of};
 pub use resolver::{resolve, resolve_service};
 use rustix::net::SocketType;
 use socket::{Deadline, Socket};

@@ -46,6 +46,14 @@ pub fn resolve(target: &Target, etc: Option<&Path>, timeout: Duration) -> Result
     by_dns(name, &ResolvConf::parse(&etc::read(etc, "resolv.conf")?), timeout)
 }
 
+/// Every address of a name, by the host's own files.
+pub fn addresses_of(name: &str, timeout: Duration) -> Result<Vec<IpAddr>> {
+    match etc::all_in_hosts(&etc::read(None, "hosts")?, name) {
+        listed if listed.is_empty() => all_by_dns(name, &ResolvConf::parse(&etc::read(None, "resolv.conf")?), timeout),
+        listed => Ok(listed),
+    }
+}
+
 /// Asks a cluster's own DNS servers for the Service `namespace/name`. A pod's `etc` tells the cluster's domain.
 pub fn resolve_service(
     service: &str,
@@ -61,11 +69,16 @@ pub fn resolve_service(
 }
 
 pub(super) fn by_dns(name: &str, conf: &ResolvConf, timeout: Duration) -> Result<IpAddr> {
+    all_by_dns(name, conf, timeout).map(|addresses| addresses[0])
+}
+
+/// At least one address, and those of IPv4 first.
+fn all_by_dns(name: &str, conf: &ResolvConf, timeout: Duration) -> Result<Vec<IpAddr>> {
     let (candidates, timeout) = (conf.candidates(name), timeout.min(conf.timeout));
     let mut failed = None;
     for candidate in &candidates {
         match ask_each_server(candidate, conf, timeout).map_err(|ending| no_answer(name, conf.servers[0], ending))? {
-            Found::Address(address) => return Ok(address),
+            Found::Addresses(addresses) => return Ok(addresses),
             Found::Nothing => {}
             Found::Failure => failed = Some(candidate),
         }
@@ -93,7 +106,8 @@ fn no_answer(name: &str, server: SocketAddr, ending: Ending) -> Unresolved {
 }
 
 enum Found {
-    Address(IpAddr),
+    /// At least one.
+    Addresses(Vec<IpAddr>),
     /// The name does not exist, or has no address.
     Nothing,
     /// The server failed or refused.
@@ -127,8 +141,9 @@ fn ask(name: &str, server: SocketAddr, timeout: Duration) -> Result<Found, Endin
     let socket = Socket::new(server.ip(), SocketType::DGRAM, None, Deadline::new(timeout, &never))?;
     socket.connect(server)?;
     let result = dns::ask(&socket, server, &mut queries);
-    if let Some(address) = queries.iter().find_map(|query| query.address) {
-        return Ok(Found::Address(address));
+    let addresses: Vec<IpAddr> = queries.iter().flat_map(|query| query.addresses.iter().copied()).collect();
+    if !addresses.is_empty() {
+        return Ok(Found::Addresses(addresses));
     }
     let mut responses = queries.iter().filter_map(|query| query.response.as_ref());
     let failed = responses.any(|response| response.truncated || !matches!(response.code, NOERROR | NXDOMAIN));

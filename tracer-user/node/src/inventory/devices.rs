@@ -5,7 +5,7 @@ use std::os::unix::net::UnixDatagram;
 use std::{fs, io};
 
 use ipnet::IpNet;
-use lasthop_model::{Holder, Holders, IfIndex, Link, Mac};
+use lasthop_model::{Device, Holder, Holders, IfIndex, Link, Mac};
 
 use super::namespaces::Namespaces;
 use super::netlink::Netlink;
@@ -37,7 +37,22 @@ pub fn link(namespaces: &mut Namespaces, netns: &Netns, device: IfIndex) -> io::
         (index, None) => Some((netns.id(), index)),
     });
     let addresses = addresses_of(&links::addresses(&mut netlink)?, device);
-    Ok(Some(Link { addresses, peer, parent, lower, xdp: described.xdp.map(tc::program_name), ..described.link }))
+    let (xdp, xdp_id) = (described.xdp.map(tc::program_name), described.xdp);
+    Ok(Some(Link { addresses, peer, parent, lower, xdp, xdp_id, ..described.link }))
+}
+
+/// The addresses by which others can know a namespace: not those of loopback, and not IPv6's link-local ones.
+pub fn addresses(netns: &Netns) -> io::Result<Vec<IpAddr>> {
+    let is_local =
+        |address: &IpAddr| address.is_loopback() || matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
+    let all = links::addresses(&mut netns.netlink(None)?)?.into_iter().map(|entry| entry.1.addr());
+    Ok(all.filter(|address| !is_local(address)).collect())
+}
+
+/// A device as a sighting names it, or None if the namespace has none with that index.
+pub fn device(netns: &Netns, index: IfIndex) -> io::Result<Option<Device>> {
+    let link = links::one(&mut netns.netlink(None)?, index)?.map(|described| described.link);
+    Ok(link.map(|Link { index, name, kind, mtu, .. }| Device { index, name, kind, mtu }))
 }
 
 /// A namespace's vxlan and geneve devices.

@@ -132,6 +132,7 @@ fn parse(message: &[u8]) -> Option<Described> {
             },
             qdisc: attributes.text(libc::IFLA_QDISC),
             xdp: None,
+            xdp_id: None,
             kind,
         },
     })

@@ -27,6 +27,7 @@ mod questions;
 mod routes;
 mod rtnetlink;
 pub mod rules;
+mod selection;
 mod server_socket;
 mod sockets;
 mod source;
@@ -41,6 +42,7 @@ use self::namespaces::Namespaces;
 pub use self::procfs::{has_nfqueue, sees_every_process};
 pub use self::questions::answer;
 use self::rules::Rulesets;
+pub use self::selection::Selection;
 pub use self::source::Source;
 pub use self::tc::devices_with_tc;
 

@@ -13,6 +13,7 @@ use lasthop_rules::nla::Attributes;
 
 const TCMSG: usize = 20;
 const TCA_BPF_NAME: u16 = 7;
+const TCA_BPF_ID: u16 = 11;
 const CLSACT: u32 = 0xffff_fff1;
 const INGRESS: u32 = 0xffff_fff2;
 const EGRESS: u32 = 0xffff_fff3;
@@ -72,10 +73,12 @@ fn name_of(program: &ProgramInfo) -> String {
 fn programs(device: &str) -> Vec<TcFilter> {
     let side = |(ingress, side)| {
         let programs = SchedClassifier::query_tcx(device, side).map(|answer| answer.1).unwrap_or_default();
-        let names = programs.into_iter().map(|program| name_of(&program));
-        names
-            .filter(|name| !name.starts_with(OWN_PROGRAMS))
-            .map(move |name| TcFilter { ingress, text: format!("tcx {name}") })
+        let named = programs.into_iter().map(|program| (name_of(&program), program.id()));
+        named.filter(|(name, _)| !name.starts_with(OWN_PROGRAMS)).map(move |(name, id)| TcFilter {
+            ingress,
+            text: format!("tcx {name}"),
+            id: Some(id),
+        })
     };
     [(true, TcAttachType::Ingress), (false, TcAttachType::Egress)].into_iter().flat_map(side).collect()
 }
@@ -105,13 +108,13 @@ fn attached(netlink: &mut Netlink, device: IfIndex, parent: u32) -> io::Result<V
         u32_at(message, 8).filter(|&handle| handle != 0)?;
         let attributes = Attributes::after(message, TCMSG);
         let kind = attributes.text(libc::TCA_KIND)?;
-        let program =
-            attributes.nested(libc::TCA_OPTIONS).filter(|_| kind == "bpf").and_then(|bpf| bpf.text(TCA_BPF_NAME));
-        let text = match program {
+        let program = attributes.nested(libc::TCA_OPTIONS).filter(|_| kind == "bpf");
+        let id = program.as_ref().and_then(|bpf| bpf.u32(TCA_BPF_ID));
+        let text = match program.and_then(|bpf| bpf.text(TCA_BPF_NAME)) {
             Some(name) => format!("bpf {name}"),
             None => format!("{kind} pref {}", u32_at(message, 16)? >> 16),
         };
-        Some(TcFilter { ingress: parent == INGRESS, text })
+        Some(TcFilter { ingress: parent == INGRESS, text, id })
     })?;
     filters.dedup();
     Ok(filters)

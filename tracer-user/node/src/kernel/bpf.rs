@@ -184,10 +184,16 @@ pub fn link_to_hook(program: BorrowedFd<'_>, family: u8, hook: u8, priority: i32
 
 /// Puts a program on each function, with its cookie, until the link is closed. It takes all of them or none.
 pub fn link_to_functions(program: BorrowedFd<'_>, functions: &[(&str, u64)]) -> io::Result<OwnedFd> {
+    link_to_many(program, functions, false)
+}
+
+/// As [`link_to_functions`]. The program runs as each function is entered, or else `on_return`.
+pub fn link_to_many(program: BorrowedFd<'_>, functions: &[(&str, u64)], on_return: bool) -> io::Result<OwnedFd> {
     let names = functions.iter().map(|row| CString::new(row.0)).collect::<Result<Vec<_>, _>>()?;
     let pointers: Vec<u64> = names.iter().map(|name| name.as_ptr() as u64).collect();
     let cookies: Vec<u64> = functions.iter().map(|row| row.1).collect();
     let mut attributes = link_attributes(program, MANY_KPROBES.attachment);
+    attributes.link_create.__bindgen_anon_3.kprobe_multi.flags = on_return.into();
     attributes.link_create.__bindgen_anon_3.kprobe_multi.cnt = functions.len() as u32;
     attributes.link_create.__bindgen_anon_3.kprobe_multi.syms = pointers.as_ptr() as u64;
     attributes.link_create.__bindgen_anon_3.kprobe_multi.cookies = cookies.as_ptr() as u64;
@@ -195,24 +201,45 @@ pub fn link_to_functions(program: BorrowedFd<'_>, functions: &[(&str, u64)]) -> 
     unsafe { create(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }
 }
 
-/// The probes' counters, mapped for reading.
+/// An array of the probes' numbers, mapped for reading.
 #[derive(Debug)]
-pub struct MappedCounters(NonNull<Counters>);
+pub struct MappedNumbers(NonNull<[AtomicU64]>);
 
-impl MappedCounters {
-    pub fn new(map: BorrowedFd<'_>) -> io::Result<Self> {
-        let length = size_of::<Counters>();
+impl MappedNumbers {
+    /// `map` is an array that can be mapped, and has at least so many bytes.
+    pub fn new(map: BorrowedFd<'_>, length: usize) -> io::Result<Self> {
         // SAFETY: the kernel picks the address, so no memory in use is replaced.
         let address =
             unsafe { libc::mmap(std::ptr::null_mut(), length, libc::PROT_READ, libc::MAP_SHARED, map.as_raw_fd(), 0) };
         let mapped = NonNull::new(address.cast()).filter(|_| address != libc::MAP_FAILED);
-        mapped.map(Self).ok_or_else(io::Error::last_os_error)
+        let numbers = mapped.map(|start| NonNull::slice_from_raw_parts(start, length / size_of::<u64>()));
+        numbers.map(Self).ok_or_else(io::Error::last_os_error)
+    }
+
+    pub fn get(&self, index: usize) -> u64 {
+        // SAFETY: the mapping lives as long as `self`. It is aligned numbers, which the probes write whole.
+        unsafe { self.0.as_ref() }.get(index).map_or(0, |number| number.load(Ordering::Relaxed))
+    }
+}
+
+impl Drop for MappedNumbers {
+    fn drop(&mut self) {
+        // SAFETY: `new` mapped exactly this, and no reference into it outlives `self`.
+        unsafe { libc::munmap(self.0.as_ptr().cast(), self.0.len() * size_of::<u64>()) };
+    }
+}
+
+/// The probes' counters, mapped for reading.
+#[derive(Debug)]
+pub struct MappedCounters(MappedNumbers);
+
+impl MappedCounters {
+    pub fn new(map: BorrowedFd<'_>) -> io::Result<Self> {
+        MappedNumbers::new(map, size_of::<Counters>()).map(Self)
     }
 
     pub fn read(&self) -> Counters {
-        // SAFETY: the mapping lives as long as `self`. It is aligned numbers, to which the probes only add atomically.
-        let [lost, replacements, shed, learnt, unfollowed_lookups] =
-            unsafe { self.0.cast::<[AtomicU64; 5]>().as_ref() }.each_ref().map(|count| count.load(Ordering::Relaxed));
+        let [lost, replacements, shed, learnt, unfollowed_lookups] = std::array::from_fn(|index| self.0.get(index));
         Counters { lost, replacements, shed, learnt, unfollowed_lookups }
     }
 
@@ -222,12 +249,5 @@ impl MappedCounters {
 
     pub fn replacements(&self) -> u64 {
         self.read().replacements
-    }
-}
-
-impl Drop for MappedCounters {
-    fn drop(&mut self) {
-        // SAFETY: `new` mapped exactly this, and no reference into it outlives `self`.
-        unsafe { libc::munmap(self.0.as_ptr().cast(), size_of::<Counters>()) };
     }
 }

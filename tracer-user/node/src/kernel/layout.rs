@@ -12,7 +12,7 @@ use tracer_common::settings::{Settings, nft_layout};
 use super::btf::Btf;
 use super::hazards::Hazards;
 
-const BTF_FOLDER: &str = "/sys/kernel/btf";
+pub(super) const BTF_FOLDER: &str = "/sys/kernel/btf";
 /// The modules whose types the probes read, or which have drop reasons of their own.
 const MODULES: [&str; 4] = ["nf_tables", "nf_conntrack", "x_tables", "openvswitch"];
 /// Larger than any kernel's debug build.
@@ -71,17 +71,15 @@ impl Layout {
 
     /// As [`Self::read`], and looks for these functions.
     pub fn with_functions(file: Option<&Path>, names: &[&'static str]) -> Result<Self> {
-        let kernel = match file {
-            Some(file) => read_given(file).with_context(|| {
-                format!("cannot use {} as BTF; give this kernel's own BTF or vmlinux file", file.display())
-            })?,
-            None => read_own()?,
-        };
+        let kernel = read_kernel(file)?;
         let module = |name: &str| Btf::parse(fs::read(Path::new(BTF_FOLDER).join(name)).ok()?, Some(&kernel)).ok();
         let modules: Vec<(&str, Btf<'_>)> = MODULES.iter().filter_map(|&name| Some((name, module(name)?))).collect();
         let named = || std::iter::once((None, &kernel)).chain(modules.iter().map(|(name, btf)| (Some(*name), btf)));
         let all: Vec<&Btf<'_>> = named().map(|(_, btf)| btf).collect();
-        let offset = |path: &str| all.iter().find_map(|btf| btf.offset(path));
+        let offset = |path: &str| {
+            all.iter()
+                .find_map(|btf| path.strip_suffix(":bit").map_or_else(|| btf.offset(path), |path| btf.bit_offset(path)))
+        };
 
         let mut missing = None;
         let mut offsets = Offsets::from_fn(|field| {
@@ -173,6 +171,13 @@ impl Layout {
         const HANDLE: u64 = (1 << 42) - 1;
         if self.packed_rules { (word & 1 == 0).then_some((word >> 13) & HANDLE) } else { Some(word & HANDLE) }
     }
+}
+
+/// The running kernel's BTF, or `file` in its place.
+pub(super) fn read_kernel(file: Option<&Path>) -> Result<Btf<'static>> {
+    let Some(file) = file else { return read_own() };
+    read_given(file)
+        .with_context(|| format!("cannot use {} as BTF; give this kernel's own BTF or vmlinux file", file.display()))
 }
 
 pub(super) fn read_own() -> Result<Btf<'static>> {

@@ -5,6 +5,7 @@ pub mod function_names;
 pub mod function_tracer;
 pub mod hazards;
 pub mod layout;
+pub(crate) mod packet_functions;
 pub(crate) mod pages;
 
 pub use tracer_kernel::{btf, symbols};

@@ -42,6 +42,10 @@ impl Answers {
         old.map(|(question, _)| question).collect()
     }
 
+    pub fn fact(&self, question: &Question) -> Option<Fact> {
+        Some(Fact { question: question.clone(), answer: self.0.get(question)?.answer.clone() })
+    }
+
     pub fn facts(&self) -> impl Iterator<Item = Fact> {
         self.0.iter().map(|(question, entry)| Fact { question: question.clone(), answer: entry.answer.clone() })
     }

@@ -4,6 +4,7 @@
 mod answers;
 mod clock;
 mod flows;
+mod idle;
 mod launcher;
 mod links;
 mod onward;
@@ -11,6 +12,7 @@ mod progress;
 mod source_files;
 mod state;
 mod status;
+pub mod top;
 mod trace;
 mod watch;
 
@@ -98,7 +100,28 @@ struct Wakeups {
     stop: Stop,
 }
 
+/// From now on, these signals end a session and not the process.
+fn catch_signals() -> std::io::Result<[Signal; 3]> {
+    Ok([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?])
+}
+
+fn announce_ready(plan: &Plan) -> Result<()> {
+    let Some(path) = &plan.ready_file else { return Ok(()) };
+    let created = std::fs::OpenOptions::new().append(true).create(true).open(path);
+    created
+        .map(drop)
+        .with_context(|| format!("cannot create the ready file {}; choose a writable folder", path.display()))
+}
+
 impl Wakeups {
+    fn new(capture: &Capture, signals: [Signal; 3], stop: Stop) -> Result<Self> {
+        // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is registered.
+        #[allow(unsafe_code)]
+        let events =
+            unsafe { AsyncFd::register_with_interest(capture.as_fd().try_clone_to_owned()?, Interest::READABLE) }?;
+        Ok(Self { events, signals, stop })
+    }
+
     /// Waits for events, for at most `limit`. Returns false if the session is to stop.
     async fn wait(&mut self, limit: Duration) -> bool {
         self.select(limit, true).await
@@ -163,8 +186,7 @@ pub fn run_with(plan: &Plan, detail: Detail, observer: &mut dyn Observer, stop: 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         capture::check_privileges()?;
-        let signals =
-            [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
+        let signals = catch_signals()?;
         let mut namespaces = Namespaces::scan().context("cannot list network namespaces; is /proc mounted?")?;
         let source = plan.job.from().map(|from| namespaces.source(from)).transpose()?;
         let mut inventory = Inventory::new(namespaces, &plan.kubernetes);
@@ -181,29 +203,20 @@ pub fn run_with(plan: &Plan, detail: Detail, observer: &mut dyn Observer, stop: 
             source: source.as_ref().map(|source| source.netns.clone()),
             ..plan.capture.clone()
         };
+        let (exact, payloads) = (detail.exact, detail.payloads);
         let capture = Capture::start_with(&options, detail, &mut inventory)?;
         let plan = &with_service_found(plan, &mut inventory, source.as_ref())?;
-
-        // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is registered.
-        #[allow(unsafe_code)]
-        let events =
-            unsafe { AsyncFd::register_with_interest(capture.as_fd().try_clone_to_owned()?, Interest::READABLE) }?;
-        let mut wakeups = Wakeups { events, signals, stop };
-        if let Some(path) = &plan.ready_file {
-            let created = std::fs::OpenOptions::new().append(true).create(true).open(path);
-            created.with_context(|| {
-                format!("cannot create the ready file {}; choose a writable folder", path.display())
-            })?;
-        }
+        let mut wakeups = Wakeups::new(&capture, signals, stop)?;
+        announce_ready(plan)?;
         let header = header(&capture, plan.job.mode());
         let session = Session::new(capture, inventory, header, observer);
         match &plan.job {
             Job::Watch { losses, count, duration, .. } => {
                 let limits =
-                    watch::Limits { losses: *losses, count: *count, duration: *duration, timeout: plan.timeout };
+                    watch::Limits { losses: *losses, count: *count, duration: *duration, timeout: plan.timeout, exact };
                 watch::run(session, &mut wakeups, limits).await
             }
-            _ => trace::run(session, &mut wakeups, plan, detail.payloads, source).await,
+            _ => trace::run(session, &mut wakeups, plan, payloads, source).await,
         }
     })
 }

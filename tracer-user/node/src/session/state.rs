@@ -157,17 +157,31 @@ impl<'a> Session<'a> {
         true
     }
 
-    /// Runs `analyse` and answers the questions that it asked, until no answer is new. Returns its last result.
-    fn answer_questions<T>(&mut self, analyse: impl Fn(&Analysis) -> T) -> T {
-        for _ in 0..MAX_ROUNDS {
+    /// Runs `analyse` and answers the questions that it asked, until no answer is new. Returns its last result, and
+    /// the questions that this rests on.
+    fn answer_questions<T>(&mut self, analyse: impl Fn(&Analysis) -> T) -> (T, Vec<Question>) {
+        let mut round = 0;
+        loop {
             self.analysis.facts().note_questions();
             let result = analyse(&self.analysis);
             let asked = self.analysis.facts().take_asked();
-            if asked.into_iter().filter(|question| self.ask(question.clone())).count() == 0 {
-                return result;
+            if round == MAX_ROUNDS || asked.iter().filter(|&question| self.ask(question.clone())).count() == 0 {
+                return (result, asked);
             }
+            round += 1;
         }
-        analyse(&self.analysis)
+    }
+
+    /// Ends a flow without reporting it. Returns its verdict, and records from which a replay makes the same one.
+    pub fn take_example(&mut self, flow: FlowId, time: u64) -> Option<(Flow, Vec<Record>)> {
+        let (preview, asked) = self.answer_questions(|analysis| analysis.preview(flow, time));
+        let asked: FxHashSet<Question> = asked.into_iter().collect();
+        let facts =
+            asked.iter().filter_map(|question| self.answers.fact(question)).map(|fact| Record::Fact(Box::new(fact)));
+        let records = facts.chain(records_of(&self.analysis, flow)).chain([Record::FlowEnd { flow, time }]).collect();
+        let is_whole = !self.analysis.is_damaged(flow);
+        self.discard(flow);
+        preview.filter(|_| is_whole).map(|preview| (preview, records))
     }
 
     /// Ends a flow and its onward flows, and gives them their verdicts. Returns whether it was reported.
@@ -189,7 +203,7 @@ impl<'a> Session<'a> {
             self.observe(flow, Observed::OpenedFor(origin));
             self.end_at(flow, time.min(times.end));
         }
-        let preview = self.answer_questions(|analysis| analysis.preview(flow, time));
+        let (preview, _) = self.answer_questions(|analysis| analysis.preview(flow, time));
         self.write(&Record::FlowEnd { flow, time });
         let Some(ended) = self.analysis.end(flow, preview) else { return false };
         self.may_rotate = true;

@@ -12,6 +12,7 @@ use anyhow::Result;
 use super::Wakeups;
 use super::clock::{MILLISECOND, SECOND};
 use super::flows::{Flows, OpenFlow};
+use super::idle::Idle;
 use super::state::Session;
 use super::status::Status;
 use crate::inventory::devices;
@@ -32,6 +33,8 @@ pub struct Limits {
     pub count: Option<u64>,
     pub duration: Option<Duration>,
     pub timeout: Duration,
+    /// The probes stay on in full while there is nothing to follow.
+    pub exact: bool,
 }
 
 struct Watch {
@@ -41,9 +44,10 @@ struct Watch {
     failed: BTreeMap<FlowId, Outcome>,
     /// The connections that have been closed or reset, by the same ids.
     closed: BTreeSet<FlowId>,
+    idle: Idle,
 }
 
-fn is_over(open: &OpenFlow, now: u64, timeout: u64) -> bool {
+pub fn is_over(open: &OpenFlow, now: u64, timeout: u64) -> bool {
     let idle = now.saturating_sub(open.last);
     let Some(status) = open.status.filter(|_| !open.stale) else { return !open.stale && idle > timeout };
     let awaited_since = status.awaited_since.filter(|_| now.saturating_sub(open.first) < 3 * timeout);
@@ -122,6 +126,7 @@ impl Watch {
         let (status, first) =
             (session.flows.open.get(&flow).and_then(|open| open.status), session.capture.continues(flow));
         let Some(status) = status else { return session.discard(flow) };
+        self.idle.note_end(first.unwrap_or(flow), &status, session.read_until);
         let lossless = status.outcome == Outcome::Delivered && !status.lossy;
         let request_failed = !self.limits.losses && has_failed_request(session, flow);
         let is_old_news = first.is_some_and(|first| !self.has_new_outcome(first, &status, request_failed));
@@ -235,11 +240,15 @@ pub async fn run(mut session: Session<'_>, wakeups: &mut Wakeups, limits: Limits
     session.flows.defer_all = limits.losses;
     session.start()?;
     record_addresses(&mut session);
-    let mut watch = Watch { limits, reported: 0, failed: BTreeMap::new(), closed: BTreeSet::new() };
+    let mut watch =
+        Watch { limits, reported: 0, failed: BTreeMap::new(), closed: BTreeSet::new(), idle: Idle::default() };
     let deadline = limits.duration.map_or(u64::MAX, |duration| duration.as_nanos() as u64);
     let (mut swept, mut verdicts_wait) = (0, false);
     let interrupted = loop {
         let more = session.read();
+        if !limits.exact {
+            watch.idle.update(&mut session, limits.losses);
+        }
         let now = session.capture.now();
         if now - swept >= SWEEP || (verdicts_wait && !more) {
             verdicts_wait = watch.sweep(&mut session, false, SWEEP);

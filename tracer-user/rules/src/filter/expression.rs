@@ -3,11 +3,22 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
-use lasthop_model::{Ip, Protocol};
+use lasthop_model::Protocol;
+
+use super::arithmetic::Comparison;
+use super::tokens::Tokens;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Expression {
     Primitive(Primitive),
+    Comparison(Comparison),
+    /// It is written as `text`, and stands for `meaning`.
+    Phrase {
+        text: String,
+        meaning: Box<Self>,
+        /// It asks for multicasts or broadcasts.
+        for_groups: bool,
+    },
     Not(Box<Self>),
     Join(Connective, Box<Self>, Box<Self>),
 }
@@ -22,7 +33,11 @@ pub enum Connective {
 pub enum Primitive {
     /// 4 or 6.
     Version(u8),
+    Arp,
+    /// By its keyword.
     Protocol(Protocol),
+    /// By its number, in either version of IP.
+    Number(Protocol),
     Address(Side, Network),
     Ports {
         protocol: Option<Protocol>,
@@ -58,54 +73,42 @@ pub fn version_of(protocol: Protocol) -> Option<u8> {
     }
 }
 
-fn version_and_bits(address: IpAddr) -> (u8, u128) {
-    match address {
-        IpAddr::V4(address) => (4, address.to_bits().into()),
-        IpAddr::V6(address) => (6, address.to_bits()),
-    }
-}
-
 impl Expression {
     pub fn negated(self) -> Self {
         if let Self::Not(inner) = self { *inner } else { Self::Not(self.into()) }
     }
 
-    pub fn matches(&self, ip: &Ip) -> bool {
-        match self {
-            Self::Primitive(primitive) => primitive.matches(ip),
-            Self::Not(inner) => !inner.matches(ip),
-            Self::Join(Connective::And, left, right) => left.matches(ip) && right.matches(ip),
-            Self::Join(Connective::Or, left, right) => left.matches(ip) || right.matches(ip),
-        }
+    pub fn and(self, other: Self) -> Self {
+        Self::Join(Connective::And, self.into(), other.into())
     }
-}
 
-impl Primitive {
-    fn matches(self, ip: &Ip) -> bool {
-        let version = version_and_bits(ip.source).0;
+    pub fn or(self, other: Self) -> Self {
+        Self::Join(Connective::Or, self.into(), other.into())
+    }
+
+    /// Whether some part passes `test` that is `wanted`, or else that is negated.
+    pub fn has(&self, wanted: bool, test: &impl Fn(&Self) -> bool) -> bool {
         match self {
-            Self::Version(wanted) => version == wanted,
-            Self::Protocol(wanted) => ip.protocol == wanted && version_of(wanted).is_none_or(|only| only == version),
-            Self::Address(side, network) => side.fits((ip.source, ip.destination), |address| network.contains(address)),
-            Self::Ports { protocol, side, low, high } => {
-                protocol.is_none_or(|wanted| wanted == ip.protocol)
-                    && ip.ports().is_some_and(|ports| side.fits(ports, |port| (low..=high).contains(&port)))
-            }
+            Self::Not(inner) => inner.has(!wanted, test),
+            Self::Join(_, left, right) => left.has(wanted, test) || right.has(wanted, test),
+            part => wanted && test(part),
         }
     }
 }
 
 impl Side {
-    fn fits<T>(self, (source, destination): (T, T), test: impl Fn(T) -> bool) -> bool {
-        match self {
-            Self::Source => test(source),
-            Self::Destination => test(destination),
-            Self::Either => test(source) || test(destination),
-            Self::Both => test(source) && test(destination),
-        }
+    pub fn parse(tokens: &mut Tokens<'_>) -> Option<Self> {
+        tokens.take(&[
+            (&["src", "or", "dst"], Self::Either),
+            (&["dst", "or", "src"], Self::Either),
+            (&["src", "and", "dst"], Self::Both),
+            (&["dst", "and", "src"], Self::Both),
+            (&["src"], Self::Source),
+            (&["dst"], Self::Destination),
+        ])
     }
 
-    fn words(self) -> &'static str {
+    pub fn words(self) -> &'static str {
         match self {
             Self::Source => "src ",
             Self::Destination => "dst ",
@@ -116,9 +119,18 @@ impl Side {
 }
 
 impl Network {
-    fn contains(self, address: IpAddr) -> bool {
-        let (version, bits) = version_and_bits(address);
-        version == self.version && bits & self.mask == self.address
+    /// Whether all of its addresses are multicast groups, or IPv4's broadcast.
+    pub fn is_of_groups(self) -> bool {
+        if self.version == 4 { self.address >> 24 >= 224 } else { self.address >> 120 == 0xff }
+    }
+}
+
+impl From<IpAddr> for Network {
+    fn from(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(address) => Self { version: 4, address: address.to_bits().into(), mask: u32::MAX.into() },
+            IpAddr::V6(address) => Self { version: 6, address: address.to_bits(), mask: u128::MAX },
+        }
     }
 }
 
@@ -140,6 +152,8 @@ impl fmt::Display for Primitive {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Version(version) => out.write_str(if version == 4 { "ip" } else { "ip6" }),
+            Self::Arp => out.write_str("arp"),
+            Self::Number(protocol) => write!(out, "proto {}", protocol.0),
             Self::Protocol(Protocol::ICMPV6) => out.write_str("icmp6"),
             Self::Protocol(protocol) => protocol.fmt(out),
             Self::Address(side, network) => write!(out, "{}{network}", side.words()),
@@ -161,6 +175,8 @@ impl fmt::Display for Expression {
         };
         match self {
             Self::Primitive(primitive) => primitive.fmt(out),
+            Self::Comparison(comparison) => comparison.fmt(out),
+            Self::Phrase { text, .. } => out.write_str(text),
             Self::Not(inner) => {
                 out.write_str("not ")?;
                 operand(out, inner, None)

@@ -4,22 +4,28 @@
 //! primitive before it, so `tcp port 80 or 443` means `tcp port 443` too. Qualifiers that were set inside brackets end
 //! at the closing bracket.
 
+use std::net::IpAddr;
+
 use anyhow::{Result, anyhow, bail, ensure};
 use tracer_common::filter::MAX_TESTS;
 
-use super::expression::{Connective, Expression, Primitive, Side};
-use super::values;
+use super::expression::{Connective, Expression, Network, Primitive, Side};
+use super::tokens::Tokens;
+use super::{arithmetic, phrases, values};
 use lasthop_model::Protocol;
 
 pub const SHORTEN: &str = "use net or portrange in place of a list";
 const MAX_DEPTH: usize = 128;
-const KNOWN: &str = "lasthop's filters have host, net, port, portrange, src, dst, tcp, udp, icmp, icmp6, ip, ip6, \
-                     and, or, not and brackets";
-const KEYWORDS: &str = "host net port portrange src dst tcp udp icmp icmp6 ip ip6 and or not mask";
+const KNOWN: &str = "lasthop's filters have host, net, port, portrange, src, dst, tcp, udp, icmp, icmp6, ip, ip6, arp, \
+                     proto, vlan, ether, broadcast, multicast, less, greater, mark, byte tests, and, or, not and brackets";
+const KEYWORDS: &str = "host net port portrange src dst tcp udp icmp icmp6 ip ip6 arp and or not mask proto vlan ether \
+    broadcast multicast less greater len mark";
 /// The rest of tcpdump's language.
-const UNSUPPORTED: &str = "ether link fddi tr wlan ppp slip arp rarp sctp igmp igrp pim vrrp carp ah esp atalk aarp \
-    decnet iso stp ipx netbeui proto protochain gateway broadcast multicast less greater len length inbound outbound \
-    ifindex ifname on vlan mpls pppoed pppoes geneve vxlan llc type subtype dir radio [ ] & | = != < > + * % ^";
+const UNSUPPORTED: &str = "fddi tr wlan ppp slip rarp igrp atalk aarp decnet iso stp ipx netbeui protochain gateway \
+    inbound outbound ifindex ifname on mpls pppoed pppoes geneve vxlan llc type subtype dir radio";
+
+/// Gives a host name's addresses.
+pub type Lookup<'a> = &'a dyn Fn(&str) -> Result<Vec<IpAddr>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -31,30 +37,30 @@ enum Kind {
 
 #[derive(Clone, Copy)]
 struct Qualifiers {
-    /// A [`Primitive::Version`] or [`Primitive::Protocol`].
+    /// A [`Primitive::Version`], [`Primitive::Arp`] or [`Primitive::Protocol`].
     protocol: Option<Primitive>,
     side: Side,
     kind: Kind,
 }
 
 struct Parser<'a> {
-    rest: &'a [&'a str],
+    tokens: Tokens<'a>,
+    look_up: Option<Lookup<'a>>,
     carried: Option<Qualifiers>,
-    primitives: usize,
+    terms: usize,
 }
 
 /// None if there are no tokens.
-pub fn parse(tokens: &[&str]) -> Result<Option<Expression>> {
+pub fn parse(tokens: &[&str], look_up: Option<Lookup<'_>>) -> Result<Option<Expression>> {
     if let Some(word) = tokens.iter().find(|token| is_among(UNSUPPORTED, token)) {
-        let what = if word.starts_with(char::is_alphabetic) { "" } else { "byte tests and arithmetic, as with " };
-        bail!("the filter cannot have {what}{word:?}; {KNOWN}");
+        bail!("the filter cannot have {word:?}; {KNOWN}");
     }
     if tokens.is_empty() {
         return Ok(None);
     }
-    let mut parser = Parser { rest: tokens, carried: None, primitives: 0 };
+    let mut parser = Parser { tokens: Tokens(tokens), look_up, carried: None, terms: 0 };
     let expression = parser.expression(0)?;
-    ensure!(parser.rest.is_empty(), "the filter has a ')' too many; remove it");
+    ensure!(parser.tokens.peek().is_none(), "the filter has a ')' too many; remove it");
     Ok(Some(expression))
 }
 
@@ -63,70 +69,64 @@ fn is_among(words: &str, token: &str) -> bool {
 }
 
 impl<'a> Parser<'a> {
-    /// Finds the first row whose words are the next tokens, consumes them, and gives that row's value.
-    fn take<T: Copy>(&mut self, rows: &[(&[&str], T)]) -> Option<T> {
-        let comes = |words: &[&str]| {
-            words.len() <= self.rest.len()
-                && words.iter().zip(self.rest).all(|(word, next)| word.eq_ignore_ascii_case(next))
-        };
-        let &(words, value) = rows.iter().find(|row| comes(row.0))?;
-        self.rest = &self.rest[words.len()..];
-        Some(value)
-    }
-
-    fn skip(&mut self, word: &str) -> bool {
-        self.take(&[(&[word], ())]).is_some()
-    }
-
     /// Parses up to a `)` or to the end of the filter.
     fn expression(&mut self, depth: usize) -> Result<Expression> {
         let mut left = self.term(depth)?;
-        while let Some(connective) = self.take(&[(&["and"], Connective::And), (&["or"], Connective::Or)]) {
+        while let Some((_, connective)) = self.tokens.take_one(&[("and", Connective::And), ("or", Connective::Or)]) {
             left = Expression::Join(connective, left.into(), self.term(depth)?.into());
         }
-        match self.rest.first() {
-            None | Some(&")") => Ok(left),
+        match self.tokens.peek() {
+            None | Some(")") => Ok(left),
             Some(next) => bail!("the filter needs \"and\" or \"or\" before {next:?}"),
         }
     }
 
     fn term(&mut self, depth: usize) -> Result<Expression> {
         ensure!(depth <= MAX_DEPTH, "the filter is nested more than {MAX_DEPTH} deep; leave out some brackets");
-        if self.skip("not") {
+        if self.tokens.skip("not") {
             return Ok(self.term(depth + 1)?.negated());
         }
-        if self.skip("(") {
+        if arithmetic::is_next(&self.tokens) {
+            self.begin_term(None)?;
+            return arithmetic::comparison(&mut self.tokens).map(Expression::Comparison);
+        }
+        if self.tokens.skip("(") {
             let outside = self.carried;
             let inner = self.expression(depth + 1)?;
-            ensure!(self.skip(")"), "the filter lacks a ')'; add it, and quote the filter for the shell");
+            ensure!(self.tokens.skip(")"), "the filter lacks a ')'; add it, and quote the filter for the shell");
             self.carried = outside;
             return Ok(inner);
         }
-        let (protocol, side, kind) = (self.protocol(), self.side(), self.kind());
-        if side.is_some() || kind.is_some() {
-            self.carried =
-                Some(Qualifiers { protocol, side: side.unwrap_or(Side::Either), kind: kind.unwrap_or(Kind::Host) });
-            if self.rest.first().is_some_and(|next| is_among("( not", next)) {
-                return self.term(depth);
-            }
-        } else if let Some(protocol) = protocol {
-            self.carried = None;
-            return self.counted(protocol);
+        if let Some(phrase) = phrases::next(&mut self.tokens)? {
+            return self.begin_term(None).map(|()| phrase);
         }
-        let primitive = self.value()?;
-        self.counted(primitive)
+        match (self.protocol(), Side::parse(&mut self.tokens), self.kind()) {
+            (Some(protocol), None, None) => return self.begin_term(None).map(|()| Expression::Primitive(protocol)),
+            (None, None, None) => {}
+            (protocol, side, kind) => {
+                let (side, kind) = (side.unwrap_or(Side::Either), kind.unwrap_or(Kind::Host));
+                self.carried = Some(Qualifiers { protocol, side, kind });
+                if self.tokens.peek().is_some_and(|next| is_among("( not", next)) {
+                    return self.term(depth);
+                }
+            }
+        }
+        self.begin_term(self.carried)?;
+        self.value()
     }
 
-    fn counted(&mut self, primitive: Primitive) -> Result<Expression> {
-        self.primitives += 1;
-        ensure!(self.primitives <= MAX_TESTS, "the filter needs more tests than the limit of {MAX_TESTS}; {SHORTEN}");
-        Ok(Expression::Primitive(primitive))
+    /// Counts a term, which leaves these qualifiers to the next.
+    fn begin_term(&mut self, carried: Option<Qualifiers>) -> Result<()> {
+        (self.terms, self.carried) = (self.terms + 1, carried);
+        ensure!(self.terms <= MAX_TESTS, "the filter needs more tests than the limit of {MAX_TESTS}; {SHORTEN}");
+        Ok(())
     }
 
     fn protocol(&mut self) -> Option<Primitive> {
-        self.take(&[
+        self.tokens.take(&[
             (&["ip"], Primitive::Version(4)),
             (&["ip6"], Primitive::Version(6)),
+            (&["arp"], Primitive::Arp),
             (&["tcp"], Primitive::Protocol(Protocol::TCP)),
             (&["udp"], Primitive::Protocol(Protocol::UDP)),
             (&["icmp"], Primitive::Protocol(Protocol::ICMP)),
@@ -134,19 +134,8 @@ impl<'a> Parser<'a> {
         ])
     }
 
-    fn side(&mut self) -> Option<Side> {
-        self.take(&[
-            (&["src", "or", "dst"], Side::Either),
-            (&["dst", "or", "src"], Side::Either),
-            (&["src", "and", "dst"], Side::Both),
-            (&["dst", "and", "src"], Side::Both),
-            (&["src"], Side::Source),
-            (&["dst"], Side::Destination),
-        ])
-    }
-
     fn kind(&mut self) -> Option<Kind> {
-        self.take(&[
+        self.tokens.take(&[
             (&["host"], Kind::Host),
             (&["net"], Kind::Net),
             (&["port"], Kind::Port),
@@ -156,16 +145,15 @@ impl<'a> Parser<'a> {
 
     fn word(&mut self) -> Result<&'a str> {
         const EXAMPLE: &str = "write it like \"tcp dst port 80 and host 192.0.2.1\"";
-        let (&word, rest) = self.rest.split_first().ok_or_else(|| anyhow!("the filter ends too soon; {EXAMPLE}"))?;
+        let word = self.tokens.advance().ok_or_else(|| anyhow!("the filter ends too soon; {EXAMPLE}"))?;
         ensure!(
             !is_among(KEYWORDS, word) && !is_among("( ) /", word),
             "the filter cannot have {word:?} there; {EXAMPLE}"
         );
-        self.rest = rest;
         Ok(word)
     }
 
-    fn value(&mut self) -> Result<Primitive> {
+    fn value(&mut self) -> Result<Expression> {
         let word = self.word()?;
         let Some(Qualifiers { protocol, side, kind }) = self.carried else {
             bail!(values::qualified(word).map_or_else(
@@ -174,21 +162,7 @@ impl<'a> Parser<'a> {
             ));
         };
         if matches!(kind, Kind::Host | Kind::Net) {
-            let network = if self.skip("/") {
-                let length = self.word()?;
-                ensure!(kind == Kind::Net, "a prefix length needs net; write {:?}", format!("net {word}/{length}"));
-                values::prefix(word, length)?
-            } else if self.skip("mask") {
-                ensure!(kind == Kind::Net, "a mask needs net; write it like \"net 192.0.2.0 mask 255.255.255.0\"");
-                values::masked(word, self.word()?)?
-            } else {
-                values::address(word, kind == Kind::Net)?
-            };
-            let primitive = Primitive::Address(side, network);
-            return match protocol {
-                Some(other) if other != Primitive::Version(network.version) => Err(mismatch(other, primitive)),
-                _ => Ok(primitive),
-            };
+            return addresses(protocol, side, self.networks(word, kind)?);
         }
         let (low, high, usual) = values::ports(word, kind == Kind::PortRange)?;
         let ports = |protocol| Primitive::Ports { protocol, side, low, high };
@@ -197,6 +171,43 @@ impl<'a> Parser<'a> {
             Some(Primitive::Protocol(given @ (Protocol::TCP | Protocol::UDP))) => Ok(ports(Some(given))),
             Some(other) => Err(mismatch(other, ports(usual))),
         }
+        .map(Expression::Primitive)
+    }
+
+    /// What the value of `host` or `net` stands for, which begins with `word`.
+    fn networks(&mut self, word: &str, kind: Kind) -> Result<Vec<Network>> {
+        if let Some(look_up) = self.look_up.filter(|_| kind == Kind::Host && values::is_host_name(word)) {
+            let found = look_up(word)?;
+            ensure!(found.len() <= MAX_TESTS, "{word} has {} addresses, which is too many; {SHORTEN}", found.len());
+            return Ok(found.into_iter().map(Network::from).collect());
+        }
+        Ok(vec![if self.tokens.skip("/") {
+            let length = self.word()?;
+            ensure!(kind == Kind::Net, "a prefix length needs net; write {:?}", format!("net {word}/{length}"));
+            values::prefix(word, length)?
+        } else if self.tokens.skip("mask") {
+            ensure!(kind == Kind::Net, "a mask needs net; write it like \"net 192.0.2.0 mask 255.255.255.0\"");
+            values::masked(word, self.word()?)?
+        } else {
+            values::address(word, kind == Kind::Net)?
+        }])
+    }
+}
+
+/// A test for any of these networks that `protocol` can have.
+fn addresses(protocol: Option<Primitive>, side: Side, networks: Vec<Network>) -> Result<Expression> {
+    let first = *networks.first().ok_or_else(|| anyhow!("a host in the filter has no address"))?;
+    let fits = |network: &Network| match protocol {
+        Some(Primitive::Arp) => network.version == 4,
+        _ => protocol.is_none_or(|protocol| protocol == Primitive::Version(network.version)),
+    };
+    let tests =
+        networks.into_iter().filter(fits).map(|network| Expression::Primitive(Primitive::Address(side, network)));
+    match (protocol, tests.reduce(Expression::or)) {
+        // An IPv4 address alone would match in ARP as well.
+        (Some(only @ (Primitive::Arp | Primitive::Version(4))), Some(any)) => Ok(Expression::Primitive(only).and(any)),
+        (_, Some(any)) => Ok(any),
+        (_, None) => Err(mismatch(protocol.unwrap_or(Primitive::Arp), Primitive::Address(side, first))),
     }
 }
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::expression::Network;
-use lasthop_model::Protocol;
+use lasthop_model::{Mac, Protocol};
 
 const TCP: Option<Protocol> = Some(Protocol::TCP);
 const UDP: Option<Protocol> = Some(Protocol::UDP);
@@ -44,6 +44,17 @@ pub fn qualified(word: &str) -> Option<String> {
     Some(format!("{kind} {word}"))
 }
 
+/// Whether it can only be a host's name, and no mistaken address or port.
+pub fn is_host_name(word: &str) -> bool {
+    let last_label = word.trim_end_matches('.').rsplit('.').next().unwrap_or_default();
+    word.is_ascii() && !word.contains(':') && last_label.contains(char::is_alphabetic) && number(word).is_none()
+}
+
+pub fn mac(word: &str) -> Option<Mac> {
+    let parts: Vec<u8> = word.split([':', '-']).map(|part| u8::from_str_radix(part, 16).ok()).collect::<Option<_>>()?;
+    parts.try_into().ok().map(Mac)
+}
+
 /// An IPv4 address with fewer than four parts stands for all that start with them.
 pub fn address(word: &str, net: bool) -> Result<Network> {
     if let Some(network) = written(word).filter(|_| net || word.contains(['.', ':'])) {
@@ -51,7 +62,7 @@ pub fn address(word: &str, net: bool) -> Result<Network> {
     }
     match qualified(word) {
         Some(remedy) => bail!("{word:?} is not an address; write \"{remedy}\""),
-        None => bail!("{word:?} is not an address; the filter looks up no names, so write one like 192.0.2.1"),
+        None => bail!("{word:?} is not an address; write one like 192.0.2.1"),
     }
 }
 
@@ -109,7 +120,7 @@ fn port(word: &str) -> Option<(u16, Option<Protocol>)> {
 }
 
 /// As in C: `0x50`, `0120` and `80` are one number.
-fn number(word: &str) -> Option<u32> {
+pub fn number(word: &str) -> Option<u32> {
     match word.strip_prefix("0x").or_else(|| word.strip_prefix("0X")) {
         Some(hex) => u32::from_str_radix(hex, 16).ok(),
         None => u32::from_str_radix(word, if word.starts_with('0') { 8 } else { 10 }).ok(),

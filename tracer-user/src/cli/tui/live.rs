@@ -91,7 +91,7 @@ struct Runs {
 impl Runs {
     fn start(&mut self, prepare: impl FnOnce() -> Run + Send + 'static) {
         self.stop = Stop::default();
-        let (plan, detail, stop) = (self.plan.clone(), self.detail, self.stop.clone());
+        let (plan, detail, stop) = (self.plan.clone(), self.detail.clone(), self.stop.clone());
         self.thread = Some(thread::spawn(move || {
             let mut run = prepare();
             if let Err(error) = session::run_with(&plan, detail, &mut run, stop) {

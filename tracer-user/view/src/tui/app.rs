@@ -11,6 +11,7 @@ use super::flows::{Flows, ListedFlow, Number};
 use super::look::Look;
 use super::panels::{self, Output};
 use super::selection::Selection;
+use super::table::Table;
 use lasthop_analysis::report::{Coverage, Flow, Report};
 use lasthop_model::{Header, Mode};
 
@@ -81,6 +82,8 @@ pub struct App {
     /// A recording is still being read.
     pub(super) reading: bool,
     pub(super) can_rerun: bool,
+    /// That of `top`.
+    pub(super) table: Option<Table>,
 
     pub(super) selection: Option<Selection>,
     /// The user has chosen what to look at, so updates must leave the selection alone.
@@ -118,6 +121,7 @@ impl App {
             running: false,
             reading: false,
             can_rerun: false,
+            table: None,
             selection: None,
             user_moved: false,
             focus: Pane::Hops,
@@ -186,7 +190,10 @@ impl App {
             search_text: self.search_text.chars().collect(),
             click_targets: Vec::new(),
         };
-        panels::draw(&mut canvas, area, self);
+        match self.table.as_mut().filter(|table| !table.is_hidden) {
+            Some(table) => table.draw(&mut canvas, area),
+            None => panels::draw(&mut canvas, area, self),
+        }
         self.click_targets = canvas.click_targets;
     }
 

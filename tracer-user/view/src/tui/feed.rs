@@ -13,8 +13,10 @@ use crossterm::event::Event;
 use super::app::Update;
 use super::flows::ListedFlow;
 use lasthop_analysis::report::{Outcome, Report};
+use lasthop_analysis::top::Losses;
 
 const BACKLOG: usize = 2000;
+const TABLES: usize = 8;
 
 pub(super) enum Message {
     Update(Update),
@@ -22,6 +24,8 @@ pub(super) enum Message {
     ReadFlow(Box<ListedFlow>),
     /// For [`super::App::finish_reading`].
     ReadAll(Box<Report>),
+    /// For [`super::App::show_losses`].
+    Losses(Arc<Losses>, bool),
     Input(Event),
     /// A signal came, or the terminal is gone.
     Leave,
@@ -73,6 +77,13 @@ impl Feed {
     /// Says that the recording has been read to its end. `report` needs no flows.
     pub fn finish_reading(&self, report: Report) {
         self.post(Message::ReadAll(report.into()));
+    }
+
+    /// Shows `top`'s table. While the screen is behind, it is left out: a later one will say it all.
+    pub fn send_losses(&self, losses: Arc<Losses>, observing: bool) {
+        if self.counts.waiting.load(Ordering::Relaxed) < TABLES {
+            self.post(Message::Losses(losses, observing));
+        }
     }
 
     /// Makes the screen close, as if by `q`.

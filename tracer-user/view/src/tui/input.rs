@@ -12,6 +12,9 @@ const WHEEL_ROWS: isize = 3;
 
 impl App {
     pub fn handle(&mut self, event: &Event) -> Option<Request> {
+        if self.table.as_ref().is_some_and(|table| !table.is_hidden) {
+            return self.handle_at_the_table(event);
+        }
         match *event {
             Event::Key(key) if key.kind != KeyEventKind::Release => self.key(key),
             Event::Mouse(mouse) if self.prompt.is_none() => self.mouse(mouse),
@@ -36,7 +39,14 @@ impl App {
             (KeyCode::Char('h'), true, Some(_)) => self.edit(KeyCode::Backspace),
             (_, true, _) => None,
             (code, _, Some(_)) => self.edit(code),
-            (code, _, None) => self.run_command(keys::command(code)?),
+            (code, _, None) => match (keys::command(code)?, &mut self.table) {
+                (Command::Quit | Command::Back, Some(table)) if self.focus == Pane::Hops => {
+                    table.is_hidden = false;
+                    None
+                }
+                (Command::Quit, Some(_)) => self.run_command(Command::Back),
+                (command, _) => self.run_command(command),
+            },
         }
     }
 

@@ -19,6 +19,7 @@ mod selection;
 #[cfg_attr(unix, path = "system/unix.rs")]
 #[cfg_attr(windows, path = "system/windows.rs")]
 mod system;
+mod table;
 mod terminal;
 mod text;
 mod tree;

@@ -75,6 +75,7 @@ pub fn run(mut app: App, inbox: Inbox, host: &mut dyn Host) -> Result<()> {
                 Message::Update(update) => app.update(update),
                 Message::ReadFlow(flow) => app.add_read_flow(*flow),
                 Message::ReadAll(report) => app.finish_reading(*report),
+                Message::Losses(losses, observing) => app.show_losses(losses, observing),
                 Message::Input(event) => match app.handle(&event) {
                     Some(Request::Quit) => return Ok(()),
                     Some(Request::Copy(text)) => execute!(io::stdout(), CopyToClipboard::to_clipboard_from(text))?,

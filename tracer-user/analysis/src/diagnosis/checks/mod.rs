@@ -55,6 +55,21 @@ pub fn is_about_a_tunnel(cause: &str) -> bool {
     [tunnel_no_peer::CHECK.id, tunnel_mismatch::CHECK.id].contains(&cause)
 }
 
+/// Whether the check for this cause rests on what the packet did not pass, or on the flow's other packets.
+pub fn needs_the_whole_way(cause: &str) -> bool {
+    [
+        bridge_nat_bypassed::CHECK.id,
+        conntrack_race::CHECK.id,
+        conntrack_stale::CHECK.id,
+        ipvs_stale_connection::CHECK.id,
+        no_service_rule::CHECK.id,
+        not_a_service_port::CHECK.id,
+        overlay_route_missing::CHECK.id,
+        snat_exhausted::CHECK.id,
+    ]
+    .contains(&cause)
+}
+
 /// Whether a wrong route can be behind this cause.
 pub fn may_be_about_a_route(cause: &str) -> bool {
     [no_route::CHECK.id, neighbour_unreachable::CHECK.id].contains(&cause)

@@ -1,4 +1,4 @@
-use crate::diagnosis::{Case, Check, Diagnosis};
+use crate::diagnosis::{Case, Check, Diagnosis, words};
 use crate::owners::{Claim, Ownership, aws, cilium};
 use lasthop_model::{DropSite, Stage, TcFiltersOn};
 
@@ -12,27 +12,27 @@ pub const CHECK: Check = Check {
 
 fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let (trail, device) = (case.trail, case.trail.last_device()?);
-    let before = &trail.sightings.iter().rev().nth(1)?.stage;
+    let before = trail.sightings.iter().rev().nth(1).map(|before| &before.stage);
 
     // lasthop's own tcx program runs before any classic filter, and reports the packet there.
-    let ingress = trail.dropped_at(DropSite::TcIngress) && matches!(before, Stage::Receive { .. } | Stage::TcIngress);
-    let egress = trail.dropped_at(DropSite::TcEgress) && !matches!(before, Stage::Queue { .. });
+    let ingress =
+        trail.dropped_at(DropSite::TcIngress) && matches!(before, Some(Stage::Receive { .. } | Stage::TcIngress));
+    let is_before_the_queue = before.map_or(trail.is_reconstructed(), |before| !matches!(before, Stage::Queue { .. }));
+    let egress = trail.dropped_at(DropSite::TcEgress) && is_before_the_queue;
     if !ingress && !egress {
         return None;
     }
     let filters = case.facts.ask(TcFiltersOn { namespace: case.here(), device: device.index }).into_iter().flatten();
-    let filters: Vec<&str> =
-        filters.filter(|filter| filter.ingress == ingress).map(|filter| filter.text.as_str()).collect();
+    let attached = filters.filter(|filter| filter.ingress == ingress);
+    let listed: Vec<String> = attached.clone().map(|filter| words::program(&filter.text, filter.id)).collect();
+    let filters: Vec<&str> = attached.map(|filter| filter.text.as_str()).collect();
     if filters.is_empty() && trail.discard()?.reason.is_none() {
         return None;
     }
     let side = if ingress { "ingress" } else { "egress" };
     let diagnosis = Diagnosis {
         summary: format!("{}: tc on {} {side} drops {}", case.headline(), device.name, case.packet()),
-        evidence: (!filters.is_empty())
-            .then(|| format!("attached there: {}", filters.join("; ")))
-            .into_iter()
-            .collect(),
+        evidence: (!filters.is_empty()).then(|| format!("attached there: {}", listed.join("; "))).into_iter().collect(),
         next: vec![
             case.command(&["tc", "-s", "filter", "show", "dev", &device.name, side]),
             case.command(&["bpftool", "net", "show", "dev", &device.name]),

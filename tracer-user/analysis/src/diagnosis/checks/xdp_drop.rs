@@ -1,4 +1,4 @@
-use crate::diagnosis::{Case, Check, Diagnosis};
+use crate::diagnosis::{Case, Check, Diagnosis, words};
 use lasthop_model::{DropSite, Fate, LinkAt, Stage};
 
 pub const CHECK: Check = Check {
@@ -20,7 +20,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
             Some((namespace, case.facts.ask(LinkAt { namespace, device })?.as_ref()?))
         })?,
     };
-    let (program, place) = (link.xdp.as_ref()?, case.facts.name(namespace));
+    let (program, place) = (words::program(link.xdp.as_ref()?, link.xdp_id), case.facts.name(namespace));
     let inferred = "inferred: XDP reports no drop, but every try entered the veth and none came out";
     Some(Diagnosis {
         summary: format!("Dropped in {place}: XDP program {program} on {} drops {}", link.name, case.packet()),

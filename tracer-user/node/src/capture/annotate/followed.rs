@@ -17,4 +17,6 @@ pub struct Followed {
     pub uncounted: Vec<Option<&'static str>>,
     /// It has no trace flag, and no legacy counters were sampled for it.
     pub untraced: bool,
+    /// The nftables probe was off as it set out.
+    pub unprobed: bool,
 }

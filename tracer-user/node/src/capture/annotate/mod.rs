@@ -1,16 +1,19 @@
 //! Turns the probes' events into sightings: with small ids, decoded headers, named drops and whole rules.
 
+mod depth;
 mod devices;
 mod direction;
 mod followed;
 mod fragments;
 mod last_headers;
 mod neighbours;
+mod reconstruct;
 mod requests;
 mod stages;
+mod trips;
 mod visits;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -19,6 +22,7 @@ use tracer_common::event::{self as raw, flag, stage};
 use self::devices::Devices;
 use self::followed::Followed;
 use self::last_headers::LastHeaders;
+pub use self::trips::Trip;
 use self::visits::Visits;
 use super::activity::Activity;
 use super::boundary::Boundary;
@@ -84,6 +88,11 @@ pub struct Annotator {
     pub records: Vec<Record>,
     pub activity: Vec<Activity>,
     pub neighbour_frames: RecentFrames,
+    pub trips: Vec<Trip>,
+    /// Each function that `--probe` names, with a bit for every argument that is a packet.
+    pub packet_arguments: BTreeMap<String, u64>,
+    /// The stacks whose drops have not come yet, each with its packet.
+    stacks: VecDeque<Box<raw::Stack>>,
     /// That of a watch.
     filter: Option<Filter>,
     /// The flows that a server has opened, until their first sighting.
@@ -116,6 +125,9 @@ impl Annotator {
             records: Vec::new(),
             activity: Vec::new(),
             neighbour_frames: RecentFrames::default(),
+            trips: Vec::new(),
+            packet_arguments: BTreeMap::new(),
+            stacks: VecDeque::new(),
             filter,
             unseen: FxHashMap::default(),
             devices: Devices::default(),
@@ -171,9 +183,15 @@ impl Annotator {
 
     pub fn take(&mut self, inventory: &mut Inventory, event: &Event) {
         if let Some(sighting) = event.sighting().filter(|sighting| sighting.flow == raw::LOOKUPS) {
-            return self.neighbour_frame(inventory, sighting, event);
+            if sighting.stage != stage::FUNCTION {
+                self.neighbour_frame(inventory, sighting, event);
+            }
+            return;
         }
         match event {
+            Event::Sighting(call) if call.stage == stage::FUNCTION => self.function(call),
+            Event::Stack(stack) => self.keep_stack(stack),
+            Event::Trip(trip) => self.trip(inventory, trip),
             Event::Sighting(sighting) => self.sighting(inventory, sighting, event),
             Event::Rule(rule) => self.sighting(inventory, &rule.sighting, event),
             Event::Legacy(walk, _) => self.sighting(inventory, &walk.sighting, event),
@@ -252,7 +270,7 @@ impl Annotator {
         let last = known.as_ref().map(|known| &known.last);
         let classified = matches!(event.stage, stage::HOOK | stage::OUTPUT | stage::QUEUE..=stage::RECEIVE)
             || matches!(event.stage, stage::DROPPED | stage::UNREPORTED);
-        let mut state = event::state(event);
+        let mut state = self.state(event);
         if !classified {
             // At the other stages the probes trust the buffer's address, which another packet may have by now.
             let same = |last: &Headers| match state.outlined {
@@ -288,6 +306,7 @@ impl Annotator {
                 .push(Record::Sighting(Sighting { stage: Stage::Opened(SocketId(event.socket)), ..sighting.clone() }));
         }
 
+        let is_alone = known.is_none() && self.layout.settings.history != 0 && flow != neighbour_frames::FLOW;
         let mut visits = Visits {
             inventory,
             rules: &mut self.rules,
@@ -309,6 +328,7 @@ impl Annotator {
                 walker: Walker::default(),
                 uncounted: Vec::new(),
                 untraced: event.flags & flag::UNTRACED != 0,
+                unprobed: event.flags & flag::UNPROBED != 0,
             })
         });
         followed.came_in_a_list = event.stage == stage::HOOK_IN_A_LIST;
@@ -317,6 +337,11 @@ impl Annotator {
             stages::add_drop_note(&mut sighting, event);
             if matches!(whole, Event::Sighting(_)) && !sighting.state.outlined {
                 visits.finish(&mut followed, &sighting);
+            }
+            if is_alone && sighting.discard().is_some_and(|discard| discard.is_by_netfilter()) {
+                let mut way = self.fatal_visit(inventory, event, sighting);
+                sighting = way.pop()?;
+                self.records.extend(way.into_iter().map(Record::Sighting));
             }
             if let Stage::Hook(visit) = &sighting.stage {
                 followed.visit = Some((sighting.clone(), visit.clone()));

@@ -64,7 +64,7 @@ pub fn add_drop_note(sighting: &mut Sighting, event: &raw::Sighting) {
 }
 
 /// Names a drop's reason and function.
-fn discard(layout: &Layout, functions: &mut FunctionNames, location: u64, reason: u32) -> Discard {
+pub fn discard(layout: &Layout, functions: &mut FunctionNames, location: u64, reason: u32) -> Discard {
     let mut discard = Discard { reason: layout.reason(reason), function: None };
     // Healthy flows have such drops too, and need not wait for the symbol table.
     if !discard.is_routine() {

@@ -65,8 +65,8 @@ impl Visits<'_> {
     pub fn finish(&mut self, followed: &mut Followed, next: &Sighting) -> Option<()> {
         let dropped = matches!(&next.stage, Stage::Dropped(discard) if discard.is_by_netfilter());
         let uncounted = std::mem::take(&mut followed.uncounted);
-        let span_from =
-            |start| Span { start: start + self.began, end: next.time + self.began, left_as: &next.headers.ip };
+        let (end, unprobed) = (next.time + self.began, followed.unprobed);
+        let span_from = |start| Span { start: start + self.began, end, left_as: &next.headers.ip, unprobed };
         let (arrival, matches) = match followed.visit.take() {
             Some((arrival, visit)) => {
                 let netns = self.inventory.namespaces.keep_open(arrival.namespace)?;
@@ -77,7 +77,7 @@ impl Visits<'_> {
                 let after = (!dropped).then_some(&left.headers.ip);
                 let (rulesets, span) = (&mut self.inventory.rules, span_from(arrival.time));
                 let matches = match followed.untraced {
-                    true => self.rules.after_untraced_visit(rulesets, netns, &packet, after, span.start),
+                    true => self.rules.after_untraced_visit(rulesets, netns, &packet, after, span),
                     false => self.rules.after_visit(rulesets, netns, &packet, after, span, &uncounted),
                 };
                 (arrival, matches)

@@ -7,6 +7,7 @@ use lasthop_model::{NetnsId, ProbeSet};
 
 use super::bpffs;
 use crate::capture::programs::{Adopter, Link};
+use crate::capture::trace_table::TracingSwitch;
 
 /// Removing a link mostly waits for an RCU grace period, and threads that wait together share one.
 const DETACHING_THREADS: usize = 16;
@@ -18,6 +19,8 @@ pub struct Attached {
     pub names: Vec<String>,
     /// Some probes stop running if the kernel's function tracer is turned off.
     pub needs_ftrace: bool,
+    /// While it is off, the nftables probe costs nothing and sees nothing.
+    pub switch: Option<TracingSwitch>,
     pub(super) links: Vec<Link>,
     /// The `fentry` and `kprobe_multi` links, which take longest to remove.
     pub(super) slow: Vec<OwnedFd>,
@@ -28,6 +31,16 @@ pub struct Attached {
 }
 
 impl Attached {
+    /// Whether the kernel is still removing some of its links after it has been dropped.
+    pub fn lingers(&self) -> bool {
+        self.may_pin && self.slow.len() > 1
+    }
+
+    /// Removes every link before it returns.
+    pub fn detach_and_wait(mut self) {
+        self.may_pin = false;
+    }
+
     /// Detaches from the namespaces that are `gone`, which could not die otherwise.
     pub fn release(&mut self, mut gone: impl FnMut(NetnsId) -> bool) {
         let links: Vec<_> = self.pinning.extract_if(.., |&namespace, _| gone(namespace)).collect();
@@ -40,6 +53,7 @@ impl Attached {
 impl Drop for Attached {
     fn drop(&mut self) {
         self.links.extend(std::mem::take(&mut self.pinning).into_values().flatten());
+        self.links.extend(self.switch.take().map(|switch| Box::new(switch) as Link));
         let mut shares: Vec<Vec<Link>> = (0..DETACHING_THREADS).map(|_| Vec::new()).collect();
         for (index, link) in self.links.drain(..).enumerate() {
             shares[index % DETACHING_THREADS].push(link);

@@ -6,8 +6,9 @@ use std::os::fd::OwnedFd;
 use lasthop_model::{NetnsId, Record};
 
 use crate::capture::annotate::Annotator;
-use crate::capture::options::Options;
+use crate::capture::options::{Detail, Options};
 use crate::capture::programs::{Link, Programs};
+use crate::capture::trace_table::TracingSwitch;
 use crate::inventory::Inventory;
 
 pub struct Attaching<'a> {
@@ -15,6 +16,7 @@ pub struct Attaching<'a> {
     pub annotator: &'a mut Annotator,
     pub inventory: &'a mut Inventory,
     pub options: &'a Options,
+    pub detail: &'a Detail,
     /// The kernel's function tracer is off.
     pub without_ftrace: bool,
     pub links: Vec<Link>,
@@ -22,6 +24,7 @@ pub struct Attaching<'a> {
     pub slow: Vec<OwnedFd>,
     /// The links that keep a namespace alive.
     pub pinning: BTreeMap<NetnsId, Vec<Link>>,
+    pub switch: Option<TracingSwitch>,
     pub names: Vec<String>,
     /// The modules that could not be probed because they are not loaded.
     pub unloaded: BTreeSet<&'static str>,

@@ -5,9 +5,11 @@ use std::path::Path;
 use super::attaching::{Attaching, UNSAFE_TRACING};
 use crate::capture::legacy::LegacyProbe;
 use crate::capture::table::{self, Kprobe, LEGACY_CHANGES, LEGACY_RULES};
-use crate::capture::trace_table;
+use crate::capture::trace_table::TracingSwitch;
 use crate::inventory::Inventory;
 use crate::kernel::function_tracer;
+
+const FIRST_PACKETS: &str = "after a pause, the first packets' nftables rules are inferred; --exact observes them too";
 
 /// Whether the kernel offers kprobes as perf events. Those made in tracefs would outlive `kill -9`.
 pub fn kernel_has_kprobes() -> bool {
@@ -36,10 +38,13 @@ pub fn attach(work: &mut Attaching<'_>) -> bool {
             work.blind(UNSAFE_TRACING.into());
         }
     } else if kprobe(work, &table::NFT_RULES) {
-        match trace_table::switch_tracing_on() {
+        let on_demand = work.options.filter.is_some() && !work.detail.exact;
+        match TracingSwitch::new(!on_demand) {
             Ok(switch) => {
-                work.links.push(Box::new(switch));
-                work.annotator.rules.probed = true;
+                (work.switch, work.annotator.rules.probed) = (Some(switch), true);
+                if on_demand {
+                    work.blind(FIRST_PACKETS.into());
+                }
             }
             Err(error) => work.blind(format!("nftables rules are inferred: cannot turn tracing on: {error}")),
         }
@@ -62,7 +67,7 @@ fn kprobe_multi(work: &mut Attaching<'_>) -> bool {
     let probes = table::KPROBES.iter();
     let sites = |probe: &'static Kprobe| probe.functions.iter().map(|&function| (function, probe.site.into()));
     let functions: Vec<(&str, u64)> = probes.filter(|probe| is_loaded(work, probe)).flat_map(sites).collect();
-    let link = work.programs.attach_many(&functions);
+    let link = work.programs.attach_many("lasthop_many", &functions, false);
     let Ok(link) = link.inspect_err(|error| log::debug!("one kprobe at a time, then: {error:#}")) else {
         return false;
     };
@@ -94,7 +99,7 @@ fn fentry(work: &mut Attaching<'_>, name: &str, site: u16) -> bool {
 }
 
 /// Where in a function its kprobe may go.
-fn offsets(work: &Attaching<'_>) -> &'static [u64] {
+pub fn offsets(work: &Attaching<'_>) -> &'static [u64] {
     if work.without_ftrace { function_tracer::OFFSETS_WITHOUT } else { &[0] }
 }
 

@@ -4,6 +4,8 @@ mod attached;
 mod attaching;
 mod bpffs;
 mod budget;
+mod calls;
+mod functions;
 mod hook_programs;
 mod kprobes;
 mod tc;
@@ -16,26 +18,37 @@ use self::attaching::Attaching;
 use self::budget::Budget;
 pub use self::kprobes::kernel_has_kprobes;
 use super::annotate::Annotator;
-use super::clock::monotonic;
-use super::options::Options;
+use super::options::{Detail, Options};
 use super::programs::Programs;
 use super::table::{self, When};
 use crate::inventory::Inventory;
 use crate::inventory::rules::LegacyPrefetch;
-use crate::kernel::function_names::FunctionNames;
 use crate::kernel::function_tracer;
 
 pub fn attach(
     programs: &mut Programs,
     annotator: &mut Annotator,
     inventory: &mut Inventory,
-    options: &Options,
+    (options, detail): (&Options, &Detail),
 ) -> Result<Attached> {
-    let (links, slow, pinning, names, unloaded) = Default::default();
+    let (links, slow, pinning, switch, names, unloaded) = Default::default();
     let without_ftrace = function_tracer::is_off();
-    let mut work =
-        Attaching { programs, annotator, inventory, options, without_ftrace, links, slow, pinning, names, unloaded };
+    let mut work = Attaching {
+        programs,
+        annotator,
+        inventory,
+        options,
+        detail,
+        without_ftrace,
+        links,
+        slow,
+        pinning,
+        switch,
+        names,
+        unloaded,
+    };
     let set = if kprobes::attach(&mut work) { ProbeSet::Kprobes } else { ProbeSet::Hooks };
+    functions::attach(&mut work, set)?;
     let may_pin = !work.annotator.layout.hazards.pinned_links;
     let mut prefetch = None;
     if set == ProbeSet::Hooks {
@@ -52,31 +65,23 @@ pub fn attach(
     if !work.annotator.layout.has_drop_reasons() {
         work.blind("this kernel gives no reason for a drop, so the function that freed the packet stands in".into());
     }
-    match FunctionNames::find() {
-        Ok(functions) => work.annotator.functions = functions,
-        Err(error) => work.blind(format!(
-            "the function that dropped a packet, and so causes such as mtu: the kernel hides its addresses, and names \
-             none ({}); set kernel.kptr_restrict to 1",
-            error.root_cause()
-        )),
-    }
-
-    // Under `watch`, flows open as soon as the first probe is attached. Events from before `began` are discarded.
     tracepoints(&mut work, set)?;
     let adopter = options.filter.is_none().then(|| work.programs.load_adopter()).transpose()?;
     prefetch.into_iter().for_each(|prefetch| prefetch.finish(&mut work.inventory.rules));
-    work.annotator.began = monotonic();
     let needs_ftrace = set == ProbeSet::Kprobes && !without_ftrace;
-    let Attaching { names, links, slow, pinning, .. } = work;
-    Ok(Attached { set, adopter, names, needs_ftrace, links, slow, may_pin, pinning })
+    let Attaching { names, links, slow, pinning, switch, .. } = work;
+    Ok(Attached { set, adopter, names, needs_ftrace, switch, links, slow, may_pin, pinning })
 }
 
 fn tracepoints(work: &mut Attaching<'_>, set: ProbeSet) -> Result<()> {
     let lacks_socket_reads = work.annotator.layout.lacks_tracepoint(table::SOCKET_READS);
+    let is_trace = work.options.filter.is_none();
+    let every_call = is_trace && !(set == ProbeSet::Kprobes && calls::attach(work));
     let wanted = table::TRACEPOINTS.iter().filter(|probe| match probe.when {
         _ if probe.name == table::SOCKET_READS && lacks_socket_reads => false,
         When::Always => true,
-        When::Processes => work.options.filter.is_none(),
+        When::Processes => is_trace,
+        When::EveryCall => every_call,
         When::Servers => !work.options.losses,
         When::WithoutKprobes => set == ProbeSet::Hooks,
     });

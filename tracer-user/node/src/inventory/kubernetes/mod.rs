@@ -31,6 +31,7 @@ use super::rules::Rulesets;
 use super::source::Source;
 use crate::client::ServiceName;
 use lasthop_analysis::owners::kube_proxy::ProxyRules;
+use lasthop_model::target::choose_port;
 use lasthop_model::{
     ApiPolicy, ApiService, Call, Family, NetnsId, Overlay, Proxy, ProxyProcess, ServiceHint, ServicePort,
 };
@@ -96,7 +97,18 @@ impl Cluster {
         source: Option<&Source>,
         wanted: &ServiceName,
     ) -> Result<ServicePort> {
-        services::find(wanted, namespaces, rules, source, self.api.as_mut())
+        choose_port(wanted, services::ports(wanted, namespaces, rules, source, self.api.as_mut())?)
+    }
+
+    /// Every address and port of a Service. If `wanted` names a port, only those with its name.
+    pub(super) fn ports_of(&mut self, namespaces: &Namespaces, wanted: &ServiceName) -> Result<Vec<ServicePort>> {
+        let all = services::ports(wanted, namespaces, &mut Rulesets::default(), None, self.api.as_mut())?;
+        let taken = all.iter().filter(|(label, port)| wanted.takes(label, port.port));
+        let labels: Vec<String> = taken.map(|(label, _)| label.clone()).collect();
+        if labels.is_empty() {
+            return choose_port(wanted, all).map(|port| vec![port]);
+        }
+        Ok(all.into_iter().filter(|(label, _)| labels.contains(label)).map(|(_, port)| port).collect())
     }
 
     /// What kube-proxy's rules say about one address and the cluster. None if its rules cannot be read.

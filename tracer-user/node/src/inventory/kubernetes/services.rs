@@ -12,19 +12,20 @@ use crate::inventory::netns::Netns;
 use crate::inventory::rules::Rulesets;
 use crate::inventory::source::{Source, suggestions};
 use lasthop_analysis::owners::kube_proxy::ProxyRules;
-use lasthop_model::target::{ServiceName, choose_port};
+use lasthop_model::target::ServiceName;
 use lasthop_model::{Family, Protocol, ProxyMode, ServicePort};
 
 const DNS_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Looks in kube-proxy's rules first, and asks the API or DNS only for a Service that the rules lack.
-pub fn find(
+/// A Service's ports, each with its name. It looks in kube-proxy's rules first, and asks the API or DNS only for a
+/// Service that the rules lack.
+pub fn ports(
     wanted: &ServiceName,
     namespaces: &Namespaces,
     book: &mut Rulesets,
     source: Option<&Source>,
     mut api: Option<&mut Api>,
-) -> Result<ServicePort> {
+) -> Result<Vec<(String, ServicePort)>> {
     let name = &wanted.service;
     let (families, node) = namespaces.each().find_map(|netns| Some((proxy_rules_in(book, &netns)?, netns))).unzip();
     let families = families.unwrap_or_default();
@@ -44,13 +45,13 @@ pub fn find(
         }
     }
     if !ports.is_empty() {
-        return choose_port(wanted, ports);
+        return Ok(ports);
     }
     names.retain(|name| !name.is_empty());
     let rules = match families.iter().find_map(|rules| rules.mode).zip(node) {
         None => "kube-proxy has written no rules on this node".to_owned(),
         Some((ProxyMode::Ipvs, node)) => match by_dns(name, &families, &node, source) {
-            Ok(ports) => return choose_port(wanted, ports),
+            Ok(ports) => return Ok(ports),
             Err(why) => format!("kube-proxy's IPVS mode keeps no names, and {why}"),
         },
         Some(_) => "kube-proxy's rules lack it".to_owned(),

@@ -109,6 +109,8 @@ fn state(paragraphs: &mut Paragraphs, hop: &Hop) {
     let segments =
         if state.segment_size > 0 { format!(" · segments of {} bytes", state.segment_size) } else { String::new() };
     paragraphs.add("State", Text::plain(format!("mark {:#x}{conntrack}{segments}", state.mark)));
+    paragraphs.add_all("sk_buff", PLAIN, words::buffer(hop).as_slice());
+    paragraphs.add_all("Stack", PLAIN, &state.stack);
     if let Some(route) = &state.route {
         let gateway = route.gateway.map(|gateway| format!(" via {gateway}")).unwrap_or_default();
         let kind = format!("{:?}", route.kind).to_lowercase();
