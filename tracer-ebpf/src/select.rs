@@ -3,11 +3,11 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
-use tracer_common::matching::{self, Packet};
+use tracer_common::matching::{self, ETHERNET_HEADER, Packet};
 
 use crate::headers::{ACK, Layer, Role, SYN, TCP, fold, mix};
 use crate::hints;
-use crate::kernel::{Skb, field};
+use crate::kernel::{Skb, field, read};
 use crate::shared::{SETTINGS, entry, offset, setting};
 
 /// The sockets that traced processes have connected or sent from, by inode. 1 if the last address that one
@@ -68,6 +68,10 @@ pub fn is_chatter(skb: Skb, own: &Layer) -> bool {
     const TO_A_GROUP: u8 = 2;
     const BROADCAST_ROUTE: u16 = 3;
     let by_its_route = own.tuple.is_ipv4() && field::<u16>(skb.route(), offset!(rt_type)) == BROADCAST_ROUTE;
-    let by_its_frame = own.tuple.protocol != u32::from(TCP) && matches!(skb.addressed(), TO_ALL | TO_A_GROUP);
+    // The kernel notes whom a frame is for only when it arrives. On its way out, its data begin with that address.
+    let is_framed = skb.network_header(false).wrapping_sub(skb.data()) == ETHERNET_HEADER.into();
+    let leaves_for_a_group = is_framed && read::<u8>(skb.data()) & 1 == 1;
+    let is_for_many = leaves_for_a_group || matches!(skb.addressed(), TO_ALL | TO_A_GROUP);
+    let by_its_frame = own.tuple.protocol != u32::from(TCP) && is_for_many;
     setting!(groups) == 0 && (own.tuple.is_for_a_group() || own.role == Role::Lookup || by_its_route || by_its_frame)
 }

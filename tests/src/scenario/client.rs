@@ -40,7 +40,7 @@ impl Client {
     }
 
     /// The namespace and the command that do the same without lasthop, and give up after `seconds`.
-    fn bare(&self, seconds: u32) -> (&'static str, String) {
+    pub(super) fn bare(&self, seconds: u32) -> (&'static str, String) {
         let curl = format!("curl --globoff --silent --show-error --fail --fail-early --max-time {seconds}");
         match *self {
             Self::Command(from, line) => (from, line.to_owned()),

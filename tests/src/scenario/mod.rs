@@ -5,6 +5,7 @@ mod client;
 mod expect;
 mod fixture;
 mod step;
+mod tripwire;
 
 use std::path::Path;
 

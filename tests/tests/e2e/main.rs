@@ -6,8 +6,10 @@ mod busy_node;
 mod cable;
 mod cards;
 mod checkup;
+mod choosing;
 mod client;
 mod decoders;
+mod depth;
 mod descriptors;
 mod fragments;
 mod hardened;
@@ -24,6 +26,7 @@ mod routed_pods;
 mod saved_ruleset;
 mod slow_reader;
 mod staged;
+mod top;
 mod trace;
 mod traffic;
 mod tui;
@@ -54,6 +57,9 @@ fn main() -> ExitCode {
         busy_node::all(),
         watch::all(),
         losses::all(),
+        top::all(),
+        choosing::all(),
+        depth::all(),
         outline::all(),
         overload::all(),
         fragments::all(),

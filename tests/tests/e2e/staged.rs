@@ -9,6 +9,17 @@ use tests::scenarios;
 
 use crate::harness::{REPEATED, Test};
 
+/// The scenarios whose cause `top` cannot name. `docs/top.md` gives the reasons.
+const NOT_FOR_TOP: &[&str] = &[
+    "no-service-rule",
+    "ping-cluster-ip",
+    "adverts-ignored",
+    "no-default-route",
+    "main-rule-lost",
+    "conntrack-stale",
+    "service-host-in-a-script",
+];
+
 pub fn all() -> Vec<Test> {
     let fixtures = env::var_os("LASTHOP_FIXTURES").map(PathBuf::from);
     let first_seed: u64 = env::var("LASTHOP_SEED").map_or(0, |seed| seed.parse().expect("LASTHOP_SEED is a number"));
@@ -29,6 +40,13 @@ pub fn all() -> Vec<Test> {
         if let Some(routed) = scenario.routed().filter(|_| !guest_only) {
             let test = move || routed.test(Disguise::default(), None);
             tests.push(Test::new(format!("routed::{name}"), test).native_only());
+        }
+
+        if let Some(cause) = scenario.cause().filter(|_| !NOT_FOR_TOP.contains(&name)) {
+            let counted = scenario.clone();
+            let test =
+                Test::new(format!("tripwire::{name}"), move || counted.test_top(Disguise::from_seed(seed), cause));
+            tests.push(if guest_only { test.guest_only() } else { test });
         }
 
         if !guest_only && scenario.twin().is_some() {

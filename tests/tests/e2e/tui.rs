@@ -20,7 +20,7 @@ const DROP_WEB: &str = "FORWARD -p tcp --dport 8080 -m comment --comment \"no\x1
 pub fn tests() -> Vec<Test> {
     let tests =
         crate::group!("tui": show, trace_fix_and_trace_again, watch, signals, stalled_terminal, panic, no_terminal);
-    tests.map(Test::native_only).into()
+    tests.into_iter().chain(crate::group!("tui": top).map(Test::alone)).map(Test::native_only).collect()
 }
 
 /// A shell on node-a, in a window of 80 by 24.
@@ -132,6 +132,15 @@ fn trace_fix_and_trace_again() -> Result<()> {
     window.press("w last.hop Enter")?.shows("Saved")?.press("q")?.is_back(0)?;
     lab.lasthop("check first.hop --expect cause=rule-drop")?.success()?;
     lab.lasthop("check last.hop --expect outcome=delivered")?.success().map(drop)
+}
+
+fn top() -> Result<()> {
+    let lab = broken_service()?;
+    let window = Window::open(&lab)?;
+    window.lasthop("top --service shop/web")?.shows("q quit")?;
+    let _stuck = lab.start("client", "curl -s 10.43.0.80")?;
+    window.selects("rule-drop")?.press("Enter")?.shows("filter FORWARD #1, DROP")?;
+    window.press("q")?.shows("Enter path")?.press("q")?.is_back(1).map(drop)
 }
 
 fn connect(lab: &Lab, address: &str) -> Result<bool> {

@@ -19,14 +19,14 @@ const NETS: [&str; 10] = [
 ];
 
 const PROTOCOLS: &str = "tcp,udp,icmp,icmp6,ip,ip6,arp,port http,port ssh,proto 47,ip proto 6,ip6 proto 17,\
-    proto \\udp,ip proto \\icmp,igmp,esp,vrrp,ip multicast,ip6 multicast,arp host 192.0.2.1,arp net 192.0";
+    proto \\udp ,ip proto \\icmp ,igmp,esp,vrrp,ip multicast,ip6 multicast,arp host 192.0.2.1,arp net 192.0";
 const BYTE_TESTS: &str = "tcp[tcpflags] & tcp-syn != 0,tcp[tcpflags] & (tcp-syn|tcp-ack) == tcp-syn,tcp[13]=0x12,\
     icmp[icmptype] = icmp-echo,icmp[icmptype] != icmp-echoreply,icmp6[icmp6type] == icmp6-echo,ip[6:2] & 0x1fff = 0,\
     ip[8] < 2,ip[0] & 0xf > 5,arp[7] = 2,ip6[6] = 58,udp[40] = 0,tcp[(tcp[12] >> 4) + 4] >= 2";
 /// tcpdump counts a VLAN tag among a frame's bytes.
 const OF_THE_FRAME: &str = "less 70,greater 70,len = 42,len - 14 > 60,ether host 02:00:00:00:00:01,\
     ether src 2:0:0:0:0:2,ether dst host ff:ff:ff:ff:ff:ff,ether src and dst 02:00:00:00:00:01,broadcast,multicast,\
-    ether multicast,ether proto 0x806,ether proto \\ip6,ether[0] & 1 = 0,ether[12:2] = 0x800";
+    ether multicast,ether proto 0x806,ether proto \\ip6 ,ether[0] & 1 = 0,ether[12:2] = 0x800";
 
 pub struct Writer {
     pub dice: Rng,

@@ -3,6 +3,7 @@
 //! `bench NAME [PEER=PATH]…` prints one benchmark's rows. With `--list` for NAME, it gives each one's name and place.
 
 mod cost;
+mod idle_clock;
 mod policies;
 mod round_trips;
 mod row;

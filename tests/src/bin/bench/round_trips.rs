@@ -40,7 +40,7 @@ impl RoundTrips {
         Ok(start.elapsed() / count)
     }
 
-    fn one(&self) -> Result<()> {
+    pub fn one(&self) -> Result<()> {
         let mut byte = [0];
         self.socket.send(&byte)?;
         self.socket.recv(&mut byte).map(drop).context("the Service does not answer")

@@ -37,6 +37,10 @@ pub fn megabytes(bytes: u64) -> String {
     format!("{:.1} MB", bytes as f64 / MB as f64)
 }
 
+pub fn percent(percent: f64) -> String {
+    format!("{percent:.*} %", usize::from(percent < 10.0))
+}
+
 pub fn time(time: Duration) -> String {
     match time.as_secs_f64() {
         seconds @ 1.0.. => format!("{seconds:.2} s"),

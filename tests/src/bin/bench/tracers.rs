@@ -53,11 +53,16 @@ const PEERS: [(&str, &str, &str); 3] = [
 ];
 
 impl Tracer {
+    /// The arguments must make it create the file `ready`.
+    pub fn lasthop(arguments: &'static str) -> Result<Self> {
+        Ok(Self { name: "lasthop", program: tracer::binary()?, arguments, ready: Ready::File })
+    }
+
     /// lasthop, then those from Debian.
     pub fn usual() -> Result<[Self; 3]> {
         let new = |name, program: &Path, arguments, ready| Self { name, program: program.into(), arguments, ready };
         Ok([
-            new("lasthop", &tracer::binary()?, "watch --ready-file ready tcp port 9", Ready::File),
+            Self::lasthop("watch --ready-file ready tcp port 9")?,
             new("tcpdump", "/usr/bin/tcpdump".as_ref(), "-lni any tcp port 9", Ready::Says("listening on")),
             new("nft monitor", "/usr/sbin/nft".as_ref(), "monitor trace", Ready::Subscribed),
         ])

@@ -98,6 +98,7 @@ pub fn verdict(case: &Case<'_>, setting: Setting<'_>, index: usize, packets: &[P
             .dropping_rule()
             .filter(|rule| rule.rule().is_some_and(|found| !found.rule.policy))
             .or(trail.last_rule())
+            .map(|rule| as_observed(case, rule))
             .and_then(placed),
         deciding_rule,
         shadowed_rule,

@@ -177,22 +177,31 @@ impl Packet {
     /// A key's parts, as a set holds them.
     pub fn parts(&self, key: &Value, table: &Table, source: &mut dyn Source) -> Reading<Vec<Bytes>> {
         let Value::Concat(parts) = key else { return Ok(vec![self.read(key, table, source)?]) };
-        let padded = |bytes: Bytes| {
-            let length = bytes.len().next_multiple_of(4);
-            resized(bytes, length)
-        };
         parts.iter().map(|part| self.read(part, table, source).map(padded)).collect()
     }
 
     /// The element of a set that this packet selects.
     pub fn find(&self, key: &Value, name: &str, table: &Table, source: &mut dyn Source) -> Reading<Option<Element>> {
-        let parts = self.parts(key, table, source)?;
+        let parts = match self.parts(key, table, source) {
+            Err(Missing::Unknown) if self.misses_anyway(key, name, table, source) == Some(true) => return Ok(None),
+            parts => parts?,
+        };
         let set = known(source.set(table, name))?;
         if !set.anonymous && !set.interval {
             return known(source.element(table, name, &parts.concat()));
         }
         // The catch-all element comes last.
         Ok(known(source.elements(table, name))?.iter().find(|element| covers(element, &parts)).cloned())
+    }
+
+    /// Whether the known parts of a key rule out every element, as a ping's protocol does in a set of ports.
+    fn misses_anyway(&self, key: &Value, name: &str, table: &Table, source: &mut dyn Source) -> Option<bool> {
+        let Value::Concat(parts) = key else { return None };
+        source.set(table, name).filter(|set| !set.interval)?;
+        let known = parts.iter().map_while(|part| self.read(part, table, source).ok());
+        let start: Bytes = known.flat_map(padded).collect();
+        let may_match = |element: &Element| element.key.as_ref().is_none_or(|key| key.starts_with(&start));
+        Some(!source.elements(table, name)?.iter().any(may_match))
     }
 
     fn meta(&self, key: u32) -> Option<Bytes> {
@@ -233,6 +242,12 @@ impl Packet {
 }
 
 /// Each part of a concatenation has a range of its own.
+/// Each part of a concatenated key takes whole registers.
+fn padded(bytes: Bytes) -> Bytes {
+    let length = bytes.len().next_multiple_of(4);
+    resized(bytes, length)
+}
+
 fn covers(element: &Element, parts: &[Bytes]) -> bool {
     let Some(first) = &element.key else { return true };
     let last = element.last.as_ref().unwrap_or(first);

@@ -11,6 +11,8 @@ mod losses;
 mod offline;
 mod owners;
 mod replay;
+mod system_calls;
+mod top;
 mod trace;
 mod tui;
 mod tui_large;
@@ -34,11 +36,16 @@ const fn host(name: &'static str, run: fn(&mut Table) -> Result<()>) -> Bench {
 
 pub const ALL: &[Bench] = &[
     Bench { name: "instructions", in_guest: true, run: instructions::run },
+    Bench { name: "guest-losing", in_guest: true, run: top::while_losing },
+    Bench { name: "guest-calls", in_guest: true, run: system_calls::run },
+    host("system-calls", system_calls::run),
     host("untraced", untraced::run),
     host("trace", trace::run),
     host("busy-proxy", busy_proxy::run),
     host("watch", watch::run),
     host("losses", losses::run),
+    host("top", top::run),
+    host("flood", top::flood),
     host("long-chain", long_chain::run),
     host("bulk", bulk::run),
     host("kubectl", kubectl::run),

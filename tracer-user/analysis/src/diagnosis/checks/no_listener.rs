@@ -30,6 +30,9 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     if !to.address.is_loopback() && listens_elsewhere(case, protocol, to) {
         return None;
     }
+    if case.trail.is_reconstructed() && is_a_node_port(case, to) {
+        return None;
+    }
     let named_by_the_kernel = case.trail.discard()?.reason.is_some();
     let evidence: Vec<String> = match listeners {
         // Without a drop reason, the function does not tell a closed port from a wrong checksum. So the socket list
@@ -140,4 +143,10 @@ fn describe(case: &Case<'_>, listener: &Listener, to: IpAddr) -> String {
         _ => "which is another address",
     };
     format!("a socket listens on {}, {why}", listener.local)
+}
+
+/// Nothing is meant to listen on a NodePort. Why its rule did not take the packet shows only on the packet's way.
+fn is_a_node_port(case: &Case<'_>, endpoint: Endpoint) -> bool {
+    let ports = case.facts.ask(ServicesAt { namespace: case.here(), endpoint }).into_iter().flatten();
+    ports.into_iter().any(|port| port.address.is_none() && !port.backends.is_empty())
 }

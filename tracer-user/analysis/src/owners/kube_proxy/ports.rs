@@ -1,7 +1,5 @@
 //! The ports and backends of Services, as kube-proxy's iptables and nftables modes write them.
 
-use std::net::IpAddr;
-
 use lasthop_model::{Action, Endpoint, Family, Protocol, ServicePort};
 use lasthop_rules::{Condition, Element, Operator, Program, Source, Step, Table, Value, Verdict};
 use lasthop_rules::{action, address_from, big_endian, meta, service};
@@ -12,7 +10,30 @@ use super::{ADDRESS_MAPS, EXTERNAL_SERVICES, NFT_TABLE, NODE_PORT_MAPS, NODE_POR
 /// The ports at an address, and the NodePort with the endpoint's number. A port with backends comes from nat rules,
 /// and one without from the rule that rejects its packets, or that accepts them as health checks.
 pub fn services_at(endpoint: Endpoint, source: &mut dyn Source) -> Vec<ServicePort> {
-    let family = if endpoint.address.is_ipv4() { Family::Ip } else { Family::Ip6 };
+    ports(if endpoint.address.is_ipv4() { Family::Ip } else { Family::Ip6 }, Wanted::At(endpoint), source)
+}
+
+/// The ports of one Service, at all of its addresses and as NodePorts.
+pub fn ports_named(name: &str, source: &mut dyn Source) -> Vec<ServicePort> {
+    [Family::Ip, Family::Ip6].into_iter().flat_map(|family| ports(family, Wanted::Named(name), source)).collect()
+}
+
+#[derive(Clone, Copy)]
+enum Wanted<'a> {
+    At(Endpoint),
+    Named(&'a str),
+}
+
+impl Wanted<'_> {
+    fn takes(self, port: &ServicePort) -> bool {
+        match self {
+            Self::At(at) => port.address.map_or(at.port == Some(port.port), |address| address == at.address),
+            Self::Named(name) => port.name == name,
+        }
+    }
+}
+
+fn ports(family: Family, wanted: Wanted<'_>, source: &mut dyn Source) -> Vec<ServicePort> {
     let mut ports = Vec::new();
     for legacy in [false, true] {
         for (table, chain) in [
@@ -22,19 +43,15 @@ pub fn services_at(endpoint: Endpoint, source: &mut dyn Source) -> Vec<ServicePo
             ("filter", EXTERNAL_SERVICES),
             ("filter", NODE_PORTS),
         ] {
-            from_chain(&Table { family, name: table.to_owned(), legacy }, chain, endpoint, source, &mut ports);
+            from_chain(&Table { family, name: table.to_owned(), legacy }, chain, wanted, source, &mut ports);
         }
     }
     for map in ADDRESS_MAPS.into_iter().zip(NODE_PORT_MAPS).flat_map(<[_; 2]>::from) {
-        from_map(&Table::nft(family, NFT_TABLE), map, endpoint, source, &mut ports);
+        from_map(&Table::nft(family, NFT_TABLE), map, wanted, source, &mut ports);
     }
     let mut seen = FxHashSet::default();
     ports.retain(|port| seen.insert((port.address, port.protocol, port.port)));
     ports
-}
-
-fn wanted(endpoint: Endpoint, address: Option<IpAddr>, port: u16) -> bool {
-    address.map_or(endpoint.port == Some(port), |address| address == endpoint.address)
 }
 
 /// The one value that a rule allows for something.
@@ -69,19 +86,20 @@ pub(super) fn in_element(map: &str, element: &Element) -> Option<ServicePort> {
     Some(ServicePort { name, protocol: Protocol(protocol), address: address_from(address), port, backends: Vec::new() })
 }
 
-fn from_chain(table: &Table, name: &str, endpoint: Endpoint, source: &mut dyn Source, ports: &mut Vec<ServicePort>) {
+fn from_chain(table: &Table, name: &str, wanted: Wanted<'_>, source: &mut dyn Source, ports: &mut Vec<ServicePort>) {
     let Some(chain) = source.chain(table, name) else { return };
-    for index in (0..chain.len()).filter(|&index| !chain.is_for_another(index, endpoint.address)) {
+    let is_for_another = |index: usize| matches!(wanted, Wanted::At(at) if chain.is_for_another(index, at.address));
+    for index in (0..chain.len()).filter(|&index| !is_for_another(index)) {
         let program = chain.rule(index, source);
-        if let Some(port) = in_rule(table, name, program).filter(|port| wanted(endpoint, port.address, port.port)) {
+        if let Some(port) = in_rule(table, name, program).filter(|port| wanted.takes(port)) {
             ports.push(ServicePort { backends: backends(table, jumps(table, program, source), source), ..port });
         }
     }
 }
 
-fn from_map(table: &Table, map: &str, endpoint: Endpoint, source: &mut dyn Source, ports: &mut Vec<ServicePort>) {
+fn from_map(table: &Table, map: &str, wanted: Wanted<'_>, source: &mut dyn Source, ports: &mut Vec<ServicePort>) {
     for element in source.elements(table, map).unwrap_or_default().iter() {
-        if let Some(port) = in_element(map, element).filter(|port| wanted(endpoint, port.address, port.port)) {
+        if let Some(port) = in_element(map, element).filter(|port| wanted.takes(port)) {
             let backends = backends(table, element.verdict.iter().filter_map(target).collect(), source);
             ports.push(ServicePort { backends, ..port });
         }

@@ -120,8 +120,8 @@ impl Annotator {
         if original.to() != drop.headers.ip.to() {
             let hook = if device.is_some() { Hook::Prerouting } else { Hook::Output };
             let visit = visit(&original, hook, device.as_ref(), None);
-            let is_first =
-                conntrack.is_some_and(|entry| entry.state == ConntrackState::New && !entry.has(Conntrack::CONFIRMED));
+            // An entry that has seen a reply may be far older than the rules.
+            let is_first = conntrack.is_some_and(|entry| entry.state == ConntrackState::New);
             let infer = || {
                 let (time, candidate) = (drop.time + self.began, Candidate::new(&packet, visit.clone()));
                 inventory.rules.infer_at(time, &netns, EVERY_ENGINE, &candidate, Some(&drop.headers.ip))

@@ -90,7 +90,10 @@ impl Annotator {
             if drop.headers.own().ports().is_none() {
                 (client.port, server.port) = (None, None);
             }
-            is_a_loss = discard.is_a_loss_by_itself(event.opens != 0 || drop.headers.tunnelled());
+            // TCP gives no reason when it lets go of a repeated SYN, though it does for a closed port.
+            let is_repeated =
+                self.layout.has_drop_reasons() && discard.reason.is_none() && drop.headers.ip.tcp().is_some();
+            is_a_loss = discard.is_a_loss_by_itself(!is_repeated && (event.opens != 0 || drop.headers.tunnelled()));
             let by_netfilter = discard.is_by_netfilter() && !is_elsewhere;
             (drop.device, drop.stage) =
                 (self.devices.get(seen.namespace, &seen.device), Stage::Dropped(Arc::new(discard)));

@@ -100,15 +100,24 @@ impl Cluster {
         choose_port(wanted, services::ports(wanted, namespaces, rules, source, self.api.as_mut())?)
     }
 
-    /// Every address and port of a Service. If `wanted` names a port, only those with its name.
+    /// Every address and NodePort of a Service, or of the port that `wanted` names. A port may be there twice.
     pub(super) fn ports_of(&mut self, namespaces: &Namespaces, wanted: &ServiceName) -> Result<Vec<ServicePort>> {
-        let all = services::ports(wanted, namespaces, &mut Rulesets::default(), None, self.api.as_mut())?;
-        let taken = all.iter().filter(|(label, port)| wanted.takes(label, port.port));
-        let labels: Vec<String> = taken.map(|(label, _)| label.clone()).collect();
-        if labels.is_empty() {
-            return choose_port(wanted, all).map(|port| vec![port]);
+        let mut rules = Rulesets::default();
+        let all = services::ports(wanted, namespaces, &mut rules, None, self.api.as_mut())?;
+        let (taken, others): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|(label, port)| wanted.takes(label, port.port));
+        if taken.is_empty() {
+            return choose_port(wanted, others).map(|port| vec![port]);
         }
-        Ok(all.into_iter().filter(|(label, _)| labels.contains(label)).map(|(_, port)| port).collect())
+        // A NodePort's rule is tied to its port only by their backends.
+        let written = rules.ports_named(&namespaces.own(), &wanted.service);
+        let is_taken =
+            |one: &&ServicePort| taken.iter().any(|(_, port)| (port.protocol, port.port) == (one.protocol, one.port));
+        let shares_backends = |one: &&ServicePort| {
+            written.iter().filter(is_taken).any(|port| !one.backends.is_empty() && port.backends == one.backends)
+        };
+        let more = written.iter().filter(|one| others.is_empty() || is_taken(one) || shares_backends(one));
+        Ok(more.chain(taken.iter().map(|(_, port)| port)).cloned().collect())
     }
 
     /// What kube-proxy's rules say about one address and the cluster. None if its rules cannot be read.

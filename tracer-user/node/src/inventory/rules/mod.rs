@@ -210,6 +210,10 @@ impl Rulesets {
         written?
     }
 
+    pub(super) fn ports_named(&mut self, netns: &Netns, name: &str) -> Vec<ServicePort> {
+        self.consistently(netns, cache::now(), |reader| kube_proxy::ports_named(name, reader)).unwrap_or_default()
+    }
+
     /// Whether the ipset of kube-proxy's IPVS mode has this port of a ClusterIP. None if there is no such set.
     pub fn is_cluster_port(&mut self, netns: &Netns, protocol: Protocol, endpoint: Endpoint) -> Option<bool> {
         let set = kube_proxy::cluster_ip_ipset(endpoint.address);

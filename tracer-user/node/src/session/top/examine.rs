@@ -175,22 +175,28 @@ impl Examiner {
     }
 }
 
+/// The Service that has this address and port. Its rules name it too, but only a flow's first packet runs them.
+pub fn service_at(
+    session: &mut Session<'_>,
+    protocol: Protocol,
+    endpoint: Endpoint,
+    is_translated: bool,
+) -> Option<String> {
+    let question = ServicesHereAt { endpoint };
+    session.ask(question.clone().into());
+    let ports = session.analysis.facts().ask(question).into_iter().flatten();
+    let mut ports = ports.filter(|port| (port.protocol, Some(port.port)) == (protocol, endpoint.port));
+    ports.find(|port| !port.name.is_empty() && (port.address.is_some() || is_translated)).map(|port| port.name.clone())
+}
+
 fn diagnose(session: &mut Session<'_>, kinds: &mut Kinds, trip: &Trip, pod: Option<NetnsId>) -> Option<KindId> {
     let (flow, way) = session.capture.flow_of(&mut session.inventory, trip);
     way.into_iter().for_each(|sighting| _ = session.analysis.feed(Record::Sighting(sighting)));
     let example = session.take_example(flow, trip.end().time + 1)?;
     let mut kind = Kind::of(&example.0);
+    let is_translated = trip.server != server_of(trip.end()) || trip.end().direction.is_reply();
     let protocol = trip.end().headers.own().protocol;
-    // Only a flow's first packet runs the rules that name its Service.
-    if kind.service.is_none() {
-        let question = ServicesHereAt { endpoint: trip.server };
-        session.ask(question.clone().into());
-        let ports = session.analysis.facts().ask(question).into_iter().flatten();
-        let is_translated = trip.server != server_of(trip.end()) || trip.end().direction.is_reply();
-        let mut ports = ports.filter(|port| (port.protocol, Some(port.port)) == (protocol, trip.server.port));
-        let port = ports.find(|port| !port.name.is_empty() && (port.address.is_some() || is_translated));
-        kind.service = port.map(|port| port.name.clone());
-    }
+    kind.service = kind.service.or_else(|| service_at(session, protocol, trip.server, is_translated));
     kind.address = kind.service.is_none().then(|| trip.server.address.to_string());
     kind.pod = pod.map(|namespace| {
         session.ask(NameOf { namespace }.into());

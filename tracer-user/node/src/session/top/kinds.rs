@@ -50,10 +50,10 @@ pub struct Counted {
 
 impl Counted {
     /// Takes an observed flow for its example.
-    pub fn explain(&mut self, example: Flow, records: Vec<Record>) {
+    pub fn explain(&mut self, example: Flow, records: Vec<Record>, service: Option<String>) {
         let observed = Kind::of(&example);
         // A flow that was followed only from behind its translation names no Service.
-        let service = observed.service.clone().or(self.kind.service.take());
+        let service = service.or(self.kind.service.take());
         let address = observed.address.clone().filter(|_| service.is_none() && self.kind.address.is_some());
         self.kind = Kind { service, address, pod: self.kind.pod.take(), ..observed };
         (self.example, self.records, self.basis, self.recovers) = (Arc::new(example), records, Basis::Observed, false);

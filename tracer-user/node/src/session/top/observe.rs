@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use lasthop_analysis::journey::{Journey, Trail};
-use lasthop_analysis::report::Flow;
-use lasthop_model::{Basis, Fate, FlowId, Outcome, Record, Rule, Sighting};
+use lasthop_analysis::report::{Flow, PlacedRule};
+use lasthop_model::{Action, Basis, Fate, FlowId, Outcome, Record, Rule, Sighting};
 
 use super::allowance::Allowance;
-use super::examine::{dropping_rule, server_of};
+use super::examine::{dropping_rule, server_of, service_at};
 use super::kinds::{Counted, KindId, Kinds};
 use crate::session::clock::{MILLISECOND, SECOND};
 use crate::session::flows::OpenFlow;
@@ -133,7 +133,12 @@ impl Lookout {
     /// Ends a flow, and makes it the example of the kinds that it was found for, if it explains them better.
     fn conclude(&mut self, session: &mut Session<'_>, kinds: &mut Kinds, flow: FlowId) {
         let now = session.capture.now();
+        let protocol = session.analysis.sightings(flow).first().map(|first| first.headers.own().protocol);
         let example = session.take_example(flow, session.read_until);
+        let service = example.as_ref().and_then(|(flow, _)| {
+            let look_up = || service_at(session, protocol?, flow.original.to()?, flow.backend.is_some());
+            flow.service.clone().or_else(look_up)
+        });
         for (id, _) in self.found.extract_if(.., |_, found| *found == flow) {
             let Some(counted) = kinds.all.get_mut(&id) else { continue };
             let was_dropped = counted.latest.discard().is_some();
@@ -144,7 +149,7 @@ impl Lookout {
                 Some((outcome, (flow, records)))
                     if outcome != Outcome::Delivered && (!was_dropped || is_as_good(counted, flow, outcome)) =>
                 {
-                    counted.explain(flow.clone(), records.clone());
+                    counted.explain(flow.clone(), records.clone(), service.clone());
                     (counted.failed_looks, counted.next_look) = (0, now + RENEWAL);
                 }
                 _ => put_off(counted, now),
@@ -157,7 +162,12 @@ impl Lookout {
 /// Whether an observed failure says as much as a drop did.
 fn is_as_good(counted: &Counted, flow: &Flow, outcome: Outcome) -> bool {
     let names_a_cause = flow.verdict.cause.is_some() || counted.example.verdict.cause.is_none();
-    matches!(outcome, Outcome::Dropped | Outcome::Rejected) && (names_a_cause || counted.basis == Basis::Inferred)
+    // A retry runs no nat rule, so it cannot name the one that sent the first try astray.
+    let is_nat = |rule: &PlacedRule| matches!(rule.matched.rule.action, Action::Dnat(_));
+    let forgets_a_rule =
+        counted.example.verdict.deciding_rule.as_ref().is_some_and(is_nat) && flow.verdict.deciding_rule.is_none();
+    let says_as_much = !forgets_a_rule && (names_a_cause || counted.basis == Basis::Inferred);
+    matches!(outcome, Outcome::Dropped | Outcome::Rejected) && says_as_much
 }
 
 fn put_off(counted: &mut Counted, now: u64) {
