@@ -114,7 +114,11 @@ impl Cluster {
     pub fn tracers(&self) -> Result<Vec<String>> {
         let lines = fs::read_dir("/proc")?.flatten().filter_map(|entry| fs::read(entry.path().join("cmdline")).ok());
         let lines = lines.map(|line| String::from_utf8_lossy(&line).replace('\0', " "));
-        Ok(lines.filter(|line| line.contains(" in-pod watch") || line.contains(" in-pod trace")).collect())
+        Ok(lines
+            .filter(|line| {
+                ["watch", "trace", "top", "daemon"].iter().any(|verb| line.contains(&format!(" in-pod {verb}")))
+            })
+            .collect())
     }
 
     pub fn is_clean(&self) -> Result<()> {

@@ -55,7 +55,7 @@ static NFTABLES: Words = Words::new(
     protocol queue quota random rate redir redirect reject return rt rule saddr secmark second seed sequence set \
     size skgid skuid snaplen snat socket sport state status stolen suppress symhash target test th the threshold \
     timeout to tproxy transparent ttl type uidrange unknown update value version vmap warn week wildcard window with \
-    xfrm xt zone",
+    xfrm xt zone carp greater ifname len less",
 );
 
 /// The parts of the names of protocols, header values and conntrack states.

@@ -41,6 +41,8 @@ pub struct Counted {
     /// The earliest time at which a loss is a reason to observe, and how often that has failed.
     pub next_look: u64,
     pub failed_looks: u32,
+    /// A retry has been observed, and no rule was to blame. Only a flow's first packet shows its nat rules.
+    pub awaits_a_first_try: bool,
     flows: u64,
     estimated: u64,
     first_seen: u64,
@@ -123,6 +125,7 @@ impl Kinds {
             last_seen: now,
             next_look: 0,
             failed_looks: 0,
+            awaits_a_first_try: false,
             flows: 0,
             estimated: 0,
             first_seen: now,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use lasthop_analysis::journey::{Journey, Trail};
 use lasthop_analysis::report::{Flow, PlacedRule};
-use lasthop_model::{Action, Basis, Fate, FlowId, Outcome, Record, Rule, Sighting};
+use lasthop_model::{Action, Basis, Conntrack, ConntrackState, Fate, FlowId, Outcome, Record, Rule, Sighting};
 
 use super::allowance::Allowance;
 use super::examine::{dropping_rule, server_of, service_at};
@@ -134,6 +134,7 @@ impl Lookout {
     fn conclude(&mut self, session: &mut Session<'_>, kinds: &mut Kinds, flow: FlowId) {
         let now = session.capture.now();
         let protocol = session.analysis.sightings(flow).first().map(|first| first.headers.own().protocol);
+        let was_a_retry = begins_with_a_retry(session.analysis.sightings(flow));
         let example = session.take_example(flow, session.read_until);
         let service = example.as_ref().and_then(|(flow, _)| {
             let look_up = || service_at(session, protocol?, flow.original.to()?, flow.backend.is_some());
@@ -150,7 +151,9 @@ impl Lookout {
                     if outcome != Outcome::Delivered && (!was_dropped || is_as_good(counted, flow, outcome)) =>
                 {
                     counted.explain(flow.clone(), records.clone(), service.clone());
-                    (counted.failed_looks, counted.next_look) = (0, now + RENEWAL);
+                    counted.awaits_a_first_try = was_a_retry && flow.verdict.deciding_rule.is_none();
+                    (counted.failed_looks, counted.next_look) =
+                        (0, now + if counted.awaits_a_first_try { 0 } else { RENEWAL });
                 }
                 _ => put_off(counted, now),
             }
@@ -175,9 +178,18 @@ fn put_off(counted: &mut Counted, now: u64) {
     counted.failed_looks += 1;
 }
 
+/// Whether conntrack knew the flow before its first packet here, and had seen no answer.
+fn begins_with_a_retry(sightings: &[Sighting]) -> bool {
+    let entry = sightings.iter().find_map(|one| one.state.conntrack);
+    entry.is_some_and(|entry| entry.state == ConntrackState::New && entry.has(Conntrack::CONFIRMED))
+}
+
 /// Whether a flow has met what the latest loss of this kind did.
 fn is_like(sightings: &[Sighting], counted: &Counted) -> bool {
     let trip = &counted.latest;
+    if counted.awaits_a_first_try && begins_with_a_retry(sightings) {
+        return false;
+    }
     let has_server = |one: &Sighting| [trip.server, server_of(trip.end())].contains(&server_of(one));
     let has_client = |one: &Sighting| {
         let ip = one.headers.own();
