@@ -16,7 +16,7 @@ const KEY_BITS: u32 = 10;
 /// What is known of the background flows whose ports hash to a slot. 0 means that there has been none.
 pub mod background {
     pub const KNOWN: u8 = 1;
-    /// The last one sent so many packets that they are looked at only where they enter a namespace.
+    /// The last one sent so many packets that they are looked at only where they enter this kernel.
     pub const QUIET: u8 = 2;
 }
 

@@ -21,6 +21,8 @@ pub struct Search {
     pub quiet: bool,
     /// Packets that open a flow.
     pub opening: bool,
+    /// Every packet, but for those of quiet flows: the filter has taken the tunnel around it.
+    pub selected: bool,
 }
 
 /// False if the packet surely is none that is looked for.
@@ -30,10 +32,10 @@ pub fn may_matter(skb: Skb, arriving: bool, search: Search) -> bool {
     // Only a driver leaves headers in a page. If such a packet matters, it is followed from its arrival on.
     let linear = arriving.then(|| paged::linear_bytes(skb, address));
     match layer(address, linear, search) {
-        Interest::Inner(at) => {
+        Interest::Inner { at, selected } => {
             let linear = linear.map(|outer| outer - at.cast_signed());
             !matches!(
-                layer(address + at, linear, Search { opening: search.opening && watching(), ..search }),
+                layer(address + at, linear, Search { opening: search.opening && watching(), selected, ..search }),
                 Interest::None
             )
         }
@@ -45,8 +47,11 @@ enum Interest {
     None,
     /// The full parser must decide.
     Possible,
-    /// None in this header, but it may be a tunnel's, with the inner packet at this offset.
-    Inner(u64),
+    /// This header may be a tunnel's, and the inner packet at this offset decides.
+    Inner {
+        at: u64,
+        selected: bool,
+    },
 }
 
 #[inline(always)]
@@ -75,6 +80,8 @@ struct Headers<const IP: usize> {
 impl<const IP: usize> Headers<IP> {
     #[inline(always)]
     fn interest(&self, search: Search) -> Interest {
+        /// A UDP header, a tunnel's own, and an IP header.
+        const SHORTEST_TUNNEL: u16 = 8 + 8 + 20;
         let tcp = self.protocol == TCP;
         if !(tcp || self.protocol == UDP) {
             return Interest::Possible;
@@ -89,16 +96,22 @@ impl<const IP: usize> Headers<IP> {
         if only_losses() && background == background::QUIET && !search.quiet {
             return Interest::None;
         }
-        if background != 0 || (search.opening && self.opens()) {
+        let selected = (only_losses() && search.selected) || background != 0 || (search.opening && self.opens());
+        if selected && (tcp || !only_losses()) {
             return Interest::Possible;
         }
-        if tcp {
-            return Interest::None;
+        // Without `--losses`, the verifier knows this to be false, and leaves out what depends on it.
+        let selected = only_losses() && selected;
+        let by_itself = || if selected { Interest::Possible } else { Interest::None };
+        if tcp || self.length() < SHORTEST_TUNNEL {
+            return by_itself();
         }
         let ([a, b, c, d], [e, f, g, h]) = (self.word(IP + 8).to_ne_bytes(), self.word(IP + 12).to_ne_bytes());
         match tunnel::shape(&[a, b, c, d, e, f, g, h]) {
-            Some((_, inner)) if inner < usize::from(self.length()) => Interest::Inner((IP + 8 + inner) as u64),
-            _ => Interest::None,
+            Some((_, inner)) if inner < usize::from(self.length()) => {
+                Interest::Inner { at: (IP + 8 + inner) as u64, selected }
+            }
+            _ => by_itself(),
         }
     }
 

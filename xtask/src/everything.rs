@@ -17,7 +17,7 @@ use crate::{cluster, ebpf, kubernetes, packages, portable, programs, proxies, ro
 
 /// Of the tests that also run natively, a guest repeats those whose names begin so.
 const WITH_KPROBES: &str = "scenario:: watch::node_port_from_outside busy_node::read_only_adds_no_table busy_node::kill_leaves_nothing \
-     losses::one_datagram";
+     losses::one_datagram top::a_loss choosing::by_bytes tripwire::legacy-drop tripwire::ipvs-no-backend";
 /// They are dealt out to this many guests, so that the cores finish at about the same time.
 const SHARES: usize = 4;
 /// What the other kernels run. Without module BTF, a policy is read in a way of its own.
@@ -27,6 +27,11 @@ const ELSEWHERE: [(Series, &str); 3] =
 const ON_ARM64: (Series, &str) =
     (Series::Arm6_12, "kernels::,scenario::stale-hostport,scenario::udp-unconnected,scenario::answer-503");
 const ROUTED: &str = "routed::";
+const TRIPWIRE: &str = "tripwire::";
+/// The scenarios that are also run under `top`: one for each way in which it finds a cause.
+const UNDER_TOP: &str = "stale-hostport no-endpoints forward-policy policy-other-port cilium-denies no-listener \
+     accept-queue-full forwarding-off rp-filter mtu xdp-drop legacy-drop nftables-ping overlay-route-deleted \
+     proxy-node-port-range conntrack-invalid ipv6-drop tunnel-port-closed";
 const EVERY_HOST_PACKAGE: [&str; 3] = ["--workspace", "--exclude", "tracer-ebpf"];
 
 type Job<'a> = Box<dyn FnOnce(&mut Tally) + Send + 'a>;
@@ -122,7 +127,9 @@ fn on_this_kernel(tally: &mut Tally, suites: &Suites<'_>, cluster: Result<Comman
             });
         };
         if test.name == "e2e" {
-            run("e2e", &["--skip", ROUTED]);
+            run("e2e", &["--skip", ROUTED, "--skip", TRIPWIRE]);
+            let under_top: Vec<String> = UNDER_TOP.split_whitespace().map(|name| format!("{TRIPWIRE}{name}")).collect();
+            run("scenarios under top", &[&under_top.join(","), "--test-threads", "1"]);
             // These mostly wait for timeouts, and none needs the kernel to itself.
             run("e2e among routed pods", &[ROUTED, "--test-threads", "8"]);
         } else {

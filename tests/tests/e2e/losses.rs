@@ -32,7 +32,12 @@ pub fn all() -> Vec<Test> {
 
 /// The one flow that `act` makes a watch report, after a healthy one that it must not.
 fn loss<T>(lab: &Lab, act: impl FnOnce() -> Result<T>, expected: &[Expect]) -> Result<Value> {
-    let watch = lab.attached("node-a", "watch", "--json --losses --timeout 2s -c 1 host 10.42.1.10")?;
+    loss_under(lab, "", act, expected)
+}
+
+fn loss_under<T>(lab: &Lab, flags: &str, act: impl FnOnce() -> Result<T>, expected: &[Expect]) -> Result<Value> {
+    let watch =
+        lab.attached("node-a", "watch", &format!("--json --losses {flags} --timeout 2s -c 1 host 10.42.1.10"))?;
     lab.run("client", "curl -s 10.43.0.81")?;
     let _acting = act()?;
     let flow = watch.finish()?.only_flow()?;
@@ -45,7 +50,7 @@ fn send_once(lab: &Lab) -> Result<UdpSocket> {
     Ok(socket)
 }
 
-/// Nothing is sent again, so all must come from the history.
+/// Nothing is sent again, so all must come from the history. Only `--exact` observes a first packet's rules.
 fn one_datagram_has_its_whole_path() -> Result<()> {
     let lab = cluster()?;
     lab.run("node-b", "iptables-nft -A FORWARD -p udp --dport 5353 -j DROP")?;
@@ -57,7 +62,7 @@ fn one_datagram_has_its_whole_path() -> Result<()> {
         Via("KUBE-SERVICES"),
         Via("flannel.1"),
     ];
-    let flow = loss(&lab, || send_once(&lab), &expected)?;
+    let flow = loss_under(&lab, "--exact", || send_once(&lab), &expected)?;
     assert_eq!(flow["original"]["destination"], "10.43.0.10:53");
     Ok(())
 }

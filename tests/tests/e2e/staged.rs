@@ -12,6 +12,7 @@ use crate::harness::{REPEATED, Test};
 /// The scenarios whose cause `top` cannot name. `docs/top.md` gives the reasons.
 const NOT_FOR_TOP: &[&str] = &[
     "no-service-rule",
+    "ipvs-never-synced",
     "ping-cluster-ip",
     "adverts-ignored",
     "no-default-route",
@@ -46,7 +47,8 @@ pub fn all() -> Vec<Test> {
             let counted = scenario.clone();
             let test =
                 Test::new(format!("tripwire::{name}"), move || counted.test_top(Disguise::from_seed(seed), cause));
-            tests.push(if guest_only { test.guest_only() } else { test });
+            // CI's guests run only those that it names.
+            tests.push(if guest_only && env::var_os(REPEATED).is_none() { test.guest_only() } else { test });
         }
 
         if !guest_only && scenario.twin().is_some() {

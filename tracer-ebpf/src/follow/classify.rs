@@ -31,7 +31,7 @@ pub struct Gate<Opens, Enters> {
     pub arriving: bool,
     /// Whether it can open a flow here.
     pub may_open: Opens,
-    /// Whether it enters its namespace here, or is dropped. Only there is a quiet flow's packet looked at.
+    /// Whether it enters this kernel here, or is dropped. Only there is a quiet flow's packet looked at.
     pub enters: Enters,
 }
 
@@ -52,7 +52,7 @@ pub fn classify<const DUTY: u8>(
             return;
         }
         let from_a_server = DUTY == duty::ONWARD_FLOWS && following && may_open && servers::may_be_serving();
-        let search = Search { following, quiet: !only_losses() || enters(), opening: may_open };
+        let search = Search { following, quiet: !only_losses() || enters(), opening: may_open, selected: false };
         if !from_a_server && !prefilter::may_matter(skb, arriving, search) {
             return;
         }

@@ -8,18 +8,24 @@ use tracer_common::event::stage;
 
 use crate::follow::{Gate, classify, duty, pass};
 use crate::hints::active;
-use crate::kernel::{Device, Skb, address_of};
+use crate::kernel::{Device, Skb, address_of, read};
 use crate::place::Place;
 use crate::shared::watching;
 
 /// Leaves the verdict to the next program. `TC_ACT_OK` would skip Cilium's or Calico's, and their policy.
 const TCX_NEXT: i32 = -1;
 
+/// Whether all that a device receives has been sent or received by this kernel before.
+#[inline(always)]
+fn is_from_this_kernel(device: Device) -> bool {
+    matches!(&read::<[u8; 4]>(device.kind()), b"veth" | b"brid" | b"vxla")
+}
+
 #[raw_tracepoint]
 #[inline(always)]
 pub fn lasthop_receive(context: RawTracePointContext) {
     let skb = Skb(context.arg(0));
-    let gate = Gate { arriving: true, may_open: watching, enters: || true };
+    let gate = Gate { arriving: true, may_open: watching, enters: || !is_from_this_kernel(skb.device()) };
     classify::<{ duty::PAYLOADS }>(skb, gate, || Place::new(stage::RECEIVE, skb.device()));
 }
 

@@ -27,7 +27,7 @@ fn place(stage: u8, state: u64) -> Place {
 
 /// Whether a flow can open at this hook.
 #[inline(always)]
-fn opens(state: u64) -> bool {
+pub fn opens(state: u64) -> bool {
     const INPUT: u8 = Place::INPUT as u8;
     const OUTPUT: u8 = Place::OUTPUT as u8;
     // At the other hooks, an earlier probe has already run the filter on the same headers.

@@ -49,8 +49,10 @@ pub fn lasthop_entry(context: FEntryContext) -> u32 {
     let arguments = context.as_ptr() as u64;
     match site as u8 {
         stage::HOOK => {
-            let [skb, state] = read(arguments);
-            hooks::at_hook(Skb(skb), state);
+            let state = read(arguments + 8);
+            if active() || hooks::opens(state) {
+                hooks::at_hook(Skb(read(arguments)), state);
+            }
         }
         stage::OUTPUT => stack::at_output(Skb(read(arguments + 16)), || read(arguments)),
         _ if !active() => {}

@@ -25,7 +25,9 @@ pub fn lasthop_output(context: ProbeContext) -> u32 {
 #[inline(always)]
 pub fn at_output(skb: Skb, net: impl FnOnce() -> u64) {
     let place = || Place { net: Net(net()), ..Place::new(stage::OUTPUT, Device::NONE) };
-    let gate = Gate { arriving: false, may_open: || true, enters: || skb.input_index() == 0 };
+    let is_sent_here = || skb.input_index() == 0;
+    // The filter has seen a forwarded packet's headers as it arrived, and again at FORWARD if a hook changed them.
+    let gate = Gate { arriving: false, may_open: || !watching() || is_sent_here(), enters: is_sent_here };
     classify::<{ duty::ONWARD_FLOWS }>(skb, gate, place);
 }
 

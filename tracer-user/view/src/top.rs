@@ -50,7 +50,7 @@ fn flows(count: &Count) -> String {
 fn age(seconds: u64) -> String {
     match seconds {
         0 => "now".into(),
-        ..120 => format!("{seconds}s"),
+        1..120 => format!("{seconds}s"),
         120..7200 => format!("{}m", seconds / 60),
         _ => format!("{}h", seconds / 3600),
     }

@@ -121,11 +121,12 @@ pub const LEGACY_RULES: [(Family, [Kprobe; 2]); 2] = [
     ),
 ];
 
-/// Like [`HOOKS`] and [`NFT_RULES`], these see each packet several times, and get an `fentry` program where they can.
+/// Like [`HOOKS`] and [`NFT_RULES`], these see most packets, and get an `fentry` program where they can.
 pub const BUSY: &[Kprobe] = &[
     kprobe("lasthop_output", &["ip_output"], None, "IPv4 output").at(stage::OUTPUT, 2),
     kprobe("lasthop_output", &["ip6_output"], Some("ipv6"), "IPv6 output").at(stage::OUTPUT, 2),
     kprobe("lasthop_local", &["ip_protocol_deliver_rcu"], None, "IPv4 delivery").at(stage::LOCAL, 1),
+    kprobe("lasthop_socket", &["__udp_enqueue_schedule_skb"], None, "receiving UDP sockets").at(stage::SOCKET, 1),
 ];
 
 pub fn busy_functions() -> Vec<&'static str> {
@@ -136,8 +137,7 @@ pub fn busy_functions() -> Vec<&'static str> {
 pub const KPROBES: &[Kprobe] = &[
     kprobe("lasthop_neighbour", &["__neigh_event_send"], None, "waiting for a neighbour").at(stage::NEIGHBOUR, 1),
     kprobe("lasthop_local", &["ip6_protocol_deliver_rcu"], Some("ipv6"), "IPv6 delivery").at(stage::LOCAL, 1),
-    kprobe("lasthop_socket", &["tcp_v4_do_rcv", "__udp_enqueue_schedule_skb"], None, "receiving sockets")
-        .at(stage::SOCKET, 1),
+    kprobe("lasthop_socket", &["tcp_v4_do_rcv"], None, "receiving sockets").at(stage::SOCKET, 1),
     kprobe("lasthop_socket", &["tcp_v6_do_rcv"], Some("ipv6"), "receiving IPv6 sockets").at(stage::SOCKET, 1),
     kprobe("lasthop_confirm", &["__nf_conntrack_confirm"], Some("nf_conntrack"), "new conntrack entries")
         .at(stage::CONFIRM, 0),

@@ -31,32 +31,41 @@ pub fn run(table: &mut Table) -> Result<()> {
 
     lab.proxy_among(Proxy::Iptables, SERVICES)?;
     let saved = listing("iptables-nft-save")?;
-    trace(table, &lab, "iptables-nft", saved)?;
+    trace(table, &lab, "Large node, iptables-nft", saved)?;
     lab.run("node-a", "nft flush ruleset")?;
 
     // No iptables-save shows these rules, and `nft list ruleset` is so slow that beating it would say little.
     lab.proxy_among(Proxy::Nftables, SERVICES)?;
-    trace(table, &lab, "nftables", saved)?;
+    trace(table, &lab, "Large node, nftables", saved)?;
     lab.run("node-a", "nft flush ruleset")?;
 
     // Last, since a legacy table stays for good.
     lab.proxy_among(Proxy::Legacy, SERVICES)?;
-    trace(table, &lab, "iptables-legacy", listing("iptables-legacy-save")?)
+    trace(table, &lab, "Large node, iptables-legacy", listing("iptables-legacy-save")?)
 }
 
-fn trace(table: &mut Table, lab: &Lab, engine: &str, (lister, listing): (&str, Cost)) -> Result<()> {
+/// Without the pods, whose namespaces alone cost a trace about as much as the listing takes.
+pub fn services_alone(table: &mut Table) -> Result<()> {
+    let (lab, lister) = (Lab::new()?, "iptables-legacy-save");
+    lab.sysctl("node-a", "ipv4/icmp_ratelimit", "0")?;
+    lab.proxy_among(Proxy::Legacy, SERVICES)?;
+    let listing = Cost::within(&lab, "node-a", Process::command(lister), RUNS, 0)?;
+    trace(table, &lab, "10,000 Services in iptables-legacy", (lister, listing))
+}
+
+fn trace(table: &mut Table, lab: &Lab, node: &str, (lister, listing): (&str, Cost)) -> Result<()> {
     for (what, target, verdict, status) in FLOWS {
         let flow = lab.lasthop(&format!("trace --json -w large.hop --from client {target}"))?.only_flow()?;
         judge(lab, &flow, verdict)?;
         // A trace that gave up on the rules would be fast.
         let named = flow["service"].is_string() && hops(&flow).all(|hop| hop["rule"]["unread"].is_null());
-        ensure!(named, "in {engine}, the trace of {target} lacks its Service or a rule's text");
+        ensure!(named, "{node}: the trace of {target} lacks its Service or a rule's text");
         let recorded = fs::metadata(tracer::file("large.hop"))?.len();
         fs::remove_file(tracer::file("large.hop"))?;
         let traced = Cost::of_trace(lab, target, RUNS, status)?;
         let ratio = traced.time.as_secs_f64() / listing.time.as_secs_f64();
         table.add(Row {
-            measure: format!("Large node, {engine}: {what}"),
+            measure: format!("{node}: {what}"),
             lasthop: format!("{traced}; {} kB recorded", recorded.div_ceil(1000)),
             beside: format!("`{lister}` {listing}; ratio {ratio:.2}"),
             target: Some(("1 s, 128 MB, ratio 1", traced.time.as_secs() < 1 && traced.peak < 128 * MB && ratio < 1.0)),

@@ -46,6 +46,7 @@ pub const ALL: &[Bench] = &[
     host("losses", losses::run),
     host("top", top::run),
     host("flood", top::flood),
+    host("legacy-services", large_node::services_alone),
     host("long-chain", long_chain::run),
     host("bulk", bulk::run),
     host("kubectl", kubectl::run),
