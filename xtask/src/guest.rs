@@ -33,7 +33,8 @@ impl Board {
     fn of(arch: Arch) -> Self {
         match arch {
             Arch::X86_64 => {
-                Self { options: &["-cpu", "qemu64", "-serial", "stdio"], console: "ttyS0", output: "ttyS1" }
+                // QEMU 7.2 can corrupt the flags after a `cmpxchg16b`, and the kernel then dies of a double fault.
+                Self { options: &["-cpu", "qemu64,-cx16", "-serial", "stdio"], console: "ttyS0", output: "ttyS1" }
             }
             Arch::Arm64 => Self {
                 options: &[

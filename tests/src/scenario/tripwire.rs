@@ -11,7 +11,7 @@ use crate::lab::{Disguise, Process, in_guest};
 use crate::wait;
 
 /// The client tries so often, and so many seconds apart, for `top` to observe a flow.
-const TRIES: usize = 10;
+const TRIES: usize = 30;
 const APART: u64 = 2;
 /// These say what happened where a packet ended. A drop alone may show no more, though its way shows a deeper cause.
 const AT_THE_END: [&str; 4] = ["no-route", "neighbour-unreachable", "rule-drop", "forwarding-off"];

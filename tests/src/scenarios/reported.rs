@@ -1,4 +1,4 @@
-//! Faults from public bug reports, none of which a check was written for. Each report is on GitHub.
+//! Faults from public bug reports, which were staged before any check was written for them. Each report is on GitHub.
 
 use super::words::*;
 
@@ -164,6 +164,15 @@ fn by_links() -> Vec<Scenario> {
             .expect([Outcome("dropped"), Cause("neighbour-unreachable"), EndsIn("node-b")])
             .expect([Says("the veth v-web in node-b is no port of cni0")])
             .repair([Ip("node-b", "link set v-web master cni0")]),
+        // k3s-io/k3s#6691
+        Scenario::new(
+            "refusal-skipped",
+            "A CNI accepts what kube-proxy would refuse.",
+            Target("client", "10.43.0.83:80"),
+        )
+        .stage([IPTABLES, Run("node-a", "iptables-nft -I FORWARD -o eth0 -j ACCEPT")])
+        .expect([Outcome("dropped"), NoCause, Says("shop/empty has no endpoint*filter FORWARD #1 accepted")])
+        .instead(TO_WEB),
         // k8snetworkplumbingwg/multus-cni#1426
         Scenario::new("macvlan-parent", "A pod on macvlan calls its own node.", Target("client", "192.0.2.1:80"))
             .stage([

@@ -23,7 +23,7 @@ const MISTAKES: [(&str, &str, &str); 13] = [
     ("unwritable_recording", "trace -w no/such/folder.hop -- touch ran", "no/such/folder.hop"),
     ("zero_repeats", "trace 10.43.0.80:80 --repeat 0", "--repeat"),
     ("bad_timeout", "trace 10.43.0.80:80 --timeout soon", "soon"),
-    ("unknown_primitive", "watch vlan 7", "vlan"),
+    ("unknown_primitive", "watch mpls 7", "mpls"),
     ("bad_duration", "watch --duration soon", "soon"),
 ];
 

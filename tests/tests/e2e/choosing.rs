@@ -82,7 +82,9 @@ fn top_takes_a_service() -> Result<()> {
     }
     top.interrupt()?;
     let table: serde_json::Value = serde_json::from_str(&top.finish()?.expect_status(1)?)?;
-    let causes: Vec<_> = table["losses"].as_array().into_iter().flatten().map(|row| row["cause"].clone()).collect();
+    let rows =
+        table["losses"].as_array().into_iter().flatten().filter(|row| !row["place"].to_string().contains("net:["));
+    let causes: Vec<_> = rows.map(|row| row["cause"].clone()).collect();
     assert_eq!(causes, ["rule-drop"]);
     Ok(())
 }

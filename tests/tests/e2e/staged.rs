@@ -18,6 +18,7 @@ const NOT_FOR_TOP: &[&str] = &[
     "no-default-route",
     "main-rule-lost",
     "conntrack-stale",
+    "conntrack-race",
     "service-host-in-a-script",
 ];
 

@@ -137,8 +137,8 @@ fn trace_fix_and_trace_again() -> Result<()> {
 fn top() -> Result<()> {
     let lab = broken_service()?;
     let window = Window::open(&lab)?;
-    window.lasthop("top --service shop/web")?.shows("q quit")?;
-    let _stuck = lab.start("client", "curl -s 10.43.0.80")?;
+    window.lasthop("top port 20001")?.shows("q quit")?;
+    let _stuck = lab.start("client", "curl -s --local-port 20001 10.43.0.80")?;
     window.selects("rule-drop")?.press("Enter")?.shows("filter FORWARD #1, DROP")?;
     window.press("q")?.shows("Enter path")?.press("q")?.is_back(1).map(drop)
 }

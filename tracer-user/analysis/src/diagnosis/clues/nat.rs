@@ -7,7 +7,10 @@ use crate::diagnosis::{Case, Diagnosis, commands};
 use crate::journey::Trail;
 use crate::owners::kube_proxy::{self, Passage};
 use crate::owners::{Ownership, Role};
-use lasthop_model::{Conntrack, Direction, Fate, Hook, ListenersOn, NatMissOf, NetnsId, ProxyMode, Sighting, Stage};
+use lasthop_model::{
+    Action, Conntrack, Direction, Fate, Hook, ListenersOn, NatMissOf, NetnsId, ProxyMode, ServicePort, ServicesAt,
+    Sighting, Stage,
+};
 
 /// The nearest rule that would have translated the flow's first packet at one of these hooks.
 fn nearest<'a>(case: &Case<'a>, hooks: &[Hook], within: Option<NetnsId>) -> Option<Diagnosis<'a>> {
@@ -34,12 +37,34 @@ pub fn unreached_service<'a>(case: &Case<'a>) -> Option<Node<'a>> {
     (has_rule && node.exit(case).is_some()).then_some(node)
 }
 
+/// For a Service without a backend, kube-proxy's only rule is the one that refuses its packets.
+fn refusal_skipped<'a>(case: &Case<'a>, node: &Node<'a>, service: &str) -> Option<Diagnosis<'a>> {
+    let (namespace, ip) = (node.namespace, case.trail.final_ip());
+    let ports = case.facts.ask(ServicesAt { namespace, endpoint: ip.to() })?;
+    let is_it =
+        |port: &&ServicePort| port.address.is_some() && (port.protocol, Some(port.port)) == (ip.protocol, ip.to().port);
+    ports.iter().find(is_it).filter(|port| port.backends.is_empty())?;
+    let inside = case.trail.sightings.iter().filter(|one| one.namespace == namespace).filter_map(|one| one.rule());
+    let mut rules = inside.map(|found| &found.rule).filter(|rule| rule.table == "filter" && !rule.policy);
+    let accepting = rules.find(|rule| rule.action == Action::Accept)?;
+    let fact = format!(
+        "Service {service} has no endpoint that {} may use, and {} accepted {} before kube-proxy could refuse it",
+        node.name,
+        accepting.place(),
+        case.packet()
+    );
+    decisive_clue(fact, [commands::list_chain(case.facts, namespace, accepting)])
+}
+
 pub fn service_rule_skipped<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     // A packet that kube-proxy marked to be dropped did reach the Service's rules.
     let node =
         unreached_service(case).filter(|node| Passage::new(case.trail, node.namespace).marked_for_drop().is_none())?;
     let (to, exit) = (case.trail.final_ip().to(), node.exit(case)?);
     let service = kubernetes::service_name(case, &node.proxy.ports, to.address).unwrap_or_default();
+    if let Some(diagnosis) = refusal_skipped(case, &node, &service) {
+        return Some(diagnosis);
+    }
     let fact = format!(
         "kube-proxy has a rule for {to} (Service {service}), but {} {}, untranslated",
         case.packet(),

@@ -70,7 +70,8 @@ impl Annotator {
         let is_bridged = drop.state.route.is_none() && routed.is_some();
         let input = if is_bridged { routed.as_ref() } else { drop.device.as_ref() };
         let packet = before(&drop);
-        let mut visits = possible_hooks(&drop, input_of(event), routed.as_deref()).iter().filter_map(|&hook| {
+        let hooks = possible_hooks(&drop, input_of(event), routed.as_deref());
+        let mut visits = hooks.iter().filter_map(|&hook| {
             let (visit, netns) = (
                 visit(&drop.headers.ip, hook, input, routed.as_ref()),
                 inventory.namespaces.keep_open(drop.namespace)?,
@@ -83,7 +84,9 @@ impl Annotator {
                 None,
             );
             let drops = rules.iter().any(|found| matches!(found.rule.action, Action::Drop | Action::Reject));
-            drops.then(|| sightings(&packet, visit, rules))
+            // Conntrack drops a packet without any rule, if its table is full.
+            let is_at_conntrack = hooks == [Hook::Prerouting] && packet.state.conntrack.is_none();
+            (drops || is_at_conntrack).then(|| sightings(&packet, visit, if drops { rules } else { Vec::new() }))
         });
         let mut way = visits.next().unwrap_or_default();
         way.push(drop);

@@ -197,7 +197,12 @@ fn is_like(sightings: &[Sighting], counted: &Counted) -> bool {
     };
     let (same_server, same_client) = (sightings.iter().any(has_server), sightings.iter().any(has_client));
     if !same_server || trip.discard().is_none() {
-        return same_server && same_client;
+        // The tripwire counts another flow's drop as a kind of its own, so that is not why this one was sent again.
+        let is_counted =
+            sightings.iter().filter_map(Sighting::discard).any(|discard| discard.is_a_loss_by_itself(false));
+        let is_that_flow =
+            sightings.iter().any(|one| [one.headers.own().from(), one.headers.own().to()].contains(&trip.client));
+        return same_server && same_client && (is_that_flow || !is_counted);
     }
     let is_there = |trail: &&Trail<'_>| {
         trail.fate == Fate::Dropped
