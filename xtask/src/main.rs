@@ -105,6 +105,9 @@ enum Task {
         /// Where the files will be published, for the krew manifest
         #[arg(long, default_value = ".")]
         url: String,
+        /// Leave out the archives for macOS and Windows
+        #[arg(long)]
+        linux_only: bool,
     },
     /// Record tests/fixtures anew (needs root)
     Fixtures {
@@ -154,7 +157,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Kernels => kernels_page::renew(),
         Task::Bench(args) => bench::run(args),
         Task::Traffic(args) => traffic::run(args),
-        Task::Dist { url } => dist::release(&url),
+        Task::Dist { url, linux_only } => dist::release(&url, linux_only),
         Task::Fixtures { name, kernel } => tasks::fixtures(name.as_deref(), kernel),
         Task::Ebpf { check: true, .. } => ebpf::check().map(|()| true),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy().map(|()| true),

@@ -53,6 +53,7 @@ fn telltale(package: &str) -> &str {
         "libseccomp2" => "/usr/lib64/libseccomp.so.2",
         "nftables" => "nft",
         "openvswitch-common" => "ovs-ofctl",
+        "python3-pip" => "pip3",
         "qemu-system-arm" => "qemu-system-aarch64",
         "qemu-user" => "qemu-aarch64",
         "gcc-aarch64-linux-gnu" | "libc6-dev-arm64-cross" => "aarch64-linux-gnu-gcc",

@@ -13,7 +13,7 @@ use crate::arch::{self, Arch};
 use crate::host::{self, Run};
 
 pub const DOC: &str = "usr/share/doc/lasthop";
-const PROGRAMS: [&str; 2] = ["lasthop", "kubectl-lasthop"];
+pub const PROGRAMS: [&str; 2] = ["lasthop", "kubectl-lasthop"];
 const TEXTS: [&str; 6] =
     ["README.md", "CONTRIBUTING.md", "docs", "LICENSE-MIT", "LICENSE-APACHE", "tracer-ebpf/LICENSE-GPL-2.0"];
 const COPYRIGHT: &str = "lasthop is under the MIT or the Apache-2.0 licence, at your choice. Its probes are also under
@@ -42,7 +42,7 @@ pub fn lay_out(root: &Path, arch: Arch, profile: Profile) -> Result<()> {
         }
         Command::new("gzip").arg("-9n").arg(root.join(page)).run()?;
     }
-    put(&format!("{DOC}/copyright"), COPYRIGHT.to_owned() + &crates()?)?;
+    put(&format!("{DOC}/copyright"), copyright()?)?;
     Command::new("cp").arg("-r").args(TEXTS).arg(root.join(DOC)).current_dir(host::workspace()).run()?;
     // Whatever the umask.
     Command::new("chmod").args(["-R", "u=rwX,go=rX"]).arg(root).run()
@@ -79,11 +79,16 @@ fn link_statically(program: &str, profile: Profile, to: &Path) -> Result<()> {
     copied.map(drop)
 }
 
+/// Whose code the programs for Linux hold.
+pub fn copyright() -> Result<String> {
+    Ok(COPYRIGHT.to_owned() + &crates("x86_64-unknown-linux-gnu")?)
+}
+
 /// A line for each crate of others that is linked in, with its licence.
-fn crates() -> Result<String> {
+pub fn crates(target: &str) -> Result<String> {
     let mut tree = host::cargo();
     tree.args(["tree", "--locked", "--package=tracer-user", "--edges=normal,no-proc-macro", "--prefix=none"]);
-    let tree = tree.arg("--format={p}: {l}").read()?;
+    let tree = tree.args(["--format={p}: {l}", "--target", target]).read()?;
     let others = tree.lines().filter(|line| !line.starts_with("tracer-") && !line.starts_with("lasthop-"));
     let lines: BTreeSet<String> = others.map(|line| format!("{}\n", line.trim_end_matches(" (*)"))).collect();
     Ok(lines.into_iter().collect())

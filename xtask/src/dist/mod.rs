@@ -1,7 +1,9 @@
 //! `cargo xtask dist`: static programs, as tarballs, Debian and RPM packages, an OCI image and plugin archives.
 
 mod files;
+mod frameworks;
 mod image;
+mod laptops;
 mod packages;
 mod plugin;
 
@@ -12,6 +14,7 @@ use std::process::Command;
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
+use self::plugin::Platform;
 use crate::arch::Arch;
 use crate::host::{self, Run};
 
@@ -36,8 +39,10 @@ impl Profile {
 }
 
 /// `url` is the folder in which the packages are to be published.
-pub fn release(url: &str) -> Result<bool> {
-    let folder = build_for(&[Arch::X86_64, Arch::Arm64], Profile::Release, url)?;
+pub fn release(url: &str, linux_only: bool) -> Result<bool> {
+    let work = host::scratch()?;
+    let laptops = if linux_only { Vec::new() } else { laptops::build(work.path())? };
+    let folder = build_for(&[Arch::X86_64, Arch::Arm64], laptops, Profile::Release, url)?;
     for name in names(&folder)? {
         println!("{:5.1} MB  {}", fs::metadata(folder.join(&name))?.len() as f64 / 1e6, folder.join(name).display());
     }
@@ -46,11 +51,11 @@ pub fn release(url: &str) -> Result<bool> {
 
 /// The packages for this machine's architecture alone. Returns the folder that holds them.
 pub fn build(profile: Profile) -> Result<PathBuf> {
-    build_for(&[Arch::X86_64], profile, ".")
+    build_for(&[Arch::X86_64], Vec::new(), profile, ".")
 }
 
 /// An earlier folder is replaced only once the new one is whole.
-fn build_for(arches: &[Arch], profile: Profile, url: &str) -> Result<PathBuf> {
+fn build_for(arches: &[Arch], laptops: Vec<Platform>, profile: Profile, url: &str) -> Result<PathBuf> {
     let work = host::scratch()?;
     let out = work.path().join("out");
     fs::create_dir(&out)?;
@@ -64,7 +69,7 @@ fn build_for(arches: &[Arch], profile: Profile, url: &str) -> Result<PathBuf> {
         packages::deb(root, *arch, &out, profile)?;
     }
     image::write(&roots, &work.path().join("image"), &out.join(format!("lasthop-{VERSION}-oci.tar")), profile)?;
-    plugin::write(&roots, &work.path().join("plugin"), &out, url, profile)?;
+    plugin::write(&roots, laptops, &work.path().join("plugin"), &out, url, profile)?;
     let sum = |name: String| Ok(format!("{}  {name}\n", sha256(&fs::read(out.join(&name))?)));
     fs::write(out.join("SHA256SUMS"), names(&out)?.into_iter().map(sum).collect::<Result<String>>()?)?;
 
