@@ -115,7 +115,8 @@ pub fn judge(folder: &Folder) -> Result<Judgement> {
         let grade = grade(client, &verdicts, about.losses);
         graded.entry(grade).or_default().push(Graded { client: Some(client), original: &client.original, verdicts });
     }
-    for Reported { original, .. } in &reported {
+    // The sockets of an earlier test's lab may still be sending, in namespaces that have no name here.
+    for Reported { original, .. } in reported.iter().filter(|one| !one.verdict.place.namespace.starts_with("net:[")) {
         if let Some(verdicts) = unclaimed.remove(original) {
             graded.entry(Grade::Stray).or_default().push(Graded { client: None, original, verdicts });
         }
@@ -170,7 +171,12 @@ mod tests {
         let reported = |text: &&str| {
             let words: Vec<String> = text.split(' ').map(Into::into).collect();
             let deciding_rule = words.get(2).map(|text| PlacedRule { namespace: words[1].clone(), text: text.clone() });
-            let verdict = Verdict { outcome: words[0].clone(), summary: String::new(), deciding_rule };
+            let verdict = Verdict {
+                place: verdicts::Place { namespace: "web".into() },
+                outcome: words[0].clone(),
+                summary: String::new(),
+                deciding_rule,
+            };
             Reported { original: original.clone(), began: 0, verdict }
         };
         let verdicts: Vec<Reported> = verdicts.iter().map(reported).collect();

@@ -22,7 +22,13 @@ pub struct Reported {
 pub struct Verdict {
     pub outcome: String,
     pub summary: String,
+    pub place: Place,
     pub deciding_rule: Option<PlacedRule>,
+}
+
+#[derive(Deserialize)]
+pub struct Place {
+    pub namespace: String,
 }
 
 #[derive(Deserialize)]
