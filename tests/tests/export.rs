@@ -8,6 +8,7 @@ use std::process::Command;
 use lasthop::cli::replay::Replay;
 use lasthop::model::{Headers, Ip, Transport, TunnelKind};
 use lasthop::view::{pcapng, safe};
+use lasthop_view::pcapng::Frames;
 
 const FIELDS: &str = "frame.time_epoch frame.interface_name ip.src ipv6.src ip.dst ipv6.dst tcp.dstport udp.dstport \
                       tcp.seq_raw vxlan.vni frame.len ip.checksum.status _ws.malformed frame.comment geneve.vni";
@@ -76,7 +77,7 @@ fn tshark_reads_each_hop_as_the_report_has_it() {
     frames.sort_by_key(|frame| frame.0);
     let folder = tempfile::tempdir().unwrap();
     let capture = folder.path().join("all.pcapng");
-    pcapng::write(BufWriter::new(File::create(&capture).unwrap()), &all).unwrap();
+    lasthop_view::pcapng::write_with(BufWriter::new(File::create(&capture).unwrap()), &all, Frames::EveryHop).unwrap();
 
     let mut tshark = Command::new("tshark");
     tshark.args([
@@ -106,5 +107,27 @@ fn tshark_reads_each_hop_as_the_report_has_it() {
         assert!(row[13].contains(&*safe::text(&hop.step.to_string())), "{context}: {}", row[13]);
         let geneve = vni(&hop.headers, TunnelKind::Geneve).map(|vni| format!("{vni:#08x}"));
         assert_eq!(row[14], geneve.unwrap_or_default(), "{context}");
+    }
+}
+
+#[test]
+fn by_default_a_frame_is_written_only_at_a_change_and_no_hop_is_lost() {
+    let recording = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tracer-user/tests/recordings/healthy.hop");
+    let report = Replay::open(&recording).unwrap().report().unwrap();
+    let capture = tempfile::NamedTempFile::new().unwrap();
+    pcapng::write(BufWriter::new(&capture), &report).unwrap();
+    let mut tshark = Command::new("tshark");
+    tshark.args(["-n", "-T", "fields", "-d", "udp.port==8472,vxlan", "-r"]).arg(capture.path());
+    let fields = ["frame.interface_name", "ip.src", "ip.dst", "ip.ttl", "tcp.port", "tcp.flags", "frame.comment"];
+    let output = tshark.args(fields.iter().flat_map(|field| ["-e", field])).output().expect("this test needs tshark");
+    let rows = String::from_utf8(output.stdout).unwrap();
+    let frames: Vec<(&str, &str)> = rows.lines().map(|row| row.rsplit_once('\t').unwrap()).collect();
+
+    let hops: Vec<_> = report.flows.iter().flat_map(|flow| &flow.packets).flat_map(|packet| &packet.hops).collect();
+    assert!(!frames.is_empty() && frames.len() * 2 < hops.len(), "{} frames for {} hops", frames.len(), hops.len());
+    assert!(frames.windows(2).all(|pair| pair[0].0 != pair[1].0), "two frames in a row are alike:\n{rows}");
+    for hop in hops {
+        let (to, text) = (hop.headers.ip.destination.to_string(), format!("{}: {}", hop.namespace, hop.step));
+        assert!(frames.iter().any(|(headers, comments)| headers.contains(&to) && comments.contains(&text)), "{text}");
     }
 }

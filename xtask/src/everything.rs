@@ -17,7 +17,7 @@ use crate::{cluster, ebpf, kubernetes, packages, portable, programs, proxies, ro
 
 /// Of the tests that also run natively, a guest repeats those whose names begin so.
 const WITH_KPROBES: &str = "scenario:: watch::node_port_from_outside busy_node::read_only_adds_no_table busy_node::kill_leaves_nothing \
-     losses::one_datagram top::a_loss choosing::by_bytes tripwire::legacy-drop tripwire::ipvs-no-backend";
+     losses::one_datagram top::a_loss choosing::by_bytes sweep::three_faults tripwire::legacy-drop tripwire::ipvs-no-backend";
 /// They are dealt out to this many guests, so that the cores finish at about the same time.
 const SHARES: usize = 4;
 /// What the other kernels run. Without module BTF, a policy is read in a way of its own.

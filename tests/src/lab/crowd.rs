@@ -13,6 +13,9 @@ const COMMENTED_ENDPOINTS: usize = 1000;
 /// The kernel's time for a transaction grows with the square of its anonymous maps.
 const SERVICES_A_TRANSACTION: usize = 500;
 
+/// Addresses on node-b's bridge that no pod holds.
+const GONE: &str = "10.42.200.0/21";
+
 /// A Service with two or three backends on other nodes, which takes ten iptables rules on average.
 struct Service {
     number: usize,
@@ -30,6 +33,16 @@ impl Service {
             address: format!("10.43.{}.{}", 1 + number / 250, 1 + number % 250),
             backends: (0..if number.is_multiple_of(3) { 2 } else { 3 }).map(|n| backend(3 * number + n)).collect(),
         }
+    }
+
+    /// With three backends. Of every tenth Service, one is in [`GONE`].
+    fn with_three(number: usize) -> Self {
+        let live = |index: usize| format!("10.42.{}.{}", 3 + index / 250, 2 + index % 250);
+        let mut backends: Vec<String> = (0..3).map(|n| live(3 * number + n)).collect();
+        if number.is_multiple_of(10) {
+            backends[0] = format!("10.42.{}.{}", 200 + number / 2500, 2 + number / 10 % 250);
+        }
+        Self { backends, ..Self::new(number) }
     }
 
     /// Sixteen letters that are scattered as kube-proxy's hashes are, for the Service (0) or a backend.
@@ -55,6 +68,18 @@ impl Lab {
             }
             Proxy::Ipvs => bail!("the lab has no large ruleset for IPVS"),
         }
+    }
+
+    /// As [`Lab::proxy`] in iptables mode, with `count` more Services of three backends each. The pod `web` answers for all
+    /// of those but one in thirty, whose pod is gone.
+    pub fn proxy_with_backends(&self, count: usize) -> Result<()> {
+        ensure!(count <= 10_000, "the lab has no addresses for the backends of {count} Services");
+        self.ip("node-a", "route add 10.42.0.0/16 via 10.42.2.0 dev flannel.1 onlink")?;
+        self.ip("node-b", &format!("route add 10.42.0.0/17 via 10.42.2.10\nroute add {GONE} dev cni0"))?;
+        let own: String = (3..124).map(|third| format!("route add local 10.42.{third}.0/24 dev lo\n")).collect();
+        self.ip("web", &own)?;
+        let services: Vec<Service> = (0..count).map(Service::with_three).collect();
+        self.feed("node-a", "iptables-nft-restore", &iptables(&services)?).map(drop)
     }
 
     /// Adds `count` idle pods, half on each node.

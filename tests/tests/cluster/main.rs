@@ -8,6 +8,7 @@ mod endings;
 mod flows;
 mod judge;
 mod packages;
+mod sweep;
 mod top;
 
 use std::cell::OnceCell;
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
         packages: hold_what_they_should, trace_with_an_empty_path;
         flows: drop_on_the_far_node, lost_on_the_wire, least_permissions, a_thousand_nodes, no_service;
         flows: watch, full_screen, dry_run, stale_rule;
+        sweep: closed_tunnel_port, only_small_packets_pass, a_thousand_nodes;
         top: one_table, daemon_set;
         bad_input: kubeconfig, foreign_resolver, arguments, permissions, pod_security, image, unfit_nodes, broken_stream;
         bad_input: version_1_certificate;

@@ -26,6 +26,8 @@ mod routed_pods;
 mod saved_ruleset;
 mod slow_reader;
 mod staged;
+mod sweep;
+mod targets;
 mod top;
 mod trace;
 mod traffic;
@@ -51,6 +53,8 @@ fn main() -> ExitCode {
         staged::all(),
         routed_pods::all(),
         trace::all(),
+        sweep::all(),
+        targets::all(),
         answers::all(),
         in_pod::all(),
         bad_input::all(),

@@ -16,3 +16,4 @@ pub mod owners;
 pub mod report;
 pub mod request;
 pub mod top;
+pub mod tries;

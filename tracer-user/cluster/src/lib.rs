@@ -3,7 +3,7 @@
 //!
 //! Each node gets one privileged pod (`manifest`, `node_pods`). lasthop is copied into it (`upload`, `copy`) and
 //! started through the API's `exec` (`remote`), whose standard output is the recording. Start reading at [`trace`],
-//! [`watch`] or [`top`].
+//! [`sweep`], [`watch`] or [`top`].
 //!
 //! This crate must not know the command line, the terminal or signals, nor how a node is read or a report is shown.
 //! Its caller passes plain settings, a [`Progress`] and an [`Interrupt`], and gets [`Collected`] recordings back. It
@@ -28,8 +28,10 @@ mod nodes;
 mod pod;
 mod progress;
 mod remote;
+mod sample;
 mod settings;
 mod source;
+pub mod sweep;
 pub mod top;
 pub mod trace;
 mod upload;
@@ -38,6 +40,7 @@ pub mod watch;
 pub use api::{Access, Cluster};
 pub use collected::{Collected, NodeRecording};
 pub use interrupt::Interrupt;
+pub use manifest::ON_THE_POD_NETWORK;
 pub use names::object_name;
 pub use progress::Progress;
 pub use settings::{PodSettings, ProbeSettings};

@@ -8,6 +8,8 @@ use crate::nodes::Node;
 
 /// The label of every such pod.
 pub const LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "kubectl-lasthop");
+/// The variable that tells lasthop that its pod is not in the node's network namespace.
+pub const ON_THE_POD_NETWORK: &str = "LASTHOP_ON_THE_POD_NETWORK";
 /// Where lasthop is copied to. It is in memory, as the node's disk may be full.
 pub const FOLDER: &str = "/lasthop";
 /// Where lasthop's own image has the program.
@@ -95,6 +97,14 @@ pub fn pod(namespace: &str, name: &str, node: &str, image: &Image, deadline: Dur
             "volumes": [{"name": "lasthop", "emptyDir": {"medium": "Memory"}}],
         },
     })
+}
+
+/// Gives a pod an address of its own, from the node's CNI. lasthop still finds the node, through its first process.
+pub fn move_to_the_pod_network(pod: &mut Value) {
+    pod["spec"]["hostNetwork"] = false.into();
+    pod["spec"]["containers"][0]["env"] = json!([{"name": ON_THE_POD_NETWORK, "value": "1"}]);
+    // A mesh's sidecar would be traced in place of the network.
+    pod["metadata"]["annotations"] = json!({"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"});
 }
 
 #[cfg(test)]

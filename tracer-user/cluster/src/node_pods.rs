@@ -32,6 +32,7 @@ pub struct PodTemplate<'a> {
     settings: &'a PodSettings,
     namespace: String,
     deadline: Duration,
+    on_the_pod_network: bool,
 }
 
 /// A pod that could be started.
@@ -46,7 +47,12 @@ impl<'a> PodTemplate<'a> {
     /// The pods end by themselves after `longest`, unless the user has set another deadline.
     pub fn new(cluster: &'a Cluster, settings: &'a PodSettings, longest: Duration) -> Self {
         let namespace = settings.namespace.clone().unwrap_or_else(|| cluster.namespace.clone());
-        Self { cluster, settings, namespace, deadline: settings.deadline.unwrap_or(longest) }
+        Self { cluster, settings, namespace, deadline: settings.deadline.unwrap_or(longest), on_the_pod_network: false }
+    }
+
+    /// For pods that have addresses of their own, in place of their nodes'.
+    pub fn on_the_pod_network(self) -> Self {
+        Self { on_the_pod_network: true, ..self }
     }
 
     /// For each node, its pod's manifest, or why it can have no pod.
@@ -63,7 +69,10 @@ impl<'a> PodTemplate<'a> {
         node.check()?;
         let name = manifest::name(&node.name, RandomState::new().hash_one(&node.name) as u32);
         let image = Image::choose(self.settings.image.as_deref(), &node);
-        let manifest = manifest::pod(&self.namespace, &name, &node.name, &image, self.deadline);
+        let mut manifest = manifest::pod(&self.namespace, &name, &node.name, &image, self.deadline);
+        if self.on_the_pod_network {
+            manifest::move_to_the_pod_network(&mut manifest);
+        }
         Ok(Planned { node, name, image, manifest })
     }
 }
@@ -103,6 +112,11 @@ impl<'a> NodePods<'a> {
         self.template.cluster
     }
 
+    /// The Kubernetes namespace of the pods.
+    pub fn namespace(&self) -> &str {
+        &self.template.namespace
+    }
+
     /// Whether the node has a pod, or may get one.
     pub fn has_room_for(&self, node: &str) -> bool {
         let requested = self.requested.borrow();
@@ -121,12 +135,12 @@ impl<'a> NodePods<'a> {
         // Compressing takes a while, so it is done while the pod starts.
         upload.iter().flat_map(|upload| &upload.files).for_each(|file| _ = file.gzipped());
         let starting = Starting { cluster: self.cluster(), api: &self.api, name: &name, node: &node, image: &image };
-        starting.until_running(self.template.settings.start_timeout).await?;
+        let address = starting.until_running(self.template.settings.start_timeout).await?;
         self.progress.step(node_name, "the pod runs");
 
         let lasthop = upload.map_or_else(|| vec![INSTALLED.into()], |upload| upload.command.clone());
         let (cluster, api) = (self.cluster().clone(), self.api.clone());
-        let pod = Rc::new(RunningPod { node: node_name.into(), cluster, api, name, lasthop });
+        let pod = Rc::new(RunningPod { node: node_name.into(), cluster, api, name, lasthop, address });
         if let Some(upload) = upload {
             self.progress.step(node_name, "copying lasthop");
             try_join_all(upload.files.iter().map(|file| copy::into(&pod, file))).await?;

@@ -28,6 +28,9 @@ pub struct Node {
     /// As `linux/amd64`.
     pub platform: Option<String>,
     pub unready: Option<Unready>,
+    /// When it joined the cluster, in seconds since 1970.
+    pub created: i64,
+    pub zone: Option<String>,
 }
 
 /// A node's `Ready` condition, when that is not true.
@@ -39,11 +42,15 @@ pub struct Unready {
 
 impl From<core::Node> for Node {
     fn from(node: core::Node) -> Self {
+        let created = node.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second());
+        let zone = node.labels().get("topology.kubernetes.io/zone").cloned();
         let (name, spec, status) = (node.name_any(), node.spec.unwrap_or_default(), node.status.unwrap_or_default());
         let ready = status.conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready");
         let system = status.node_info.filter(|system| !system.architecture.is_empty());
         Self {
             name,
+            created,
+            zone,
             addresses: status.addresses.iter().flatten().filter_map(|one| one.address.parse().ok()).collect(),
             pod_networks: spec.pod_cidrs.iter().flatten().filter_map(|network| network.parse().ok()).collect(),
             images: status.images.into_iter().flatten().flat_map(|image| image.names.unwrap_or_default()).collect(),
@@ -109,18 +116,24 @@ pub async fn list(cluster: &Cluster, selector: Option<&str>) -> Result<Vec<Node>
 pub async fn chosen(cluster: &Cluster, pods: &PodSettings) -> Result<Vec<String>> {
     let mut names = pods.nodes.clone();
     if pods.selector.is_some() || names.is_empty() {
-        let mut nodes = list(cluster, pods.selector.as_deref()).await?;
-        let labels = pods.selector.as_ref().map(|labels| format!(" with the labels {labels:?}")).unwrap_or_default();
-        ensure!(!nodes.is_empty(), "there is no node{labels}; see `kubectl get nodes --show-labels`");
-        let mut at_hand = Architecture::ALL.to_vec();
-        at_hand.retain(|&architecture| Upload::exists(&pods.binaries, architecture));
         // Nodes that cannot be traced go last, so that the limit of pods cuts them off first.
-        nodes.sort_by_cached_key(|node| (node.check().is_err(), !gets_lasthop(node, pods.image.as_deref(), &at_hand)));
-        names.extend(nodes.into_iter().map(|node| node.name));
+        let (fit, unfit) = selected(cluster, pods).await?;
+        names.extend(fit.into_iter().chain(unfit).map(|node| node.name));
     }
     let mut seen = std::collections::BTreeSet::new();
     names.retain(|name| seen.insert(name.clone()));
     Ok(names)
+}
+
+/// The nodes that match the selector, or else all: those on which lasthop can run, and the others.
+pub async fn selected(cluster: &Cluster, pods: &PodSettings) -> Result<(Vec<Node>, Vec<Node>)> {
+    let mut nodes = list(cluster, pods.selector.as_deref()).await?;
+    let labels = pods.selector.as_ref().map(|labels| format!(" with the labels {labels:?}")).unwrap_or_default();
+    ensure!(!nodes.is_empty(), "there is no node{labels}; see `kubectl get nodes --show-labels`");
+    let mut at_hand = Architecture::ALL.to_vec();
+    at_hand.retain(|&architecture| Upload::exists(&pods.binaries, architecture));
+    nodes.sort_by_cached_key(|node| node.check().is_err());
+    Ok(nodes.into_iter().partition(|node| node.check().is_ok() && gets_lasthop(node, pods.image.as_deref(), &at_hand)))
 }
 
 /// Whether the node's image has lasthop, or a file for its architecture is at hand.

@@ -1,5 +1,6 @@
 //! Waiting for a pod to run, and telling why it will not.
 
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -23,7 +24,8 @@ pub struct Starting<'a> {
 }
 
 impl Starting<'_> {
-    pub async fn until_running(&self, limit: Duration) -> Result<()> {
+    /// Gives the pod's address, if the kubelet has reported one.
+    pub async fn until_running(&self, limit: Duration) -> Result<Option<IpAddr>> {
         let unready = self.node.unready.as_ref().map(|unready| &unready.why);
         let limit = if unready.is_some_and(|why| !why.contains("Network")) { limit.min(WHEN_UNREADY) } else { limit };
         let began = Instant::now();
@@ -32,7 +34,8 @@ impl Starting<'_> {
             tokio::time::sleep((began.elapsed() / 20).clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
             let status =
                 self.cluster.request("read the pod", self.api.get(self.name)).await?.status.unwrap_or_default();
-            let Some(doing) = waits_for(status, self.image, self.node)? else { return Ok(()) };
+            let address = status.pod_ip.as_ref().and_then(|address| address.parse().ok());
+            let Some(doing) = waits_for(status, self.image, self.node)? else { return Ok(address) };
             match unready {
                 _ if began.elapsed() < limit => {}
                 Some(why) => bail!(

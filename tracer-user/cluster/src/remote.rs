@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Seek, Write};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -36,6 +37,7 @@ pub struct RunningPod {
     pub name: String,
     /// The command that starts lasthop in it.
     pub lasthop: Vec<String>,
+    pub address: Option<IpAddr>,
 }
 
 /// A lasthop that was started on a node.

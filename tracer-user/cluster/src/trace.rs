@@ -32,7 +32,7 @@ use crate::source::Source;
 const MOST_PROBES: u32 = 3;
 /// How long the listeners go on after the probe has ended. A join cannot call a packet lost if it was sent just before
 /// the far node stopped listening.
-const IN_FLIGHT: Duration = Duration::from_millis(150);
+pub(crate) const IN_FLIGHT: Duration = Duration::from_millis(150);
 
 pub struct Request {
     /// As the user typed it.

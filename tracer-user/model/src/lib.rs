@@ -37,6 +37,7 @@ mod record;
 mod request;
 mod rule;
 mod state;
+mod tries;
 mod tunnel_miss;
 
 pub use address::*;
@@ -59,4 +60,5 @@ pub use record::*;
 pub use request::*;
 pub use rule::*;
 pub use state::*;
+pub use tries::*;
 pub use tunnel_miss::*;

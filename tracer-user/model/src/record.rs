@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Exit, Fact, FlowId, Observation, Question, Sighting};
+use super::{Call, Exit, Fact, FlowId, Observation, Question, Sighting, Try};
 
 /// Where, when and how a recording was made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -43,6 +43,8 @@ pub enum Mode {
     Command { words: Vec<String>, from: Option<String> },
     /// `watch`.
     Watch { filter: String, losses: bool },
+    /// `sweep`, or `trace` with several targets. Each try has a record of its own.
+    Tries { sweep: bool, planned: u32 },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +73,7 @@ pub enum Record {
     Exit(Exit),
     /// lasthop's own client found no address for the target's name, and opened no connection to it.
     Unresolved,
+    Try(Box<Try>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! A trace as a test: `--expect` and `--against`.
+//! A trace or a sweep as a test: `--expect`, `--against` and `--junit`.
 
 use std::path::{Path, PathBuf};
 
@@ -8,15 +8,16 @@ use super::output::{Format, Printer};
 use super::recording_file;
 use super::replay::Replay;
 use lasthop_analysis::diff;
-use lasthop_analysis::expect::{self, Expectation};
+use lasthop_analysis::expect::{Checked, Expectation, Mark};
 use lasthop_analysis::report::Report;
+use lasthop_model::Mode;
 use lasthop_view as view;
 
 #[derive(clap::Args, Clone, Debug)]
 #[group(skip)]
 #[command(next_help_heading = "As a test, with status 0 if all holds and 1 if not")]
 pub struct Args {
-    /// What must hold, as for check: outcome, cause, via or backend; may be repeated
+    /// What must hold, as for check, such as outcome=delivered; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',')]
     pub expect: Vec<Expectation>,
     /// Show where the path parts from the one in this recording
@@ -25,6 +26,9 @@ pub struct Args {
     /// Count another backend of the same Service as a difference
     #[arg(long, requires = "against")]
     pub strict: bool,
+    /// Also write the results as JUnit XML; a target with no expectation must succeed
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
 }
 
 pub struct Test {
@@ -68,14 +72,32 @@ fn distinct_flows(replay: Replay, options: diff::Options) -> Result<Report> {
 impl Test {
     /// Prints the result below the report, or to standard error, and gives the exit status.
     pub fn judge(&self, report: &Report, format: Format, to_stderr: bool) -> Result<u8> {
-        let findings = expect::judge(report, &self.expect);
+        self.result(report, format, to_stderr).map(|result| u8::from(!result.holds()))
+    }
+
+    /// As [`Self::judge`], and gives the result.
+    pub(super) fn result(&self, report: &Report, format: Format, to_stderr: bool) -> Result<Checked> {
+        let mut result = Checked::of_flows(name(report), &report.flows, &self.expect, &report.coverage);
         let comparison = self.good.as_ref().map(|good| diff::compare(good, report, self.options));
         let verbose = format == Format::Text { verbose: true };
         let difference = comparison.as_ref().map(|comparison| view::diff::comparison(comparison, verbose));
-        let text = format!("\n{}{}", difference.unwrap_or_default(), view::findings::findings(&findings, ""));
+        let text = format!("\n{}{}", difference.unwrap_or_default(), view::findings::findings(&result.findings, ""));
         let printer = Printer::whole(Format::Text { verbose });
         if to_stderr { printer.to(anstream::stderr()) } else { printer }.text(&text)?;
-        let holds = findings.iter().all(|finding| finding.holds) && comparison.is_none_or(|found| found.is_equal());
-        Ok(u8::from(!holds))
+        let differs = comparison.is_some_and(|found| !found.is_equal());
+        let holds = !differs && result.findings.iter().all(|finding| finding.holds);
+        result.mark = if holds { Mark::Passed } else { Mark::Failed };
+        result.problem = differs.then(|| "the path or the verdict differs from the good recording's".into());
+        Ok(result)
     }
+}
+
+/// What was traced, as the name of a test.
+pub(super) fn name(report: &Report) -> String {
+    let (what, from) = match report.recordings.first().map(|header| &header.mode) {
+        Some(Mode::Target { target, from, .. }) => (target.clone(), from.as_ref()),
+        Some(Mode::Command { words, from }) => (words.join(" "), from.as_ref()),
+        _ => ("trace".into(), None),
+    };
+    from.map_or_else(|| what.clone(), |from| format!("{from} → {what}"))
 }

@@ -1,17 +1,19 @@
 //! `lasthop check`
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
+use super::expect_file::{self, beside, stem, without};
+use super::junit::JunitFile;
+use super::output::{self, Format, Printer};
 use super::replay::{self, Replay};
-use super::{output, recording_file};
-use lasthop_analysis::expect::{self, Checker, Expectation};
-use lasthop_view::style::{PLAIN, Sign, paint};
-use lasthop_view::{findings, text, words};
+use super::{NO_VERDICT, recording_file};
+use lasthop_analysis::expect::{Checked, Checker, Expectation, Mark};
+use lasthop_view::findings;
+use lasthop_view::style::{PLAIN, paint};
 
 /// How deep a folder is searched.
 const MAX_DEPTH: usize = 16;
@@ -22,15 +24,22 @@ const MAX_DEPTH: usize = 16;
 /// stands for every recording under it, each held to its own file and also to any --expect. Nothing holds of a
 /// recording that is incomplete, shed flows or lost events.
 #[derive(clap::Args, Debug)]
-#[command(after_help = "Keys:
-  outcome   delivered, dropped, rejected, not-sent, left-node or unknown; of the worst flow
+#[command(after_help = "Keys, each with = or !=:
+  outcome   delivered, dropped, rejected, not-sent, left-node or unknown
   cause     a cause's id, such as policy-drop, or none
+  place     the pod, node, namespace or device at which the packet ended
+  rule      TABLE/CHAIN of the rule that decided, or none
+  owner     that rule's program or object, such as calico or shop/deny-all
+  answer    ok, failed, none, or a code such as 200, 2xx or NXDOMAIN
   via       a device, chain or namespace that a packet passed
   backend   ADDRESS or ADDRESS:PORT, after the last translation
+  losses    how many packets were lost; also losses<3
+  time      how long each request took, as in 'time<500ms'
 
 Examples:
   lasthop check good.hop --expect outcome=delivered --expect via=flannel.1
-  lasthop check tests/fixtures")]
+  lasthop check --update incident.hop
+  lasthop check tests/fixtures --junit results.xml")]
 pub struct Args {
     /// Recordings or folders of them; - is standard input
     #[arg(value_name = "FILE", required = true)]
@@ -38,12 +47,23 @@ pub struct Args {
     /// What must hold; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',')]
     pub expect: Vec<Expectation>,
+    /// Write each recording's NAME.expect, or correct the lines in it that do not hold
+    #[arg(long, conflicts_with_all = ["expect", "json", "junit"])]
+    pub update: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Also write the results as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
 }
 
-pub fn run(Args { mut paths, mut expect }: Args) -> Result<ExitCode> {
+pub fn run(Args { mut paths, mut expect, update, json, junit }: Args) -> Result<ExitCode> {
     // In `--expect A=1 B=2`, clap takes the second for a file.
     let listed = !expect.is_empty();
-    for word in paths.extract_if(.., |path| listed && path.to_string_lossy().contains('=') && !path.exists()) {
+    for word in
+        paths.extract_if(.., |path| listed && path.to_string_lossy().contains(['=', '<', '>']) && !path.exists())
+    {
         expect.push(word.to_string_lossy().parse().map_err(|error: String| anyhow!(error))?);
     }
     ensure!(!paths.is_empty(), "name a recording or a folder to check");
@@ -60,35 +80,55 @@ pub fn run(Args { mut paths, mut expect }: Args) -> Result<ExitCode> {
             recordings.push((path, false));
         }
     }
-    if let [(path, false)] = &recordings[..] {
-        return Ok(u8::from(!check(path, false, &expect, true)?).into());
+    if update {
+        return update_all(&recordings);
     }
-    let (mut failed, mut unusable) = (0, 0);
+    let junit =
+        junit.map(|path| JunitFile::prepare(&path, recordings.iter().map(|one| one.0.as_path()))).transpose()?;
+    let (alone, mut results) = (matches!(recordings[..], [(_, false)]), Vec::new());
     for (path, in_folder) in &recordings {
-        match check(path, *in_folder, &expect, false) {
-            Ok(holds) => failed += usize::from(!holds),
+        let result = check(path, *in_folder, &expect).unwrap_or_else(|error| {
+            output::warn(&format!("{error:#}"));
+            Checked::error(recording_file::name(path), format!("{error:#}"))
+        });
+        if !json && result.mark != Mark::Error {
+            output::print(&findings::result(&result, alone))?;
+        }
+        results.push(result);
+    }
+    if json {
+        Printer::whole(Format::Json).json(&findings::document(&results))?;
+    } else if !alone {
+        output::print(&format!("\n{}\n", findings::sum(&results, "recording")))?;
+    }
+    junit.map(|file| file.write("lasthop check", &results)).transpose()?;
+    let is_unusable = results.iter().any(|result| result.mark == Mark::Error);
+    Ok(if is_unusable { NO_VERDICT } else { u8::from(!results.iter().all(Checked::holds)) }.into())
+}
+
+fn update_all(recordings: &[(PathBuf, bool)]) -> Result<ExitCode> {
+    let mut status = 0;
+    for (path, _) in recordings {
+        match expect_file::update(path) {
+            Ok(done) => output::print(&format!("{}\n", paint(PLAIN, &done)))?,
             Err(error) => {
-                output::warn(&error.to_string());
-                unusable += 1;
+                output::warn(&format!("{error:#}"));
+                status = NO_VERDICT;
             }
         }
     }
-    let (all, passed) = (words::count(recordings.len() as u64, "recording"), recordings.len() - failed - unusable);
-    let unchecked = if unusable > 0 { format!(", {unusable} could not be checked") } else { String::new() };
-    output::print(&format!("\n{all}: {passed} passed, {failed} failed{unchecked}\n"))?;
-    Ok(if unusable > 0 { 2 } else { u8::from(failed > 0) }.into())
+    Ok(status.into())
 }
 
-/// Checks one recording, and prints the result. Unless it is `alone`, only the expectations that fail are listed.
-fn check(path: &Path, in_folder: bool, given: &[Expectation], alone: bool) -> Result<bool> {
+fn check(path: &Path, in_folder: bool, given: &[Expectation]) -> Result<Checked> {
     let (replay, name) = (Replay::open(path)?, recording_file::name(path));
     let mut expectations = given.to_vec();
     if in_folder || given.is_empty() {
         match beside(path) {
-            Some(file) => expectations.extend(read_expectations(&file)?),
+            Some(file) => expectations.extend(expect_file::read(&file)?),
             None if given.is_empty() => {
                 let file = stem(path).unwrap_or("NAME".into());
-                bail!("nothing is expected of {name}; give --expect KEY=VALUE, or write such lines in {file}.expect")
+                bail!("nothing is expected of {name}; give --expect KEY=VALUE, or have --update write {file}.expect")
             }
             None => {}
         }
@@ -98,41 +138,7 @@ fn check(path: &Path, in_folder: bool, given: &[Expectation], alone: bool) -> Re
         checker.add(&flow);
         Ok(())
     })?;
-    let mut found = checker.findings(&report.coverage);
-    let holds = found.iter().all(|finding| finding.holds);
-    found.retain(|finding| alone || !finding.holds);
-    let sign = if holds { Sign::Arrived } else { Sign::Lost };
-    let mut out = format!("{} {}\n{}", sign.painted(), paint(PLAIN, &name), findings::findings(&found, "    "));
-    if let Some(flow) = checker.leading_flow().filter(|_| !holds) {
-        out += &format!("    The verdict was: {}\n", text::headline(flow));
-    }
-    output::print(&out)?;
-    Ok(holds)
-}
-
-/// A file's name without `ending`, in any letter case.
-fn without(path: &Path, ending: &str) -> Option<String> {
-    let name = path.file_name()?.to_string_lossy();
-    let (stem, rest) = name.split_at_checked(name.len().checked_sub(ending.len())?)?;
-    rest.eq_ignore_ascii_case(ending).then(|| stem.to_owned())
-}
-
-fn stem(recording: &Path) -> Option<String> {
-    without(recording, ".hop").or_else(|| without(recording, ".hop.gz"))
-}
-
-/// The file of expectations for a recording. Windows editors add `.txt`.
-fn beside(recording: &Path) -> Option<PathBuf> {
-    let stem = stem(recording).or_else(|| Some(recording.file_stem()?.to_string_lossy().into_owned()))?;
-    let names = [".expect", ".EXPECT", ".expect.txt", ".hop.expect"].into_iter();
-    names.map(|ending| recording.with_file_name(format!("{stem}{ending}"))).find(|path| path.is_file())
-}
-
-fn read_expectations(path: &Path) -> Result<Vec<Expectation>> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(expect::MAX_FILE as u64 + 1).read_to_end(&mut bytes));
-    read.map_err(|error| anyhow!("cannot read {}: {error}", path.display()))?;
-    expect::parse_file(&bytes).map_err(|error| anyhow!("{} {error}", path.display()))
+    Ok(Checked::new(name, &checker, &report.coverage))
 }
 
 /// The recordings under a folder, sorted by name. A missing recording is listed too if its `.expect` file exists.

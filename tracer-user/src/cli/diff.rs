@@ -36,6 +36,9 @@ pub struct Args {
     /// Show the two paths side by side, on a full screen
     #[arg(long)]
     pub tui: bool,
+    /// Print JSON, with every difference
+    #[arg(long, conflicts_with = "tui")]
+    pub json: bool,
     /// Show every difference, with all its hops
     #[arg(short, long)]
     pub verbose: bool,
@@ -52,7 +55,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.tui {
         compared.explore(&summary, rows)?;
     }
-    compared.print(&summary, args.verbose)?;
+    if args.json { compared.print_json(&summary) } else { compared.print(&summary, args.verbose) }?;
     Ok(u8::from(!summary.is_equal()).into())
 }
 
@@ -133,6 +136,13 @@ impl Compared<'_> {
         let other_backend = self.matching.matches.iter().find(|found| found.other_backend);
         let note = other_backend.map(|found| self.with_pair(found, view::diff::backend_note)).transpose()?;
         printer.text(&view::diff::conclusion(summary, verbose, note.flatten()))
+    }
+
+    fn print_json(&self, summary: &Summary) -> Result<()> {
+        let differing = self.matching.matches.iter().filter(|found| !found.equal);
+        let differences =
+            differing.map(|found| self.with_pair(found, |pair| view::diff::difference_document(pair, found.flows)));
+        Printer::whole(Format::Json).json(&view::diff::document(summary, differences.collect::<Result<_>>()?))
     }
 
     /// Shows the comparison on the full screen. `rows` are the bad recording's flows.

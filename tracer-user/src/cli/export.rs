@@ -30,9 +30,12 @@ const FLOWS_AHEAD: usize = 8;
 pub struct Args {
     #[command(flatten)]
     pub files: Files,
-    /// Write a frame for each hop, with the hop and its rule as the comment
+    /// Write a frame wherever the headers or the device change, with the hops and their rules as its comments
     #[arg(long, value_name = "OUT", group = "format")]
     pub pcapng: Option<PathBuf>,
+    /// With --pcapng, write a frame for each hop
+    #[arg(long, requires = "pcapng")]
+    pub every_hop: bool,
     /// Write one self-contained page with the verdict and the path
     #[arg(long, value_name = "OUT", group = "format")]
     pub html: Option<PathBuf>,
@@ -46,7 +49,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         recording_file::prepare(path).map(Some)
     };
     let (capture_file, page_file) = (prepare(&args.pcapng)?, prepare(&args.html)?);
-    let mut capture = capture_file.is_some().then(Capture::new).transpose()?;
+    let frames = if args.every_hop { pcapng::Frames::EveryHop } else { pcapng::Frames::AtChanges };
+    let mut capture = capture_file.is_some().then(|| Capture::new(frames)).transpose()?;
     let (mut shortlist, store) = (page_file.is_some().then(Shortlist::default), FlowStore::new()?);
     // No output is touched until the whole input has been read, so a bad recording costs no earlier file.
     let report = read_ahead(&args.files, |started, flow| {
@@ -94,8 +98,8 @@ struct Capture {
 }
 
 impl Capture {
-    fn new() -> Result<Self> {
-        Ok(Self { encoder: pcapng::Encoder::new()?, spool: Spool::new()?, batches: Vec::new() })
+    fn new(frames: pcapng::Frames) -> Result<Self> {
+        Ok(Self { encoder: pcapng::Encoder::new(frames)?, spool: Spool::new()?, batches: Vec::new() })
     }
 
     fn add(&mut self, flow: &Flow, started: u64) -> Result<()> {

@@ -1,16 +1,19 @@
 //! `lasthop in-pod`: what `kubectl lasthop` runs on a node, whose image may hold no other program.
 
 use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::process::ExitCode;
 use std::time::Duration;
 use std::{fs, thread};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::process::{Signal, getpid, kill_process};
+use rustix::thread::LinkNameSpaceType;
 
 use super::live::Probes;
 use super::{top, trace, watch};
+use lasthop_cluster::ON_THE_POD_NETWORK;
 use lasthop_node::inventory::sees_every_process;
 
 #[derive(clap::Subcommand, Debug)]
@@ -42,6 +45,15 @@ pub fn run(job: Job) -> Result<ExitCode> {
     }
 }
 
+/// A sweep's pod has a network and a host name of its own.
+fn enter_the_node() -> Result<()> {
+    for (kind, name) in [(LinkNameSpaceType::Network, "net"), (LinkNameSpaceType::HostNameAndNISDomainName, "uts")] {
+        let node = fs::File::open(format!("/proc/1/ns/{name}"))?;
+        rustix::thread::move_into_link_name_space(node.as_fd(), Some(kind))?;
+    }
+    Ok(())
+}
+
 fn find_the_node(probes: &mut Probes) {
     // The pod has its node's processes, so these are the machine's unless the node is a container.
     probes.own_node = !sees_every_process();
@@ -50,6 +62,9 @@ fn find_the_node(probes: &mut Probes) {
 }
 
 fn settle_in(probes: &mut Probes) -> Result<()> {
+    if std::env::var_os(ON_THE_POD_NETWORK).is_some() {
+        enter_the_node().context("cannot enter the node's network namespace")?;
+    }
     find_the_node(probes);
     // The API carries no signals. A byte asks for the end, and the end of input means that the client is gone.
     thread::Builder::new().spawn(|| {

@@ -1,4 +1,4 @@
-//! `trace`, `watch`, `top` and `doctor` on a system other than Linux, where they say what to use in their place.
+//! `trace`, `sweep`, `watch`, `top` and `doctor` on a system other than Linux, where they say what to use in their place.
 
 /// A command that takes any arguments, so that a line copied from the manual gets the advice and no usage error.
 macro_rules! refused {
@@ -23,6 +23,12 @@ refused!(
     "Open one connection, or run a command, and explain where its packets end (only on Linux)",
     "use `kubectl lasthop trace` for a cluster, or run `sudo lasthop trace -w FILE.hop TARGET` on the Linux machine \
      and `lasthop show FILE.hop` here"
+);
+refused!(
+    sweep,
+    "Try every port and backend of every Service that a node knows, and say what is broken (only on Linux)",
+    "use `kubectl lasthop sweep` for the network between a cluster's nodes, or run `sudo lasthop sweep -w FILE.hop` on \
+     a node and `lasthop show FILE.hop` here"
 );
 refused!(
     watch,
@@ -52,6 +58,7 @@ mod tests {
     #[derive(Parser)]
     enum Command {
         Trace(trace::Args),
+        Sweep(sweep::Args),
         Watch(watch::Args),
         Top(top::Args),
         Doctor(doctor::Args),
@@ -62,12 +69,14 @@ mod tests {
         for (line, advice) in [
             ("trace", "kubectl lasthop trace"),
             ("trace --json -w a.hop -- curl -m 5 192.0.2.80", "lasthop show FILE.hop"),
+            ("sweep -n shop", "kubectl lasthop sweep"),
             ("watch -c 1 port 80", "kubectl lasthop watch"),
             ("top --metrics 127.0.0.1:9473", "kubectl lasthop top"),
             ("doctor --json", "sudo lasthop doctor"),
         ] {
             let refusal = match Command::try_parse_from(["lasthop"].into_iter().chain(line.split(' '))).unwrap() {
                 Command::Trace(args) => trace::run(args),
+                Command::Sweep(args) => sweep::run(args),
                 Command::Watch(args) => watch::run(args),
                 Command::Top(args) => top::run(args),
                 Command::Doctor(args) => doctor::run(args),

@@ -1,18 +1,19 @@
-//! What `trace` and `watch` share: their flags, and the observer that records and prints.
+//! What `trace`, `sweep` and `watch` share: their flags, and the observer that records and prints.
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use indicatif::ProgressBar;
 use ipnet::IpNet;
 
 use super::output::{self, Format};
 use super::print_thread::PrintThread;
 use super::recording_file::{self, Prepared, Recorder};
+use super::spinner::Spinner;
 use super::stall::Watchdog;
 use lasthop_analysis::report::{Coverage, Flow, Report};
+use lasthop_analysis::tries::Thinning;
 use lasthop_model::{Header, Mode, Record};
 use lasthop_node::capture::{self, Detail, Payloads};
 use lasthop_node::inventory::kubernetes;
@@ -23,8 +24,11 @@ pub struct Common {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    /// Print JSON without the hops
+    #[arg(long)]
+    pub summary: bool,
     /// Explore the hops on a full screen
-    #[arg(long, conflicts_with_all = ["json", "verbose"])]
+    #[arg(long, conflicts_with_all = ["json", "summary", "verbose"])]
     pub tui: bool,
     /// Show every flow, packet, hop and rule
     #[arg(short = 'v')]
@@ -119,7 +123,7 @@ impl Probes {
 
 impl Common {
     pub fn format(&self) -> Format {
-        Format::new(self.json, self.every_hop || self.verbose)
+        Format::new(self.json, self.every_hop || self.verbose).or_summary(self.summary)
     }
 
     pub(super) fn detail(&self) -> Detail {
@@ -133,11 +137,17 @@ impl Common {
     }
 
     pub(super) fn manner(&self) -> Manner {
-        Manner { detail: self.detail(), fail: self.fail, is_test: false }
+        Manner { detail: self.detail(), fail: self.fail, ..Manner::default() }
     }
 
     pub fn plan(&self, job: Job) -> Plan {
-        let connections = if let Job::Target { repeat, .. } = job { repeat } else { 1 };
+        /// Tries begin only while no event waits, so the buffer need not hold them all.
+        const TRIES_IN_BUFFER: usize = 32;
+        let connections = match &job {
+            Job::Target { repeat, .. } => *repeat,
+            Job::Tries(batch) => batch.tries.len().min(TRIES_IN_BUFFER) as u32,
+            Job::Command { .. } | Job::Watch { .. } => 1,
+        };
         // With every function, a connection makes as many events as some dozens without.
         let ring_bytes =
             self.probes.ring_bytes(connections.saturating_mul(if self.functions.is_empty() { 1 } else { 64 }));
@@ -171,6 +181,10 @@ pub(super) struct Manner {
     pub fail: bool,
     /// The caller goes on to print a test's result, and to exit with the test's status.
     pub is_test: bool,
+    /// That result takes the place of the report.
+    pub is_quiet: bool,
+    /// Every flow of many tries is to keep its hops.
+    pub keeps_hops: bool,
 }
 
 /// The end of a session.
@@ -187,11 +201,7 @@ pub fn run(plan: &Plan, format: Format, recording: Option<Prepared>) -> Result<E
 
 pub(super) fn run_as(plan: &Plan, format: Format, recording: Option<Prepared>, manner: Manner) -> Result<Ended> {
     let to_stderr = recording.as_ref().is_some_and(Prepared::is_stdout);
-    // Only `trace TARGET` gets a spinner: COMMAND writes to the terminal too, and a watch prints as it goes.
-    let spinner = matches!(plan.job, Job::Target { .. }) && std::io::stderr().is_terminal();
-    let spinner = (spinner && !log::log_enabled!(log::Level::Debug))
-        .then(|| ProgressBar::new_spinner().with_message("attaching probes"));
-    spinner.iter().for_each(ProgressBar::tick);
+    let spinner = Spinner::start(&plan.job);
     let watchdog = Watchdog::start()?;
     recording.iter().filter_map(Prepared::existing).for_each(|file| watchdog.watch(file));
     let detail = manner.detail.clone();
@@ -204,10 +214,11 @@ pub(super) fn run_as(plan: &Plan, format: Format, recording: Option<Prepared>, m
         recorder: None,
         printer: None,
         spinner,
+        thinning: None,
         ended: None,
     };
     let result = session::run_with(plan, detail, &mut live, Stop::default());
-    live.spinner.iter().for_each(ProgressBar::finish_and_clear);
+    live.spinner.clear();
     result?;
     live.ended.ok_or_else(|| anyhow!("the session ended without a report"))
 }
@@ -220,7 +231,8 @@ struct Live {
     prepared: Option<Prepared>,
     recorder: Option<Recorder>,
     printer: Option<PrintThread>,
-    spinner: Option<ProgressBar>,
+    spinner: Spinner,
+    thinning: Option<Thinning>,
     ended: Option<Ended>,
 }
 
@@ -228,6 +240,7 @@ impl Observer for Live {
     fn started(&mut self, header: &Header) -> Result<()> {
         self.recorder = self.prepared.take().map(|prepared| prepared.start(header)).transpose()?;
         self.printer = Some(PrintThread::start(self.format, header.clone(), self.to_stderr)?);
+        self.thinning = Thinning::of(&header.mode).filter(|_| !self.manner.keeps_hops);
         if let Mode::Watch { filter, .. } = &header.mode
             && std::io::stderr().is_terminal()
         {
@@ -241,18 +254,12 @@ impl Observer for Live {
 
     fn record(&mut self, record: &Record) {
         self.recorder.iter_mut().for_each(|recorder| recorder.write(record));
+        self.spinner.finished_tries += usize::from(matches!(record, Record::Try(_)));
     }
 
     fn tick(&mut self, progress: &Progress) -> bool {
         self.recorder.iter_mut().for_each(Recorder::flush);
-        if let Some(spinner) = &self.spinner {
-            spinner.set_message(format!(
-                "{:.1}s  {}",
-                progress.elapsed.as_secs_f32(),
-                progress.waiting.unwrap_or("waiting")
-            ));
-            spinner.tick();
-        }
+        self.spinner.show(progress);
         // A watch has no end of its own, so it ends with its recording or its reader.
         let recording_ended = self.recorder.as_ref().is_some_and(Recorder::has_ended);
         !self.printer.as_ref().is_some_and(|printer| printer.streams && (printer.has_ended || recording_ended))
@@ -267,13 +274,16 @@ impl Observer for Live {
     }
 
     fn flow(&mut self, flow: Flow, coverage: &Coverage) -> Option<Flow> {
+        if let Some(thinning) = &mut self.thinning {
+            return Some(thinning.apply(flow));
+        }
         let Some(printer) = self.printer.as_mut().filter(|printer| printer.streams) else { return Some(flow) };
         printer.offer(flow, coverage);
         None
     }
 
     fn finished(&mut self, report: Report, _interrupted: bool) -> Result<()> {
-        self.spinner.iter().for_each(ProgressBar::finish_and_clear);
+        self.spinner.clear();
         let printer = match (self.printer.take(), report.recordings.first()) {
             (Some(printer), _) => printer,
             (None, Some(header)) => PrintThread::start(self.format, header.clone(), self.to_stderr)?,
@@ -286,7 +296,8 @@ impl Observer for Live {
         }
         let recorded = self.recorder.take().map_or(Ok(()), Recorder::finish);
         self.watchdog.unwatch_all();
-        let warnings = printer.finish(report.clone(), &self.watchdog)?;
+        let warnings =
+            if self.manner.is_quiet { Vec::new() } else { printer.finish(report.clone(), &self.watchdog)? };
         self.watchdog.watch(std::io::stderr());
         if self.manner.is_test {
             self.watchdog.watch(std::io::stdout());

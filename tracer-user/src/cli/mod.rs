@@ -4,6 +4,7 @@ pub mod as_test;
 pub mod check;
 pub mod diff;
 pub mod duration;
+mod expect_file;
 pub mod explain;
 pub mod export;
 #[cfg_attr(unix, path = "files/unix.rs")]
@@ -11,6 +12,7 @@ pub mod export;
 mod files;
 mod flow_store;
 pub mod generate;
+pub mod junit;
 pub mod output;
 pub mod recording_file;
 pub mod redact;
@@ -21,6 +23,7 @@ mod show;
 mod spool;
 pub mod table;
 pub mod tui;
+pub mod typed;
 
 // These need a Linux kernel.
 #[cfg(target_os = "linux")]
@@ -32,13 +35,19 @@ mod in_pod;
 #[cfg(target_os = "linux")]
 pub mod live;
 #[cfg(target_os = "linux")]
+mod many;
+#[cfg(target_os = "linux")]
 mod metrics_server;
 #[cfg(target_os = "linux")]
 mod print_thread;
 #[cfg(target_os = "linux")]
 pub mod selectors;
 #[cfg(target_os = "linux")]
+mod spinner;
+#[cfg(target_os = "linux")]
 mod stall;
+#[cfg(target_os = "linux")]
+mod sweep;
 #[cfg(target_os = "linux")]
 mod top;
 #[cfg(target_os = "linux")]
@@ -55,7 +64,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 #[cfg(not(target_os = "linux"))]
-use self::linux_only::{doctor, top, trace, watch};
+use self::linux_only::{doctor, sweep, top, trace, watch};
 
 /// What `--version` prints.
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("LASTHOP_COMMIT"), ")");
@@ -63,7 +72,7 @@ pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("LASTHOP
 pub const NO_VERDICT: u8 = 2;
 
 const START_WITH: &str = if cfg!(target_os = "linux") {
-    "Start with: sudo lasthop trace ADDRESS:PORT"
+    "Start with: sudo lasthop trace ADDRESS:PORT\nIf you do not know what is broken: sudo lasthop sweep"
 } else {
     "Start with: lasthop show FILE.hop"
 };
@@ -79,6 +88,7 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Trace(trace::Args),
+    Sweep(sweep::Args),
     Watch(watch::Args),
     Top(top::Args),
     Show(show::Args),
@@ -95,9 +105,15 @@ enum Command {
 }
 
 impl Cli {
+    /// As `parse`, and also takes what people type in place of a command line, such as a target alone.
+    pub fn as_meant() -> Result<Self> {
+        typed::meant(std::env::args_os().collect(), &Self::command()).map(Self::parse_from)
+    }
+
     pub fn run(self) -> Result<ExitCode> {
         match self.command {
             Command::Trace(args) => trace::run(args),
+            Command::Sweep(args) => sweep::run(args),
             Command::Watch(args) => watch::run(args),
             Command::Top(args) => top::run(args),
             Command::Show(args) => show::run(args),

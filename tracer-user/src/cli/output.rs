@@ -16,13 +16,26 @@ use lasthop_view::{json, safe, words};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
-    Text { verbose: bool },
+    Text {
+        verbose: bool,
+    },
     Json,
+    /// JSON without the hops.
+    Summary,
 }
 
 impl Format {
     pub fn new(json: bool, verbose: bool) -> Self {
         if json { Self::Json } else { Self::Text { verbose } }
+    }
+
+    /// This format, or else the one that `--summary` asks for.
+    pub fn or_summary(self, summary: bool) -> Self {
+        if summary { Self::Summary } else { self }
+    }
+
+    pub fn is_json(self) -> bool {
+        !matches!(self, Self::Text { .. })
     }
 }
 
@@ -43,6 +56,8 @@ pub struct Printer {
     closed: bool,
     /// Something was printed whose first line has no ✓.
     request_failed: bool,
+    /// Something was printed whose verdict better probes could have improved.
+    unsettled: bool,
 }
 
 /// A [`Report`] that borrows its parts.
@@ -65,7 +80,7 @@ impl Printer {
     /// Prints one whole report to standard output, however it was recorded.
     pub fn whole(format: Format) -> Self {
         let out: Box<dyn Write> = match format {
-            Format::Json => Box::new(io::stdout()),
+            Format::Json | Format::Summary => Box::new(io::stdout()),
             Format::Text { .. } => Box::new(styled(io::stdout())),
         };
         Self {
@@ -78,6 +93,7 @@ impl Printer {
             json_flows: 0,
             closed: false,
             request_failed: false,
+            unsettled: false,
         }
     }
 
@@ -115,8 +131,9 @@ impl Printer {
         let Some(leading) = Flow::leading(flows).filter(|_| self.streams()) else { return Ok(()) };
         count(&mut self.tally, flows);
         self.request_failed |= !leading.succeeded();
+        self.unsettled |= !flows.iter().all(Flow::is_settled);
         match self.format {
-            Format::Json => self.json_lines(flows, coverage),
+            Format::Json | Format::Summary => self.json_lines(flows, coverage),
             Format::Text { verbose } => {
                 let grouped = self.losses.as_mut().map(|losses| losses.add(leading, Options { verbose }));
                 self.text(&grouped.unwrap_or_else(|| text::story(flows, Options { verbose })))
@@ -139,19 +156,31 @@ impl Printer {
         if !self.streams() {
             self.request_failed = report.request_failed();
             match self.format {
-                Format::Json => self.print(|out| json::write(out, report, true))?,
+                Format::Json => self.json(report)?,
+                Format::Summary => {
+                    let mut report = report.clone();
+                    report.flows.iter_mut().for_each(Flow::forget_hops);
+                    self.json(&report)?;
+                }
                 Format::Text { verbose } => self.text(&text::report(report, Options { verbose }))?,
             }
             return Ok(report.exit_status());
         }
         report::stories(report.flows.clone()).iter().try_for_each(|story| self.story(story, &report.coverage))?;
-        if self.format != Format::Json {
+        if let Format::Text { verbose } = self.format {
             let losses = self.losses.as_ref().map(Losses::summary).unwrap_or_default();
-            self.text(&format!("{losses}{}\n{}", self.sum(), text::footer(report)))?;
+            let footer =
+                text::footer_after(report, !self.unsettled && self.seen().next().is_some(), Options { verbose });
+            self.text(&format!("{losses}{}\n{footer}", self.sum()))?;
         } else if self.last_coverage.as_ref().is_none_or(|last_coverage| *last_coverage != report.coverage) {
             self.json_line(&[], &report.coverage, &report.notes)?;
         }
         Ok(report.coverage.exit_status(self.seen().map(|seen| seen.0)).unwrap_or(0))
+    }
+
+    /// Prints one document, indented.
+    pub fn json(&mut self, document: &impl Serialize) -> Result<()> {
+        self.print(|out| json::write(out, document, true))
     }
 
     /// Prints styled text as it is.
@@ -185,6 +214,9 @@ impl Printer {
             let mut flow = Cow::Borrowed(flow);
             if flow.request.opened_by.is_some() {
                 flow.to_mut().request.opened_by.iter_mut().for_each(|opened| opened.flow += earlier);
+            }
+            if self.format == Format::Summary {
+                flow.to_mut().forget_hops();
             }
             self.json_line(std::slice::from_ref(&flow), coverage, &[])
         })

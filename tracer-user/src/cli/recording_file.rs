@@ -29,10 +29,10 @@ pub fn open(path: &Path) -> Result<Reader<'static>> {
 pub(super) fn input(path: &Path) -> Result<Box<dyn Read + Send>> {
     let name = name(path);
     if is_dash(path) {
-        ensure!(!io::stdin().is_terminal(), "standard input is a terminal; name a recording, or pipe one in");
+        ensure!(!io::stdin().is_terminal(), "standard input is a terminal; name a file, or pipe one in");
         return Ok(Box::new(io::stdin()));
     }
-    ensure!(!path.is_dir(), "{name} is a folder; name a recording in it");
+    ensure!(!path.is_dir(), "{name} is a folder; name a file in it");
     Ok(Box::new(File::open(path).map_err(|error| match error.kind() {
         ErrorKind::NotFound => anyhow!("{name} does not exist; check the path"),
         ErrorKind::PermissionDenied => {

@@ -9,6 +9,7 @@ use super::output::{self, Printer};
 use super::recording_file;
 use lasthop_analysis::join::{self, Node, Witness};
 use lasthop_analysis::report::{Analysis, Flow, Report};
+use lasthop_analysis::tries::Thinning;
 use lasthop_model::recording::{Ending, Reader};
 use lasthop_model::{Header, Mode, Record};
 
@@ -67,7 +68,7 @@ impl Replay {
     /// As [`Self::report`], and shows each record to `see`.
     pub fn report_seeing(self, see: impl FnMut(&Record)) -> Result<Report> {
         let header = self.header().clone();
-        self.analyse(header, see)
+        self.analyse(header, see, None)
     }
 
     /// Gives each flow to `take`, in no particular order, and returns the report without them. Only the flows that are
@@ -76,7 +77,7 @@ impl Replay {
         // The end of the analysis weighs a trace's flows against each other, and sums up those of `--repeat`.
         let mode = self.header().mode.clone();
         let is_needed = |flow: &Flow, held: usize| match mode {
-            Mode::Target { .. } => true,
+            Mode::Target { .. } | Mode::Tries { .. } => true,
             Mode::Command { .. } if flow.succeeded() && !flow.is_lookup() && !flow.has_onward_flows() => {
                 held < MAX_WEIGHED / 4
             }
@@ -105,7 +106,9 @@ impl Replay {
     /// Prints what the live command printed, and gives its exit status. A watch's flows are not kept.
     pub fn print(self, printer: &mut Printer) -> Result<u8> {
         if !printer.streams() {
-            return printer.finish(&self.report()?);
+            let header = self.header().clone();
+            let thinning = Thinning::of(&header.mode);
+            return printer.finish(&self.analyse(header, |_| {}, thinning)?);
         }
         let mut analysis = Analysis::new(self.header().clone());
         self.records(|record| {
@@ -117,11 +120,14 @@ impl Replay {
         printer.finish(&analysis.finish(Vec::new()))
     }
 
-    fn analyse(self, header: Header, mut see: impl FnMut(&Record)) -> Result<Report> {
+    fn analyse(self, header: Header, mut see: impl FnMut(&Record), mut thinning: Option<Thinning>) -> Result<Report> {
         let (mut analysis, mut flows) = (Analysis::new(header), Vec::new());
         self.records(|record| {
             see(&record);
-            flows.extend(analysis.feed(record));
+            flows.extend(analysis.feed(record).map(|flow| match &mut thinning {
+                Some(thinning) => thinning.apply(flow),
+                None => flow,
+            }));
             Ok(true)
         })?;
         Ok(analysis.finish(flows))
@@ -135,7 +141,7 @@ impl Replay {
         if let Mode::Watch { losses, .. } = &mut every_flow.mode {
             *losses = false;
         }
-        let report = self.analyse(every_flow, |record| witness.see(record))?;
+        let report = self.analyse(every_flow, |record| witness.see(record), None)?;
         Ok(Node::new(name, header, report, witness))
     }
 }

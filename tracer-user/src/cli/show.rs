@@ -22,8 +22,11 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    /// Print JSON without the hops
+    #[arg(long)]
+    pub summary: bool,
     /// Explore the hops on a full screen
-    #[arg(long, conflicts_with = "json")]
+    #[arg(long, conflicts_with_all = ["json", "summary"])]
     pub tui: bool,
     /// Show every flow, packet, hop and rule
     #[arg(short, long)]
@@ -34,7 +37,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let format = Format::new(args.json, args.verbose);
+    let format = Format::new(args.json, args.verbose).or_summary(args.summary);
     if args.tui {
         return Ok(super::tui::show(&args.files, format)?.into());
     }

@@ -11,6 +11,7 @@ mod resolver;
 #[cfg_attr(unix, path = "signals/unix.rs")]
 #[cfg_attr(windows, path = "signals/windows.rs")]
 mod signals;
+mod sweep;
 mod top;
 mod trace;
 mod watch;
@@ -19,7 +20,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use lasthop::cli::{NO_VERDICT, VERSION, output};
+use lasthop::cli::{NO_VERDICT, VERSION, output, typed};
 
 /// Follows a connection across the nodes of a cluster, and says where it ends and why
 #[derive(Parser)]
@@ -35,6 +36,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Trace(trace::Args),
+    Sweep(sweep::Args),
     Watch(watch::Args),
     Top(top::Args),
     Generate(generate::Args),
@@ -42,10 +44,19 @@ enum Command {
 
 fn main() -> ExitCode {
     resolver::use_only_files_and_dns();
-    run(Cli::parse()).unwrap_or_else(|error| {
-        output::warn(&format!("{error:#}"));
-        NO_VERDICT.into()
-    })
+    typed::meant(std::env::args_os().collect(), &Cli::command()).map(Cli::parse_from).and_then(run).unwrap_or_else(
+        |error| {
+            output::warn(&format!("{error:#}"));
+            NO_VERDICT.into()
+        },
+    )
+}
+
+/// Runs a command that prints its own result, and gives its exit status.
+fn to_the_end(runtime: tokio::runtime::Runtime, command: impl Future<Output = Result<u8>>) -> Result<ExitCode> {
+    let status = runtime.block_on(command);
+    runtime.shutdown_background();
+    status.map(ExitCode::from)
 }
 
 fn run(Cli { command, access }: Cli) -> Result<ExitCode> {
@@ -54,11 +65,8 @@ fn run(Cli { command, access }: Cli) -> Result<ExitCode> {
     let (output_flags, collected) = match command {
         Command::Trace(args) => (args.common.output.prepare()?, runtime.block_on(trace::run(&access, &args))),
         Command::Watch(args) => (args.common.output.prepare()?, runtime.block_on(watch::run(&access, &args))),
-        Command::Top(args) => {
-            let status = runtime.block_on(top::run(&access, &args));
-            runtime.shutdown_background();
-            return status.map(ExitCode::from);
-        }
+        Command::Sweep(args) => return to_the_end(runtime, sweep::run(&access, &args)),
+        Command::Top(args) => return to_the_end(runtime, top::run(&access, &args)),
         Command::Generate(args) => return generate::run(&args, access.namespace.as_deref(), &Cli::command()),
     };
     // A name lookup that hangs must not hold up the exit.

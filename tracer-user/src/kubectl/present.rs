@@ -21,8 +21,11 @@ pub struct Output {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Print JSON without the hops
+    #[arg(long)]
+    summary: bool,
     /// Explore the hops on a full screen
-    #[arg(long, conflicts_with = "json")]
+    #[arg(long, conflicts_with_all = ["json", "summary"])]
     tui: bool,
     /// Show every flow, packet, hop and rule
     #[arg(short, long)]
@@ -93,8 +96,9 @@ impl Output {
         report.notes.extend(collected.notes);
         report.coverage.blind.splice(..0, collected.failures.into_iter().chain(collected.left_out));
 
-        let (format, status) = (Format::new(self.json, self.verbose), report.exit_status());
+        let (format, status) = (Format::new(self.json || self.summary, self.verbose), report.exit_status());
         let failed = self.fail && report.request_failed();
+        report.flows.iter_mut().filter(|_| self.summary).for_each(report::Flow::forget_hops);
         match format {
             _ if self.tui => drop(tui::joined(report, format)?),
             Format::Json if watched => json_lines(report)?,

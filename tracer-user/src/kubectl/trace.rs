@@ -24,7 +24,7 @@ use crate::{present, signals};
 pub struct Args {
     /// svc/[NAMESPACE/]NAME[:PORT], HOST:PORT, [IPV6]:PORT, a URL, udp://HOST:PORT, dns://SERVER/NAME or icmp://HOST
     target: String,
-    /// Start in this pod, as [NAMESPACE/]NAME, or on a node, as node/NAME [default: the first --node]
+    /// Start in this pod, as [NAMESPACE/]NAME or deploy/NAME, or on a node, as node/NAME [default: the first --node]
     #[arg(long, value_name = "SOURCE")]
     from: Option<String>,
     /// Open this many connections, and sum them up by backend

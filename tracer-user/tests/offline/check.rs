@@ -3,7 +3,7 @@ use std::fs;
 use lasthop::model::Record;
 use lasthop::report::Coverage;
 
-use crate::support::{Recording, cli, fixtures, recording, run};
+use crate::support::{Recording, cli, every_recording, fixtures, recording, run};
 
 #[test]
 fn every_fixture_meets_its_expectations() {
@@ -66,4 +66,78 @@ fn a_folder_passes_only_if_every_pair_is_there_and_holds() {
     assert!(check().status == 2 && check().err.contains("gone.hop does not exist"));
     fs::copy(recording("no-listener"), path("gone.hop")).unwrap();
     assert!(check().status == 1 && check().out.contains("1 passed, 1 failed"));
+}
+
+#[test]
+fn each_key_holds_of_what_happened_and_its_denial_does_not() {
+    for (fixture, expectations) in [
+        ("forward-policy", "rule=filter/FORWARD place=node-b owner=none answer=none outcome=dropped"),
+        ("policy-other-port", "owner=kube-router owner=shop/client-egress owner=NetworkPolicy/shop/client-egress"),
+        ("answer-503", "answer=503 answer=5xx answer=failed answer=http rule=none losses=0 via=flannel.1"),
+        ("answer-503-repaired", "answer=ok answer=200 place=web"),
+    ] {
+        let file = fixtures().join(fixture).with_extension("hop");
+        for expectation in expectations.split(' ') {
+            assert_eq!(cli!("check", file, "--expect", expectation).status, 0, "{fixture} {expectation}");
+            assert_eq!(
+                cli!("check", file, "--expect", expectation.replace('=', "!=")).status,
+                1,
+                "{fixture} {expectation}"
+            );
+        }
+    }
+    let status = |fixture: &str, expectation: &str| cli!("check", recording(fixture), "--expect", expectation).status;
+    assert_eq!(["time<5s", "time<0.001ms", "losses<1", "via!=eth9"].map(|one| status("healthy", one)), [0, 1, 0, 0]);
+    assert_eq!(["time<5s", "losses>0", "outcome!=delivered"].map(|one| status("added-drop", one)), [1, 0, 0]);
+    // One of its two backends answers.
+    assert_eq!(["outcome=delivered", "outcome!=delivered"].map(|one| status("two-backends", one)), [1, 1]);
+}
+
+#[test]
+fn json_and_junit_have_a_result_for_each_recording() {
+    let folder = tempfile::tempdir().unwrap();
+    let (xml, odd) = (folder.path().join("a.xml"), folder.path().join("<&\">\x1b.hop"));
+    fs::copy(recording("added-drop"), &odd).unwrap();
+    let ran =
+        cli!("check", recording("healthy"), odd, "none.hop", "--expect", "outcome=delivered", "--json", "--junit", xml);
+    let document: serde_json::Value = serde_json::from_str(&ran.out).unwrap();
+    let holds: Vec<_> = document["results"].as_array().unwrap().iter().map(|one| one["holds"].as_bool()).collect();
+    assert_eq!((ran.status, holds), (2, [true, false, false].map(Some).into()));
+    assert_eq!(document["results"][1]["expectations"][0]["seen"], "dropped");
+    let xml = fs::read_to_string(xml).unwrap();
+    assert!(
+        xml.contains(r#"tests="3" failures="1" errors="1""#) && xml.contains("&lt;&amp;&quot;&gt;\\x1b.hop"),
+        "{xml}"
+    );
+    assert_eq!(cli!("check", "--junit", odd, recording("healthy"), "--expect", "outcome=delivered").status, 2);
+    assert_eq!(fs::read(odd).unwrap(), fs::read(recording("added-drop")).unwrap());
+}
+
+#[test]
+fn update_writes_what_holds_and_keeps_what_a_person_wrote() {
+    let folder = tempfile::tempdir().unwrap();
+    let (hop, expect) = (folder.path().join("a.hop"), folder.path().join("a.expect"));
+    fs::copy(recording("added-drop"), &hop).unwrap();
+    fs::write(&expect, "# why\r\nOutcome = delivered # was fine\r\nvia=cni0\r\nvia=v-web\r\n").unwrap();
+    assert_eq!(cli!("check", "--update", hop).status, 0);
+    assert_eq!(
+        fs::read_to_string(&expect).unwrap(),
+        "# why\noutcome=dropped # was fine\nvia=cni0\n# does not hold: via=v-web\n"
+    );
+
+    fs::write(&expect, "outcome=nonsense\n").unwrap();
+    assert!(cli!("check", "--update", hop).err.contains("line 1"));
+    assert_eq!(fs::read_to_string(&expect).unwrap(), "outcome=nonsense\n");
+
+    fs::remove_file(&expect).unwrap();
+    for (number, fixture) in every_recording().iter().enumerate().step_by(5) {
+        fs::copy(fixture, folder.path().join(format!("{number}.hop"))).unwrap();
+    }
+    assert_eq!(cli!("check", "--update", folder.path()).status, 0);
+    assert_eq!(
+        fs::read_to_string(&expect).unwrap(),
+        "outcome=dropped\ncause=rule-drop\nplace=node-b\nrule=filter/FORWARD\n"
+    );
+    let checked = cli!("check", folder.path());
+    assert!(checked.status == 0, "{}{}", checked.out, checked.err);
 }

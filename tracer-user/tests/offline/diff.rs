@@ -103,3 +103,17 @@ proptest! {
         prop_assert_eq!(differing, [flow]);
     }
 }
+
+#[test]
+fn json_says_where_the_paths_part() {
+    let document = |bad: &str| {
+        let ran = cli!("diff", "-o", "json", recording("healthy"), recording(bad));
+        (ran.status, serde_json::from_str::<serde_json::Value>(&ran.out).unwrap())
+    };
+    let (status, same) = document("healthy-again");
+    assert!(status == 0 && same["equal"] == true && same["differences"] == serde_json::json!([]), "{same}");
+    let (status, other) = document("added-drop");
+    let difference = &other["differences"][0];
+    assert!(status == 1 && other["equal"] == false && difference["bad"]["verdict"]["cause"] == "rule-drop", "{other}");
+    assert_eq!(difference["parting"]["bad_rule"]["chain"], "FORWARD");
+}

@@ -112,3 +112,27 @@ fn a_closed_pipe_ends_quietly() {
     let ended = show.arg("show").arg(recording("healthy")).stdout(writer).stderr(Stdio::piped()).output().unwrap();
     assert_eq!((ended.status.code(), ended.stderr), (Some(0), Vec::new()));
 }
+
+#[test]
+fn a_summary_is_the_json_without_its_hops() {
+    for name in ["healthy", "watch"] {
+        let documents = |flag: &str| -> Vec<serde_json::Value> {
+            let out = cli!("show", flag, recording(name)).out;
+            serde_json::Deserializer::from_str(&out).into_iter().map(Result::unwrap).collect()
+        };
+        let mut whole = documents("--json");
+        let flows = whole.iter_mut().flat_map(|document| document["flows"].as_array_mut().unwrap());
+        let packets = flows.flat_map(|flow| flow["packets"].as_array_mut().unwrap());
+        packets.for_each(|packet| packet["hops"].as_array_mut().unwrap().clear());
+        assert_eq!(documents("--summary"), whole, "{name}");
+    }
+}
+
+#[test]
+fn blind_spots_are_listed_only_where_they_may_matter() {
+    let show = |fixture: &str| cli!("show", crate::support::fixtures().join(fixture).with_extension("hop")).out;
+    let (observed, inferred) = (show("forward-policy"), show("legacy-drop"));
+    assert!(observed.lines().nth(1).unwrap().starts_with("Next "), "{observed}");
+    assert!(!observed.contains("no kprobes") && observed.contains("nothing that matters here"), "{observed}");
+    assert!(inferred.contains("(inferred)") && inferred.contains("no kprobes"), "{inferred}");
+}

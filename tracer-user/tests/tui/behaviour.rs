@@ -60,7 +60,7 @@ fn a_live_list_never_moves_the_selection() {
     for port in 3..40 {
         screen.update(from_port(if port % 10 == 0 { &bad } else { &good }, port));
     }
-    assert!(screen.shows("2 of 39 · 3 not delivered").selected()[0].contains("192.0.2.1:2 "));
+    assert!(screen.shows("2 of 39").shows("✗ 3 of 39 flows failed").selected()[0].contains("192.0.2.1:2 "));
 
     screen.press("p").update(from_port(&bad, 40)).shows("PAUSED, 1 new").shows("2 of 39");
     assert!(screen.press("px").shows("1 of 4").selected()[0].contains("192.0.2.1:10 "));
@@ -74,7 +74,8 @@ fn a_long_watch_forgets_healthy_flows_first_and_never_the_selected_one() {
     let mut bad = good.clone();
     bad.verdict.outcome = Outcome::Dropped;
     let mut screen = Screen::started(&report("watch"), SMALL);
-    for port in 1..=20_001 {
+    screen.update(from_port(&good, 1)).press("g");
+    for port in 2..=20_001 {
         screen.app.update(from_port(if port == 3 { &bad } else { &good }, port));
     }
     screen.redraw();

@@ -2,6 +2,7 @@
 //! snapshots alone. After a change of layout or wording: `INSTA_UPDATE=always cargo test --test tui`.
 
 mod behaviour;
+mod many_flows;
 mod random;
 mod reading;
 mod screens;

@@ -4,7 +4,8 @@ use super::style::{BAD, FAINT, GOOD, PLAIN, STRONG, Sign, UNSURE, paint};
 use super::text::{headline, labelled};
 use super::words;
 use lasthop_analysis::diff::{Comparison, Divergence, Pair, Row, Summary};
-use lasthop_analysis::report::{Flow, PlacedRule};
+use lasthop_analysis::report::{Flow, PlacedRule, SCHEMA};
+use serde_json::{Value, json};
 
 /// Shared hops shown before the divergence, and hops shown of each side after it.
 const BEFORE: usize = 2;
@@ -33,6 +34,36 @@ pub fn conclusion(summary: &Summary, verbose: bool, backend_note: Option<String>
         format!("{} {}\n", Sign::Unsure.painted(), paint(STRONG, "The paths cannot be compared"))
     };
     headline + &labelled("Warning", UNSURE, &summary.gaps) + &labelled("Note", PLAIN, &notes)
+}
+
+/// What `diff --json` says of a pair that differs, and that stands for `alike` bad flows.
+pub fn difference_document(pair: &Pair, alike: u64) -> Value {
+    let side = |flow: Option<&Flow>| {
+        flow.map(|flow| json!({"original": flow.original, "service": flow.service, "backend": flow.backend, "verdict": flow.verdict}))
+    };
+    let parting = pair.parting.as_ref().zip(pair.good.zip(pair.bad)).map(|(divergence, (good, bad))| {
+        let first = |flow: &Flow, packet: usize, hop: fn(&Row) -> Option<usize>| {
+            let hop = &flow.packets[packet].hops[divergence.rows[divergence.first..].iter().find_map(hop)?];
+            Some(json!({"namespace": hop.namespace, "text": words::hop(hop)}))
+        };
+        json!({
+            "packet": bad.packets[divergence.bad_packet].label,
+            "good_hop": first(good, divergence.good_packet, |row| row.good),
+            "bad_hop": first(bad, divergence.bad_packet, |row| row.bad),
+            "good_rule": divergence.good_rule,
+            "bad_rule": divergence.bad_rule,
+        })
+    });
+    json!({"flows": alike, "good": side(pair.good), "bad": side(pair.bad), "parting": parting})
+}
+
+/// What `diff --json` prints.
+pub fn document(summary: &Summary, differences: Vec<Value>) -> Value {
+    let Summary { flows, differing, gaps, notes } = summary;
+    json!({
+        "schema": SCHEMA, "equal": summary.is_equal(), "flows": flows, "differing": differing,
+        "differences": differences, "gaps": gaps, "notes": notes,
+    })
 }
 
 /// Says that a pair was compared only up to the choice of a backend, if it was.

@@ -158,6 +158,8 @@ fn origin(header: &Header) -> String {
         Mode::Target { target, .. } => format!("trace {target}"),
         Mode::Command { words, .. } => format!("trace -- {}", words.join(" ")),
         Mode::Watch { filter, .. } => format!("watch {filter}"),
+        Mode::Tries { sweep: true, .. } => "sweep".into(),
+        Mode::Tries { planned, .. } => format!("trace of {planned} targets"),
     };
     let time = jiff::Timestamp::from_second((header.started / 1_000_000_000) as i64).unwrap_or_default();
     format!("{time} on {} (Linux {}) by lasthop {}: {asked}", header.host, header.kernel, header.version)

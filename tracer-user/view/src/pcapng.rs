@@ -1,4 +1,5 @@
-//! The report for Wireshark: a frame for each hop, on an interface for each namespace and device.
+//! The report for Wireshark: a frame wherever a packet's headers or its device change, with the hops up to the next change
+//! as its comments. Each namespace and device has an interface.
 //!
 //! The file's frames are in the order of time, but flows overlap, and a recording gives them in the order in which they
 //! ended. So there are two steps. An [`Encoder`] turns each flow into a batch of frames, which the caller stores where
@@ -10,6 +11,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,9 +39,45 @@ fn option(mut text: String) -> String {
     text
 }
 
+/// Which hops get a frame of their own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Frames {
+    #[default]
+    AtChanges,
+    EveryHop,
+}
+
+impl Frames {
+    /// The runs of hops that share a frame.
+    fn runs(self, hops: &[Hop]) -> Vec<Range<usize>> {
+        let (mut runs, mut device) = (Vec::<Range<usize>>::new(), None);
+        for (index, hop) in hops.iter().enumerate() {
+            // A hook has no device, and a packet has a link header only at one. Neither makes a change.
+            let own = hop.device.as_ref().map(|device| &device.name);
+            let is_alike = |earlier: &Hop| {
+                earlier.namespace == hop.namespace
+                    && (own.is_none() || device.is_none() || own == device)
+                    && Headers { link: None, ..*earlier.headers } == Headers { link: None, ..*hop.headers }
+            };
+            match runs.last_mut().filter(|run| self == Self::AtChanges && is_alike(&hops[run.start])) {
+                Some(run) => (run.end, device) = (index + 1, own.or(device)),
+                None => {
+                    runs.push(index..index + 1);
+                    device = own;
+                }
+            }
+        }
+        runs
+    }
+}
+
 pub fn write(out: impl Write, report: &Report) -> Result<(), PcapError> {
+    write_with(out, report, Frames::default())
+}
+
+pub fn write_with(out: impl Write, report: &Report, frames: Frames) -> Result<(), PcapError> {
     let started = report.recordings.first().map_or(0, |header| header.started);
-    let mut encoder = Encoder::new()?;
+    let mut encoder = Encoder::new(frames)?;
     let mut batches = report.flows.iter().map(|flow| encoder.encode(flow, started)).collect::<Result<Vec<_>, _>>()?;
     batches.sort_by_key(|batch| first_time(batch));
     let merge = || {
@@ -53,6 +91,7 @@ pub fn write(out: impl Write, report: &Report) -> Result<(), PcapError> {
 /// Turns flows into batches. A batch is a flow's pcapng blocks in the order of time, each after a prefix that holds its
 /// time and its length as two little-endian `u64`s.
 pub struct Encoder {
+    frames: Frames,
     writer: PcapNgWriter<Vec<u8>>,
     /// The section header and the interface descriptions, with which the file begins.
     preamble: Vec<u8>,
@@ -66,37 +105,34 @@ pub struct Encoder {
 const PREFIX: usize = 16;
 
 impl Encoder {
-    pub fn new() -> Result<Self, PcapError> {
+    pub fn new(frames: Frames) -> Result<Self, PcapError> {
         let mut writer = PcapNgWriter::new(Vec::new())?;
         let preamble = std::mem::take(writer.get_mut());
-        Ok(Self { writer, preamble, interfaces: FxHashMap::default(), rule_comments: FxHashMap::default() })
+        Ok(Self { frames, writer, preamble, interfaces: FxHashMap::default(), rule_comments: FxHashMap::default() })
     }
 
     /// `started` is the time at which the flow's recording began, in nanoseconds since 1970.
     pub fn encode(&mut self, flow: &Flow, started: u64) -> Result<Vec<u8>, PcapError> {
         let mut order = Vec::new();
         for (packet, hops) in flow.packets.iter().map(|packet| &packet.hops).enumerate() {
-            order.extend(hops.iter().enumerate().map(|(index, hop)| (hop.time, packet, index)));
+            order.extend(
+                self.frames.runs(hops).into_iter().map(|run| (hops[run.start].time, packet, run.start, run.end)),
+            );
         }
         order.sort_unstable();
         if self.rule_comments.len() > MAX_CACHED_RULES {
             self.rule_comments.clear();
         }
-        let mut last_frame: Option<(&Arc<Headers>, _)> = None;
-        for (time, packet, index) in order {
-            let hop = &flow.packets[packet].hops[index];
-            let interface_id = self.interface(hop)?;
-            let describe = || option(format!("{}: {}", hop.namespace, words::hop(hop)));
-            let comment = match &hop.step {
-                Step::Rule { rule } => {
-                    let cached = self.rule_comments.entry((Arc::as_ptr(rule).addr(), interface_id));
-                    Cow::Borrowed(&*cached.or_insert_with(|| (rule.clone(), describe())).1)
-                }
-                _ => describe().into(),
-            };
-            let comments = [comment].into_iter().chain(remarks(flow, packet, index).map(|text| option(text).into()));
-            last_frame.take_if(|(headers, _)| !Arc::ptr_eq(*headers, &hop.headers));
-            let (_, (data, length)) = last_frame.get_or_insert_with(|| (&hop.headers, frame::rebuild(&hop.headers)));
+        for (time, packet, first, end) in order {
+            let run = &flow.packets[packet].hops[first..end];
+            let interface_id = self.interface(run.iter().find(|hop| hop.device.is_some()).unwrap_or(&run[0]))?;
+            let mut comments = Vec::new();
+            for (index, hop) in (first..).zip(run) {
+                comments.push(self.comment(hop, interface_id));
+                comments.extend(remarks(flow, packet, index).map(option));
+            }
+            let with_link = run.iter().rfind(|hop| hop.headers.link.is_some()).unwrap_or(&run[0]);
+            let (data, length) = frame::rebuild(&with_link.headers);
 
             let time = started.saturating_add(flow.began).saturating_add(time);
             let start = self.writer.get_ref().len();
@@ -104,9 +140,9 @@ impl Encoder {
             self.writer.write_pcapng_block(EnhancedPacketBlock {
                 interface_id,
                 timestamp: Duration::from_nanos(time),
-                original_len: *length,
+                original_len: length,
                 data: data.as_slice().into(),
-                options: comments.map(EnhancedPacketOption::Comment).collect(),
+                options: comments.into_iter().map(|text| EnhancedPacketOption::Comment(text.into())).collect(),
             })?;
             let (prefix, block) = self.writer.get_mut()[start..].split_at_mut(PREFIX);
             prefix[8..].copy_from_slice(&(block.len() as u64).to_le_bytes());
@@ -114,6 +150,16 @@ impl Encoder {
         let batch = self.writer.get_ref().clone();
         self.writer.get_mut().clear();
         Ok(batch)
+    }
+
+    fn comment(&mut self, hop: &Hop, interface: u32) -> String {
+        let describe = || option(format!("{}: {}", hop.namespace, words::hop(hop)));
+        let Step::Rule { rule } = &hop.step else { return describe() };
+        self.rule_comments
+            .entry((Arc::as_ptr(rule).addr(), interface))
+            .or_insert_with(|| (rule.clone(), describe()))
+            .1
+            .clone()
     }
 
     /// The number of the hop's interface. A new interface is described in the preamble.

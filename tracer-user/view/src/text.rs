@@ -9,9 +9,10 @@ use unicode_width::UnicodeWidthStr;
 
 use super::fold::{self, Kind, Line};
 use super::style::{Badge, FAINT, NAME, PLAIN, STRONG, Sign, UNSURE, paint};
-use super::{request, safe, words};
-use lasthop_analysis::report::{Coverage, Fate, Flow, Leg, Outcome, Packet, Report};
-use lasthop_model::Direction;
+use super::{request, safe, tries, words};
+use lasthop_analysis::report::{Coverage, Fate, Flow, Leg, Outcome, Packet, Report, Verdict};
+use lasthop_analysis::tries::Tries;
+use lasthop_model::{Action, Direction};
 
 /// Rule walks are broken to stay within this.
 const WIDTH: usize = 100;
@@ -29,9 +30,12 @@ pub struct Options {
 }
 
 pub fn report(report: &Report, options: Options) -> String {
+    if let Some(all) = Tries::of(report) {
+        return tries::report(report, &all, options);
+    }
     let Some(leading) = report.leading_flow() else {
         let (headline, notes) = report.notes.split_first().map_or(("No flow was seen", &[][..]), |(a, b)| (a, b));
-        let rest = remarks(report, notes);
+        let rest = labelled("Note", PLAIN, notes) + &coverage(&report.coverage);
         let gap = if rest.is_empty() { "" } else { "\n" };
         return format!("{} {}\n{gap}{rest}", Sign::Unsure.painted(), paint(STRONG, headline));
     };
@@ -40,15 +44,15 @@ pub fn report(report: &Report, options: Options) -> String {
     let is_other = |index: &usize| *index != lead && (options.verbose || !report.share_a_story(*index, lead));
     let others: Vec<&Flow> = (0..report.flows.len()).filter(is_other).map(|index| &report.flows[index]).collect();
     let mut out = flow(leading, options);
+    let footer = footer_after(report, report.flows.iter().all(Flow::is_settled), options);
     if others.is_empty() {
-        return out + &footer(report);
+        return out + &footer;
     }
     if options.verbose {
         others.iter().for_each(|other| out += &format!("\n{}", flow(other, options)));
     } else {
         out += &other_flows(&others);
     }
-    let footer = footer(report);
     if footer.is_empty() { out } else { format!("{out}\n{footer}") }
 }
 
@@ -64,7 +68,8 @@ pub fn story(flows: &[Flow], options: Options) -> String {
 /// One flow's verdict, path and reasons.
 pub fn flow(flow: &Flow, options: Options) -> String {
     let verdict = &flow.verdict;
-    let mut out = format!("{}\n\n{}{}", headline(flow), legs(flow), paint(PLAIN, &words::addresses(flow)));
+    let (headline, next) = (headline(flow), labelled("Next", STRONG, &verdict.next));
+    let mut out = format!("{headline}\n{next}\n{}{}", legs(flow), paint(PLAIN, &words::addresses(flow)));
     if options.verbose {
         out += "\n";
         for (index, packet) in flow.packets.iter().enumerate() {
@@ -84,7 +89,7 @@ pub fn flow(flow: &Flow, options: Options) -> String {
     rows += &labelled("Evidence", PLAIN, &verdict.evidence);
     rows += &labelled("Stack", PLAIN, flow.stack());
     rows += &labelled("Not tested", PLAIN, &verdict.untested);
-    rows += &labelled("Next", STRONG, &verdict.next);
+    rows += &last_match(flow, options);
     if rows.is_empty() { out } else { format!("{out}\n{rows}") }
 }
 
@@ -99,18 +104,34 @@ fn legs(flow: &Flow) -> String {
 
 /// The sign, the summary and the cause.
 pub fn headline(flow: &Flow) -> String {
-    let (verdict, sign) = (&flow.verdict, Badge::of(&flow.verdict));
+    verdict_line(&flow.verdict)
+}
+
+pub(super) fn verdict_line(verdict: &Verdict) -> String {
+    let sign = Badge::of(verdict);
     let cause = verdict.cause.as_ref().map(|cause| format!("   {}", paint(sign.colour.style(), &format!("[{cause}]"))));
     format!("{} {}{}", sign.painted(), paint(STRONG, &verdict.headline()), cause.unwrap_or_default())
 }
 
 /// The report's notes and coverage, or nothing.
 pub fn footer(report: &Report) -> String {
-    remarks(report, &report.notes)
+    footer_after(report, false, Options::default())
 }
 
-fn remarks(report: &Report, notes: &[String]) -> String {
-    labelled("Note", PLAIN, notes) + &coverage(&report.coverage)
+/// As [`footer`], below verdicts that are all [`settled`](Flow::is_settled) or not. If they are, the blind spots that
+/// every such kernel has, and what lasthop added, take one line.
+pub fn footer_after(report: &Report, settled: bool, options: Options) -> String {
+    let (notes, all) = (labelled("Note", PLAIN, &report.notes), &report.coverage);
+    if options.verbose || !settled {
+        return notes + &coverage(all);
+    }
+    let mut lines: Vec<String> = all.unusual_blind_spots().cloned().collect();
+    let counts = [(all.blind.len() - lines.len(), "blind spot"), (all.added.len(), "temporary addition")];
+    let counts: Vec<String> =
+        counts.into_iter().filter(|one| one.0 > 0).map(|(count, noun)| words::count(count as u64, noun)).collect();
+    let nothing = if lines.is_empty() { "nothing" } else { "nothing else" };
+    lines.extend((!counts.is_empty()).then(|| format!("{nothing} that matters here (-v: {})", counts.join(", "))));
+    notes + &labelled("Warning", UNSURE, &words::warnings(all)) + &labelled("Not seen", FAINT, &lines)
 }
 
 pub(super) fn coverage(coverage: &Coverage) -> String {
@@ -128,25 +149,42 @@ pub(super) fn labelled(label: &str, style: Style, items: &[String]) -> String {
 }
 
 fn rules(flow: &Flow, options: Options) -> String {
-    let mut out = String::new();
-    for (label, rule) in words::verdict_rules(flow) {
-        if words::repeats_deciding_rule(flow, rule) {
-            out += &labelled(label, PLAIN, &["the rule that decided".into()]);
-            continue;
-        }
-        let (place, text) = words::rule(rule);
-        let text = text.map(|text| match text.char_indices().nth(MAX_RULE) {
-            Some((cut, _)) if !options.verbose => format!("{}… (-v shows it all)", &text[..cut]),
-            _ => text,
-        });
-        let lines = match text {
-            Some(text) if LABEL + place.width() + 3 + text.width() > WIDTH => vec![place, format!("  {text}")],
-            Some(text) => vec![format!("{place}   {text}")],
-            None => vec![place],
-        };
-        out += &labelled(label, PLAIN, &lines);
+    let rules = [("Decided by", &flow.verdict.deciding_rule), ("Shadows", &flow.verdict.shadowed_rule)];
+    let row = |(label, rule): (&str, &Option<_>)| {
+        Some(labelled(label, PLAIN, &rule_lines(words::rule(rule.as_ref()?), options)))
+    };
+    rules.into_iter().filter_map(row).collect()
+}
+
+/// A rule's place, and its text on the same line if that fits.
+fn rule_lines((place, text): (String, Option<String>), options: Options) -> Vec<String> {
+    match text.map(|text| shortened(text, options)) {
+        Some(text) if LABEL + place.width() + 3 + text.width() > WIDTH => vec![place, format!("  {text}")],
+        Some(text) => vec![format!("{place}   {text}")],
+        None => vec![place],
     }
-    out
+}
+
+pub(super) fn shortened(rule: String, options: Options) -> String {
+    match rule.char_indices().nth(MAX_RULE) {
+        Some((cut, _)) if !options.verbose => format!("{}… (-v shows it all)", &rule[..cut]),
+        _ => rule,
+    }
+}
+
+/// The last rule that matched is most often one that decided nothing, far from the end of the path.
+fn last_match(flow: &Flow, options: Options) -> String {
+    let Some(placed) = &flow.verdict.last_rule else { return String::new() };
+    let (place, text) = words::last_match(flow, placed);
+    let lines = match &placed.matched.rule.action {
+        _ if words::repeats_deciding_rule(flow, placed) => vec!["the rule that decided".into()],
+        _ if options.verbose => rule_lines((place, text), options),
+        Action::Return => vec![format!("{place}; only a RETURN")],
+        Action::Jump(_) | Action::Goto(_) => vec![format!("{place}; only a jump")],
+        _ if flow.verdict.deciding_rule.is_some() || flow.verdict.outcome == Outcome::Delivered => vec![place],
+        _ => rule_lines((place, text), options),
+    };
+    labelled("Last match", FAINT, &lines)
 }
 
 /// What became of the packets each way, unless the path and the verdict already say it.

@@ -82,6 +82,17 @@ pub fn rule(placed: &PlacedRule) -> (String, Option<String>) {
     (place, (!rule.policy && !rule.text.is_empty()).then(|| format!("{}{}", rule.text, element(&placed.matched))))
 }
 
+/// As [`rule`], for the last rule that a flow's packet matched. It says which packet that was.
+pub(crate) fn last_match(flow: &Flow, placed: &PlacedRule) -> (String, Option<String>) {
+    let whose = match (&placed.layer, flow.shown_packet().map(|index| &flow.packets[index])) {
+        (Some(tunnel), _) => format!("the outer {tunnel} packet"),
+        (None, Some(packet)) if packet.direction == Direction::Reply => "the reply".into(),
+        (None, packet) => format!("the {}", packet.map_or("packet", |packet| &packet.label)),
+    };
+    let (place, caveats) = (placed.matched.rule.place(), caveats(&[&placed.matched]));
+    (format!("{place} in {}{caveats}, on {whose}", placed.namespace), rule(placed).1)
+}
+
 /// The verdict's rules, each under its label.
 pub fn verdict_rules(flow: &Flow) -> Vec<(&'static str, &PlacedRule)> {
     let verdict = &flow.verdict;

@@ -33,12 +33,16 @@ pub fn packet(trail: &Trail<'_>) -> String {
 
 /// Why the kernel dropped a packet, with the kernel's own words in brackets.
 pub fn meaning(discard: &Discard) -> String {
-    let plain = discard.words().unwrap_or("the kernel discarded it");
+    format!("{} ({})", discard.words().unwrap_or("the kernel discarded it"), origin(discard))
+}
+
+/// The kernel's reason for a drop, and the function that made it.
+pub(crate) fn origin(discard: &Discard) -> String {
     match (&discard.reason, &discard.function) {
-        (Some(reason), Some(function)) => format!("{plain} ({reason} in {function})"),
-        (Some(reason), None) => format!("{plain} ({reason})"),
-        (None, Some(function)) => format!("{plain} (in {function})"),
-        (None, None) => format!("{plain} (it gave no reason)"),
+        (Some(reason), Some(function)) => format!("{reason} in {function}"),
+        (Some(reason), None) => reason.clone(),
+        (None, Some(function)) => format!("in {function}"),
+        (None, None) => "it gave no reason".into(),
     }
 }
 

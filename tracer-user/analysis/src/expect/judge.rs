@@ -1,16 +1,17 @@
 //! Tests expectations against the flows of a recording.
 //!
 //! `outcome` and `cause` are about the worst flows, as the exit status is, so `outcome=delivered` means all of them.
-//! `via` and `backend` are about the flows to the leading flow's destination, so a name lookup cannot satisfy them.
+//! `losses` counts over all flows. The other keys are about the flows to the leading flow's destination, so a name lookup
+//! cannot satisfy them. `via` and `backend` need one of those; `rule`, `place` and `owner` are about the leading flow
+//! itself; `answer` and `time` must hold of each. `!=` holds if none of the flows to that destination has the value.
 
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use lasthop_model::Endpoint;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Expectation;
-use crate::report::{Coverage, Effect, Flow, Hop, Outcome, Packet, Report, Step};
+use super::{Expectation, shown};
+use crate::report::{Coverage, Effect, Flow, Outcome, Report};
 
 const MAX_LISTED: usize = 40;
 
@@ -34,6 +35,9 @@ pub struct Checker<'a> {
     leading: Option<Flow>,
     /// Each combination of an outcome and a cause that some flow had.
     verdicts: Vec<(Outcome, Option<String>)>,
+    losses: u64,
+    /// A try's target or source was not found.
+    not_found: bool,
     /// For each expectation, what the flows to a destination showed. Until the last flow, any destination may lead.
     by_destination: FxHashMap<String, Rc<[Observed]>>,
     /// The values of `by_destination`. Most destinations have the same one, and share it.
@@ -43,7 +47,8 @@ pub struct Checker<'a> {
 /// What some flows showed about one expectation.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Observed {
-    holds: bool,
+    some_fit: bool,
+    some_differ: bool,
     /// The first values that were seen, each once. There is one more than is listed, to show that some are left out.
     values: Vec<String>,
 }
@@ -51,15 +56,16 @@ struct Observed {
 impl Observed {
     /// Whether [`Self::add`] would change anything.
     fn lacks(&self, value: &str, fits: bool) -> bool {
-        (fits && !self.holds) || self.would_list(value)
+        !if fits { self.some_fit } else { self.some_differ } || self.would_list(value)
     }
 
     fn would_list(&self, value: &str) -> bool {
-        self.values.len() <= MAX_LISTED && !self.values.iter().any(|known| known == value)
+        let has_room = self.values.len() <= MAX_LISTED || value == shown::LEFT_OUT;
+        !value.is_empty() && has_room && !self.values.iter().any(|known| known == value)
     }
 
     fn add(&mut self, value: &str, fits: bool) {
-        self.holds |= fits;
+        *if fits { &mut self.some_fit } else { &mut self.some_differ } = true;
         if self.would_list(value) {
             self.values.push(value.to_owned());
         }
@@ -74,10 +80,16 @@ impl Observed {
     }
 }
 
+/// Whether it is judged by all the flows to one destination.
+fn is_by_destination(expected: &Expectation) -> bool {
+    use Expectation::{Answer, Backend, Losses, Not, Time, Via};
+    matches!(expected, Via(_) | Backend(_) | Answer(_) | Time(..) | Not(_)) && !matches!(expected.subject(), Losses(..))
+}
+
 impl<'a> Checker<'a> {
     pub fn new(expectations: &'a [Expectation]) -> Self {
         let (by_destination, shared) = Default::default();
-        Self { expectations, leading: None, verdicts: Vec::new(), by_destination, shared }
+        Self { expectations, leading: None, verdicts: Vec::new(), losses: 0, not_found: false, by_destination, shared }
     }
 
     /// The flow that [`Report::leading_flow`] would give, of those that were added.
@@ -93,37 +105,28 @@ impl<'a> Checker<'a> {
         if !self.verdicts.contains(&verdict) {
             self.verdicts.push(verdict);
         }
-        self.observe(flow);
+        self.losses += flow.losses().map(|loss| loss.count).sum::<u64>().max(flow.verdict.repaired_losses);
+        self.not_found |= flow.was_not_found();
+        // The misses on a resolver's search path are no part of its answer.
+        if flow.verdict.effect() != Effect::Expected || self.leading.as_ref() == Some(flow) {
+            self.observe(flow);
+        }
     }
 
-    /// Notes what the flow shows about `via` and `backend`.
+    /// Notes what the flow shows about the expectations that are judged by destination.
     fn observe(&mut self, flow: &Flow) {
         let mut observed = match self.by_destination.get(&flow.original.destination) {
             Some(known) => Cow::Borrowed(&**known),
             None => Cow::Owned(vec![Observed::default(); self.expectations.len()]),
         };
         let mut asked = false;
-        for (index, expected) in self.expectations.iter().enumerate() {
-            let mut note = |value: &str, fits: bool| {
+        for (index, expected) in self.expectations.iter().enumerate().filter(|one| is_by_destination(one.1)) {
+            shown::values(flow, expected, |value, fits| {
                 asked = true;
                 if observed[index].lacks(value, fits) {
                     observed.to_mut()[index].add(value, fits);
                 }
-            };
-            match expected {
-                Expectation::Via(name) => {
-                    let hops = flow.packets.iter().flat_map(|packet| &packet.hops);
-                    hops.flat_map(names).for_each(|seen| note(seen, seen.eq_ignore_ascii_case(name)));
-                    if flow.packets.iter().any(Packet::is_outlined) {
-                        note("hops that a busy watch left out", false);
-                    }
-                }
-                Expectation::Backend(backend) => {
-                    let seen = flow.backend.as_deref();
-                    note(seen.unwrap_or("none"), seen.is_some_and(|seen| is_backend(seen, backend)));
-                }
-                Expectation::Outcome(_) | Expectation::Cause(_) => {}
-            }
+            });
         }
         if let (true, Cow::Owned(changed)) = (asked, observed) {
             let changed = self.shared.get(&changed[..]).cloned().unwrap_or_else(|| changed.into());
@@ -132,63 +135,74 @@ impl<'a> Checker<'a> {
         }
     }
 
+    /// Why nothing can be asserted, if that is so.
+    pub fn obstacle(&self, coverage: &Coverage) -> Option<String> {
+        match coverage.describe_gaps() {
+            _ if coverage.incomplete => Some("an incomplete recording".into()),
+            Some(gaps) => Some(format!("a recording that {gaps}: what was not seen cannot be asserted")),
+            None if self.not_found => Some("a target that was not tried".into()),
+            None => self.leading.is_none().then(|| "no flow".into()),
+        }
+    }
+
     /// A finding for each expectation, given what the recording could not see.
     pub fn findings(&self, coverage: &Coverage) -> Vec<Finding> {
         let finding = |(index, expected): (usize, &Expectation)| {
-            let (holds, seen) = match (&self.leading, coverage.describe_gaps()) {
-                _ if coverage.incomplete => (false, "an incomplete recording".into()),
-                (_, Some(gaps)) => (false, format!("a recording that {gaps}: what was not seen cannot be asserted")),
-                (None, None) => (false, "no flow".into()),
-                (Some(leading), None) => {
-                    let observed = self.observed(index, leading);
-                    (observed.holds, observed.list())
-                }
+            let (holds, seen) = match (self.obstacle(coverage), &self.leading) {
+                (None, Some(leading)) => self.weigh(index, leading),
+                (obstacle, _) => (false, obstacle.unwrap_or_default()),
             };
             Finding { expected: expected.clone(), holds, seen }
         };
         self.expectations.iter().enumerate().map(finding).collect()
     }
 
-    fn observed(&self, expectation: usize, leading: &Flow) -> Observed {
+    /// Whether an expectation holds, and what was seen.
+    fn weigh(&self, index: usize, leading: &Flow) -> (bool, String) {
+        let expected = &self.expectations[index];
+        let is_denial = matches!(expected, Expectation::Not(_));
+        if let Expectation::Losses(relation, count) = expected.subject() {
+            return (relation.holds(self.losses, *count) != is_denial, self.losses.to_string());
+        }
+        let is_unresolved = leading.verdict.effect() == Effect::Unresolved;
+        if is_unresolved && (is_denial || *expected == Expectation::Outcome(Outcome::Delivered)) {
+            return (false, "a name that did not resolve".into());
+        }
+        let observed = self.observed(index, leading);
+        let holds = match expected {
+            // What a packet did not do is known only if its end is.
+            Expectation::Not(_) if leading.verdict.outcome == Outcome::Unknown && !observed.some_fit => {
+                return (false, "a flow whose end is unknown".into());
+            }
+            Expectation::Not(_) => !observed.some_fit && !observed.values.iter().any(|seen| seen == shown::LEFT_OUT),
+            Expectation::Cause(None) | Expectation::Answer(_) | Expectation::Time(..) => {
+                observed.some_fit && !observed.some_differ
+            }
+            _ => observed.some_fit,
+        };
+        match (expected, leading.request.timing.total) {
+            (Expectation::Time(..), Some(total)) if holds => (true, crate::request::words::milliseconds(total)),
+            _ => (holds, observed.list()),
+        }
+    }
+
+    fn observed(&self, index: usize, leading: &Flow) -> Observed {
         let severity = self.verdicts.iter().map(|(outcome, _)| outcome.severity()).max();
         let worst = self.verdicts.iter().filter(|(outcome, _)| Some(outcome.severity()) == severity);
-        let mut observed = Observed::default();
-        match &self.expectations[expectation] {
-            Expectation::Outcome(Outcome::Delivered) if leading.verdict.effect() == Effect::Unresolved => {
-                observed.add("a name that did not resolve", false);
-            }
+        let expected = &self.expectations[index];
+        let known = self.by_destination.get(&leading.original.destination);
+        let mut observed = known.map(|known| known[index].clone()).unwrap_or_default();
+        match expected.subject() {
             Expectation::Outcome(expected) => {
                 worst.for_each(|(outcome, _)| observed.add(&outcome.to_string(), outcome == expected));
             }
             Expectation::Cause(expected) => {
-                let mut causes = worst.map(|(_, cause)| cause.as_deref());
-                causes.clone().for_each(|cause| observed.add(cause.unwrap_or("none"), cause == *expected));
-                // `cause=none` must hold of every one of the worst flows.
-                observed.holds &= expected.is_some() || causes.all(|cause| cause.is_none());
+                let causes = worst.map(|(_, cause)| cause.as_deref());
+                causes.for_each(|cause| observed.add(cause.unwrap_or("none"), cause == *expected));
             }
-            Expectation::Via(_) | Expectation::Backend(_) => {
-                if let Some(known) = self.by_destination.get(&leading.original.destination) {
-                    observed = known[expectation].clone();
-                }
-            }
+            _ if is_by_destination(expected) => {}
+            _ => shown::values(leading, expected, |value, fits| observed.add(value, fits)),
         }
         observed
     }
-}
-
-/// The namespace, devices and chain that a packet passed at this hop. A device that it was only routed to is left out.
-fn names(hop: &Hop) -> impl Iterator<Item = &str> {
-    let (first, second) = match &hop.step {
-        Step::Rule { rule } => (Some(&rule.rule.chain), None),
-        Step::Transmit { by } | Step::Receive { by } => (Some(by), None),
-        Step::Bridge { from, to } => (Some(from), Some(to)),
-        _ => (None, None),
-    };
-    [Some(&*hop.namespace), first.map(String::as_str), second.map(String::as_str)].into_iter().flatten()
-}
-
-fn is_backend(seen: &str, expected: &Endpoint) -> bool {
-    let fits =
-        |seen: Endpoint| seen.address == expected.address && (expected.port.is_none() || expected.port == seen.port);
-    seen.parse().is_ok_and(fits)
 }

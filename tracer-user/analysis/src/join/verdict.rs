@@ -181,22 +181,7 @@ fn at_end(path: &JoinedPath, index: usize, outcome: Outcome, summary: String) ->
         hop: hops.len().checked_sub(1),
         ..Place::default()
     };
-    Verdict {
-        repaired_losses: 0,
-        outcome,
-        cause: None,
-        summary,
-        answer: None,
-        context: None,
-        place,
-        last_rule: last_rule(hops),
-        deciding_rule: None,
-        shadowed_rule: None,
-        owner: None,
-        evidence: Vec::new(),
-        untested: Vec::new(),
-        next: Vec::new(),
-    }
+    Verdict { place, last_rule: last_rule(hops), ..Verdict::without_packet(outcome, summary) }
 }
 
 fn last_rule(hops: &[Hop]) -> Option<PlacedRule> {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::flow::{self, Doubt, Setting};
+use super::tried::{self, Pending};
 use super::{CommandResult, Coverage, Flow, Report, conclusion, not_sent, notes, story};
 use crate::journey::Journey;
 use lasthop_model::{
@@ -48,6 +49,7 @@ pub struct Analysis {
     ended: bool,
     command: Option<CommandResult>,
     unresolved: bool,
+    tries: Pending,
 }
 
 impl Analysis {
@@ -63,6 +65,7 @@ impl Analysis {
             ended: false,
             command: None,
             unresolved: false,
+            tries: Pending::default(),
         }
     }
 
@@ -114,6 +117,7 @@ impl Analysis {
                 self.command = Some(CommandResult { status, signal, duration })
             }
             Record::Unresolved => self.unresolved = true,
+            Record::Try(tried) => self.tries.add(*tried),
         }
         None
     }
@@ -122,6 +126,7 @@ impl Analysis {
     pub fn end(&mut self, flow: FlowId, preview: Option<Flow>) -> Option<Flow> {
         self.opened.remove(&flow);
         let (open, mut ended) = (self.open.remove(&flow)?, preview?);
+        self.tries.reported(&ended);
         let parent = open.parent();
         // Each flow is taken from the map before it is held by another, so no damaged recording can make a circle.
         if open.onward.iter().all(|onward| onward.depth() < story::MAX_DEPTH) {
@@ -173,7 +178,10 @@ impl Analysis {
     }
 
     fn report(&self, flow: FlowId, ended: u64, doubt: Option<Doubt>) -> Option<Flow> {
+        let journey = Journey::with_facts(self.sightings(flow), &self.facts);
+        let tried = journey.socket.and_then(|socket| self.tries.of(socket));
         let setting = Setting {
+            tried,
             header: &self.header,
             facts: &self.facts,
             call: self.opened.get(&flow),
@@ -184,7 +192,7 @@ impl Analysis {
             has_onward_flows: self.open.get(&flow).is_some_and(|open| !open.onward.is_empty()),
             command_failed: self.command.is_some_and(|command| command.status != Some(0)),
         };
-        flow::flow(&Journey::with_facts(self.sightings(flow), &self.facts), setting)
+        flow::flow(&journey, setting).map(|flow| tried::mark(flow, tried))
     }
 
     /// Forgets a flow that is not to be reported.
@@ -198,10 +206,13 @@ impl Analysis {
     /// `ping` and the resolver connect datagram sockets only to learn a route, so such a failure counts only if
     /// nothing else happened.
     pub fn not_sent(&self, others: bool) -> Vec<Flow> {
-        let counts = |call: &&Call| call.protocol == Protocol::TCP || !call.connect;
+        let counts =
+            |call: &&Call| call.protocol == Protocol::TCP || !call.connect || self.tries.of(call.socket).is_some();
         let others = others || self.failed.values().any(|call| counts(&call));
         let calls = self.failed.values().filter(|call| counts(call) || !others);
-        calls.filter_map(|call| Some(not_sent::flow(call, call.error?, &self.facts))).collect()
+        let flow =
+            |call: &Call| Some(tried::mark(not_sent::flow(call, call.error?, &self.facts), self.tries.of(call.socket)));
+        calls.filter_map(flow).collect()
     }
 
     /// The whole report, given the flows that [`Self::feed`] returned.
@@ -219,6 +230,8 @@ impl Analysis {
             // A lost event may have been the packet.
             flows.extend(self.not_sent(!flows.is_empty()));
         }
+        flows.iter().for_each(|flow| self.tries.reported(flow));
+        flows.extend(self.tries.into_stand_ins());
         let mut all = Vec::with_capacity(flows.len());
         flows.into_iter().for_each(|flow| story::flatten(flow, None, &mut all));
         let mut all: Vec<(usize, Flow)> = all.into_iter().enumerate().collect();

@@ -6,6 +6,7 @@
 use lasthop_model::{Basis, Mode};
 use rustc_hash::FxHashMap;
 
+use super::excuses::Excuse;
 use super::{CommandResult, Context, Effect, Flow, Outcome, Report, Standing, excuses, story};
 use crate::request::words;
 
@@ -20,11 +21,24 @@ pub fn conclude(report: &mut Report) {
     // A watch's flows have different clients.
     if let Some(mode) = mode {
         let roots: Vec<usize> = (0..flows.len()).filter(|&index| flows[index].parent().is_none()).collect();
-        add_lookup_times(flows, &roots);
-        excuse_failures(flows, &roots, report.command, matches!(mode, Mode::Target { .. }));
+        let mut excuses = vec![None; flows.len()];
+        for roots in by_try(flows, roots) {
+            add_lookup_times(flows, &roots);
+            find_excuses(flows, &roots, report.command, !matches!(mode, Mode::Command { .. }), &mut excuses);
+        }
+        excuse_failures(flows, &excuses, report.command);
         add_client_failure(report, &mode);
     }
     story::tell(&mut report.flows);
+}
+
+/// The flows of different tries have no bearing on each other. Without tries, all flows are one client's.
+fn by_try(flows: &[Flow], roots: Vec<usize>) -> impl Iterator<Item = Vec<usize>> + use<> {
+    let mut groups = FxHashMap::<Option<u32>, Vec<usize>>::default();
+    for index in roots {
+        groups.entry(flows[index].request.tried.as_ref().map(|tried| tried.number)).or_default().push(index);
+    }
+    groups.into_values()
 }
 
 fn set(flow: &mut Flow, effect: Effect, text: String) {
@@ -96,19 +110,33 @@ fn add_lookup_times(flows: &mut [Flow], roots: &[usize]) {
     }
 }
 
-/// Marks the failed flows that did not make the client fail, and their onward flows with them.
-fn excuse_failures(flows: &mut [Flow], roots: &[usize], command: Option<CommandResult>, own_client: bool) {
-    let succeeded = command.is_some_and(|command| command.status == Some(0));
-    let mut excuses = vec![None; flows.len()];
+/// Notes in `excuses`, at their indexes, which of one client's flows failed and did not make it fail.
+fn find_excuses(
+    flows: &[Flow],
+    roots: &[usize],
+    command: Option<CommandResult>,
+    own_client: bool,
+    excuses: &mut [Option<Excuse>],
+) {
     for (place, &index) in roots.iter().enumerate().filter(|(_, index)| !flows[**index].succeeded()) {
         let near = roots[place.saturating_sub(NEIGHBOURS)..].iter().take(2 * NEIGHBOURS + 1);
-        let others: Vec<&Flow> = near.filter(|&&other| other != index).map(|&other| &flows[other]).collect();
+        let others = near.filter(|&&other| other != index).map(|&other| &flows[other]);
+        let others: Vec<&Flow> = others.filter(|other| !other.was_not_found()).collect();
         excuses[index] = match &flows[index] {
             flow if flow.is_lookup() => excuses::for_lookup(flow, &others, own_client),
             flow => command.and_then(|_| excuses::for_connection(flow, &others)),
         };
     }
+}
+
+/// Marks the flows that have an excuse, and their onward flows with them.
+fn excuse_failures(flows: &mut [Flow], excuses: &[Option<Excuse>], command: Option<CommandResult>) {
+    let succeeded = command.is_some_and(|command| command.status == Some(0));
     for index in 0..flows.len() {
+        if flows[index].is_a_silent_port() {
+            set(&mut flows[index], Effect::Expected, "a UDP port need not answer, so that is no failure".into());
+            continue;
+        }
         let inherited = story::ancestry(flows, index).last().and_then(|root| excuses[root]);
         let lost = flows[index].verdict.standing() == Standing::Lost;
         let excuse = inherited.or((succeeded && lost).then_some((Effect::GotBy, "the command succeeded all the same")));

@@ -1,12 +1,51 @@
 //! Whether a run missed flows or events, and what that does to its exit status.
 
-use super::{Coverage, Outcome};
+use lasthop_model::Basis;
+
+use super::{Coverage, Flow, Outcome};
 
 /// A recording has no field for the number of shed flows. It holds that number as a note which ends in these words, so
 /// they are part of the recording format and must never be reworded.
 const SHED_NOTE: &str = " flows were shed whole, for want of room or events";
 
+/// Parts of the notes on what a kind of kernel never shows. They matter only to a verdict that lacks something.
+const ROUTINE_NOTES: [&str; 6] = [
+    "no kprobes: ",
+    "not loaded at the start, so not probed",
+    "after a pause, the first packets",
+    "this kernel gives no reason for a drop",
+    "one processor: ",
+    "some receiving sockets: ",
+];
+
+impl Flow {
+    /// Whether its verdict lacks nothing that better probes could have given: it was delivered, or has a cause whose rule,
+    /// if any, was observed.
+    pub fn is_settled(&self) -> bool {
+        let verdict = &self.verdict;
+        let is_inferred = verdict.deciding_rule.as_ref().is_some_and(|rule| rule.matched.basis == Basis::Inferred);
+        let needs_no_cause =
+            matches!(verdict.outcome, Outcome::Delivered | Outcome::NotSent) || self.is_a_silent_port();
+        needs_no_cause || (verdict.cause.is_some() && !is_inferred)
+    }
+}
+
 impl Coverage {
+    /// The entries of [`Self::blind`] that a reader should know even if every verdict [is settled](Flow::is_settled).
+    pub fn unusual_blind_spots(&self) -> impl Iterator<Item = &String> {
+        self.blind.iter().filter(|note| !ROUTINE_NOTES.iter().any(|routine| note.contains(routine)))
+    }
+
+    /// Adds that of another run. A note that both have is kept once.
+    pub fn merge(&mut self, other: Self) {
+        self.lost_events = self.lost_events.saturating_add(other.lost_events);
+        self.incomplete |= other.incomplete;
+        for (own, more) in [(&mut self.blind, other.blind), (&mut self.added, other.added)] {
+            let new: Vec<String> = more.into_iter().filter(|note| !own.contains(note)).collect();
+            own.extend(new);
+        }
+    }
+
     /// The entry of [`Self::blind`] that records how many flows were shed.
     pub fn shed_note(flows: u64) -> String {
         format!("{flows}{SHED_NOTE}")

@@ -6,7 +6,7 @@ use crate::diagnosis::{self, Case, words};
 use crate::journey::{Journey, Trail};
 use crate::request::{self, Exchange};
 use lasthop_model::{
-    Basis, Call, Direction, Facts, Header, IpvsStep, LinkedBy, Observation, Observed, Outcome, Sighting, Stage,
+    Basis, Call, Direction, Facts, Header, IpvsStep, LinkedBy, Observation, Observed, Outcome, Sighting, Stage, Try,
 };
 
 /// Enough to find a packet in another node's recording even if its first tries were missed.
@@ -19,6 +19,8 @@ pub struct Setting<'a> {
     pub facts: &'a Facts,
     /// The call that opened the flow.
     pub call: Option<&'a Call>,
+    /// The try that it was opened for.
+    pub tried: Option<&'a Try>,
     /// When lasthop stopped waiting for it.
     pub ended: u64,
     /// Why a loss cannot be concluded from what was seen.

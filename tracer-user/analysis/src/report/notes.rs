@@ -22,7 +22,7 @@ pub fn notes(mode: &Mode, flows: &[Flow], whole: bool) -> Vec<String> {
             none.into_iter().chain(elsewhere).collect()
         }
         Mode::Target { repeat: 2.., .. } => by_backend(flows),
-        Mode::Target { .. } | Mode::Watch { .. } => Vec::new(),
+        Mode::Target { .. } | Mode::Watch { .. } | Mode::Tries { .. } => Vec::new(),
     }
 }
 

@@ -98,7 +98,7 @@ impl fmt::Display for Step {
             Self::Upcall => out.write_str("Open vSwitch upcall"),
             Self::Deliver { listening: true, .. } => out.write_str("reached the listening socket"),
             Self::Deliver { socket: true, .. } => out.write_str("reached the socket"),
-            Self::Deliver { .. } => out.write_str("handed to its protocol"),
+            Self::Deliver { .. } => out.write_str("reached the address it was sent to"),
             Self::Drop { meaning, .. } => write!(out, "dropped: {meaning}"),
             Self::Wire { from, to } => write!(out, "network from {from} to {to}"),
         }

@@ -65,6 +65,9 @@ pub(super) fn flatten(mut flow: Flow, parent: Option<usize>, flows: &mut Vec<Flo
     let (mut onward, index) = (std::mem::take(&mut flow.request.onward), flows.len());
     flow.request.opened_by =
         flow.request.opened_by.take().zip(parent).map(|(opened, flow)| super::OpenedBy { flow, ..opened });
+    if let Some(parent) = parent {
+        flow.request.tried = flows[parent].request.tried.clone();
+    }
     flows.push(flow);
     onward.sort_by_key(|flow| flow.began);
     onward.into_iter().for_each(|flow| flatten(flow, Some(index), flows));

@@ -10,7 +10,7 @@ use lasthop_model::{Direction, Fate, Outcome};
 pub const ANY_SERVER: &str = "the server";
 
 fn last_seen(case: &Case<'_>, packet: &Packet) -> String {
-    let hop = packet.hops.last().map(|hop| format!(", at: {}", hop.step)).unwrap_or_default();
+    let hop = packet.hops.last().map(|hop| format!(" ({})", hop.step)).unwrap_or_default();
     format!("{} was last seen in {}{hop}", case.packet(), case.place())
 }
 
@@ -51,13 +51,13 @@ pub fn plain<'a>(case: &Case<'a>, packet: &Packet, server: &str) -> Diagnosis<'a
         }
         (_, Fate::Dropped, _) => {
             let spot = match (trail.fatal_visit(), trail.last_device()) {
-                (Some((visit, _)), _) => format!(" at hook {}", visit.hook),
+                (Some((visit, _)), _) => format!(" at {}", visit.hook),
                 (None, Some(device)) => format!(" at {}", device.name),
                 (None, None) => String::new(),
             };
             let unblamed = trail.fatal_visit().is_some() && trail.dropping_rule().is_none();
             let tail = if unblamed { "; no rule was seen to do it" } else { "" };
-            format!("{}{spot}, {what}: {}{tail}", case.headline(), why_dropped(trail))
+            format!("{}{spot}: {what} got no further, as {}{tail}", case.headline(), in_plain_words(trail))
         }
         (outcome @ (Outcome::Rejected | Outcome::Dropped), _, Some((refusal, from))) => {
             let verb = if outcome == Outcome::Rejected { "Rejected" } else { "Dropped" };
@@ -79,6 +79,11 @@ pub fn plain<'a>(case: &Case<'a>, packet: &Packet, server: &str) -> Diagnosis<'a
         _ => format!("Unknown: {}", last_seen(case, packet)),
     };
     Diagnosis { summary, ..Diagnosis::default() }
+}
+
+/// As [`why_dropped`], without the kernel's own words if lasthop has plain ones. The path's last hop has both.
+fn in_plain_words(trail: &Trail<'_>) -> String {
+    trail.discard().and_then(|discard| discard.words()).map_or_else(|| why_dropped(trail), str::to_owned)
 }
 
 /// Why a packet was dropped, as a clause about it.

@@ -14,7 +14,7 @@ use lasthop_model::{
 };
 pub use lasthop_model::{Fate, Outcome};
 
-use super::{Answer, CommandResult, Context, Delay, Leg, OpenedBy, Question, Timing};
+use super::{Answer, CommandResult, Context, Delay, Leg, OpenedBy, Question, Timing, Tried};
 
 /// The version of the JSON document. Fields are added without changing it.
 pub const SCHEMA: u32 = 1;
@@ -46,6 +46,9 @@ impl Report {
     /// The worst flow's exit status. It is 3 in place of 0 if flows were shed or events lost, and for a trace that
     /// saw no flow, since that explained nothing.
     pub fn exit_status(&self) -> u8 {
+        if let Some(tries) = crate::tries::Tries::of(self) {
+            return self.coverage.exit_status(tries.outcomes()).unwrap_or(3);
+        }
         let watched = self.recordings.iter().all(|header| matches!(header.mode, lasthop_model::Mode::Watch { .. }));
         let worst = self.coverage.exit_status(self.flows.iter().map(|flow| flow.verdict.outcome));
         worst.unwrap_or(if watched { 0 } else { 3 })
@@ -79,6 +82,17 @@ pub struct Flow {
     pub request: Request,
 }
 
+impl Flow {
+    pub fn has_hops(&self) -> bool {
+        self.packets.iter().any(|packet| !packet.hops.is_empty())
+    }
+
+    /// Leaves out the hops, which are nearly all of a flow's size.
+    pub fn forget_hops(&mut self) {
+        self.packets.iter_mut().for_each(|packet| packet.hops = Vec::new());
+    }
+}
+
 /// What is known of a flow's request besides its answer. In JSON, these are fields of the flow.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -87,6 +101,9 @@ pub struct Request {
     /// Set on an onward flow: one that a proxy or a resolver opened for another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub opened_by: Option<OpenedBy>,
+    /// Set in a sweep, and in a trace of several targets.
+    #[serde(rename = "try", skip_serializing_if = "Option::is_none")]
+    pub tried: Option<Tried>,
     /// The process that took the flow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub served_by: Option<String>,
@@ -144,6 +161,28 @@ pub struct Verdict {
     pub untested: Vec<String>,
     /// Commands to run next, quoted for a shell.
     pub next: Vec<String>,
+}
+
+impl Verdict {
+    /// A verdict that has no place, rule or evidence yet.
+    pub(crate) fn without_packet(outcome: Outcome, summary: String) -> Self {
+        Self {
+            outcome,
+            cause: None,
+            summary,
+            answer: None,
+            context: None,
+            place: Place::default(),
+            last_rule: None,
+            deciding_rule: None,
+            shadowed_rule: None,
+            owner: None,
+            evidence: Vec::new(),
+            repaired_losses: 0,
+            untested: Vec::new(),
+            next: Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -208,7 +247,7 @@ pub struct Packet {
     pub fate: Fate,
     /// The fingerprints of the first few of them, by which another node's recording knows them.
     pub fingerprints: Vec<u32>,
-    /// The way of the first of them.
+    /// The way of the first of them. It is empty under `--summary`, and for most flows of a sweep.
     pub hops: Vec<Hop>,
 }
 

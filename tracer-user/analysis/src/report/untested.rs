@@ -22,7 +22,8 @@ pub fn untested(case: &Case<'_>, setting: Setting<'_>, server: Option<&str>) -> 
         untested.extend(exchange.unread_answer().or(sealed).map(str::to_owned));
     }
     let (handshake_only, single) = match mode {
-        Mode::Watch { .. } => return untested,
+        Mode::Watch { .. } | Mode::Tries { sweep: true, .. } => return untested,
+        Mode::Tries { .. } => (setting.tried.is_some_and(|tried| tried.handshake_only), true),
         Mode::Target { handshake_only, repeat, .. } => (*handshake_only, *repeat == 1),
         Mode::Command { .. } => (false, true),
     };
@@ -37,7 +38,7 @@ pub fn untested(case: &Case<'_>, setting: Setting<'_>, server: Option<&str>) -> 
     }
     if let Some(count) = backends(case).filter(|&count| single && count > 1) {
         let repeat =
-            if matches!(mode, Mode::Target { .. }) { "try --repeat 20" } else { "try trace TARGET --repeat 20" };
+            if matches!(mode, Mode::Command { .. }) { "try trace TARGET --repeat 20" } else { "try --repeat 20" };
         let how = limit_on_backends(case).unwrap_or(repeat);
         untested.push(format!("tested 1 of {count} backends; {how}"));
     }

@@ -148,6 +148,10 @@ fn answer(case: &Case<'_>, setting: Setting<'_>, outcome: Outcome) -> (Option<Ju
             watching: matches!(setting.header.mode, Mode::Watch { .. }),
         },
     );
+    // A port that answers can be reached, whatever it says.
+    let has_answered = || case.journey.going(Direction::Reply).any(|reply| reply.got_through());
+    let judged =
+        judged.filter(|_| !(setting.tried.is_some_and(|one| one.purpose.tests_only_the_port()) && has_answered()));
     // Finding a socket's process takes a search of /proc, which a healthy flow is worth only if it proves little else.
     let handshake_only = matches!(setting.header.mode, Mode::Target { handshake_only: true, repeat: 1, .. });
     let failed = judged.as_ref().is_some_and(|judged| !judged.answer.ok);
@@ -214,6 +218,12 @@ fn explain<'a>(case: &Case<'a>, packet: &Packet, request: &Packet) -> (Option<St
     }
     if combined.summary.is_empty() {
         combined.summary = summary::plain(case, packet, summary::ANY_SERVER).summary;
+        let own_words = case
+            .trail
+            .discard()
+            .filter(|discard| discard.words().is_some())
+            .map(|discard| diagnosis::words::origin(discard));
+        combined.evidence.extend(own_words.map(|words| format!("in the kernel's words: {words}")));
     }
     (cause, combined)
 }

@@ -52,7 +52,7 @@ pub(crate) fn mask_target_with(target: &str, rename: Rename<'_>) -> String {
     url::service(target, rename).or_else(|| url::destination(target, true, rename)).unwrap_or_else(|| MASK.into())
 }
 
-pub(crate) fn is_known_program(name: &str) -> bool {
+pub fn is_known_program(name: &str) -> bool {
     programs::find(name).is_some()
 }
 

@@ -234,11 +234,11 @@ sites! {
 
     /// A netfilter hook: a rule, a policy, conntrack, NAT or IPVS.
     Netfilter {
-        reasons ["NETFILTER_DROP" => "netfilter dropped it"]
+        reasons ["NETFILTER_DROP" => "the firewall dropped it"]
         without_reason [
-            "nf_hook_slow" => "netfilter dropped it",
-            "nf_hook_slow_list" => "netfilter dropped it",
-            "nft_do_chain" => "netfilter dropped it",
+            "nf_hook_slow" => "the firewall dropped it",
+            "nf_hook_slow_list" => "the firewall dropped it",
+            "nft_do_chain" => "the firewall dropped it",
             "nf_reinject", "nfqnl_reinject",
         ]
     }
@@ -254,7 +254,7 @@ sites! {
     NfQueue { functions ["nf_queue" => "its NFQUEUE has no reader, or is full", "__nf_queue"] }
     /// The way back from an NFQUEUE, with the verdict of the program that reads it.
     NfReinject {
-        functions ["nfqnl_reinject" => "netfilter dropped it as it came back from an NFQUEUE", "nf_reinject"]
+        functions ["nfqnl_reinject" => "the firewall dropped it as it came back from an NFQUEUE", "nf_reinject"]
     }
 
     // Sockets.

@@ -20,12 +20,14 @@ structs! {
     Receiver { listening, backlog, max_backlog }
     Call { time, socket, namespace, process: Process, protocol, destination, connect, error }
     HookVisit { family, hook, input, output }
+    Try { number, target: Target, from, service, purpose, handshake_only, time, sockets, error: Message }
 }
 
 enums! {
     Record {
         Sighting(sighting), Call(call), Fact(fact), Forget(question), Blind(note: Message), Added(note: Message),
         Lost(count), FlowEnd { flow, time }, End(end), Observation(observation), Exit(exit), Unresolved,
+        Try(tried),
     }
     Stage {
         Opened(socket), Hook(visit), HookPassed(hook), Rule(rule), Confirm, Ipvs(step), Output, Neighbour, TcEgress,
@@ -33,6 +35,7 @@ enums! {
         Unreported, Function(name: Public),
     }
     ProbeSet { Kprobes, Hooks }
+    Purpose { Target, Service, Backend, Dns }
     Direction { Request, Reply }
     IpvsStep { Schedule, NoBackend, Nat, Direct, Tunnel }
     Hook { Prerouting, Input, Forward, Output, Postrouting, Ingress, Egress }
@@ -56,6 +59,10 @@ impl Redact for Mode {
             Self::Watch { filter, losses } => {
                 field!(redactor, filter, Rule);
                 field!(redactor, losses);
+            }
+            Self::Tries { sweep, planned } => {
+                field!(redactor, sweep);
+                field!(redactor, planned);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod options;
 mod service;
+mod workload;
 
 use std::fmt::{self, Write};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -11,6 +12,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 pub use self::options::{HeaderLine, Pin, RequestOptions};
 pub use self::service::{ServiceName, choose_port};
+pub use self::workload::{Workload, WorkloadKind};
 use crate::{DnsQuestion, Private, Protocol, ServicePort, dns};
 
 const LONGEST: usize = 4096;
@@ -41,9 +43,16 @@ pub struct Target {
     /// What a `dns://` target asks.
     question: Option<DnsQuestion>,
     options: RequestOptions,
+    /// An echo request is as large as the route's MTU allows.
+    full_size: bool,
 }
 
 impl Target {
+    /// Whether an echo request is to be as large as its route allows, which finds an MTU fault.
+    pub fn is_full_size(&self) -> bool {
+        self.full_size
+    }
+
     /// Whether lasthop only makes a TCP handshake, and sends no request.
     pub fn handshake_only(&self) -> bool {
         self.scheme == Scheme::Tcp
@@ -74,6 +83,14 @@ impl Target {
             target.port.unwrap_or(0)
         );
         Ok(target)
+    }
+
+    /// This target, one of several, with those of the options that can have an effect on it.
+    #[must_use]
+    pub fn with_fitting_options(self, options: &RequestOptions) -> Self {
+        let is_url = matches!(self.scheme, Scheme::Http | Scheme::Https);
+        let headers = if is_url { options.headers.clone() } else { Vec::new() };
+        Self { options: RequestOptions { headers, ..options.clone() }, ..self }
     }
 
     pub fn options(&self) -> &RequestOptions {
@@ -170,15 +187,20 @@ impl FromStr for Target {
         ensure!(text.len() <= LONGEST, "the target is longer than {LONGEST} bytes; shorten its path");
         if let service @ Some(_) = ServiceName::parse(text)? {
             let (text, path, (host, question, options)) = (text.into(), "/".into(), Default::default());
-            return Ok(Self { text, scheme: Scheme::Tcp, host, port: None, path, service, question, options });
+            let (scheme, port, full_size) = (Scheme::Tcp, None, false);
+            return Ok(Self { text, scheme, host, port, path, service, question, options, full_size });
+        }
+        if let Some(workload) = Workload::parse(text.split(':').next().unwrap_or(text)) {
+            bail!(workload.why_no_target());
         }
         let (prefix, rest) = text.split_once("://").map_or((None, text), |(name, rest)| (Some(name), rest));
         let scheme = prefix.map_or(Ok(Scheme::Tcp), Scheme::named)?;
         let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         ensure!(!authority.contains('@'), "the target has a user name; lasthop sends no credentials, so leave it out");
         let (host, port) = split(authority)?;
+        let full_size = scheme == Scheme::Icmp && path.trim_start_matches('/').eq_ignore_ascii_case("?size=full");
         ensure!(
-            scheme.default_port().is_some() || matches!(path, "" | "/"),
+            scheme.default_port().is_some() || full_size || matches!(path, "" | "/"),
             "only an http:// or https:// URL has a path, such as {path:?}; {FORMS}"
         );
         let port = port.map(parse_port).transpose()?.or(scheme.default_port());
@@ -189,7 +211,7 @@ impl FromStr for Target {
             (Scheme::Icmp, Some(_)) => bail!("an echo has no port; write icmp://{shown}"),
             (Scheme::Udp, None) => bail!("the target has no port; add one, as in udp://{shown}:53"),
             (Scheme::Tcp, None) => bail!("the target has no port; add one, as in {shown}:80, or write icmp://{shown}"),
-            _ => Ok(Self { text, scheme, host, port, path, service: None, question, options }),
+            _ => Ok(Self { text, scheme, host, port, path, service: None, question, options, full_size }),
         }
     }
 }
@@ -313,6 +335,8 @@ mod tests {
             ("dns://web.shop", "dns://SERVER/NAME"),
             ("dns://192.0.2.53/web?type=X", "not a record type"),
             (":80", "no host"),
+            ("deploy/web", "svc/default/web"),
+            ("pod/shop/web:8080", "kubectl get pod -n shop web -o wide"),
         ] {
             let error = text.parse::<Target>().unwrap_err().to_string();
             assert!(error.contains(remedy) && !error.contains("secret"), "{text}: {error}");

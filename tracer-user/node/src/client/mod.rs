@@ -25,9 +25,10 @@ pub(crate) use http::TOKEN_HEADER;
 use lasthop_model::target::Scheme;
 pub use lasthop_model::target::{ServiceName, Target};
 use lasthop_model::{Attempted, ClientEnding, Reply, dns::NOERROR};
-pub(crate) use resolver::{Unresolved, addresses_of};
+pub(crate) use resolver::{Unresolved, addresses_of, cluster_dns};
 pub use resolver::{resolve, resolve_service};
 use rustix::net::SocketType;
+pub(crate) use socket::observe_sockets;
 use socket::{Deadline, Socket};
 
 #[derive(Debug)]
@@ -81,6 +82,6 @@ fn exchange(socket: &Socket<'_>, target: &Target, peer: SocketAddr, seen: &mut A
             seen.reply = queries.pop().and_then(|query| query.response).map(Reply::Dns);
             result
         }
-        Scheme::Icmp => datagram::echo(socket, peer.ip()),
+        Scheme::Icmp => datagram::echo(socket, peer.ip(), target.is_full_size()),
     }
 }

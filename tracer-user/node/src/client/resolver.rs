@@ -54,6 +54,12 @@ pub fn addresses_of(name: &str, timeout: Duration) -> Result<Vec<IpAddr>> {
     }
 }
 
+/// The domain of the cluster's Services, and the name servers, if `etc` is that of a pod which uses the cluster's DNS.
+pub fn cluster_dns(etc: Option<&Path>) -> Result<Option<(String, Vec<SocketAddr>)>> {
+    let ResolvConf { search, servers, .. } = ResolvConf::parse(&etc::read(etc, "resolv.conf")?);
+    Ok(search.into_iter().find(|domain| domain.starts_with("svc.")).map(|domain| (domain, servers)))
+}
+
 /// Asks a cluster's own DNS servers for the Service `namespace/name`. A pod's `etc` tells the cluster's domain.
 pub fn resolve_service(
     service: &str,
@@ -61,8 +67,7 @@ pub fn resolve_service(
     etc: Option<&Path>,
     timeout: Duration,
 ) -> Result<IpAddr> {
-    let mut search = ResolvConf::parse(&etc::read(etc, "resolv.conf")?).search.into_iter();
-    let domain = search.find(|domain| domain.starts_with("svc.")).unwrap_or_else(|| "svc.cluster.local".into());
+    let domain = cluster_dns(etc)?.map_or_else(|| "svc.cluster.local".into(), |(domain, _)| domain);
     let (namespace, name) = service.split_once('/').unwrap_or(("default", service));
     let conf = ResolvConf { servers, timeout: timeout / 2, ..ResolvConf::parse("") };
     by_dns(&format!("{name}.{namespace}.{domain}."), &conf, timeout)

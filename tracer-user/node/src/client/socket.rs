@@ -1,18 +1,30 @@
 //! A socket whose every wait ends at a deadline, or when it is cancelled.
 
+use std::cell::RefCell;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use lasthop_model::SocketId;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
 
 use super::ending::Ending;
 
-/// How often a wait checks whether it has been cancelled.
-const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 4_000_000 };
+/// A wait checks whether it has been cancelled this often at first. It does so less often as it grows long, since a sweep
+/// may have a thousand waits at once.
+const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(4), Duration::from_millis(200));
+
+type SocketObserver = Box<dyn Fn(SocketId)>;
+
+thread_local!(static OBSERVER: RefCell<Option<SocketObserver>> = const { RefCell::new(None) });
+
+/// Has `observer` told of each socket that the client opens on this thread, before that sends anything.
+pub(crate) fn observe_sockets(observer: impl Fn(SocketId) + 'static) {
+    OBSERVER.set(Some(Box::new(observer)));
+}
 
 /// When to stop waiting: after a timeout, or as soon as `cancel` is set.
 #[derive(Clone, Copy)]
@@ -27,11 +39,15 @@ impl<'a> Deadline<'a> {
         Self { began: Instant::now(), timeout, cancel }
     }
 
-    fn check(&self) -> Result<(), Ending> {
+    /// How long to wait before the next check.
+    fn check(&self) -> Result<Timespec, Ending> {
         if self.cancel.load(Ordering::Relaxed) {
             return Err(Ending::Cancelled);
         }
-        if self.began.elapsed() >= self.timeout { Err(Ending::TimedOut) } else { Ok(()) }
+        let waited = self.began.elapsed();
+        let left = self.timeout.checked_sub(waited).ok_or(Ending::TimedOut)?;
+        let interval = (waited / 4).clamp(POLL_INTERVALS.0, POLL_INTERVALS.1).min(left);
+        Ok(Timespec { tv_sec: 0, tv_nsec: interval.subsec_nanos().into() })
     }
 }
 
@@ -66,6 +82,10 @@ impl<'a> Socket<'a> {
     ) -> Result<Self, Ending> {
         let family = if peer.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let fd = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, protocol)?;
+        OBSERVER.with_borrow(|observer| match observer {
+            Some(observer) => rustix::fs::fstat(&fd).map(|status| observer(SocketId(status.st_ino))),
+            None => Ok(()),
+        })?;
         Ok(Self { fd, deadline })
     }
 
@@ -112,8 +132,8 @@ impl<'a> Socket<'a> {
     }
 
     fn is_ready(&self, events: PollFlags) -> Result<bool, Ending> {
-        self.deadline.check()?;
-        match rustix::event::poll(&mut [PollFd::new(&self.fd, events)], Some(&POLL_INTERVAL)) {
+        let interval = self.deadline.check()?;
+        match rustix::event::poll(&mut [PollFd::new(&self.fd, events)], Some(&interval)) {
             Err(Errno::INTR) => Ok(false),
             ready => Ok(ready? > 0),
         }

@@ -1,11 +1,13 @@
 //! Where a trace starts from: what `--from` names.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail, ensure};
 use lasthop_model::quoted::quoted_list;
+use lasthop_model::target::{Workload, WorkloadKind};
 
 use super::netns::Netns;
 use super::nsfs::{file_name, open_namespace, path_of_process};
@@ -39,6 +41,9 @@ impl Source {
         if text.starts_with(['/', '.']) {
             return Self::at(Path::new(text));
         }
+        if let Some(workload) = Workload::parse(text).filter(|_| !pods.names().any(|name| name == text)) {
+            return Self::of_workload(&workload, text, files, pods);
+        }
         // The pid of a process that has ended must not be taken for the start of a container's id.
         if (!is_number || text.len() > LONGEST_PID)
             && let Some(place) = pods.find(text)?
@@ -54,6 +59,32 @@ impl Source {
         let near = suggestions(text, names.chain(pods.names()).collect());
         let trouble = pods.trouble().or(pods.runtime_error()).map(|why| format!(", though {why}")).unwrap_or_default();
         bail!("no pod, container or network namespace is called {text:?}{near}{trouble}; {FORMS}")
+    }
+
+    /// A pod as kubectl names it, or the first pod on this node of a Deployment or the like.
+    fn of_workload(workload: &Workload, text: &str, files: &[&Path], pods: &Pods) -> anyhow::Result<Self> {
+        let Workload { kind, namespace, name } = workload;
+        if *kind == WorkloadKind::Pod {
+            let plain = namespace.as_ref().map_or_else(|| name.clone(), |namespace| format!("{namespace}/{name}"));
+            ensure!(
+                Workload::parse(&plain).is_none() || pods.names().any(|pod| pod == plain),
+                "no pod is called {plain:?}"
+            );
+            return Self::find(&plain, files, pods);
+        }
+        let is_own =
+            |pod: &String| pod.split_once('/').is_some_and(|(namespace, pod)| workload.has_pod(namespace, pod));
+        let own: BTreeSet<String> = pods.names().filter(is_own).collect();
+        let (Some(first), Some(last)) = (own.first(), own.last()) else {
+            bail!(
+                "no pod of {text} runs on this node; run lasthop on its node, or use kubectl lasthop with this --from"
+            )
+        };
+        ensure!(
+            first.split('/').next() == last.split('/').next(),
+            "{text} could mean {first:?} or {last:?}; put its namespace before its name, or give one of these"
+        );
+        Self::find(first, files, pods)
     }
 
     fn at(path: &Path) -> anyhow::Result<Self> {
@@ -119,6 +150,8 @@ mod tests {
         assert!(error("/proc/self/ns/uts").contains("another kind"));
         assert!(error("/dev/null").contains("not a network namespace"));
         assert!(error("/no/such").contains("does not exist"));
+        assert!(error("pod/Cleint").contains("did you mean \"client\"?"));
+        assert!(error("deploy/web").contains("no pod of deploy/web runs on this node"));
         assert!(error(" ").contains("is empty"));
     }
 

@@ -78,7 +78,7 @@ pub fn launch(job: Job, source: Option<Source>, adopter: Adopter, timeout: Durat
                     let _ = tell.send(Update::Spawned(spawn(words, output)?));
                     Ok(())
                 }
-                Job::Watch { .. } => Ok(()),
+                Job::Watch { .. } | Job::Tries(_) => Ok(()),
             }
         };
         if let Err(error) = work() {

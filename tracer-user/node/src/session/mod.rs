@@ -14,6 +14,7 @@ mod state;
 mod status;
 pub mod top;
 mod trace;
+pub mod tries;
 mod watch;
 
 use std::os::fd::AsFd;
@@ -52,6 +53,7 @@ pub enum Job {
     Target { target: Target, from: Option<String>, repeat: u32 },
     Command { words: Vec<std::ffi::OsString>, from: Option<String>, output: CommandOutput },
     Watch { filter: Filter, losses: bool, count: Option<u64>, duration: Option<Duration> },
+    Tries(Arc<tries::Batch>),
 }
 
 /// Where COMMAND's output goes.
@@ -154,6 +156,7 @@ impl Job {
     fn from(&self) -> Option<&str> {
         match self {
             Self::Target { from, .. } | Self::Command { from, .. } => from.as_deref(),
+            Self::Tries(batch) => batch.from.as_deref(),
             Self::Watch { .. } => None,
         }
     }
@@ -172,6 +175,7 @@ impl Job {
                 Mode::Command { words: command_line::mask(&words), from }
             }
             Self::Watch { filter, losses, .. } => Mode::Watch { filter: filter.to_string(), losses: *losses },
+            Self::Tries(batch) => Mode::Tries { sweep: batch.is_sweep, planned: batch.tries.len() as u32 },
         }
     }
 }
@@ -216,6 +220,7 @@ pub fn run_with(plan: &Plan, detail: Detail, observer: &mut dyn Observer, stop: 
                     watch::Limits { losses: *losses, count: *count, duration: *duration, timeout: plan.timeout, exact };
                 watch::run(session, &mut wakeups, limits).await
             }
+            Job::Tries(batch) => tries::run(session, &mut wakeups, batch, plan.timeout, payloads).await,
             _ => trace::run(session, &mut wakeups, plan, payloads, source).await,
         }
     })

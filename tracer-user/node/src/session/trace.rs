@@ -104,7 +104,7 @@ fn is_undecided(open: &OpenFlow, now: u64, timeout: u64, socket_open: bool) -> b
 }
 
 /// Whether waiting may still change the story that begins with this flow.
-fn is_story_undecided(flows: &Flows, root: FlowId, now: u64, timeout: u64, own_client: bool) -> bool {
+pub(super) fn is_story_undecided(flows: &Flows, root: FlowId, now: u64, timeout: u64, own_client: bool) -> bool {
     flows.story(root).into_iter().any(|(flow, open)| {
         // A handshake alone proves only that a process listens. If that is a proxy, its own flow follows shortly.
         let proxy_wait =

@@ -131,6 +131,36 @@ fn verb(negated: bool) -> &'static str {
     if negated { "is" } else { "is not" }
 }
 
+/// Whether a condition picks out some hosts or a port. One on the protocol, a device or a state is true of much else.
+pub(super) fn is_specific(condition: &Condition, packet: &Packet) -> bool {
+    let (value, negated) = match condition {
+        Condition::Compare { value, operator, .. } => (value, *operator == Operator::NotEqual),
+        Condition::Within { value, negated, .. } | Condition::Member { value, negated, .. } => (value, *negated),
+        Condition::IpSet { negated, .. } => return !negated,
+        Condition::Any { .. } | Condition::Unknown => return false,
+    };
+    let is_address_or_port = matches!(Field::of(value, packet), Some(Field::Address { .. } | Field::Port { .. }));
+    !negated && (is_address_or_port || matches!(value, Value::Concat(_)))
+}
+
+/// Whether a condition asks for a port that is easily taken for the packet's: one close to it, 80 for 8080, or the other
+/// usual port of the web or of vxlan. A set is not looked into.
+pub(super) fn has_a_similar_port(condition: &Condition, packet: &Packet) -> bool {
+    const CLOSE: u16 = 10;
+    const TWINS: [[u16; 2]; 2] = [[80, 443], [4789, 8472]];
+    let Some(own) = packet.port(false) else { return false };
+    let is_similar = |data: &Vec<u8>| {
+        let wanted = big_endian(data) as u16;
+        let (short, long) = (wanted.min(own).to_string(), wanted.max(own).to_string());
+        wanted.abs_diff(own) <= CLOSE || long.ends_with(&short) || TWINS.contains(&[wanted.min(own), wanted.max(own)])
+    };
+    match condition {
+        Condition::Compare { data, .. } => is_similar(data),
+        Condition::Within { ranges, .. } => ranges.iter().any(|(first, last)| is_similar(first) || is_similar(last)),
+        _ => true,
+    }
+}
+
 /// Says why a condition failed. None if the sender has no control over it, as with a mark or a conntrack state.
 pub fn explain(condition: &Condition, packet: &Packet, evaluator: &mut Evaluator<'_>) -> Option<Failure> {
     let (field, negated, wanted) = match condition {

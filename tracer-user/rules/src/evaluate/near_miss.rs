@@ -6,11 +6,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::evaluation::Evaluator;
-use super::explain::{Failure, Subject, explain};
+use super::explain::{Failure, Subject, explain, has_a_similar_port, is_specific};
 use super::infer::{Engines, as_seen_by, on_hook};
 use super::packet::Packet;
 use super::shadow::{matches_rule, table_of, unchanged};
 use super::walk::{End, Walk, walks};
+use crate::service::ServiceChain;
 use crate::{Chain, Source, Step, action, describe};
 use lasthop_model::{Action, Basis, Candidate, NearMiss, Rule, RuleMatch};
 
@@ -32,17 +33,28 @@ fn miss(chain: &Arc<Chain>, index: usize, packet: &Packet, source: &mut dyn Sour
         return None;
     }
     let mut evaluator = Evaluator { table: &chain.table, source };
-    let (mut held, mut failed) = (0, None);
+    let (mut held, mut names_it, mut failed) = (0, false, None);
     for condition in program.steps.iter().flat_map(Step::conditions) {
         if evaluator.holds(condition, packet)? {
             held += 1;
+            names_it |= is_specific(condition, packet);
         } else if failed.replace(condition).is_some() {
             return None;
         }
     }
     let failure = explain(failed?, packet, &mut evaluator)?;
-    // A rule for all of another protocol, such as ICMP, was never meant for this packet.
-    (held > 0 || failure.subject != Subject::Protocol).then(|| Miss { chain: chain.clone(), index, held, failure })
+    // A rule for another protocol, port or host could have been meant for this packet only if it has the packet's address
+    // or port besides. One that lets in SSH, or translates another address, was not. A jump only narrows the search.
+    let leads_on = !matches!(action(program), Action::Accept | Action::Return | Action::Dnat(_) | Action::Redirect);
+    let is_meant = match failure.subject {
+        Subject::Set | Subject::Source | Subject::Device => true,
+        Subject::Port => names_it || has_a_similar_port(failed?, packet),
+        Subject::Protocol => names_it,
+        Subject::Destination => names_it || leads_on,
+    };
+    // kube-proxy's rules for pods that call a Service's external address are for no other client.
+    let is_for_pods = ServiceChain::of(&chain.table.name, &chain.name) == Some(ServiceChain::External);
+    (is_meant && !is_for_pods).then(|| Miss { chain: chain.clone(), index, held, failure })
 }
 
 /// Every walk from a base chain, and the rules on them that came closest to matching.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
+use super::arrangement::Filter;
 use super::canvas::{Canvas, ClickTarget, Scroll};
 use super::comparison::ComparisonView;
 use super::flows::{Flows, ListedFlow, Number};
@@ -155,7 +156,7 @@ impl App {
             Update::Flow(flow) => {
                 self.flows.add(ListedFlow::in_memory(Arc::from(flow)));
                 self.flows.trim(self.selection.as_ref().map(|selection| selection.number));
-                self.keep_selection_listed();
+                self.follow_the_worst();
             }
             Update::Skipped(count) => self.flows.forgotten += count,
             Update::Coverage(coverage) => self.coverage = Some(coverage),
@@ -184,6 +185,7 @@ impl App {
     pub fn draw(&mut self, buffer: &mut Buffer) {
         let area = buffer.area;
         self.width = area.width;
+        self.refresh_list();
         let mut canvas = Canvas {
             buffer,
             look: self.look,
@@ -205,8 +207,12 @@ impl App {
             Some(selection)
         });
         let mut flows = Flows::default();
-        flows.losses_only = self.flows.losses_only;
-        report.flows.into_iter().for_each(|flow| flows.add(ListedFlow::in_memory(flow.into())));
+        flows.arrangement = self.flows.arrangement;
+        for flow in report.flows {
+            let parent = flow.request.opened_by.as_ref().map(|opened| opened.flow as Number);
+            flows.add_after(parent, ListedFlow::in_memory(flow.into()));
+        }
+        flows.relist();
         (self.flows, self.recordings, self.coverage, self.notes) =
             (flows, report.recordings, Some(report.coverage), report.notes);
         (self.selection, self.running) = (kept, false);
@@ -222,7 +228,10 @@ impl App {
     pub(super) fn select(&mut self, number: Number) {
         if self.selection.as_ref().is_none_or(|selection| selection.number != number) {
             match self.flows.get(number).map(ListedFlow::load).transpose() {
-                Ok(flow) => self.selection = flow.map(|flow| Selection::new(number, flow)),
+                Ok(flow) => {
+                    let is_folded = self.selection.as_ref().is_none_or(Selection::is_folded);
+                    self.selection = flow.map(|flow| Selection::new(number, flow, is_folded));
+                }
                 Err(error) => self.update(Update::Warning(format!("{error:#}"))),
             }
             for pane in [Pane::Hops, Pane::Detail, Pane::Why] {
@@ -238,9 +247,28 @@ impl App {
 
     /// Changes the selection only if there is none, or the list no longer has it.
     pub(super) fn keep_selection_listed(&mut self) {
+        if self.selection.as_ref().is_some_and(|selection| self.flows.row_of(selection.number).is_some()) {
+            return;
+        }
         match self.flows.listed.get(self.flow_row()) {
-            Some(&number) => self.select(number),
+            Some(row) => self.select(row.number),
             None => self.selection = None,
+        }
+    }
+
+    /// After a flow was added: selects it if it is the worst so far, unless the user has chosen what to look at.
+    pub(super) fn follow_the_worst(&mut self) {
+        let (flows, added) = (&self.flows, self.flows.count - 1);
+        let is_listed = flows.paused_at.is_none() && flows.get(added).is_some_and(|flow| flows.arrangement.takes(flow));
+        if is_listed && (self.selection.is_none() || (!self.user_moved && flows.worst == Some(added))) {
+            self.select(added);
+        }
+    }
+
+    /// Gives the flows that were added their places. That is done for a frame or a key, and not for each flow.
+    pub(super) fn refresh_list(&mut self) {
+        if self.flows.is_stale {
+            self.flows.relist();
         }
     }
 
@@ -262,10 +290,13 @@ impl App {
     /// The text that is shown instead of a verdict while no flow is selected.
     pub(super) fn without_flow(&self) -> String {
         let mode = self.recordings.first().map(|header| &header.mode).filter(|_| self.running);
+        let filter = self.flows.arrangement.filter;
         match (&self.failure, mode) {
             (Some(why), _) => why.clone(),
             _ if self.reading => "Reading the recording …".into(),
-            _ if self.flows.losses_only && self.flows.count > 0 => "No flow has a loss; x lists them all".into(),
+            _ if filter == Filter::Losses && self.flows.count > 0 => "No flow has a loss; x lists them all".into(),
+            _ if filter == Filter::Failures && self.flows.count > 0 => "No flow has failed; f lists them all".into(),
+            (_, Some(Mode::Tries { planned, .. })) => format!("Making {planned} tries …"),
             (_, Some(Mode::Target { target, .. })) => format!("Tracing {target} …"),
             (_, Some(Mode::Command { words, .. })) => format!("Tracing {} …", words.join(" ")),
             (_, Some(Mode::Watch { filter, losses })) => {

@@ -1,6 +1,8 @@
 //! What each command does.
 
 use super::app::{App, Pane, Prompt, Purpose, Request};
+use super::arrangement::{Arrangement, Filter, Grouping};
+use super::flows::Number;
 use super::keys::Command;
 use super::selection::Selection;
 use crate::safe;
@@ -11,6 +13,7 @@ const TAB_ORDER: [Pane; 6] = [Pane::Flows, Pane::Hops, Pane::Detail, Pane::Why, 
 impl App {
     pub(super) fn run_command(&mut self, command: Command) -> Option<Request> {
         let (pane, copied) = (self.focus, std::mem::take(&mut self.copied));
+        let arrangement = self.flows.arrangement;
         let page = self.scrolls[pane as usize].height.saturating_sub(1).max(1).cast_signed();
         match command {
             Command::Up => self.move_by(pane, -1),
@@ -36,6 +39,7 @@ impl App {
             Command::NextPane => self.step_pane(1),
             Command::PreviousPane => self.step_pane(TAB_ORDER.len() - 1),
             Command::Open => self.open(),
+            Command::Fold => self.move_selection(Selection::toggle_folding),
             Command::OpenAll => self.move_selection(Selection::toggle_all),
             Command::Verdict if pane == Pane::Hops && self.selection.as_ref().is_some_and(Selection::is_at_verdict) => {
                 self.move_selection(Selection::go_to_blamed_rule);
@@ -51,11 +55,17 @@ impl App {
             }
             Command::NextMatch => self.search(true),
             Command::PreviousMatch => self.search(false),
-            Command::Losses if !self.has(Pane::Flows) => self.notify("There is no list of flows to narrow".into()),
-            Command::Losses => {
-                self.flows.losses_only ^= true;
-                self.relist();
+            Command::Worst | Command::Failures | Command::Losses | Command::Group | Command::Sort
+                if !self.has(Pane::Flows) =>
+            {
+                self.notify("There is no list of flows".into());
             }
+            Command::Worst => self.flows.worst.into_iter().for_each(|worst| self.reveal(worst)),
+            Command::Failures => self.toggle_filter(Filter::Failures),
+            Command::Losses => self.toggle_filter(Filter::Losses),
+            Command::Group if arrangement.grouping == Grouping::None => self.group(Grouping::ByVerdict),
+            Command::Group => self.group(Grouping::None),
+            Command::Sort => self.arrange(Arrangement { order: arrangement.order.next(), ..arrangement }),
             Command::Pause if self.running || self.flows.paused_at.is_some() => {
                 self.flows.paused_at = self.flows.paused_at.xor(Some(self.flows.count));
                 self.relist();
@@ -81,6 +91,9 @@ impl App {
             Command::Compare => self.focus = if pane == Pane::Compare { Pane::Hops } else { Pane::Compare },
             Command::Help => (self.before_help, self.focus) = (pane, Pane::Help),
             Command::Back if !self.search_text.is_empty() => self.search_text.clear(),
+            Command::Back if pane == Pane::Flows && matches!(arrangement.grouping, Grouping::Within(_)) => {
+                self.group(Grouping::ByVerdict);
+            }
             Command::Back => {
                 self.focus = if matches!(pane, Pane::Hops | Pane::Flows) && self.has(Pane::Flows) {
                     Pane::Flows
@@ -111,9 +124,9 @@ impl App {
     pub(super) fn move_to(&mut self, pane: Pane, row: usize) {
         match pane {
             Pane::Flows => {
-                if let Some(&number) = self.flows.listed.get(row).or(self.flows.listed.last()) {
+                if let Some(&listing) = self.flows.listed.get(row).or(self.flows.listed.last()) {
                     self.user_moved = true;
-                    self.select(number);
+                    self.select(listing.number);
                 }
             }
             Pane::Hops => self.move_selection(|selection| selection.go_to_row(row)),
@@ -133,6 +146,29 @@ impl App {
     fn relist(&mut self) {
         self.flows.relist();
         self.keep_selection_listed();
+    }
+
+    fn arrange(&mut self, arrangement: Arrangement) {
+        (self.flows.arrangement, self.focus) = (arrangement, Pane::Flows);
+        self.relist();
+    }
+
+    fn toggle_filter(&mut self, filter: Filter) {
+        let filter = if self.flows.arrangement.filter == filter { Filter::All } else { filter };
+        self.arrange(Arrangement { filter, ..self.flows.arrangement });
+    }
+
+    fn group(&mut self, grouping: Grouping) {
+        self.arrange(Arrangement { grouping, ..self.flows.arrangement });
+    }
+
+    /// Selects a flow, and lists every flow if the list lacks it.
+    fn reveal(&mut self, number: Number) {
+        if self.flows.row_of(number).is_none() {
+            (self.flows.arrangement, self.flows.paused_at) = Default::default();
+            self.flows.relist();
+        }
+        self.select(number);
     }
 
     fn step_flow(&mut self, step: isize) {
@@ -158,6 +194,10 @@ impl App {
                 }
             }
             Pane::Compare => self.open_compared_hop(),
+            Pane::Flows if self.flows.arrangement.grouping == Grouping::ByVerdict => {
+                let selected = self.selection.as_ref().and_then(|selection| self.flows.get(selection.number));
+                selected.map(|flow| Grouping::Within(flow.verdict)).into_iter().for_each(|within| self.group(within));
+            }
             _ => self.focus = Pane::Hops,
         }
     }
@@ -168,10 +208,8 @@ impl App {
         else {
             return self.notify("Only the right side's hops can be opened".into());
         };
-        self.flows.losses_only = false;
-        self.flows.relist();
-        self.select(number);
-        self.move_selection(|selection| selection.go_to_hop(packet, hop));
+        self.reveal(number);
+        self.move_selection(|selection| selection.unfold_at(packet, hop));
         self.focus = Pane::Hops;
     }
 

@@ -1,11 +1,14 @@
 //! The flows that the screen holds, and which of them are listed.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use anyhow::Result;
-use lasthop_analysis::report::{Flow, Original, Outcome, Rank};
+use lasthop_analysis::report::{Effect, Flow, Original, Outcome, Rank};
+use lasthop_model::Endpoint;
 
+use super::arrangement::{Arrangement, Grouping, Listing};
 use crate::style::Badge;
 use crate::words;
 
@@ -23,7 +26,7 @@ pub struct ListedFlow {
     pub(super) service: Option<String>,
     pub(super) outcome: Outcome,
     pub(super) badge: Badge,
-    /// The cause, or else the outcome and how the request failed.
+    /// The cause, or else the outcome and the answer.
     pub(super) result: String,
     /// The namespace that the verdict is about.
     pub(super) namespace: String,
@@ -31,7 +34,17 @@ pub struct ListedFlow {
     /// What a search looks through, in lower case.
     pub(super) words: Box<str>,
     pub(super) rank: Rank,
-    loss: bool,
+    /// The same for flows whose verdicts say the same.
+    pub(super) verdict: u64,
+    pub(super) destination: Option<Endpoint>,
+    /// How long its request took, if that was answered.
+    pub(super) nanoseconds: Option<u64>,
+    pub(super) is_onward: bool,
+    /// The number of its story's first flow.
+    pub(super) story: Number,
+    /// It has no ✓, and that is not to be expected as on a resolver's search path.
+    pub(super) has_failed: bool,
+    pub(super) loss: bool,
     /// How many hops of it are in memory.
     hops: usize,
     load: Box<dyn Fn() -> Result<Arc<Flow>> + Send + Sync>,
@@ -48,13 +61,26 @@ impl ListedFlow {
         for more in verdict.cause.iter().chain(&flow.backend).chain(rules) {
             words.extend([" ", more]);
         }
+        let answer = verdict.answer.as_ref().filter(|answer| answer.ok && flow.succeeded() && !flow.is_lookup());
+        let result = verdict.cause.clone().or(answer.map(ToString::to_string)).unwrap_or_else(|| verdict.result());
+        let (badge, deciding) =
+            (Badge::of(verdict), verdict.deciding_rule.as_ref().map(|placed| placed.matched.rule.place()));
+        // Healthy flows are one group, wherever they went.
+        let place = (!flow.succeeded()).then_some((&verdict.place.namespace, &verdict.place.reason, deciding));
+        let is_expected = verdict.context.as_ref().is_some_and(|context| context.effect == Effect::Expected);
         Self {
+            verdict: rustc_hash::FxBuildHasher.hash_one((badge.symbol, &result, place)),
+            destination: flow.original.to(),
+            nanoseconds: flow.request.timing.total.map(|milliseconds| (milliseconds * 1e6) as u64),
+            is_onward: flow.request.opened_by.is_some(),
+            story: 0,
+            has_failed: !flow.succeeded() && !is_expected,
             began: flow.began,
             original: flow.original.clone(),
             service: flow.service.clone(),
             outcome: verdict.outcome,
-            badge: Badge::of(verdict),
-            result: verdict.cause.clone().unwrap_or_else(|| verdict.result()),
+            badge,
+            result,
             namespace: verdict.place.namespace.clone(),
             repaired_losses: verdict.repaired_losses,
             words: words.to_ascii_lowercase().into(),
@@ -83,14 +109,20 @@ impl ListedFlow {
 #[derive(Default)]
 pub struct Flows {
     entries: BTreeMap<Number, Box<ListedFlow>>,
-    /// The flows that the list shows, in ascending order.
-    pub listed: Vec<Number>,
+    /// The rows of the list.
+    pub listed: Vec<Listing>,
+    /// A flow was added that [`Self::relist`] must find the place of.
+    pub is_stale: bool,
     /// Flows ever added.
     pub count: Number,
+    /// Of those, the ones that clients opened, and how many of these failed. The others are onward flows.
+    pub stories: u64,
     pub failures: u64,
+    /// The flow that ranks highest, of those that are held.
+    pub worst: Option<Number>,
     /// Flows that are counted, but no longer held.
     pub forgotten: u64,
-    pub losses_only: bool,
+    pub arrangement: Arrangement,
     /// While paused: the first flow that is kept off the list.
     pub paused_at: Option<Number>,
     hops: usize,
@@ -101,24 +133,48 @@ impl Flows {
         self.entries.get(&number).map(Box::as_ref)
     }
 
+    /// Adds a flow. An onward flow comes just after the other flows of its story.
     pub fn add(&mut self, entry: ListedFlow) {
-        if self.lists(self.count, &entry) {
-            self.listed.push(self.count);
+        self.add_after(self.count.checked_sub(1), entry);
+    }
+
+    /// Adds a flow that, if it is an onward one, is of the story of the flow `parent`.
+    pub fn add_after(&mut self, parent: Option<Number>, mut entry: ListedFlow) {
+        let number = self.count;
+        let story = parent.filter(|_| entry.is_onward).and_then(|parent| self.get(parent)).map(|parent| parent.story);
+        entry.story = story.unwrap_or(number);
+        if self.paused_at.is_none() && self.arrangement.takes(&entry) {
+            let is_last = self.arrangement.appends() && (story.is_none() || parent == number.checked_sub(1));
+            self.listed.extend(is_last.then_some(Listing { number, flows: 1 }));
+            self.is_stale |= !is_last;
         }
         self.hops += entry.hops;
-        self.failures += u64::from(entry.outcome != Outcome::Delivered);
-        self.entries.insert(self.count, entry.into());
+        self.stories += u64::from(story.is_none());
+        self.failures += u64::from(story.is_none() && entry.has_failed);
+        if self.worst.and_then(|worst| self.get(worst)).is_none_or(|worst| entry.rank > worst.rank) {
+            self.worst = Some(number);
+        }
+        self.entries.insert(number, entry.into());
         self.count += 1;
     }
 
-    /// Numbers the flows anew, in the order in which they began. Returns the new number of `followed`.
+    /// Numbers the flows anew, in the order in which their stories began. Returns the new number of `followed`.
     pub fn sort(&mut self, followed: Option<Number>) -> Option<Number> {
-        let mut entries: Vec<_> = std::mem::take(&mut self.entries).into_iter().collect();
-        entries.sort_by_key(|(_, entry)| entry.began);
-        let followed = entries.iter().position(|(number, _)| Some(*number) == followed);
-        self.entries = (0..).zip(entries.into_iter().map(|(_, entry)| entry)).collect();
+        let began = |entry: &ListedFlow| self.get(entry.story).map_or(entry.began, |first| first.began);
+        let mut order: Vec<_> =
+            self.entries.iter().map(|(&number, entry)| (began(entry), entry.story, number)).collect();
+        order.sort_unstable();
+        let new = |old: Option<Number>| order.iter().position(|one| Some(one.2) == old).map(|new| new as Number);
+        let (mut old, mut story) = (std::mem::take(&mut self.entries), 0);
+        for (&(_, first, number), place) in order.iter().zip(0..) {
+            let Some(mut entry) = old.remove(&number) else { continue };
+            story = if first == number { place } else { story };
+            entry.story = story;
+            self.entries.insert(place, entry);
+        }
+        self.worst = new(self.worst);
         self.relist();
-        followed.map(|number| number as Number)
+        new(followed)
     }
 
     /// Past the limits, forgets a tenth: the oldest healthy flows first, and those on a paused list last.
@@ -127,10 +183,11 @@ impl Flows {
             return;
         }
         let frozen = |number| self.paused_at.is_some_and(|paused_at| number < paused_at);
-        let mut order: Vec<_> =
-            self.entries.iter().map(|(&number, entry)| (frozen(number), entry.loss, number)).collect();
+        let order =
+            self.entries.iter().map(|(&number, entry)| (frozen(number), entry.loss || entry.has_failed, number));
+        let mut order: Vec<_> = order.collect();
         order.sort_unstable();
-        for (.., number) in order.into_iter().filter(|candidate| Some(candidate.2) != selected) {
+        for (.., number) in order.into_iter().filter(|candidate| ![selected, self.worst].contains(&Some(candidate.2))) {
             if self.entries.len() <= MOST_FLOWS / 10 * 9 && self.hops <= MOST_HOPS / 10 * 9 {
                 break;
             }
@@ -141,16 +198,27 @@ impl Flows {
     }
 
     pub fn relist(&mut self) {
-        self.listed =
-            self.entries.iter().filter(|(number, entry)| self.lists(**number, entry)).map(|entry| *entry.0).collect();
+        (self.listed, self.is_stale) =
+            (self.arrangement.list(&self.entries, self.paused_at.unwrap_or(self.count)), false);
+    }
+
+    /// The place of the row that stands for a flow, if one does.
+    pub fn row_of(&self, number: Number) -> Option<usize> {
+        if self.arrangement.grouping != Grouping::ByVerdict {
+            return self.listed.iter().position(|row| row.number == number);
+        }
+        let verdict = self.get(number).filter(|flow| self.arrangement.takes(flow))?.verdict;
+        self.listed.iter().position(|row| self.get(row.number).is_some_and(|flow| flow.verdict == verdict))
     }
 
     /// A flow's place in the list, or that of the nearest one.
     pub fn position(&self, number: Option<Number>) -> usize {
-        self.listed.partition_point(|&listed| Some(listed) < number).min(self.listed.len().saturating_sub(1))
-    }
-
-    fn lists(&self, number: Number, entry: &ListedFlow) -> bool {
-        (entry.loss || !self.losses_only) && self.paused_at.is_none_or(|paused_at| number < paused_at)
+        let nearest = || match self.arrangement.appends() {
+            true => {
+                self.listed.partition_point(|row| Some(row.number) < number).min(self.listed.len().saturating_sub(1))
+            }
+            false => 0,
+        };
+        number.and_then(|number| self.row_of(number)).unwrap_or_else(nearest)
     }
 }

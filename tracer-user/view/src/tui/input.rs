@@ -12,6 +12,7 @@ const WHEEL_ROWS: isize = 3;
 
 impl App {
     pub fn handle(&mut self, event: &Event) -> Option<Request> {
+        self.refresh_list();
         if self.table.as_ref().is_some_and(|table| !table.is_hidden) {
             return self.handle_at_the_table(event);
         }

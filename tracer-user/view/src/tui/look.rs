@@ -22,7 +22,7 @@ pub const BAD: Style = STRONG.fg(Color::Red);
 /// Yellow letters vanish on white, so it is the background.
 pub const UNSURE: Style = PLAIN.fg(Color::Black).bg(Color::Yellow);
 
-const IN_ASCII: [(char, &str); 20] = [
+const IN_ASCII: [(char, &str); 21] = [
     ('→', "->"),
     ('←', "<-"),
     ('↑', "^"),
@@ -37,6 +37,7 @@ const IN_ASCII: [(char, &str); 20] = [
     ('━', "="),
     ('═', "="),
     ('│', "|"),
+    ('└', "`-"),
     ('✓', "+"),
     ('✗', "X"),
     ('×', "x"),

@@ -4,6 +4,7 @@
 //! real terminal. A capture hands it updates through a [`Feed`], which never waits for the screen.
 
 mod app;
+mod arrangement;
 mod canvas;
 mod commands;
 mod comparison;

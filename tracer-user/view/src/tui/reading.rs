@@ -16,13 +16,8 @@ impl App {
 
     /// Lists a flow, and never forgets it. Until the user moves, the selection follows the worst flow so far.
     pub fn add_read_flow(&mut self, flow: ListedFlow) {
-        let selected = self.selection.as_ref().and_then(|selection| self.flows.get(selection.number));
-        let leads = !self.user_moved && selected.is_none_or(|selected| flow.rank > selected.rank);
-        let number = self.flows.count;
         self.flows.add(flow);
-        if self.flows.listed.last() == Some(&number) && (leads || self.selection.is_none()) {
-            self.select(number);
-        }
+        self.follow_the_worst();
     }
 
     /// Sorts the list by when the flows began, and shows the coverage and notes of `report`. Its flows are ignored.

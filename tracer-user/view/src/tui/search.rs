@@ -30,8 +30,9 @@ impl App {
 
     fn find_flow(&mut self, forward: bool) -> Option<()> {
         let listed = &self.flows.listed;
-        let fits =
-            |row: usize| self.flows.get(listed[row]).is_some_and(|entry| entry.words.contains(&self.search_text));
+        let fits = |row: usize| {
+            self.flows.get(listed[row].number).is_some_and(|entry| entry.words.contains(&self.search_text))
+        };
         self.move_to(Pane::Flows, next(listed.len(), self.flow_row(), forward, fits)?);
         Some(())
     }
@@ -62,7 +63,7 @@ impl App {
             }
         };
         self.focus = Pane::Hops;
-        self.move_selection(|selection| selection.go_to_hop(packet, hop));
+        self.move_selection(|selection| selection.unfold_at(packet, hop));
         Some(())
     }
 }

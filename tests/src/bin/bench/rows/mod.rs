@@ -11,6 +11,7 @@ mod losses;
 mod offline;
 mod owners;
 mod replay;
+mod sweep;
 mod system_calls;
 mod top;
 mod trace;
@@ -47,6 +48,7 @@ pub const ALL: &[Bench] = &[
     host("top", top::run),
     host("flood", top::flood),
     host("legacy-services", large_node::services_alone),
+    host("sweep", sweep::run),
     host("long-chain", long_chain::run),
     host("bulk", bulk::run),
     host("kubectl", kubectl::run),

@@ -17,8 +17,8 @@ use crate::row::{Row, Table, time};
 
 const FLOWS: usize = 10_000;
 const ROUNDS: usize = 50;
-/// Through the hops, then through the flows, with a search that reads every flow and finds none.
-const KEYS: &str = "kkajjlhv]]e\t\x1bjjjGgxx/nowhere\rn\x1b\r\x1b\r";
+/// Through the hops, then through the flows in each order and in groups, with a search that reads every flow in vain.
+const KEYS: &str = "kkzzajjlhv]]e\t\x1bjjjGgxxffsjsjsjsbj\rj\x1bbW/nowhere\rn\x1b\r\x1b\r";
 
 pub fn run(table: &mut Table) -> Result<()> {
     // Unlike the others, this measures the library that is linked in here.

@@ -8,7 +8,7 @@ pub const CHECK: Check = Check {
     meaning: "A ClusterIP exists only for its Service's ports. A ping, or another port, reaches no pod.",
     recognised: "The node's rules or the API have a Service at the address, but not with this protocol and port. The \
                  packet left the node untranslated, or kube-proxy's nftables or IPVS mode turned it away.",
-    fix: "Nothing is broken. Test one of the Service's ports, or add the port to the Service.",
+    fix: "The network works. Test one of the Service's ports, or add the port to the Service.",
     run,
 };
 
@@ -48,7 +48,7 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
         commands::within(case.facts, case.trail.first().namespace, &["lasthop", "trace", &target])
     });
     Some(Diagnosis {
-        summary: format!("Nothing is broken: {address} is {service}, which takes only {listed}, and not {sent}"),
+        summary: format!("No such port: {address} is {service}, which takes only {listed}, and not {sent}"),
         deciding: refused,
         evidence,
         next: next.into_iter().collect(),

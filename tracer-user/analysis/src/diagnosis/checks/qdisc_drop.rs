@@ -18,7 +18,12 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     let link = case.link(device).filter(|link| link.up && link.carrier)?;
     let qdisc = link.qdisc.as_deref().filter(|kind| !matches!(*kind, "noop" | "noqueue"))?;
     Some(Diagnosis {
-        summary: format!("{}: the {qdisc} qdisc on {} discards {}", case.headline(), device.name, case.packet()),
+        summary: format!(
+            "{}: the send queue (the {qdisc} qdisc on {}) discards {}",
+            case.headline(),
+            device.name,
+            case.packet()
+        ),
         next: vec![case.command(&["tc", "-s", "qdisc", "show", "dev", &device.name])],
         ..Diagnosis::default()
     })

@@ -31,7 +31,12 @@ fn run<'a>(case: &Case<'a>) -> Option<Diagnosis<'a>> {
     }
     let side = if ingress { "ingress" } else { "egress" };
     let diagnosis = Diagnosis {
-        summary: format!("{}: tc on {} {side} drops {}", case.headline(), device.name, case.packet()),
+        summary: format!(
+            "{}: a filter or eBPF program (tc on {} {side}) drops {}",
+            case.headline(),
+            device.name,
+            case.packet()
+        ),
         evidence: (!filters.is_empty()).then(|| format!("attached there: {}", listed.join("; "))).into_iter().collect(),
         next: vec![
             case.command(&["tc", "-s", "filter", "show", "dev", &device.name, side]),

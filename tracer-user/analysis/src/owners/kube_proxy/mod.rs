@@ -14,7 +14,7 @@ use std::net::IpAddr;
 use lasthop_model::{Action, Family, ProxyMode, Rule};
 use lasthop_rules::service::{NFT_TABLE, ServiceChain};
 pub(crate) use passage::Passage;
-pub use ports::{ports_named, services_at};
+pub use ports::{all_ports, ports_named, services_at};
 pub use summary::{ProxyRules, proxy_rules};
 
 use super::{Claim, Fix, Matched, Object, Owner, Role};

@@ -18,8 +18,14 @@ pub fn ports_named(name: &str, source: &mut dyn Source) -> Vec<ServicePort> {
     [Family::Ip, Family::Ip6].into_iter().flat_map(|family| ports(family, Wanted::Named(name), source)).collect()
 }
 
+/// The ports of every Service in one family, at all of their addresses.
+pub fn all_ports(family: Family, source: &mut dyn Source) -> Vec<ServicePort> {
+    ports(family, Wanted::Addresses, source)
+}
+
 #[derive(Clone, Copy)]
 enum Wanted<'a> {
+    Addresses,
     At(Endpoint),
     Named(&'a str),
 }
@@ -28,6 +34,7 @@ impl Wanted<'_> {
     fn takes(self, port: &ServicePort) -> bool {
         match self {
             Self::At(at) => port.address.map_or(at.port == Some(port.port), |address| address == at.address),
+            Self::Addresses => port.address.is_some(),
             Self::Named(name) => port.name == name,
         }
     }

@@ -99,6 +99,30 @@ impl Api {
         Some(services.iter().filter_map(|service| listed(service, cluster_ips(service).next())).collect())
     }
 
+    /// Each port of each ClusterIP, with its ready endpoints; with `namespace`, only those of that one.
+    pub fn all_ports(&mut self, namespace: Option<&str>) -> Option<Vec<ServicePort>> {
+        // A sweep cannot begin without this list, which is long.
+        self.time_left = self.time_left.max(2 * TIME_LIMIT);
+        let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+        let services = self.list(&format!("/api/v1{scope}/services?resourceVersion=0"))?;
+        let mut slices = FxHashMap::<String, Vec<Value>>::default();
+        for slice in self.list(&format!("/apis/discovery.k8s.io/v1{scope}/endpointslices?resourceVersion=0"))?.iter() {
+            let (namespace, name) =
+                (&slice["metadata"]["namespace"], &slice["metadata"]["labels"]["kubernetes.io/service-name"]);
+            let owner = format!("{}/{}", namespace.as_str().unwrap_or_default(), name.as_str().unwrap_or_default());
+            slices.entry(owner).or_default().push(slice.clone());
+        }
+        let mut all = Vec::new();
+        for (service, address) in services.iter().flat_map(|one| cluster_ips(one).map(move |address| (one, address))) {
+            let Some(Listed { name, ports }) = listed(service, Some(address)) else { continue };
+            let own = slices.get(&name).map_or(&[][..], Vec::as_slice);
+            all.extend(
+                ports.into_iter().map(|(label, port)| ServicePort { backends: ready(own, &label, address), ..port }),
+            );
+        }
+        Some(all)
+    }
+
     fn every_service(&mut self) -> Option<Arc<[Value]>> {
         self.every_service = self.every_service.take().or_else(|| self.list(SERVICES));
         self.every_service.clone()

@@ -1,5 +1,6 @@
 //! Answers questions about Kubernetes from the node itself, since the API server is often what cannot be reached.
 
+mod all_services;
 mod api;
 mod cilium;
 mod environment;
@@ -98,6 +99,11 @@ impl Cluster {
         wanted: &ServiceName,
     ) -> Result<ServicePort> {
         choose_port(wanted, services::ports(wanted, namespaces, rules, source, self.api.as_mut())?)
+    }
+
+    /// Each port of each ClusterIP, with its backends; with `namespace`, only those of that Kubernetes namespace.
+    pub(crate) fn all_ports(&mut self, namespaces: &Namespaces, namespace: Option<&str>) -> Result<Vec<ServicePort>> {
+        all_services::ports(namespaces, namespace, self.api.as_mut())
     }
 
     /// Every address and NodePort of a Service, or of the port that `wanted` names. A port may be there twice.

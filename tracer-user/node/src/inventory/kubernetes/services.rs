@@ -87,7 +87,7 @@ fn by_dns(
     Ok(ports)
 }
 
-fn proxy_rules_in(book: &mut Rulesets, netns: &Netns) -> Option<[ProxyRules; 2]> {
+pub(super) fn proxy_rules_in(book: &mut Rulesets, netns: &Netns) -> Option<[ProxyRules; 2]> {
     let families = [Family::Ip, Family::Ip6].map(|family| proxy::read(book, netns, family).unwrap_or_default());
     families.iter().any(|rules| rules.mode.is_some()).then_some(families)
 }

@@ -214,6 +214,11 @@ impl Rulesets {
         self.consistently(netns, cache::now(), |reader| kube_proxy::ports_named(name, reader)).unwrap_or_default()
     }
 
+    /// Every port at every address of every Service, with its backends. None if the rules keep changing.
+    pub(super) fn all_ports(&mut self, netns: &Netns, family: Family) -> Option<Vec<ServicePort>> {
+        self.consistently(netns, cache::now(), |reader| kube_proxy::all_ports(family, reader))
+    }
+
     /// Whether the ipset of kube-proxy's IPVS mode has this port of a ClusterIP. None if there is no such set.
     pub fn is_cluster_port(&mut self, netns: &Netns, protocol: Protocol, endpoint: Endpoint) -> Option<bool> {
         let set = kube_proxy::cluster_ip_ipset(endpoint.address);

@@ -3,6 +3,8 @@
 use ratatui::layout::Rect;
 
 use super::packets;
+use crate::fold::{Kind, Line};
+use crate::style::Sign;
 use crate::tui::app::{App, Pane};
 use crate::tui::canvas::{Canvas, ClickTarget, row};
 use crate::tui::look::{BAD, CHANGED, FAINT, NAME, PLAIN, STRONG};
@@ -33,14 +35,27 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
     for (offset, index) in shown.enumerate() {
         let hop = &hops[rows[index].hop];
         let name = if above.replace(&hop.namespace) == Some(&hop.namespace) { "" } else { &hop.namespace };
+        let gap = index
+            .checked_sub(1)
+            .map(|before| format!("+{}", duration(hop.time.saturating_sub(hops[rows[before].hop].time))));
+        let line = selection.folded.as_ref().map(|lines| &lines[index]);
         let text = Text::new(NAME, name)
             .column(look, widest.min(usize::from(area.width) / 6))
-            .and(FAINT, format!(" {:>7} ", duration(hop.time)))
+            .and(FAINT, format!(" {:>8} ", gap.unwrap_or_else(|| duration(hop.time))))
             .then(sign(selection, &rows[index]))
             .and(PLAIN, " ")
-            .then(step(hops, &rows[index]));
+            .then(line.map_or_else(|| step(hops, &rows[index]), folded_line));
         canvas.item(row(area, offset), text, index == selected, focused, ClickTarget::Row(Pane::Hops, index));
     }
+}
+
+fn folded_line(line: &Line) -> Text {
+    let style = match (line.sign, line.kind) {
+        (Some(Sign::Lost), _) => BAD,
+        (_, Kind::Translation | Kind::Tunnel) => CHANGED,
+        _ => PLAIN,
+    };
+    Text::new(style, &line.text)
 }
 
 fn changes_address(step: &Step) -> bool {

@@ -56,10 +56,12 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
         // The list must not move under the pointer as summaries of different lengths go by.
         lines.resize(if area.width >= WIDE { 3 } else { 4 }, Text::default());
     }
+    lines.splice(..0, verdict::tally(app));
     let top = take_top(&mut area, lines.len().min(usize::from(height / 2).max(1)) as u16);
     canvas.lines(top, &lines);
     canvas.click_targets.push((top, ClickTarget::Pane(Pane::Why)));
-    if height >= MAP_HEIGHT {
+    // In a small window, a list that has the keys needs the map's rows.
+    if height >= if app.focus == Pane::Flows { TALL } else { MAP_HEIGHT } {
         let margin = u16::from(height >= TALL);
         take_top(&mut area, margin);
         let place = take_top(&mut area, map::HEIGHT + margin);
@@ -93,7 +95,13 @@ fn stacked(canvas: &mut Canvas<'_>, mut area: Rect, app: &mut App) {
         Pane::Flows | Pane::Hops if without_hops => {
             (if app.has(Pane::Output) && app.running { Pane::Output } else { Pane::Why }, area.height.saturating_sub(2))
         }
-        Pane::Flows | Pane::Hops => (Pane::Detail, area.height * 9 / 20),
+        Pane::Flows | Pane::Hops => {
+            // A folded path is short, and is meant to be seen whole.
+            let folded = app.selection.as_ref().and_then(|selection| selection.folded.as_ref());
+            let spare = folded
+                .map(|lines| area.height.saturating_sub(lines.len().min(u16::MAX.into()) as u16).saturating_sub(1));
+            (Pane::Detail, spare.map_or(area.height * 9 / 20, |spare| spare.max(area.height / 4)))
+        }
         pane => (pane, area.height.saturating_sub(4)),
     };
     let below = take_bottom(&mut area, height);

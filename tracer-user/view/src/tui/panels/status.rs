@@ -96,7 +96,10 @@ fn useful(app: &App) -> impl Iterator<Item = Command> {
         (Command::Open, in_list),
         (Command::NextPane, true),
         (Command::Pause, app.is_watch() && app.running && app.focus == Pane::Flows),
-        (Command::Losses, app.focus == Pane::Flows),
+        (Command::Failures, app.focus == Pane::Flows),
+        (Command::Group, app.focus == Pane::Flows),
+        (Command::Sort, app.focus == Pane::Flows),
+        (Command::Fold, app.focus == Pane::Hops),
         (Command::Rerun, app.can_rerun && !app.running),
         (Command::Compare, app.comparison.is_some() && app.focus != Pane::Compare),
         (Command::Explain, app.focus != Pane::Why),
@@ -105,6 +108,7 @@ fn useful(app: &App) -> impl Iterator<Item = Command> {
         (Command::Search, true),
         (Command::Save, true),
         (Command::Copy, true),
+        (Command::Losses, app.focus == Pane::Flows),
         (Command::OpenAll, app.focus == Pane::Hops),
     ];
     hints.into_iter().filter(move |hint| hint.1 && (!helping || hint.0 == Command::Back)).map(|hint| hint.0)
