@@ -111,6 +111,11 @@ impl Chain {
         sole.is_some_and(|sole| sole != destination)
     }
 
+    /// False if a legacy rule surely has no comment that holds this text. This too is told without decoding the rule.
+    pub fn may_mention(&self, index: usize, text: &str) -> bool {
+        self.legacy.as_ref().is_none_or(|table| table.has_in_a_comment(self.rules[index].handle as usize, text))
+    }
+
     /// The rule at an index below [`Self::len`].
     pub fn rule(&self, index: usize, source: &mut dyn Source) -> &Program {
         let stored = &self.rules[index];

@@ -120,6 +120,12 @@ impl LegacyTable {
         hasher.finish()
     }
 
+    pub(super) fn has_in_a_comment(&self, number: usize, text: &str) -> bool {
+        let first = self.entry(number).get(self.layout().matches..).and_then(extension);
+        let mut extensions = std::iter::successors(first, |(_, rest)| extension(rest));
+        extensions.any(|((name, _, info), _)| name == b"comment" && c_text(info).contains(text))
+    }
+
     fn layout(&self) -> &'static Layout {
         if self.table.family == Family::Ip6 { &IPV6 } else { &IPV4 }
     }

@@ -90,7 +90,11 @@ fn each_key_holds_of_what_happened_and_its_denial_does_not() {
     assert_eq!(["time<5s", "time<0.001ms", "losses<1", "via!=eth9"].map(|one| status("healthy", one)), [0, 1, 0, 0]);
     assert_eq!(["time<5s", "losses>0", "outcome!=delivered"].map(|one| status("added-drop", one)), [1, 0, 0]);
     // One of its two backends answers.
-    assert_eq!(["outcome=delivered", "outcome!=delivered"].map(|one| status("two-backends", one)), [1, 1]);
+    let half = fixtures().join("one-backend-of-two.hop");
+    assert_eq!(
+        ["outcome=delivered", "outcome!=delivered"].map(|one| cli!("check", half, "--expect", one).status),
+        [1, 1]
+    );
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn the_page_has_the_worst_flows_and_the_capture_every_frame_in_order() {
     (names[3], names[100], names[205]) = ("added-drop", "no-listener", "added-drop");
     let (path, watch) = watch(folder.path(), "watch.hop", &names);
     let (page, capture) = (folder.path().join("page"), folder.path().join("capture"));
-    assert_eq!(cli!("export", path, "--html", page, "--pcapng", capture).status, 0);
+    assert_eq!(cli!("export", path, "--html", page, "--pcapng", capture, "--every-hop").status, 0);
 
     let (report, page) = (watch.report(), fs::read_to_string(page).unwrap());
     assert!(page == html::page(&report) && page.contains("209 other flows") && page.contains("The worst 200"));
@@ -48,7 +48,7 @@ fn the_page_has_the_worst_flows_and_the_capture_every_frame_in_order() {
     assert_eq!((outcomes.len(), &outcomes[..3]), (200, &["rejected", "dropped", "delivered"][..]));
 
     let mut whole = Vec::new();
-    pcapng::write(&mut whole, &report).unwrap();
+    pcapng::write_with(&mut whole, &report, pcapng::Frames::EveryHop).unwrap();
     let (streamed, whole) = (frames(&fs::read(capture).unwrap()), frames(&whole));
     let hops: usize = report.flows.iter().flat_map(|flow| &flow.packets).map(|packet| packet.hops.len()).sum();
     assert!(streamed.len() == hops && streamed.is_sorted_by_key(|frame| frame.0));

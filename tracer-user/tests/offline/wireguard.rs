@@ -29,5 +29,5 @@ fn a_peer_for_a_distant_network_is_named_only_if_there_is_no_other() {
 fn a_peer_that_has_the_address_is_blamed_only_if_it_lacks_an_endpoint() {
     assert!(with_peer("10.42.2.0/24", None, true).summary.ends_with("have 10.42.2.0/24 has no endpoint yet"));
     let mended_since = with_peer("10.42.2.0/24", Some("192.0.2.2:51820"), true);
-    assert!(mended_since.summary.ends_with("in wg_xmit)"), "{}", mended_since.summary);
+    assert!(mended_since.summary.contains("the SYN got no further"), "{}", mended_since.summary);
 }

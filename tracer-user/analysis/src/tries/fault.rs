@@ -15,8 +15,7 @@ const OWN_TO_EACH: [&str; 5] =
 pub(super) enum Fault {
     NotFound(String),
     Cause(String),
-    /// Nobody on that node holds the backend's address. Through the Service that shows as a stale rule, and straight to
-    /// the backend as a neighbour that does not answer.
+    /// A Service's rule sends it to an address that no pod on that node holds.
     PodIsGone {
         node: String,
     },

@@ -15,7 +15,7 @@ use lasthop_model::{Action, Family, ProxyMode, Rule};
 use lasthop_rules::service::{NFT_TABLE, ServiceChain};
 pub(crate) use passage::Passage;
 pub use ports::{all_ports, ports_named, services_at};
-pub use summary::{ProxyRules, proxy_rules};
+pub use summary::{ProxyRules, legacy_rules_about, proxy_rules};
 
 use super::{Claim, Fix, Matched, Object, Owner, Role};
 use crate::diagnosis::commands;

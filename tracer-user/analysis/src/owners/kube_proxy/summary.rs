@@ -41,11 +41,21 @@ fn port_name(comment: &str) -> Option<&str> {
 
 /// A change of mode can leave rules behind, so the mode is the one that has the most Services.
 pub fn proxy_rules(family: Family, source: &mut dyn Source) -> ProxyRules {
-    let found = [iptables(family, true, source), iptables(family, false, source), nftables(family, source)];
+    let found = [iptables(family, true, "", source), iptables(family, false, "", source), nftables(family, source)];
     found.into_iter().flatten().max_by_key(|rules| rules.ports.len()).unwrap_or_default()
 }
 
-fn iptables(family: Family, legacy: bool, source: &mut dyn Source) -> Option<ProxyRules> {
+/// As [`proxy_rules`], with only the Services whose names hold `name`, which spares decoding the others' rules. None unless
+/// legacy iptables alone has Services.
+pub fn legacy_rules_about(name: &str, family: Family, source: &mut dyn Source) -> Option<ProxyRules> {
+    let others = [(Table::nft(family, "nat"), SERVICES), (Table::nft(family, NFT_TABLE), NFT_SERVICES)];
+    others
+        .iter()
+        .all(|(table, chain)| source.chain(table, chain).is_none())
+        .then(|| iptables(family, true, name, source))?
+}
+
+fn iptables(family: Family, legacy: bool, name: &str, source: &mut dyn Source) -> Option<ProxyRules> {
     let [nat, filter] = ["nat", "filter"].map(|name| Table { family, name: name.to_owned(), legacy });
     let services = source.chain(&nat, SERVICES)?;
     let mut rules = ProxyRules { mode: Some(ProxyMode::Iptables), ..ProxyRules::default() };
@@ -53,7 +63,7 @@ fn iptables(family: Family, legacy: bool, source: &mut dyn Source) -> Option<Pro
         rules.mode = Some(ProxyMode::Ipvs);
     }
     let mut first_service = None;
-    for index in 0..services.len() {
+    for index in (0..services.len()).filter(|&index| name.is_empty() || services.may_mention(index, name)) {
         let program = services.rule(index, source);
         if program.comments().any(|comment| comment.ends_with(CLUSTER_IP_COMMENT))
             && let Some(port) = in_rule(&nat, SERVICES, program)

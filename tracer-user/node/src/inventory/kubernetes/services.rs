@@ -27,13 +27,20 @@ pub fn ports(
     mut api: Option<&mut Api>,
 ) -> Result<Vec<(String, ServicePort)>> {
     let name = &wanted.service;
-    let (families, node) = namespaces.each().find_map(|netns| Some((proxy_rules_in(book, &netns)?, netns))).unzip();
-    let families = families.unwrap_or_default();
-    let mut names: Vec<String> = families.iter().flat_map(|rules| &rules.ports).map(|port| port.name.clone()).collect();
     let of_service = |rules: &ProxyRules| -> Vec<(String, ServicePort)> {
         let ports = rules.ports.iter().filter(|port| port.name == *name);
         ports.map(|port| (rules.port_name(port).to_owned(), port.clone())).collect()
     };
+    // Reading a large legacy table takes most of a trace's time, and decoding all its Services would add a third.
+    let quick =
+        book.legacy_rules_about(&namespaces.own(), name).filter(|rules| rules.mode == Some(ProxyMode::Iptables));
+    let quick = quick.as_ref().map(of_service).unwrap_or_default();
+    if quick.iter().any(|(label, port)| wanted.takes(label, port.port)) {
+        return Ok(quick);
+    }
+    let (families, node) = namespaces.each().find_map(|netns| Some((proxy_rules_in(book, &netns)?, netns))).unzip();
+    let families = families.unwrap_or_default();
+    let mut names: Vec<String> = families.iter().flat_map(|rules| &rules.ports).map(|port| port.name.clone()).collect();
     let mut ports = families.iter().map(of_service).find(|ports| !ports.is_empty()).unwrap_or_default();
     let namespace = name.split('/').next().unwrap_or_default();
     let lacking = !ports.iter().any(|(label, port)| wanted.takes(label, port.port));

@@ -210,6 +210,14 @@ impl Rulesets {
         written?
     }
 
+    /// See [`kube_proxy::legacy_rules_about`].
+    pub(super) fn legacy_rules_about(&mut self, netns: &Netns, name: &str) -> Option<kube_proxy::ProxyRules> {
+        let written =
+            self.consistently(netns, cache::now(), |reader| kube_proxy::legacy_rules_about(name, Family::Ip, reader));
+        self.checkpoint(netns);
+        written?
+    }
+
     pub(super) fn ports_named(&mut self, netns: &Netns, name: &str) -> Vec<ServicePort> {
         self.consistently(netns, cache::now(), |reader| kube_proxy::ports_named(name, reader)).unwrap_or_default()
     }
