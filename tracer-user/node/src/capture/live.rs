@@ -90,7 +90,7 @@ impl Capture {
                 annotator.records.push(Record::Blind(format!("{lost}: this kernel's pages cannot be read")));
             }
             annotator.boundary = options.own_node.then(Default::default);
-            match FunctionNames::find() {
+            match FunctionNames::find(&annotator.layout) {
                 Ok(functions) => annotator.functions = functions,
                 Err(error) => annotator.records.push(Record::Blind(format!(
                     "the function that dropped a packet, and so causes such as mtu: the kernel hides its addresses, \

@@ -1,7 +1,8 @@
-//! Names the kernel function at an address, also where `/proc/kallsyms` hides its addresses.
+//! Names the kernel function at an address.
 //!
-//! With `kernel.kptr_restrict=2` that file lists zeros, even for root. The kernel still prints a function's name for a
-//! BPF program. An iterator program is used for that, because Linux 5.10 has no `bpf_snprintf`, and
+//! `/proc/kallsyms` takes half a billion instructions to read, and with `kernel.kptr_restrict=2` it lists zeros, even
+//! for root. So the kernel is asked to print the one name for a BPF program, and that file is the second choice.
+//! An iterator program is used for that, because Linux 5.10 has no `bpf_snprintf`, and
 //! `bpf_trace_printk` would write to the trace buffer that the whole machine shares.
 
 use std::fs::File;
@@ -12,11 +13,12 @@ use anyhow::{Context, Result};
 use aya_obj::generated::bpf_insn;
 use rustc_hash::FxHashMap;
 
+use super::layout::Layout;
 use super::symbols::Symbols;
 use super::{bpf, layout};
 
 /// Any iterator would do. This one runs its program for each BPF map, and once more at the end.
-const ITERATOR: &str = "bpf_iter_bpf_map";
+pub const ITERATOR: &str = "bpf_iter_bpf_map";
 /// More than a name, its offsets and its module take.
 const LINE_BYTES: u64 = 640;
 
@@ -39,14 +41,15 @@ impl Default for FunctionNames {
 
 impl FunctionNames {
     /// Fails if the addresses are hidden, and the kernel cannot be asked either.
-    pub fn find() -> Result<Self> {
+    pub fn find(layout: &Layout) -> Result<Self> {
+        let asked = |iterator: u32| Self::Asked { iterator, known: FxHashMap::default() };
         if File::open("/proc/kallsyms").is_ok_and(|file| shows_addresses(BufReader::new(file))) {
-            return Ok(Self::default());
+            return Ok(layout.functions.get(ITERATOR).map_or_else(Self::default, |function| asked(function.id)));
         }
         let ids = layout::read_own()?.function_ids(&[ITERATOR]);
         let iterator = ids.first().context("this kernel has no BPF iterators")?.1;
         ask(iterator, 0)?;
-        Ok(Self::Asked { iterator, known: FxHashMap::default() })
+        Ok(asked(iterator))
     }
 
     pub fn at(&mut self, address: u64) -> Option<String> {
@@ -56,9 +59,16 @@ impl FunctionNames {
                 if let Some(name) = known.get(&address) {
                     return name.clone();
                 }
-                let line = ask(*iterator, address);
-                let line = line.inspect_err(|error| log::debug!("cannot name a function: {error:#}")).ok()?;
-                known.entry(address).or_insert(name_in(&line).map(str::to_owned)).clone()
+                match ask(*iterator, address) {
+                    Ok(line) => known.entry(address).or_insert(name_in(&line).map(str::to_owned)).clone(),
+                    Err(error) => {
+                        log::debug!("the kernel names no function: {error:#}");
+                        let symbols = Symbols::read();
+                        let name = symbols.function_at(address)?.to_owned();
+                        *self = Self::Listed(Some(symbols));
+                        Some(name)
+                    }
+                }
             }
         }
     }

@@ -110,7 +110,7 @@ impl Layout {
         let packed_rules = offset("nft_rule_dp.is_last").is_some();
         // Type ids must be those of the running kernel's own BTF, so a file from `--kernel-btf` cannot give them.
         let bytes_type = file.is_none().then(|| kernel.struct_of_numbers(FURTHEST_FIELD)).flatten();
-        let (names, mut functions) = ([names, &[CAST]].concat(), FxHashMap::default());
+        let (names, mut functions) = ([names, &[CAST, super::function_names::ITERATOR]].concat(), FxHashMap::default());
         for (module, btf) in named().filter(|_| bytes_type.is_some()) {
             functions.extend(btf.function_ids(&names).into_iter().map(|(name, id)| (name, Function { module, id })));
         }
