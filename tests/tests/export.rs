@@ -7,8 +7,8 @@ use std::process::Command;
 
 use lasthop::cli::replay::Replay;
 use lasthop::model::{Headers, Ip, Transport, TunnelKind};
-use lasthop::view::{pcapng, safe};
-use lasthop_view::pcapng::Frames;
+use lasthop::view::safe;
+use lasthop_view::pcapng::{self, Frames};
 
 const FIELDS: &str = "frame.time_epoch frame.interface_name ip.src ipv6.src ip.dst ipv6.dst tcp.dstport udp.dstport \
                       tcp.seq_raw vxlan.vni frame.len ip.checksum.status _ws.malformed frame.comment geneve.vni";
@@ -77,7 +77,7 @@ fn tshark_reads_each_hop_as_the_report_has_it() {
     frames.sort_by_key(|frame| frame.0);
     let folder = tempfile::tempdir().unwrap();
     let capture = folder.path().join("all.pcapng");
-    lasthop_view::pcapng::write_with(BufWriter::new(File::create(&capture).unwrap()), &all, Frames::EveryHop).unwrap();
+    pcapng::write_with(BufWriter::new(File::create(&capture).unwrap()), &all, Frames::EveryHop).unwrap();
 
     let mut tshark = Command::new("tshark");
     tshark.args([

@@ -49,7 +49,7 @@ pub fn all() -> Vec<Scenario> {
             .instead(TO_WEB),
         Scenario::new("nftables-ping", "The nftables mode rejects a ping.", Target("client", "icmp://10.43.0.80"))
             .stage([NFTABLES])
-            .expect([Outcome("rejected"), NO_PORT, Says("nothing is broken*shop/web*tcp 80*ping")])
+            .expect([Outcome("rejected"), NO_PORT, Says("no such port*shop/web*tcp 80*ping")])
             .instead(TO_WEB),
         Scenario::new("ipvs-wrong-port", "The IPVS mode rejects a port that has no virtual server.", wrong_port())
             .guest_only()

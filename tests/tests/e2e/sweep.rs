@@ -14,7 +14,7 @@ use crate::{cluster, group};
 pub fn all() -> Vec<Test> {
     let native = group!("sweep":
         every_mode_of_kube_proxy, a_dead_tunnel_is_one_fault, a_gone_pod_is_one_fault, a_silent_udp_port_is_not_broken,
-        a_pods_name_server_is_asked, dry_run_sends_nothing, the_rate_is_limited, ctrl_c_prints_what_is_known, bad_input,
+        two_pods_that_do_not_listen_are_not_one_place, a_pods_name_server_is_asked, dry_run_sends_nothing, the_rate_is_limited, ctrl_c_prints_what_is_known, bad_input,
     );
     let guest = group!("sweep": ipvs).map(Test::guest_only);
     group!("sweep": three_faults).into_iter().chain(native.map(Test::native_only)).chain(guest).collect()
@@ -74,6 +74,10 @@ fn three_faults() -> Result<()> {
     let rows: usize = text.lines().map(|line| line.chars().count().div_ceil(80).max(1)).sum();
     ensure!(rows < 24, "{rows} rows:\n{text}");
     assert_eq!(lab.lasthop("show a.hop")?.expect_status(1)?, text);
+
+    for (denial, status) in [("rule!=filter/FORWARD", 1), ("outcome!=delivered", 1), ("cause!=mtu", 0)] {
+        lab.lasthop(&format!("check a.hop --expect {denial}"))?.expect_status(status)?;
+    }
 
     lab.lasthop("redact a.hop public.hop")?.success()?;
     let public = lab.lasthop("show public.hop")?.expect_status(1)?;
@@ -136,6 +140,17 @@ fn a_gone_pod_is_one_fault() -> Result<()> {
     Ok(())
 }
 
+fn two_pods_that_do_not_listen_are_not_one_place() -> Result<()> {
+    let lab = healthy()?;
+    lab.stop_servers("local");
+    let has_the_note =
+        || anyhow::Ok(lab.lasthop("sweep --from client")?.expect_status(1)?.contains("the like elsewhere"));
+    ensure!(!has_the_note()?);
+    lab.stop_servers("web");
+    ensure!(has_the_note()?);
+    Ok(())
+}
+
 fn a_silent_udp_port_is_not_broken() -> Result<()> {
     let lab = healthy()?;
     let rule = |name: &str, address: &str, backend: &str| {
@@ -181,7 +196,7 @@ fn a_pods_name_server_is_asked() -> Result<()> {
         text.starts_with("! 1 of 12") && text.contains("NXDOMAIN for kubernetes.default.svc.cluster.local"),
         "{text}"
     );
-    Ok(())
+    lab.lasthop(&format!("sweep --from {} -n shop", pod.id()))?.expect_status(1).map(drop)
 }
 
 fn sent_by_the_client(lab: &Lab) -> Result<u64> {
@@ -219,12 +234,13 @@ fn the_rate_is_limited() -> Result<()> {
 fn ctrl_c_prints_what_is_known() -> Result<()> {
     let lab = healthy()?;
     lab.run("client", "iptables-nft -A OUTPUT -d 10.0.0.0/8 -p tcp --syn")?;
-    let mut sweep = lab.attached("node-a", "sweep", "--from client --rate 2 --junit a.xml")?;
+    let mut sweep = lab.attached("node-a", "sweep", "--from client --rate 2 --junit a.xml -w a.hop")?;
     sweep.until("two handshakes", |_| Ok(sent_by_the_client(&lab)? >= 2))?;
     sweep.interrupt()?;
     let text = sweep.finish()?.expect_status(3)?;
     ensure!(text.starts_with("? ") && !text.starts_with("? 0 of") && text.contains("worked; stopped with"), "{text}");
     ensure!(fs::read_to_string(tracer::file("a.xml"))?.contains("stopped before it had tried this"));
+    ensure!(lab.lasthop("check a.hop --expect outcome=delivered")?.expect_status(1)?.contains("was stopped"));
     Ok(())
 }
 

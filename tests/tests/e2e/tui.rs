@@ -156,11 +156,12 @@ fn watch() -> Result<()> {
     ensure!(connect(&lab, "10.42.1.11:4917")?);
     window.selects("delivered")?;
     ensure!(!connect(&lab, "10.42.1.11:4918")?);
-    window.shows("1 of 2")?.shows("no-listener")?.selects("delivered")?;
+    // The selection follows the worst flow until the user moves it.
+    window.shows("1 of 2 flows failed")?.selects("no-listener")?.press("Up")?.selects("delivered")?;
 
     window.press("p")?.shows("PAUSED, 0 new")?;
     ensure!(connect(&lab, "10.42.1.11:4917")?);
-    window.shows("PAUSED, 1 new")?.shows("1 of 2")?.press("p")?.shows("1 of 3")?;
+    window.shows("PAUSED, 1 new")?.shows("Flows 1 of 2")?.press("p")?.shows("Flows 1 of 3")?;
     window.press("x")?.shows("losses only")?.selects("no-listener")?;
 
     // What is saved during a watch goes on growing until it ends.

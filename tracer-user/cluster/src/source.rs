@@ -59,6 +59,13 @@ fn parse(text: &str, namespace: &str) -> Result<Named, String> {
     }
 }
 
+/// A namespace may be called `deploy`, and a pod in it comes before a Deployment of that name.
+async fn pod_called(cluster: &Cluster, text: &str) -> Option<PodName> {
+    let Ok(Named::Pod(name)) = parse(&format!("pod/{}", text.trim()), "") else { return None };
+    let api = Api::<Pod>::namespaced(cluster.client.clone(), &name.namespace);
+    cluster.request(&format!("read pod {name}"), api.get_metadata(&name.name)).await.is_ok().then_some(name)
+}
+
 async fn running_pod(cluster: &Cluster, namespace: String, workload: &Workload) -> Result<PodName> {
     let (api, running) = (
         Api::<Pod>::namespaced(cluster.client.clone(), &namespace),
@@ -88,7 +95,10 @@ impl Source {
                 });
             }
             Named::Pod(name) => name,
-            Named::Workload(namespace, workload) => running_pod(cluster, namespace, &workload).await?,
+            Named::Workload(namespace, workload) => match pod_called(cluster, text).await {
+                Some(name) => name,
+                None => running_pod(cluster, namespace, &workload).await?,
+            },
         };
         let api = Api::<Pod>::namespaced(cluster.client.clone(), &name.namespace);
         let pod = cluster.request(&format!("read pod {name}"), api.get(&name.name)).await?;

@@ -35,6 +35,8 @@ pub struct Plan<'a> {
     pub nodes: Vec<String>,
     /// Messages that name the other nodes, and say why each is left out.
     pub left_out: Vec<String>,
+    /// How many of those cannot be tried at all.
+    pub unfit: usize,
 }
 
 /// What the nodes recorded.
@@ -50,7 +52,7 @@ pub struct Swept {
 
 impl<'a> Plan<'a> {
     pub async fn new(cluster: &'a Cluster, request: &'a Request) -> Result<Self> {
-        let (pods, mut left_out) = (&request.pods, Vec::new());
+        let (pods, mut left_out, mut unfit_count) = (&request.pods, Vec::new(), 0);
         let (limit, mut names) = (usize::from(pods.max_pods), pods.nodes.clone());
         ensure!(limit > 1, "a sweep needs two nodes; raise --max-pods");
         names.sort();
@@ -61,6 +63,7 @@ impl<'a> Plan<'a> {
             [&mut fit, &mut unfit].into_iter().for_each(|some| some.retain(|node| !names.contains(&node.name)));
             names.extend(sample::by_priority(fit, limit.saturating_sub(names.len())));
             let unfit: Vec<String> = unfit.into_iter().map(|node| node.name).collect();
+            unfit_count = unfit.len();
             let why = "whose kubelet does not report, or for whose architecture there is no lasthop";
             left_out.extend((!unfit.is_empty()).then(|| format!("left out: {}, {why}", nodes::listed(&unfit))));
         }
@@ -79,6 +82,7 @@ impl<'a> Plan<'a> {
             template: PodTemplate::new(cluster, pods, longest).on_the_pod_network(),
             nodes: names,
             left_out,
+            unfit: unfit_count,
         })
     }
 

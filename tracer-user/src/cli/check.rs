@@ -138,6 +138,7 @@ fn check(path: &Path, in_folder: bool, given: &[Expectation]) -> Result<Checked>
         checker.add(&flow);
         Ok(())
     })?;
+    checker.count_tries(&report.recordings);
     Ok(Checked::new(name, &checker, &report.coverage))
 }
 

@@ -51,6 +51,7 @@ pub fn update(recording: &Path) -> Result<String> {
         checker.add(&flow);
         Ok(())
     })?;
+    checker.count_tries(&report.recordings);
     let (None, Some(leading)) = (checker.obstacle(&report.coverage), checker.leading_flow()) else {
         bail!("nothing can be expected of {name}: it is {}", checker.obstacle(&report.coverage).unwrap_or_default());
     };

@@ -142,7 +142,7 @@ impl Common {
 
     pub fn plan(&self, job: Job) -> Plan {
         /// Tries begin only while no event waits, so the buffer need not hold them all.
-        const TRIES_IN_BUFFER: usize = 32;
+        const TRIES_IN_BUFFER: usize = 16;
         let connections = match &job {
             Job::Target { repeat, .. } => *repeat,
             Job::Tries(batch) => batch.tries.len().min(TRIES_IN_BUFFER) as u32,

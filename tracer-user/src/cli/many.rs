@@ -27,6 +27,8 @@ pub struct Tests {
     /// How many tries in a row are of one target.
     pub repeat: usize,
     pub junit: Option<JunitFile>,
+    /// Even with no expectation, a request that fails makes the status 1, though its packets were delivered.
+    pub must_succeed: bool,
 }
 
 pub fn run(batch: Batch, common: &Common, tests: Tests) -> Result<ExitCode> {
@@ -54,7 +56,8 @@ pub fn run(batch: Batch, common: &Common, tests: Tests) -> Result<ExitCode> {
     let has_failed =
         |result: &Checked| result.verdict.as_ref().is_some_and(|verdict| verdict.failed_answer().is_some());
     let failed = if is_test { results.iter().any(has_failed) } else { has_a_failure(&ended.report) };
-    Ok(output::with_fail(status, common.fail && failed).into())
+    let status = output::with_fail(status, common.fail && failed);
+    Ok(if status == 0 && failed && tests.must_succeed && !is_test { 1 } else { status }.into())
 }
 
 fn has_a_failure(report: &Report) -> bool {

@@ -21,15 +21,15 @@ use super::typed;
 /// Try every port and backend of every Service that this node knows, and say what is broken
 ///
 /// Needs root. It makes TCP handshakes and sends one datagram to each UDP port, and says first how many. Failures are
-/// grouped by their cause. A UDP port that stays silent is not counted as one. The exit status is that of trace, and 3
-/// if the sweep was stopped before anything failed.
+/// grouped by their cause. A UDP port that stays silent is not counted as one. The exit status is that of trace, but
+/// 1 also if a name server does not answer rightly, and 3 if the sweep was stopped before anything failed.
 #[derive(clap::Args, Clone, Debug)]
 #[command(after_help = "Examples:
   sudo lasthop sweep
   sudo lasthop sweep --from shop/client -n shop --dry-run
   sudo lasthop sweep --rate 50 -w sweep.hop --junit sweep.xml")]
 pub struct Args {
-    /// Start in this network namespace: a pod as NAMESPACE/NAME, a container's id, a pid, or a namespace's name or path
+    /// Start in this network namespace: a pod as NAMESPACE/NAME, deploy/NAME, a container's id, a pid, or a namespace's name or path
     #[arg(long, value_name = "SOURCE")]
     pub from: Option<String>,
     /// Only the Services of this Kubernetes namespace
@@ -57,7 +57,11 @@ const MOST_ON_SCREEN: usize = 2000;
 pub fn run(args: Args) -> Result<ExitCode> {
     let Args { from, namespace, dry_run, rate, expect, junit, common } = args;
     let junit = junit.map(|path| JunitFile::prepare(&path, common.write.as_deref())).transpose()?;
+    let from = from.map(|from| typed::source_in(&from, namespace.as_deref()));
     let sweep = tries::sweep(from.as_deref(), namespace.as_deref(), &common.kubernetes(false))?;
+    if let Some(trouble) = &sweep.api_trouble {
+        output::warn(&format!("Services that have no rule on this node are not tried: {trouble}"));
+    }
     ensure!(!sweep.tries.is_empty(), "these Services have only SCTP ports, which lasthop does not speak");
     let batch = Batch { tries: sweep.tries, from, rate, is_sweep: true };
     let announcement = announcement(&batch, sweep.sctp_ports);
@@ -70,7 +74,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     );
     output::warn(&announcement);
     let expectations = vec![expect; batch.tries.len()];
-    many::run(batch, &common, Tests { expectations, repeat: 1, junit })
+    many::run(batch, &common, Tests { expectations, repeat: 1, junit, must_succeed: true })
 }
 
 /// `12 tries from shop/client: 5 ports of 4 Services, 7 backends; at most 500 a second`

@@ -135,7 +135,7 @@ impl Args {
         many::run(
             Batch { tries, from, rate: self.rate, is_sweep: false },
             &self.common,
-            Tests { expectations, repeat, junit },
+            Tests { expectations, repeat, must_succeed: junit.is_some() || self.file.is_some(), junit },
         )
     }
 }

@@ -75,9 +75,14 @@ fn is_a_client(word: &str) -> bool {
 /// values. It stops at `--`, and at what looks like a command, whose flags are its own.
 fn read_flags(words: &mut Vec<OsString>, mut at: usize, verb: &Command) -> Result<Vec<usize>> {
     let takes_a_value = |word: &str| {
+        // In `-vw FILE`, the first letter that takes a value must be the last.
+        let has_value = |letter: char| {
+            verb.get_arguments().any(|flag| flag.get_short() == Some(letter) && flag.get_action().takes_values())
+        };
+        let ends_in_one = word.starts_with('-') && word.find(has_value).is_some_and(|at| at + 1 == word.len());
         let is_it = |flag: &&clap::Arg| match word.strip_prefix("--") {
             Some(long) => flag.get_long() == Some(long) || flag.get_all_aliases().unwrap_or_default().contains(&long),
-            None => word.len() == 2 && flag.get_short() == word.chars().last(),
+            None => ends_in_one && flag.get_short() == word.chars().last(),
         };
         // The plugin's flags for the cluster belong to no one command.
         ["--kubeconfig", "--context", "--namespace", "-n"].contains(&word) && verb.get_name() == "trace"
@@ -158,6 +163,7 @@ mod tests {
             ("lasthop svc/shop/web --from curl", "lasthop trace svc/shop/web --from curl"),
             ("lasthop a.hop -ojson", "lasthop show a.hop --json"),
             ("lasthop check --output=JSON a.hop", "lasthop check --json a.hop"),
+            ("lasthop trace -vw /bin/sh 192.0.2.80:80", "lasthop trace -vw /bin/sh 192.0.2.80:80"),
             ("lasthop sweep -o wide", "lasthop sweep -v"),
             ("lasthop -- curl -o json web", "lasthop trace -- curl -o json web"),
             (

@@ -67,7 +67,7 @@ pub async fn run(access: &Access, args: &Args) -> Result<u8> {
     let (request, cluster) =
         (Request { pods: args.pods.settings(), probes: args.probes.settings() }, Cluster::connect(access).await?);
     let plan = Plan::new(&cluster, &request).await?;
-    let (chosen, left_out) = (plan.nodes.clone(), plan.left_out.clone());
+    let (chosen, left_out, unfit) = (plan.nodes.clone(), plan.left_out.clone(), plan.unfit);
     let pings = 2 * chosen.len() * (chosen.len() - 1);
     output::warn(&format!("{pings} pings between {}", words::count(chosen.len() as u64, "node")));
     left_out.iter().for_each(|message| output::warn(message));
@@ -84,7 +84,7 @@ pub async fn run(access: &Access, args: &Args) -> Result<u8> {
     report.coverage.blind.splice(..0, swept.sent.failures.iter().cloned().chain(left_out));
     let has_sent = |node: &&String| swept.sent.recordings.iter().any(|recording| recording.node == **node);
     let (matrix, missing) =
-        (Matrix::new(swept.nodes.clone(), &report), chosen.len() - chosen.iter().filter(has_sent).count());
+        (Matrix::new(swept.nodes.clone(), &report), unfit + chosen.len() - chosen.iter().filter(has_sent).count());
     if args.json || args.summary {
         report.flows.iter_mut().filter(|_| args.summary).for_each(|flow| flow.forget_hops());
         Printer::whole(Format::Json).json(&Document { report: &report, matrix: &matrix })?;
@@ -128,12 +128,14 @@ fn joined(sent: &NodeRecording, swept: &Swept) -> Result<Report> {
 }
 
 fn results(report: &Report, swept: &Swept) -> Vec<Checked> {
-    let attempts = Tries::of(report).map(|tries| tries.attempts).unwrap_or_default();
+    let (attempts, untried) = Tries::of(report).map(|tries| (tries.attempts, tries.untried)).unwrap_or_default();
+    let stopped =
+        (untried > 0).then(|| Checked::error("the other pings".into(), format!("{untried} were not finished")));
     let tried = attempts.into_iter().map(|attempt| {
         let name = format!("{} → {}", attempt.tried.from.as_deref().unwrap_or_default(), attempt.tried.target);
         Checked::of_flows(name, attempt.flows, &[], &report.coverage)
     });
     let failure =
         |failure: &String| Checked::error(failure.split(':').next().unwrap_or_default().into(), failure.clone());
-    tried.chain(swept.sent.failures.iter().map(failure)).collect()
+    tried.chain(swept.sent.failures.iter().map(failure)).chain(stopped).collect()
 }

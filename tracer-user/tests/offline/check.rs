@@ -98,6 +98,25 @@ fn each_key_holds_of_what_happened_and_its_denial_does_not() {
 }
 
 #[test]
+fn nothing_is_denied_of_a_packet_whose_end_was_not_seen() {
+    let status = |fixture: &str, expectation: &str| {
+        cli!("check", fixtures().join(fixture).with_extension("hop"), "--expect", expectation).status
+    };
+    for fixture in ["silent-outside-host", "stuck-in-queue"] {
+        assert_eq!(["outcome!=delivered", "outcome!=dropped", "losses=0"].map(|one| status(fixture, one)), [1; 3]);
+    }
+    assert_eq!(["answer!=fail", "answer!=50x", "answer!=404"].map(|one| status("answer-503", one)), [2, 2, 0]);
+}
+
+#[test]
+fn what_update_writes_of_a_failed_lookup_holds() {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = folder.path().join("a.hop");
+    fs::copy(fixtures().join("lookup-misspelt.hop"), &copy).unwrap();
+    assert_eq!([cli!("check", "--update", copy).status, cli!("check", copy).status], [0, 0]);
+}
+
+#[test]
 fn json_and_junit_have_a_result_for_each_recording() {
     let folder = tempfile::tempdir().unwrap();
     let (xml, odd) = (folder.path().join("a.xml"), folder.path().join("<&\">\x1b.hop"));

@@ -95,7 +95,16 @@ pub fn fault(failure: &Failure<'_>, members: &[String], options: Options) -> Str
     let rule = verdict.deciding_rule.as_ref().filter(|_| verdict.owner.is_none()).and_then(|rule| words::rule(rule).1);
     let rule = rule.map(|text| row("Rule", PLAIN, &text::shortened(text, options)));
     let next = verdict.next.first().map(|next| row("Next", STRONG, next));
-    format!("{}\n{members}{}{}", text::headline(example), rule.unwrap_or_default(), next.unwrap_or_default())
+    let several = failure
+        .has_several_places()
+        .then(|| format!("    {}\n", paint(FAINT, "and the like elsewhere, each to be mended on its own:")));
+    format!(
+        "{}\n{}{members}{}{}",
+        text::headline(example),
+        several.unwrap_or_default(),
+        rule.unwrap_or_default(),
+        next.unwrap_or_default()
+    )
 }
 
 /// What a try was to, and for a named target from where.

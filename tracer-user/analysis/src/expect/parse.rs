@@ -46,8 +46,22 @@ impl FromStr for Expectation {
             _ if relation == Relation::Equal => named(&key, value)?,
             _ => return Err(format!("only time and losses take {operator}; the others take = and !=")),
         };
+        if operator == "!=" && matches!(&affirmed, Self::Answer(name) if !is_an_answer(name)) {
+            return Err(format!("unknown answer `{}`; give {ANSWERS}", value.escape_debug()));
+        }
         Ok(if operator == "!=" { Self::Not(affirmed.into()) } else { affirmed })
     }
+}
+
+const ANSWERS: &str = "ok, failed, none, or a code such as 200, 2xx or NXDOMAIN";
+
+/// Whether an answer can have this name. The denial of a misspelt one would always hold.
+fn is_an_answer(name: &str) -> bool {
+    const WORDS: [&str; 10] = ["ok", "failed", "none", "http", "dns", "tls", "reset", "closed", "silent", "stalled"];
+    let name = name.to_lowercase();
+    matches!(name.as_bytes(), [b'1'..=b'5', b'x', b'x'] | [b'1'..=b'9', b'0'..=b'9', b'0'..=b'9'])
+        || WORDS.contains(&&*name)
+        || (0..16).any(|code| lasthop_model::dns::code_name(code).eq_ignore_ascii_case(&name))
 }
 
 /// The key, the operator and the value.
@@ -100,7 +114,7 @@ fn named(key: &str, value: &str) -> Result<Expectation, String> {
         },
         "place" => name("the name of a pod, node, namespace or device").map(Expectation::Place),
         "owner" => name("a program or an object, such as calico or shop/deny-all").map(Expectation::Owner),
-        "answer" => name("ok, failed, none, or a code such as 200, 2xx or NXDOMAIN").map(Expectation::Answer),
+        "answer" => name(ANSWERS).map(Expectation::Answer),
         _ => Err(format!("unknown key `{}`; the keys are {KEYS}", key.escape_debug())),
     }
 }

@@ -3,8 +3,8 @@
 use std::mem::discriminant;
 
 use super::parse::{bare, parse_lines};
-use super::{Expectation, Finding, shown};
-use crate::report::{AnswerKind, Flow};
+use super::{Checker, Expectation, Finding, shown};
+use crate::report::{AnswerKind, Coverage, Flow};
 
 /// The expectations of an existing file, which may have none. Their findings are for [`updated`].
 pub fn lines_to_check(old: &[u8]) -> Result<Vec<Expectation>, String> {
@@ -31,7 +31,14 @@ fn pinned(flow: &Flow) -> Vec<Expectation> {
     // Names come from the recording, and must not begin a comment or another line.
     let is_plain =
         |line: &&String| !line.contains(|letter: char| letter == '#' || letter.is_control()) && bare(line) == *line;
-    lines.iter().filter(is_plain).filter_map(|line| line.parse().ok()).collect()
+    // `outcome=delivered` does not hold of a look-up that failed, and other tries may have had other answers.
+    let holds = |new: &Expectation| {
+        let mut checker = Checker::new(std::slice::from_ref(new));
+        checker.add(flow);
+        let is_for_all = flow.request.tried.is_some() && matches!(new, Expectation::Answer(_));
+        !is_for_all && checker.findings(&Coverage::default()).iter().all(|finding| finding.holds)
+    };
+    lines.iter().filter(is_plain).filter_map(|line| line.parse().ok()).filter(holds).collect()
 }
 
 /// The new text of the file `old`, whose expectations gave `findings`. Comments stay, and so does each line that holds.

@@ -58,6 +58,18 @@ impl Flow {
     }
 }
 
+impl Failure<'_> {
+    /// Whether its tries failed alike, but each at its own server or Service, so that mending the example mends no other.
+    pub fn has_several_places(&self) -> bool {
+        fn place(flow: &Flow) -> (&String, Option<&String>) {
+            let is_the_services = flow.backend.is_none() && flow.verdict.owner.is_some();
+            (&flow.verdict.place.namespace, flow.service.as_ref().filter(|_| is_the_services))
+        }
+        matches!(Fault::of(self.example), Fault::Cause(_) | Fault::Answer(_))
+            && self.attempts.iter().any(|attempt| place(attempt.leading) != place(self.example))
+    }
+}
+
 impl Attempt<'_> {
     pub fn is_silent(&self) -> bool {
         self.leading.is_a_silent_port()

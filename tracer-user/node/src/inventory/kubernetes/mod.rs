@@ -154,13 +154,17 @@ impl Cluster {
     /// Messages about what could not be learnt. Each is returned only once.
     pub fn take_troubles(&mut self, namespaces: &Namespaces) -> Vec<String> {
         let pods = namespaces.pod_trouble().map(|why| format!("some pods' names are missing: {why}"));
-        let api = self.api.as_ref().and_then(Api::trouble).map(|why| format!("Services' endpoints are missing: {why}"));
+        let api = self.api_trouble().map(|why| format!("Services' endpoints are missing: {why}"));
         let policies = self.api.as_ref().and_then(Api::policy_trouble);
         let policies = policies.map(|why| format!("the contents of NetworkPolicies are missing: {why}"));
         let news: Vec<String> =
             pods.into_iter().chain(api).chain(policies).filter(|trouble| !self.reported.contains(trouble)).collect();
         self.reported.extend_from_slice(&news);
         news
+    }
+
+    pub fn api_trouble(&self) -> Option<&str> {
+        self.api.as_ref().and_then(Api::trouble)
     }
 
     fn proxy_rules(&mut self, rules: &mut Rulesets, netns: &Netns, address: IpAddr) -> Option<&ProxyRules> {

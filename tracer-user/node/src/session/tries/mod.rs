@@ -25,6 +25,8 @@ use crate::inventory::{Inventory, Source};
 
 /// Each has a thread, and most of so many are waiting for a timeout.
 const MOST_AT_ONCE: usize = 1024;
+/// So many begin between two readings of the ring buffer, which must hold their events.
+const MOST_IN_A_BURST: usize = 16;
 /// Events are left to gather for this long, since a batch costs as much as many events do.
 const PAUSE: Duration = Duration::from_millis(5);
 /// How long verdicts may keep the session from reading events. Tries that fell due meanwhile are made up for.
@@ -56,7 +58,9 @@ impl<'a> Runner<'a> {
     fn begin_due(&mut self, session: &mut Session<'_>) {
         let now = session.capture.now();
         self.next_due = self.next_due.max(now.saturating_sub(BUDGET));
+        let last = self.begun + MOST_IN_A_BURST;
         while let Some(planned) = self.batch.tries.get(self.begun)
+            && self.begun < last
             && self.next_due <= now
             && self.running.len() < MOST_AT_ONCE
         {

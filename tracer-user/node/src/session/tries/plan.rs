@@ -29,6 +29,8 @@ pub struct Sweep {
     pub tries: Vec<Planned>,
     /// The ports that are left out, because lasthop does not speak SCTP.
     pub sctp_ports: usize,
+    /// Why the API's Services are missing, if it was asked for them.
+    pub api_trouble: Option<String>,
 }
 
 /// Each port and each backend of every Service that the node knows, or of those in one Kubernetes namespace, and the name
@@ -37,7 +39,8 @@ pub fn sweep(from: Option<&str>, namespace: Option<&str>, kubernetes: &kubernete
     capture::check_privileges()?;
     let mut namespaces = Namespaces::scan().context("cannot list network namespaces; is /proc mounted?")?;
     let etc = from.map(|from| namespaces.source(from)).transpose()?.and_then(|source| source.etc);
-    let all = Cluster::new(kubernetes).all_ports(&namespaces, namespace)?;
+    let mut cluster = Cluster::new(kubernetes);
+    let all = cluster.all_ports(&namespaces, namespace)?;
     let (sctp, ports): (Vec<&ServicePort>, Vec<_>) = all.iter().partition(|port| port.protocol == Protocol::SCTP);
 
     let mut tries = Vec::new();
@@ -58,7 +61,7 @@ pub fn sweep(from: Option<&str>, namespace: Option<&str>, kubernetes: &kubernete
             tries.push(Planned { target: target(port, endpoint)?, from: None, service: name(port), purpose });
         }
     }
-    Ok(Sweep { tries, sctp_ports: sctp.len() })
+    Ok(Sweep { tries, sctp_ports: sctp.len(), api_trouble: cluster.api_trouble().map(str::to_owned) })
 }
 
 fn name(port: &ServicePort) -> Option<String> {
