@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use lasthop::model::{End, FlowId, Mode, Record, Sighting};
-use lasthop::view::{html, pcapng};
+use lasthop::view::html;
+use lasthop_view::pcapng;
 
 use crate::support::{Recording, cli, recording};
 
@@ -48,7 +49,7 @@ fn the_page_has_the_worst_flows_and_the_capture_every_frame_in_order() {
     assert_eq!((outcomes.len(), &outcomes[..3]), (200, &["rejected", "dropped", "delivered"][..]));
 
     let mut whole = Vec::new();
-    lasthop_view::pcapng::write_with(&mut whole, &report, lasthop_view::pcapng::Frames::EveryHop).unwrap();
+    pcapng::write_with(&mut whole, &report, pcapng::Frames::EveryHop).unwrap();
     let (streamed, whole) = (frames(&fs::read(capture).unwrap()), frames(&whole));
     let hops: usize = report.flows.iter().flat_map(|flow| &flow.packets).map(|packet| packet.hops.len()).sum();
     assert!(streamed.len() == hops && streamed.is_sorted_by_key(|frame| frame.0));
