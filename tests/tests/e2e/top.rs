@@ -20,7 +20,7 @@ pub fn all() -> Vec<Test> {
     let anywhere = group!("top": a_loss_is_inferred_and_then_observed);
     let native = group!(
         "top": all_are_counted_among_many, chatter_and_healthy_flows_are_no_losses, metrics_are_served,
-        a_flood_is_counted_in_few_rows, kill_leaves_nothing, bad_input_is_named,
+        a_flood_is_counted_in_few_rows, a_port_scan_is_not_diagnosed_port_by_port, kill_leaves_nothing, bad_input_is_named,
     );
     anywhere.into_iter().chain(native.map(Test::native_only)).map(Test::alone).collect()
 }
@@ -149,6 +149,21 @@ fn a_flood_is_counted_in_few_rows() -> Result<()> {
     let flows = rows.iter().filter_map(|row| row["flows"].as_u64()).sum::<u64>();
     ensure!(rows.len() <= 17 && flows <= FLOWS.into() && others < flows, "{} rows, {flows} flows", rows.len());
     rows.iter().try_for_each(|row| judge(&lab, &row["example"], &[DecidingRule("node-a*FORWARD 1 ")]))
+}
+
+fn a_port_scan_is_not_diagnosed_port_by_port() -> Result<()> {
+    let lab = cluster()?;
+    let top = lab.attached("node-a", "top", &format!("--json --metrics {METRICS} udp portrange 20000-20200"))?;
+    let send = |port: u16| lab.within("client", || UdpSocket::bind("0.0.0.0:0")?.send_to(b"?", ("10.42.2.10", port)));
+    (20000..20200).chain([20200; 3]).try_for_each(|port| send(port).map(drop))?;
+    until_counted(&lab, 203)?;
+    let (rows, others) = table(top)?;
+    assert_eq!((rows.len(), others), (1, 0), "{rows:#?}");
+    assert_eq!((&rows[0]["cause"], &rows[0]["flows"]), (&"no-listener".into(), &203.into()));
+    // The first 16 ports are diagnosed, and so is the one that comes again.
+    let estimated = rows[0]["estimated"].as_u64().unwrap_or(0);
+    ensure!((100..=203 - 16 - 2).contains(&estimated), "{estimated} were estimated");
+    Ok(())
 }
 
 fn kill_leaves_nothing() -> Result<()> {

@@ -1,6 +1,8 @@
 //! Finds the kind of each loss that the tripwire reports, and of those that it only counts.
 
 use std::collections::VecDeque;
+use std::hash::BuildHasher;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -8,11 +10,12 @@ use lasthop_analysis::top::Kind;
 use lasthop_model::{
     Action, Direction, Discard, Endpoint, NameOf, NetnsId, Protocol, Record, RuleMatch, ServicesHereAt, Sighting,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::allowance::Allowance;
 use super::kinds::{KindId, Kinds};
 use super::pods::Pods;
+use super::scans::{Ports, Scans};
 use crate::capture::Trip;
 use crate::session::clock::SECOND;
 use crate::session::state::Session;
@@ -27,6 +30,12 @@ const AWAITING_A_DROP: u64 = 5 * SECOND / 2;
 /// What a loss looks like, without a diagnosis. Two that look alike are of one kind.
 #[derive(PartialEq, Eq, Hash)]
 struct Look {
+    setting: Setting,
+    ports: Ports,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Setting {
     namespace: NetnsId,
     /// The tripwire's own name for the place.
     site: u32,
@@ -36,8 +45,15 @@ struct Look {
     protocol: Protocol,
     direction: Direction,
     /// As the client addressed it, and as the packet did.
-    server: [Endpoint; 2],
+    server: [IpAddr; 2],
     pod: Option<NetnsId>,
+}
+
+#[derive(Clone, Copy)]
+struct Examined {
+    kind: KindId,
+    /// It is taken for one more port of a scan.
+    is_assumed: bool,
 }
 
 /// What the last loss in one of the tripwire's strata was.
@@ -67,6 +83,7 @@ pub struct Examiner {
     strata: FxHashMap<usize, Stratum>,
     retries: VecDeque<Retry>,
     pods: Pods,
+    scans: Scans,
     /// For diagnoses, which read the node.
     time: Allowance,
     is_estimating: bool,
@@ -85,8 +102,8 @@ pub fn server_of(sighting: &Sighting) -> Endpoint {
 
 impl Examiner {
     pub fn new() -> Self {
-        let (looks, strata, retries, pods, is_estimating) = Default::default();
-        Self { looks, strata, retries, pods, time: Allowance::new(100, 3 * SECOND), is_estimating }
+        let (looks, strata, retries, pods, scans, is_estimating) = Default::default();
+        Self { looks, strata, retries, pods, scans, time: Allowance::new(100, 3 * SECOND), is_estimating }
     }
 
     /// Whether the last [`Self::count_the_rest`] found flows that the tripwire had only counted.
@@ -101,6 +118,7 @@ impl Examiner {
             return if trip.is_a_loss { Ok(()) } else { session.capture.ignore(trip.site) };
         }
         let examined = self.kind_of(session, kinds, trip, now);
+        let (is_estimated, examined) = (examined.is_none_or(|one| one.is_assumed), examined.map(|one| one.kind));
         let like_the_last = || match self.strata.get(&trip.strata[0].into())?.sample {
             Sample::Of(id) => Some(id),
             Sample::Unknown | Sample::NoLoss => None,
@@ -114,7 +132,7 @@ impl Examiner {
             self.retries.push_back(Retry { sequence: trip.sequence, kind, due: now + AWAITING_A_DROP });
         } else {
             self.retries.retain(|retry| retry.sequence != trip.sequence);
-            kinds.count(kind, 1, examined.is_none(), now);
+            kinds.count(kind, 1, is_estimated, now);
         }
         Ok(())
     }
@@ -145,11 +163,12 @@ impl Examiner {
     }
 
     /// None if there is no time to find out, or no room for one more kind.
-    fn kind_of(&mut self, session: &mut Session<'_>, kinds: &mut Kinds, trip: &Trip, now: u64) -> Option<KindId> {
+    fn kind_of(&mut self, session: &mut Session<'_>, kinds: &mut Kinds, trip: &Trip, now: u64) -> Option<Examined> {
         let end = trip.end();
         let mut holder = |end: Endpoint| self.pods.holder(&mut session.inventory, end.address, now);
         let client = holder(trip.client);
-        let look = Look {
+        let servers = [trip.server, server_of(end)];
+        let setting = Setting {
             namespace: end.namespace,
             site: trip.site,
             discard: trip.discard().cloned(),
@@ -157,21 +176,31 @@ impl Examiner {
             device: end.device.as_ref().map(|device| device.index.0),
             protocol: end.headers.own().protocol,
             direction: end.direction,
-            server: [trip.server, server_of(end)],
+            server: servers.map(|server| server.address),
             pod: client.or_else(|| holder(server_of(end))),
         };
+        let digest = FxBuildHasher.hash_one(&setting);
+        let look = Look { setting, ports: servers.map(|server| server.port) };
         let known = self.looks.get(&look).filter(|(id, _)| kinds.all.contains_key(id));
         if known.is_some_and(|(_, since)| now - since < LOOKS_LAST) || self.time.left(now) == 0 {
-            return known.map(|(id, _)| *id);
+            return known.map(|&(kind, _)| Examined { kind, is_assumed: false });
         }
-        let id = diagnose(session, kinds, trip, look.pod);
+        if known.is_none()
+            && let Some(kind) = self.scans.assume(digest, look.ports, now).filter(|id| kinds.all.contains_key(id))
+        {
+            return Some(Examined { kind, is_assumed: true });
+        }
+        let kind = diagnose(session, kinds, trip, look.setting.pod);
         self.time.spend(now, session.capture.now() - now);
         if self.looks.len() >= MAX_LOOKS {
             self.looks.clear();
         }
-        kinds.all.get_mut(&id?)?.is_of_a_client = client.is_some();
-        self.looks.insert(look, (id?, now));
-        id
+        let kind = kind?;
+        kinds.all.get_mut(&kind)?.is_of_a_client = client.is_some();
+        if self.looks.insert(look, (kind, now)).is_none() {
+            self.scans.note_diagnosis(digest, kind, now);
+        }
+        Some(Examined { kind, is_assumed: false })
     }
 }
 

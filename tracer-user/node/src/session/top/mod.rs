@@ -8,6 +8,7 @@ mod examine;
 mod kinds;
 mod observe;
 mod pods;
+mod scans;
 
 use std::time::Duration;
 
