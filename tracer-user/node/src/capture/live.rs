@@ -72,7 +72,9 @@ impl Capture {
         raise_limits();
         descriptors::check()?;
         let mut layout = Layout::with_functions(options.kernel_btf.as_deref(), &table::busy_functions())?;
-        layout.settings = Settings { top: top.into(), ..settings(&layout, options, detail)? };
+        // Under `top`, a long and healthy flow goes quiet: it may merely share an address with the one that is sought.
+        let exact = u32::from(detail.exact && !top);
+        layout.settings = Settings { top: top.into(), exact, ..settings(&layout, options, detail)? };
         let settings = layout.settings;
         log::debug!("read the kernel's layout");
         let mut annotator = Annotator::new(layout, options.filter.clone());
@@ -283,8 +285,7 @@ fn settings(layout: &Layout, options: &Options, detail: &Detail) -> Result<Setti
     settings.busy_bytes = options.ring_bytes / 2;
     settings.socket_reads = u32::from(!layout.lacks_tracepoint(table::SOCKET_READS));
     settings.payloads = u32::from(detail.payloads == Payloads::Read && !options.losses);
-    (settings.exact, settings.stacks, settings.buffers) =
-        (detail.exact.into(), detail.stacks.into(), detail.buffers.into());
+    (settings.stacks, settings.buffers) = (detail.stacks.into(), detail.buffers.into());
     if let Some(filter) = &options.filter {
         let tests = filter.program();
         settings.filter.get_mut(..tests.len()).context("the filter is too long")?.copy_from_slice(&tests);

@@ -36,7 +36,7 @@ impl Tripwire {
     }
 }
 
-/// The full probes are on so briefly that they may as well see all.
+/// The full probes are on so briefly that the nftables probe may as well be on from the start.
 fn detail() -> Detail {
     Detail { payloads: Payloads::Skip, exact: true, ..Detail::default() }
 }
