@@ -4,8 +4,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use tests::lab::{Lab, Proxy, in_guest};
+use tests::lab::{Lab, Proxy, in_guest, program_is_loaded};
 use tests::scenario::hops;
+use tests::wait;
 
 use crate::harness::Test;
 use crate::{DROP_AT_WEB, cluster, group};
@@ -14,7 +15,7 @@ const TRACE: &str = "trace 10.43.0.80:80 --from client";
 
 pub fn all() -> Vec<Test> {
     let doctor = group!("doctor": doctor_names_the_engines_in_use).map(Test::native_only);
-    group!("kernels": the_page_says_what_is_seen, plain_loads_are_used_where_there_are_any)
+    group!("kernels": the_page_says_what_is_seen, plain_loads_are_used_where_there_are_any, no_probe_stays)
         .into_iter()
         .chain(doctor)
         .collect()
@@ -69,6 +70,17 @@ fn plain_loads_are_used_where_there_are_any() -> Result<()> {
     let way = if has_them { "read by plain loads" } else { "read through a helper" };
     ensure!(end.stderr.contains(&format!("attached the probes, which {way}")), "{end:#?}");
     Ok(())
+}
+
+/// Each kernel has its own mix of links, and removes some of them after lasthop has gone.
+fn no_probe_stays() -> Result<()> {
+    let lab = Lab::new()?;
+    let watch = lab.attached("node-a", "watch", "port 9")?;
+    let programs = watch.descriptor_numbers("prog_id")?;
+    ensure!(!programs.is_empty(), "lasthop holds no program");
+    watch.interrupt()?;
+    watch.finish()?;
+    wait::until("the programs to go", || Ok(!programs.iter().any(|&id| program_is_loaded(id as u32))))
 }
 
 fn doctor_names_the_engines_in_use() -> Result<()> {

@@ -13,6 +13,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use anyhow::{Context, Result, anyhow, bail};
 use aya::Ebpf;
 use aya::maps::{Map, MapData, RingBuf};
+use aya::programs::kprobe::KProbeLink;
+use aya::programs::links::FdLink;
 use aya::programs::tc::{SchedClassifierLink, TcAttachOptions};
 use aya::programs::{
     KProbe, LinkOrder, Program, ProgramError, RawTracePoint, RawTracePointRunOptions, SchedClassifier, SocketFilter,
@@ -34,6 +36,11 @@ use lasthop_rules::nla::c_text;
 
 /// Anything that is attached for as long as it is held.
 pub type Link = Box<dyn Send>;
+
+/// From Linux 5.15 on. Before, a kprobe is held by its perf event alone.
+pub fn has_kprobe_links() -> bool {
+    aya::features().bpf_perf_link()
+}
 
 /// Marks a thread as traced, along with every thread and process that it starts.
 #[derive(Debug)]
@@ -111,11 +118,21 @@ impl Programs {
 
     /// Attaches at the first of these offsets in the function that the kernel takes.
     pub fn attach_kprobe(&mut self, name: &str, function: &str, offsets: &[u64]) -> Result<Link> {
+        Ok(Box::new(self.kprobe(name, function, offsets)?))
+    }
+
+    /// As [`Self::attach_kprobe`], on a kernel that [has links for kprobes](has_kprobe_links). They can be pinned.
+    pub fn link_kprobe(&mut self, name: &str, function: &str, offsets: &[u64]) -> Result<OwnedFd> {
+        let link = FdLink::try_from(self.kprobe(name, function, offsets)?)?;
+        Ok(bpf::link_by_id(link.info()?.id())?)
+    }
+
+    fn kprobe(&mut self, name: &str, function: &str, offsets: &[u64]) -> Result<KProbeLink> {
         let program = self.loaded(name, KProbe::load)?;
         let (&first, others) = offsets.split_first().context("a kprobe needs an offset")?;
         let attached = program.attach(function, first);
         let link = others.iter().fold(attached, |link, &offset| link.or_else(|_| program.attach(function, offset)))?;
-        Ok(Box::new(program.take_link(link)?))
+        Ok(program.take_link(link)?)
     }
 
     /// Attaches to a device in the calling thread's namespace. It uses only tcx: a netlink filter outlives `kill -9`.

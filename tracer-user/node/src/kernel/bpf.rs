@@ -114,6 +114,14 @@ pub fn packet_filters(cgroup: BorrowedFd<'_>, ingress: bool) -> io::Result<Vec<u
     Ok(ids.into_iter().take_while(|&id| id != 0).collect())
 }
 
+/// A descriptor of its own for the link that has this id.
+pub fn link_by_id(id: u32) -> io::Result<OwnedFd> {
+    let mut attributes = no_attributes();
+    attributes.__bindgen_anon_6.__bindgen_anon_1.link_id = id;
+    // SAFETY: these attributes hold no pointer.
+    unsafe { create(bpf_cmd::BPF_LINK_GET_FD_BY_ID, &mut attributes) }
+}
+
 /// Gives an object a name in a BPF file system, which then holds it.
 pub fn pin(object: BorrowedFd<'_>, path: &str) -> io::Result<()> {
     let path = CString::new(path)?;

@@ -22,7 +22,7 @@ pub struct Attached {
     /// While it is off, the nftables probe costs nothing and sees nothing.
     pub switch: Option<TracingSwitch>,
     pub(super) links: Vec<Link>,
-    /// The `fentry` and `kprobe_multi` links, which take longest to remove.
+    /// The links that take longest to remove: `fentry`, `kprobe_multi`, and the kprobes in its place.
     pub(super) slow: Vec<OwnedFd>,
     /// Whether their removal may be left to the kernel, by way of a BPF file system.
     pub(super) may_pin: bool,

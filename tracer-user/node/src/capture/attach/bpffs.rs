@@ -54,7 +54,7 @@ impl Drop for Pinned {
     }
 }
 
-/// Leaves the removal of `fentry` and `kprobe_multi` links to the kernel.
+/// Leaves the removal of links on functions to the kernel.
 ///
 /// Closing one waits for RCU grace periods under a global lock, a sixth of a second each. A single link is closed here
 /// all the same, as are any that cannot be handed over.

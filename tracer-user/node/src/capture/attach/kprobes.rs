@@ -4,12 +4,20 @@ use std::path::Path;
 
 use super::attaching::{Attaching, UNSAFE_TRACING};
 use crate::capture::legacy::LegacyProbe;
+use crate::capture::programs::has_kprobe_links;
 use crate::capture::table::{self, Kprobe, LEGACY_CHANGES, LEGACY_RULES};
 use crate::capture::trace_table::TracingSwitch;
 use crate::inventory::Inventory;
 use crate::kernel::function_tracer;
 
 const FIRST_PACKETS: &str = "after a pause, the first packets' nftables rules are inferred; --exact observes them too";
+
+/// Whether lasthop waits for the removal of a plain kprobe, or may leave that to the kernel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Removal {
+    Awaited,
+    Deferred,
+}
 
 /// Whether the kernel offers kprobes as perf events. Those made in tracefs would outlive `kill -9`.
 pub fn kernel_has_kprobes() -> bool {
@@ -28,8 +36,14 @@ pub fn attach(work: &mut Attaching<'_>) -> bool {
         kprobe(work, &table::HOOK_LISTS);
     }
     let one_by_one = if !work.without_ftrace && kprobe_multi(work) { &[] } else { table::KPROBES };
-    for probe in table::BUSY.iter().chain(one_by_one) {
+    for probe in table::BUSY {
         kprobe(work, probe);
+    }
+    // These are many. They join the `fentry` links, if there are such, but not under `top`: it attaches them again,
+    // and one that was still there would report each packet a second time.
+    let may_defer = work.slow.len() > 1 && has_kprobe_links() && work.annotator.layout.settings.top == 0;
+    for probe in one_by_one {
+        kprobe_with(work, probe, if may_defer { Removal::Deferred } else { Removal::Awaited });
     }
     if !work.annotator.layout.knows_nftables() && Path::new("/sys/module/nf_tables").exists() {
         work.blind("nftables rules are inferred: the nf_tables module has no BTF".into());
@@ -105,6 +119,10 @@ pub fn offsets(work: &Attaching<'_>) -> &'static [u64] {
 
 /// Returns whether all of its functions are probed.
 fn kprobe(work: &mut Attaching<'_>, probe: &Kprobe) -> bool {
+    kprobe_with(work, probe, Removal::Awaited)
+}
+
+fn kprobe_with(work: &mut Attaching<'_>, probe: &Kprobe, removal: Removal) -> bool {
     if !is_loaded(work, probe) {
         return false;
     }
@@ -113,11 +131,13 @@ fn kprobe(work: &mut Attaching<'_>, probe: &Kprobe) -> bool {
         if !work.without_ftrace && fentry(work, function, probe.site) {
             continue;
         }
-        match work.programs.attach_kprobe(probe.program, function, offsets(work)) {
-            Ok(link) => {
-                work.links.push(link);
-                work.names.push((*function).to_owned());
-            }
+        let attached = if removal == Removal::Deferred {
+            work.programs.link_kprobe(probe.program, function, offsets(work)).map(|link| work.slow.push(link))
+        } else {
+            work.programs.attach_kprobe(probe.program, function, offsets(work)).map(|link| work.links.push(link))
+        };
+        match attached {
+            Ok(()) => work.names.push((*function).to_owned()),
             Err(error) => {
                 work.blind(format!("{}: cannot probe {function}: {}", probe.shows, error.root_cause()));
                 all = false;
