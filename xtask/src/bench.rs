@@ -32,6 +32,9 @@ pub struct Args {
     /// Measure only the guest's rows, in an arm64 guest
     #[arg(long, conflicts_with_all = ["filter", "skip", "peer"])]
     arm64: bool,
+    /// Measure only the guest's rows, on this kernel
+    #[arg(long, conflicts_with_all = ["filter", "skip", "peer", "arm64"])]
+    kernel: Option<Series>,
 }
 
 fn peer(text: &str) -> Result<String> {
@@ -45,11 +48,11 @@ fn program(path: &Path) -> Result<PathBuf> {
 }
 
 /// Returns whether every benchmark ran. A missed target shows in its row.
-pub fn run(Args { filter, skip, peer: peers, lasthop, arm64 }: Args) -> Result<bool> {
+pub fn run(Args { filter, skip, peer: peers, lasthop, arm64, kernel }: Args) -> Result<bool> {
     let given = lasthop.or(env::var_os("LASTHOP").map(Into::into)).map(|path| program(&path)).transpose()?;
     packages::install(&[packages::LAB, &["tcpdump"]].concat())?;
-    if arm64 {
-        return on_arm64(given).map(|()| true);
+    if let Some(kernel) = kernel.or(arm64.then_some(Series::Arm6_12)) {
+        return on_kernel(kernel, given).map(|()| true);
     }
     let release = if given.is_none() { &["--release", "--bin", "lasthop"][..] } else { &[] };
     let artifacts = Artifacts::build(&[release, &["--bin", "bench"]].concat())?;
@@ -89,12 +92,12 @@ pub fn run(Args { filter, skip, peer: peers, lasthop, arm64 }: Args) -> Result<b
     Ok(all_ran)
 }
 
-fn on_arm64(given: Option<PathBuf>) -> Result<()> {
+fn on_kernel(kernel: Series, given: Option<PathBuf>) -> Result<()> {
     let release = if given.is_none() { &["--release", "--bin", "lasthop"][..] } else { &[] };
-    let artifacts = Artifacts::build_for(Series::Arm6_12.arch(), &[release, &["--bin", "bench"]].concat())?;
+    let artifacts = Artifacts::build_for(kernel.arch(), &[release, &["--bin", "bench"]].concat())?;
     let lasthop = given.as_deref().map_or_else(|| artifacts.program("lasthop"), Ok)?;
     let variables = [("LASTHOP", lasthop.as_os_str())];
-    in_guest(Series::Arm6_12, &guest::command(&variables, artifacts.program("bench")?, &[GUEST_ROWS]))
+    in_guest(kernel, &guest::command(&variables, artifacts.program("bench")?, &[GUEST_ROWS]))
 }
 
 fn in_guest(series: Series, command: &[std::ffi::OsString]) -> Result<()> {

@@ -39,6 +39,8 @@ pub enum Series {
     Arm6_1,
     #[value(name = "arm64-6.12")]
     Arm6_12,
+    #[value(name = "arm64-7.3")]
+    Arm7_3,
 }
 
 impl Series {
@@ -48,7 +50,7 @@ impl Series {
             Self::V5_10 => ("5.10", "debian", "bullseye"),
             Self::V6_1 | Self::Arm6_1 => ("6.1", "debian", "bookworm"),
             Self::V6_12 | Self::Arm6_12 => ("6.12", "debian-security", "bookworm-security"),
-            Self::V7_3 => ("7.3", "debian", "trixie-backports"),
+            Self::V7_3 | Self::Arm7_3 => ("7.3", "debian", "trixie-backports"),
         }
     }
 
@@ -57,12 +59,13 @@ impl Series {
         match self {
             Self::Arm6_1 => "arm64-6.1",
             Self::Arm6_12 => "arm64-6.12",
+            Self::Arm7_3 => "arm64-7.3",
             _ => self.origin().0,
         }
     }
 
     pub fn arch(self) -> Arch {
-        if matches!(self, Self::Arm6_1 | Self::Arm6_12) { Arch::Arm64 } else { Arch::X86_64 }
+        if matches!(self, Self::Arm6_1 | Self::Arm6_12 | Self::Arm7_3) { Arch::Arm64 } else { Arch::X86_64 }
     }
 }
 

@@ -91,7 +91,8 @@ fn measure(trips: &RoundTrips, tracer: &Tracer, bare: Duration) -> Result<Measur
     let (running, start) = never_idle(|| tracer.start(&trips.lab))?;
     sleep(Duration::from_secs(1));
     let before = extra(bare, trips.fastest(BATCHES, TRIPS)?);
-    running.knock()?;
+    // A first diagnosis has the kernel load `tcp_diag`, which it reads from the host.
+    never_idle(|| running.knock())?;
     let after_a_match = extra(bare, trips.fastest(1, TRIPS)?);
     let peak = peak_of(running.id())?;
     let stop = never_idle(|| running.stop())?;
