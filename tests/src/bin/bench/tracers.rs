@@ -121,7 +121,6 @@ impl Running<'_> {
     /// Sends what it is watching for.
     pub fn knock(&self) -> Result<()> {
         ensure!(self.lab.within("client", || TcpStream::connect("10.42.2.10:9")).is_err(), "port 9 is open");
-        sleep(Duration::from_millis(1100));
         Ok(())
     }
 

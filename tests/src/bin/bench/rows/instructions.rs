@@ -92,7 +92,9 @@ fn measure(trips: &RoundTrips, tracer: &Tracer, bare: Duration) -> Result<Measur
     sleep(Duration::from_secs(1));
     let before = extra(bare, trips.fastest(BATCHES, TRIPS)?);
     // A first diagnosis has the kernel load `tcp_diag`, which it reads from the host.
-    never_idle(|| running.knock())?;
+    never_idle(|| running.knock().map(|()| sleep(Duration::from_secs(1))))?;
+    // The thread that kept the clock going needs a moment to end.
+    sleep(Duration::from_millis(100));
     let after_a_match = extra(bare, trips.fastest(1, TRIPS)?);
     let peak = peak_of(running.id())?;
     let stop = never_idle(|| running.stop())?;
