@@ -63,6 +63,11 @@ impl Lookout {
                 self.sought.insert(id, (until, counted.latest.keys));
             }
         }
+        if !session.capture.is_armed() {
+            // A first try may be sent at any time, so the wait for one begins only once the probes are on again.
+            let awaits = |id: &KindId| kinds.all.get(id).is_some_and(|counted| counted.awaits_a_first_try);
+            self.sought.iter_mut().filter(|(id, _)| awaits(id)).for_each(|(_, sought)| sought.0 = now + WAITING);
+        }
         if let Err(error) = self.steer(session) {
             session.record(Record::Blind(format!("the way of lost flows: {error:#}")));
             self.time.spend(now, WAITING);
@@ -180,7 +185,12 @@ fn put_off(counted: &mut Counted, now: u64) {
 
 /// Whether conntrack knew the flow before its first packet here, and had seen no answer.
 fn begins_with_a_retry(sightings: &[Sighting]) -> bool {
-    let entry = sightings.iter().find_map(|one| one.state.conntrack);
+    is_of_a_retry(sightings.iter().filter_map(|one| one.state.conntrack))
+}
+
+/// An ICMP error about a packet may be seen before that packet's drop, and says nothing of which try it was.
+fn is_of_a_retry(mut entries: impl Iterator<Item = Conntrack>) -> bool {
+    let entry = entries.find(|entry| entry.state != ConntrackState::Related);
     entry.is_some_and(|entry| entry.state == ConntrackState::New && entry.has(Conntrack::CONFIRMED))
 }
 
@@ -217,4 +227,21 @@ fn is_like(sightings: &[Sighting], counted: &Counted) -> bool {
 
 fn rule_of<'a>(way: impl DoubleEndedIterator<Item = &'a Sighting>) -> Option<&'a Rule> {
     dropping_rule(way).map(|found| &found.rule)
+}
+
+#[cfg(test)]
+mod tests {
+    use lasthop_model::ConntrackState::{Established, New, Related};
+
+    use super::*;
+
+    #[test]
+    fn a_retry_is_told_also_behind_an_icmp_error() {
+        let confirmed = |state| Conntrack { state, reply: false, status: Conntrack::CONFIRMED };
+        let (first, retry, error) = (Conntrack { status: 0, ..confirmed(New) }, confirmed(New), confirmed(Related));
+        assert!(is_of_a_retry([retry].into_iter()) && is_of_a_retry([error, retry].into_iter()));
+        for entries in [[first, retry], [error, first], [confirmed(Established), retry]] {
+            assert!(!is_of_a_retry(entries.into_iter()), "{entries:?}");
+        }
+    }
 }
